@@ -1,0 +1,33 @@
+"""Stand-ins for Twilio, the OpenAI Realtime API and a webhook receiver, on loopback.
+
+They share no code with the product, so that they cannot share its mistakes.
+See docs/simulator.md.
+"""
+
+from simulator.phone.call import Call
+from simulator.phone.exchange import Twilio
+from simulator.phone.playback import Clear, Heard, Spell
+from simulator.phone.problem import Problem
+from simulator.phone.signing import sign
+from simulator.provider.behaviour import Answer
+from simulator.provider.server import Realtime
+from simulator.provider.session import Session
+from simulator.provider.voice import Spoken
+from simulator.receiver import Receiver
+from simulator.waiting import until
+
+__all__ = [
+    "Answer",
+    "Call",
+    "Clear",
+    "Heard",
+    "Problem",
+    "Realtime",
+    "Receiver",
+    "Session",
+    "Spell",
+    "Spoken",
+    "Twilio",
+    "sign",
+    "until",
+]

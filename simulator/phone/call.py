@@ -1,0 +1,150 @@
+"""The caller: what they say, do and hear."""
+
+import asyncio
+import audioop
+import itertools
+import math
+import struct
+import time
+from pathlib import Path
+
+from simulator import ulaw, watermark
+from simulator.phone.line import Line
+from simulator.phone.playback import Clear, Heard, Spell
+from simulator.phone.stream import Stream
+from simulator.phone.webhooks import Webhooks
+from simulator.waiting import until
+
+# One period of 200 Hz: to a detector that goes by energy, this is speech.
+_HUM: bytes = audioop.lin2ulaw(
+    struct.pack("40h", *(round(6000 * math.sin(math.tau * n / 40)) for n in range(40))), 2
+)
+
+
+class Call(Line):
+    def __init__(self, webhooks: Webhooks, account_sid: str, to: str, from_: str) -> None:
+        super().__init__(webhooks, account_sid, to, from_)
+        # True once the last callback has been answered.
+        self.ended = False
+        # When the caller spoke: (start, end) in seconds.
+        self.turns: list[tuple[float, float]] = []
+        self._speech = bytearray()
+        self._heard_before_turn = 0
+
+    @property
+    def heard(self) -> bytes:
+        """The mu-law that was really played, in order, without the silences between."""
+        return bytes(self._playback.heard)
+
+    @property
+    def answers_heard(self) -> list[Heard]:
+        return self._playback.answers()
+
+    @property
+    def playback(self) -> list[Spell]:
+        """When each part of `heard` was played."""
+        return self._playback.spells
+
+    @property
+    def clears(self) -> list[Clear]:
+        return self._playback.clears
+
+    @property
+    def queued_ms(self) -> float:
+        return self._playback.queued_ms
+
+    @property
+    def quiet_seconds(self) -> float:
+        """How long nothing has been playing."""
+        if self.queued_ms:
+            return 0.0
+        return self.seconds - (self.playback[-1].end_seconds if self.playback else 0.0)
+
+    async def say(self, seconds: float = 0.6, *, audio: bytes | None = None) -> bytes:
+        """Speak in real time, and return the mu-law spoken. With no stream up, it is lost."""
+        if audio is None:
+            audio = watermark.stamp(ulaw.repeat(_HUM, seconds), watermark.next_serial())
+        self._speech += audio
+        length_seconds = len(self._speech) / ulaw.RATE
+        self.turns.append((self.seconds, self.seconds + length_seconds))
+        await until(lambda: not self._speech or self.ended, length_seconds + 10, "speech to end")
+        self._heard_before_turn = len(self._playback.heard)
+        return audio
+
+    def press(self, digit: str) -> None:
+        if len(digit) != 1 or digit not in "0123456789*#":
+            raise ValueError(f"{digit!r} is not a key of a telephone.")
+        self._open_stream().press(digit)
+
+    async def hang_up(self, within_seconds: float = 40) -> None:
+        self._hung_up.set()
+        await self.wait_ended(within_seconds)
+
+    def abort_stream(self) -> None:
+        """Break the stream's connection. The call goes on to the `action` URL."""
+        self._open_stream().abort()
+
+    def stop_frames(self, *, marks: bool = False) -> None:
+        """Leave this stream open but silent. With `marks`, those still return."""
+        stream = self._open_stream()
+        stream.sends_frames, stream.returns_marks = False, marks
+
+    def resume_frames(self) -> None:
+        stream = self._open_stream()
+        stream.sends_frames = stream.returns_marks = True
+
+    async def wait_ended(self, within_seconds: float = 10) -> None:
+        await until(lambda: self.ended, within_seconds, "the call to end")
+
+    async def wait_answers(self, count: int, within_seconds: float = 10) -> list[Heard]:
+        """Wait until the caller has begun to hear `count` answers in all."""
+        await until(lambda: len(self.answers_heard) >= count, within_seconds, f"answer {count}")
+        return self.answers_heard
+
+    async def wait_quiet(self, within_seconds: float = 15, *, for_seconds: float = 0.25) -> None:
+        """Wait until something was heard since the caller last spoke, and it has ended."""
+
+        def quiet() -> bool:
+            heard = len(self._playback.heard) > self._heard_before_turn
+            return (
+                heard and not self.queued_ms and (self.quiet_seconds >= for_seconds or self.ended)
+            )
+
+        await until(quiet, within_seconds, "the caller to hear something to its end")
+
+    def recording(self) -> bytes:
+        """What the caller heard, as mu-law on the call's real timeline."""
+        return self._playback.timeline(self.seconds)
+
+    def save_wav(self, path: str | Path) -> None:
+        ulaw.write_wav(path, self.recording())
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                clock = group.create_task(self._keep_time())
+                await self._carry()
+                clock.cancel()
+        finally:
+            self.ended = True
+
+    def _open_stream(self) -> Stream:
+        if self._stream is None:
+            raise LookupError(f"Call {self.sid} has no stream.")
+        return self._stream
+
+    async def _keep_time(self) -> None:
+        """Late frames are sent in a bunch, so that audio never drifts from the clock."""
+        silence = watermark.silence_of(self.sid)
+        start = time.monotonic()
+        for number in itertools.count(1):
+            await asyncio.sleep(start + number * ulaw.FRAME_SECONDS - time.monotonic())
+            frame = silence
+            if self._speech:
+                frame = bytes(
+                    self._speech[: ulaw.FRAME_BYTES].ljust(ulaw.FRAME_BYTES, ulaw.SILENCE)
+                )
+                del self._speech[: ulaw.FRAME_BYTES]
+            self._playback.advance(self.seconds)
+            if self._stream:
+                self._stream.tick(frame)

@@ -1,0 +1,92 @@
+"""A session's items, and the client events that edit them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from simulator.provider.events import Event, Refused, new_id
+
+
+@dataclass(eq=False)
+class Item:
+    body: Event
+    audio_ms: int = 0
+
+
+class Conversation:
+    def __init__(self, emit: Callable[[Event], None]) -> None:
+        self.id = new_id("conv")
+        self.items: list[Item] = []
+        self._emit = emit
+
+    def find(self, item_id: str, param: str = "item_id") -> Item:
+        for item in self.items:
+            if item.body["id"] == item_id:
+                return item
+        raise Refused("item_not_found", f"Item with item_id not found: {item_id}", param)
+
+    def previous_id(self, item: Item) -> str | None:
+        index = self.items.index(item)
+        return self.items[index - 1].body["id"] if index else None
+
+    def announce(self, item: Item, stage: str) -> None:
+        """Send `conversation.item.added` or `.done`, unless the item was deleted meanwhile."""
+        if item in self.items:
+            self._emit(
+                {
+                    "type": f"conversation.item.{stage}",
+                    "previous_item_id": self.previous_id(item),
+                    "item": item.body,
+                }
+            )
+
+    def create(self, event: Event) -> None:
+        body = {"id": new_id("item"), "object": "realtime.item", "status": "completed"}
+        item = Item(body | event["item"])
+        if any(other.body["id"] == item.body["id"] for other in self.items):
+            message = f"Error adding item: an item with id '{item.body['id']}' already exists."
+            raise Refused("item_create_duplicate_item_id", message, "item.id")
+        if item.body["type"] == "function_call_output":
+            self._require_call(item.body["call_id"])
+        match event.get("previous_item_id"):
+            case None:
+                index = len(self.items)
+            case "root":
+                index = 0
+            case previous:
+                index = self.items.index(self.find(previous, "previous_item_id")) + 1
+        self.items.insert(index, item)
+        self.announce(item, "added")
+        self.announce(item, "done")
+
+    def truncate(self, event: Event) -> None:
+        item, end_ms = self.find(event["item_id"]), event["audio_end_ms"]
+        if item.body.get("role") != "assistant" or not item.audio_ms:
+            message = "Only model output audio messages can be truncated."
+            raise Refused("unsupported_content_type", message)
+        if end_ms > item.audio_ms:
+            message = f"Audio content of {item.audio_ms}ms is already shorter than {end_ms}ms"
+            raise Refused("invalid_value", message)
+        item.audio_ms = end_ms
+        item.body["content"] = [{"type": "output_audio", "transcript": ""}]
+        self._emit(
+            {
+                "type": "conversation.item.truncated",
+                "item_id": event["item_id"],
+                "content_index": 0,
+                "audio_end_ms": end_ms,
+            }
+        )
+
+    def delete(self, event: Event) -> None:
+        self.items.remove(self.find(event["item_id"]))
+        self._emit({"type": "conversation.item.deleted", "item_id": event["item_id"]})
+
+    def retrieve(self, event: Event) -> None:
+        item = self.find(event["item_id"])
+        self._emit({"type": "conversation.item.retrieved", "item": item.body})
+
+    def _require_call(self, call_id: str) -> None:
+        calls = (item.body for item in self.items if item.body["type"] == "function_call")
+        if all(call.get("call_id") != call_id for call in calls):
+            message = f"Tool call ID '{call_id}' not found in conversation."
+            raise Refused("invalid_tool_call_id", message, "item.call_id")

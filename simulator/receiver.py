@@ -1,0 +1,68 @@
+"""A receiver of JSON webhooks."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from aiohttp import web
+
+from simulator import loopback
+
+HISTORY = 1000
+
+
+class Receiver:
+    """Takes JSON POSTs at `url(name)`, and keeps the latest thousand for each name."""
+
+    def __init__(self) -> None:
+        self._origin = ""
+        self._stack = AsyncExitStack()
+        self._attempts: dict[str, deque[tuple[int, Any]]] = defaultdict(
+            lambda: deque(maxlen=HISTORY)
+        )
+        self._replies: dict[str, deque[web.Response]] = defaultdict(deque)
+
+    async def __aenter__(self) -> Self:
+        routes = [web.post("/hooks/{name}", self._handle)]
+        self._origin = await self._stack.enter_async_context(loopback.serve(routes))
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._stack.aclose()
+
+    def url(self, name: str) -> str:
+        return f"{self._origin}/hooks/{name}"
+
+    def messages(self, name: str) -> list[Any]:
+        """The bodies that were accepted, oldest first."""
+        return [body for status, body in self._attempts[name] if status < 300]
+
+    def attempts(self, name: str) -> list[tuple[int, Any]]:
+        """Every body, with the status that it was given."""
+        return list(self._attempts[name])
+
+    def script(self, name: str, *statuses: int, headers: Mapping[str, str] | None = None) -> None:
+        """Answer the next requests with these statuses. Later ones get 200 again."""
+        self._replies[name].extend(web.Response(status=s, headers=headers) for s in statuses)
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        body = await read_json(request)
+        replies = self._replies[name]
+        reply = replies.popleft() if replies else web.Response(text="ok")
+        self._attempts[name].append((reply.status, body))
+        return reply
+
+
+async def read_json(request: web.Request) -> dict[str, Any]:
+    """The request's JSON object. Anything else is answered with 415 or 400."""
+    if request.content_type != "application/json":
+        raise web.HTTPUnsupportedMediaType(text="Send application/json.")
+    try:
+        body = await request.json()
+    except ValueError:
+        body = None
+    if not isinstance(body, dict):
+        raise web.HTTPBadRequest(text="The body must be a JSON object.")
+    return body

@@ -1,0 +1,49 @@
+"""Telephone audio: 8 kHz mu-law, and conversions to and from it."""
+
+import audioop
+import wave
+from pathlib import Path
+
+RATE = 8000
+BYTES_PER_MS = 8
+FRAME_MS = 20
+FRAME_BYTES = FRAME_MS * BYTES_PER_MS
+FRAME_SECONDS = FRAME_MS / 1000
+SILENCE = b"\xff"
+
+# By the Realtime API's names for its formats. Its PCM is 16 bits at 24 kHz.
+FORMAT_BYTES_PER_MS = {"audio/pcmu": 8, "audio/pcma": 8, "audio/pcm": 48}
+
+
+def repeat(audio: bytes, seconds: float) -> bytes:
+    """Loop or cut `audio` to the nearest whole number of frames, at least one."""
+    length = max(1, round(seconds / FRAME_SECONDS)) * FRAME_BYTES
+    return (audio * (length // len(audio) + 1))[:length]
+
+
+def encode(audio: bytes, audio_format: str) -> bytes:
+    """Convert mu-law to one of the Realtime formats."""
+    if audio_format == "audio/pcmu":
+        return audio
+    linear: bytes = audioop.ulaw2lin(audio, 2)
+    if audio_format == "audio/pcma":
+        return bytes(audioop.lin2alaw(linear, 2))
+    return b"".join(linear[at : at + 2] * 3 for at in range(0, len(linear), 2))
+
+
+def loudness(audio: bytes, audio_format: str = "audio/pcmu") -> int:
+    """The root mean square of the samples, on a 16-bit scale."""
+    if audio_format == "audio/pcmu":
+        audio = audioop.ulaw2lin(audio, 2)
+    elif audio_format == "audio/pcma":
+        audio = audioop.alaw2lin(audio, 2)
+    return int(audioop.rms(audio, 2))
+
+
+def write_wav(path: str | Path, audio: bytes) -> None:
+    """Save mu-law as 16-bit PCM, which every player opens."""
+    with Path(path).open("wb") as file, wave.open(file, "wb") as wav:
+        wav.setnchannels(1)
+        wav.setsampwidth(2)
+        wav.setframerate(RATE)
+        wav.writeframes(audioop.ulaw2lin(audio, 2))
