@@ -77,8 +77,11 @@ class Call(Line):
         self._open_stream().press(digit)
 
     async def hang_up(self, within_seconds: float = 40) -> None:
-        self._hung_up.set()
+        self.start_hanging_up()
         await self.wait_ended(within_seconds)
+
+    def start_hanging_up(self) -> None:
+        self._hung_up.set()
 
     def abort_stream(self) -> None:
         """Break the stream's connection. The call goes on to the `action` URL."""

@@ -40,7 +40,12 @@ class Twilio(Webhooks):
         call = Call(self, self.account_sid, to, from_ or next(self._callers))
         self._running[call] = task = asyncio.create_task(call.run())
         task.add_done_callback(lambda _: self._running.pop(call))
-        await until(lambda: call.streams or call.ended, ANSWER_SECONDS, "the call to be answered")
+        try:
+            await until(lambda: call.streams or call.ended, ANSWER_SECONDS, "an answer")
+        except (asyncio.CancelledError, TimeoutError):
+            # Nobody else will ever hold this call.
+            call.start_hanging_up()
+            raise
         return call
 
 

@@ -7,7 +7,6 @@ import socket
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import aiohttp
 import orjson
@@ -44,6 +43,7 @@ class Stream:
         self._logged: set[int] = set()
         self._outbox: deque[bytes] = deque()
         self._pending = asyncio.Event()
+        self._over = False
         self._sequence = 0
         self._chunks = 0
         self._ticks = 0
@@ -88,25 +88,34 @@ class Stream:
         try:
             async with asyncio.TaskGroup() as group:
                 reading = group.create_task(self._read())
-                others = [group.create_task(self._write()), group.create_task(hung_up.wait())]
-                tasks: list[asyncio.Task[Any]] = [reading, *others]
-                await asyncio.wait([reading, tasks[-1]], return_when=asyncio.FIRST_COMPLETED)
+                writing = group.create_task(self._write())
+                waiting = group.create_task(hung_up.wait())
+                await asyncio.wait([reading, waiting], return_when=asyncio.FIRST_COMPLETED)
                 lost = reading.result() if reading.done() else None
-                for task in tasks:
-                    task.cancel()
-            self._playback.advance(self._clock())
-            self._playback.drop()
-            self._playback.take_due_marks()
-            self.sends_frames = False
-            if lost is None:
-                self._post("stop", **ids)
-                with suppress(ConnectionError, TimeoutError):
-                    await asyncio.wait_for(self._flush(), STOP_SECONDS)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._websocket.close(), STOP_SECONDS)
+                self._fall_silent()
+                writing.cancel()
+                if lost is None:
+                    # With the reader cancelled first, aiohttp would not await the close's reply.
+                    await self._stop(ids)
+                reading.cancel()
+                waiting.cancel()
             return lost
         finally:
             self.abort()
+
+    def _fall_silent(self) -> None:
+        self._over = True
+        self.sends_frames = False
+        self._playback.advance(self._clock())
+        self._playback.drop()
+        self._playback.take_due_marks()
+
+    async def _stop(self, ids: dict[str, str]) -> None:
+        self._post("stop", **ids)
+        with suppress(ConnectionError, TimeoutError):
+            async with asyncio.timeout(STOP_SECONDS):
+                await self._flush()
+                await self._websocket.close()
 
     def _post(self, event: str, **body: object) -> None:
         if len(self._outbox) >= OUTBOX_LIMIT:
@@ -161,6 +170,8 @@ class Stream:
                     return Problem(31903, "The connection broke")
 
     def _obey(self, text: str) -> None:
+        if self._over:
+            return
         invalid = Problem(31951, f"Invalid message: {text:.200}")
         try:
             message = orjson.loads(text)

@@ -25,6 +25,8 @@ class Relay:
         self.realtime_url = realtime_url
         self.recovers = True
         self.ready = True
+        self.probes = 0
+        self.answered = False
         self.statuses = []
         self._stack = AsyncExitStack()
 
@@ -43,6 +45,7 @@ class Relay:
         await self._stack.aclose()
 
     async def readyz(self, request):
+        self.probes += 1
         return web.Response(status=200 if self.ready else 503)
 
     async def voice(self, request):
@@ -85,6 +88,7 @@ class Relay:
                     async for message in model:
                         event = message.json()
                         if event["type"] == "response.output_audio.delta":
+                            self.answered = True
                             media = {"event": "media", "media": {"payload": event["delta"]}}
                             await phone.send_json({**media, "streamSid": sid})
                         elif event["type"] == "input_audio_buffer.speech_started":

@@ -1,0 +1,114 @@
+"""A caller who takes turns with the agent while a fault is played."""
+
+import asyncio
+import math
+from contextlib import suppress
+
+from simulator import watermark
+from simulator.demo.plan import Plan, Report
+from simulator.phone.call import Call
+from simulator.provider.server import Realtime
+from simulator.waiting import until
+
+# How long a caller waits for an answer before speaking again, and after one before replying.
+REPEAT_SECONDS = 6.0
+PAUSE_SECONDS = 0.8
+BARGE_IN_SECONDS = 0.5
+# About what an answer and the pause after it take.
+ANSWER_SECONDS = 3.0
+
+
+class Caller:
+    def __init__(self, call: Call, realtime: Realtime, plan: Plan) -> None:
+        self._call = call
+        self._realtime = realtime
+        self._plan = plan
+        self._notes: list[str] = []
+        # Answers with a higher serial show that the call went on.
+        self._proof_serial = math.inf
+
+    async def converse(self) -> Report:
+        """Hold the conversation, hang up and report."""
+        call = self._call
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self._play_fault()), group.create_task(self._talk())]
+                with suppress(TimeoutError):
+                    await until(lambda: call.ended or tasks[1].done(), self._plan.limit_seconds)
+                for task in tasks:
+                    task.cancel()
+            if call.ended:
+                self._notes.append("the call was ended from the other side")
+        finally:
+            with suppress(TimeoutError):
+                await call.hang_up()
+        notes = self._notes + [f"Twilio error {error}" for error in call.errors[:1]]
+        return Report(call.sid, self._plan.fault, self._went_on(), self._longest_silence(), notes)
+
+    def _went_on(self) -> bool:
+        return any(heard.serial > self._proof_serial for heard in self._call.answers_heard)
+
+    async def _talk(self) -> None:
+        call, plan = self._call, self._plan
+        last_turn_at = plan.seconds - plan.speech_seconds - ANSWER_SECONDS
+        await self._listen(0, interrupt=False)
+        while call.seconds < last_turn_at or not self._went_on():
+            if plan.fault == "none" and not call.turns:
+                self._proof_serial = watermark.next_serial()
+            answers = len(call.answers_heard)
+            await call.say(plan.speech_seconds, audio=plan.speech)
+            await self._listen(answers, interrupt=plan.barge_in and len(call.turns) == 1)
+        await asyncio.sleep(plan.seconds - call.seconds)
+
+    async def _listen(self, answers_before: int, interrupt: bool) -> None:
+        call = self._call
+        with suppress(TimeoutError):
+            await call.wait_answers(answers_before + 1, REPEAT_SECONDS)
+        if interrupt:
+            await asyncio.sleep(BARGE_IN_SECONDS)
+            return
+        with suppress(TimeoutError):
+            await until(lambda: call.quiet_seconds >= PAUSE_SECONDS, self._plan.limit_seconds)
+
+    async def _play_fault(self) -> None:
+        if self._plan.fault == "none":
+            return
+        await asyncio.sleep(self._plan.at_seconds - self._call.seconds)
+        try:
+            await self._break()
+        except (LookupError, TimeoutError):
+            self._notes.append("the fault was not played: there was nothing to break")
+        else:
+            self._proof_serial = watermark.next_serial()
+
+    async def _break(self) -> None:
+        call, fault = self._call, self._plan.fault
+        if fault == "stream":
+            call.abort_stream()
+        elif fault == "silence":
+            call.stop_frames()
+        else:
+            session = await self._realtime.session_for(call, self._plan.limit_seconds)
+            match fault:
+                case "close":
+                    await session.close(self._plan.close_code)
+                case "abort":
+                    session.abort()
+                case "freeze":
+                    session.freeze()
+                case "mute":
+                    session.mute()
+                case "expire":
+                    await session.expire()
+
+    def _longest_silence(self) -> float:
+        call = self._call
+        sounds = call.turns + [(spell.start_seconds, spell.end_seconds) for spell in call.playback]
+        if not self._went_on():
+            # Otherwise the last silence is only the caller waiting to hang up.
+            sounds.append((call.seconds, call.seconds))
+        longest = sound_until = 0.0
+        for start, end in sorted(sounds):
+            longest = max(longest, start - sound_until)
+            sound_until = max(sound_until, end)
+        return longest

@@ -1,0 +1,61 @@
+"""What a simulated call is to do, and how it went."""
+
+from dataclasses import dataclass
+
+from simulator import ulaw
+
+FAULTS = {
+    "none": "nothing goes wrong",
+    "close": "the provider closes the session",
+    "abort": "the session's TCP connection drops",
+    "freeze": "the session answers nothing, not even pings",
+    "mute": "the session answers pings but no turns",
+    "expire": "the session expires without warning",
+    "stream": "Twilio's stream drops",
+    "silence": "Twilio's stream stays open but sends nothing",
+}
+MAX_CALLS = 50
+MAX_CALL_SECONDS = 300
+MAX_SPEECH_SECONDS = 30
+# How long past its planned end a caller waits for the agent to come back.
+PATIENCE_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    seconds: float = 14.0
+    fault: str = "none"
+    at_seconds: float = 3.0
+    # What the caller says each turn, as mu-law. Without it, they hum.
+    speech: bytes | None = None
+    barge_in: bool = False
+    close_code: int = 1011
+
+    def __post_init__(self) -> None:
+        if self.fault not in FAULTS:
+            raise ValueError(f"The fault must be one of: {', '.join(FAULTS)}.")
+        if not 1 <= self.seconds <= MAX_CALL_SECONDS:
+            raise ValueError(f"A call lasts from 1 to {MAX_CALL_SECONDS} seconds.")
+        if self.fault != "none" and not 0 <= self.at_seconds < self.seconds:
+            raise ValueError(f"The fault must fall within the call's {self.seconds:g} seconds.")
+        if self.speech_seconds > MAX_SPEECH_SECONDS:
+            raise ValueError(f"The caller's speech may last {MAX_SPEECH_SECONDS} seconds at most.")
+
+    @property
+    def speech_seconds(self) -> float:
+        return 1.5 if self.speech is None else len(self.speech) / ulaw.RATE
+
+    @property
+    def limit_seconds(self) -> float:
+        return self.seconds + self.speech_seconds + PATIENCE_SECONDS
+
+
+@dataclass(frozen=True)
+class Report:
+    sid: str
+    fault: str
+    # The caller heard an answer begun after the fault or, with no fault, after they first spoke.
+    went_on: bool
+    # The longest time in which neither the caller nor the line made a sound.
+    longest_silence_seconds: float
+    notes: list[str]

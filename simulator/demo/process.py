@@ -1,0 +1,84 @@
+"""The demo's process: a provider, two webhook destinations and a steady flow of calls."""
+
+import asyncio
+import signal
+import socket
+import time
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+
+from simulator import loopback
+from simulator.demo.caller import Caller
+from simulator.demo.control import Control
+from simulator.demo.plan import Plan
+from simulator.demo.traffic import schedule
+from simulator.phone.exchange import Twilio
+from simulator.provider.server import Realtime
+from simulator.receiver import read_json
+
+CONNECT_SECONDS = 1.0
+CONFIGURE_SECONDS = 0.25
+CALL_EVERY_SECONDS = 1.0
+READY_SECONDS = 2.0
+AUDIENCES = {"ops": "OPS", "oncall": "ON-CALL"}
+
+
+def show(label: str, text: str) -> None:
+    line = "".join(character if character.isprintable() else " " for character in text)
+    print(f"{time.strftime('%H:%M:%S')}  {label:<7}  {line}", flush=True)
+
+
+async def run(listener: socket.socket, twilio: Twilio, api_key: str) -> None:
+    """Serve and place calls until SIGTERM or SIGINT."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    realtime = Realtime(api_key, CONNECT_SECONDS, CONFIGURE_SECONDS, keep_history=False)
+    routes = [
+        realtime.route(),
+        Control(twilio, realtime).route(),
+        web.post("/hooks/{name:ops|oncall}", _show_message),
+    ]
+    # The order matters on the way out: callers hang up before their sessions go.
+    async with loopback.serve(routes, listener), asyncio.TaskGroup() as calls, twilio:
+        traffic = calls.create_task(_place_calls(twilio, realtime, calls))
+        await stop.wait()
+        traffic.cancel()
+
+
+async def _show_message(request: web.Request) -> web.Response:
+    body = await read_json(request)
+    show(AUDIENCES[request.match_info["name"]], f"{body.get('state')}: {body.get('summary')}")
+    return web.Response(text="ok")
+
+
+async def _place_calls(twilio: Twilio, realtime: Realtime, calls: asyncio.TaskGroup) -> None:
+    """The cycle stands still while the bridge is not ready."""
+    current = None
+    for phase, plan in schedule():
+        while True:
+            next_at = time.monotonic() + CALL_EVERY_SECONDS
+            if await _is_ready(twilio):
+                break
+            await asyncio.sleep(next_at - time.monotonic())
+        if phase != current:
+            current = phase
+            show("DEMO", str(phase))
+        calls.create_task(_call(twilio, realtime, plan))
+        await asyncio.sleep(next_at - time.monotonic())
+
+
+async def _is_ready(twilio: Twilio) -> bool:
+    url = (twilio.connect_url or twilio.public_url).rstrip("/") + "/readyz"
+    try:
+        async with twilio.http.get(url, timeout=aiohttp.ClientTimeout(READY_SECONDS)) as response:
+            return response.status == 200
+    except (aiohttp.ClientError, TimeoutError):
+        return False
+
+
+async def _call(twilio: Twilio, realtime: Realtime, plan: Plan) -> None:
+    with suppress(TimeoutError):
+        await Caller(await twilio.call(), realtime, plan).converse()
