@@ -103,12 +103,14 @@ class Caller:
 
     def _longest_silence(self) -> float:
         call = self._call
-        sounds = call.turns + [(spell.start_seconds, spell.end_seconds) for spell in call.playback]
+        starts = [0.0, *(spell.end_seconds for spell in call.playback)]
+        ends = [spell.start_seconds for spell in call.playback]
         if not self._went_on():
             # Otherwise the last silence is only the caller waiting to hang up.
-            sounds.append((call.seconds, call.seconds))
-        longest = sound_until = 0.0
-        for start, end in sorted(sounds):
-            longest = max(longest, start - sound_until)
-            sound_until = max(sound_until, end)
-        return longest
+            ends.append(call.seconds)
+
+        def waited(start: float, end: float) -> float:
+            spoken = sum(max(0, min(end, to) - max(start, since)) for since, to in call.turns)
+            return end - start - spoken
+
+        return max(map(waited, starts, ends))

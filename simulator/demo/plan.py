@@ -56,6 +56,6 @@ class Report:
     fault: str
     # The caller heard an answer begun after the fault or, with no fault, after they first spoke.
     went_on: bool
-    # The longest time in which neither the caller nor the line made a sound.
+    # The longest gap in what the caller heard, less the time in it that they spoke.
     longest_silence_seconds: float
     notes: list[str]

@@ -1,14 +1,17 @@
 """The demo's cycle, its control endpoint and its process."""
 
 import asyncio
+import io
 import itertools
 import os
 import re
 import socket
 import sys
 import wave
+from types import SimpleNamespace
 
 import pytest
+from django.core.management import CommandError, call_command
 
 from simulator import Answer, Realtime, Twilio, loopback, until
 from simulator.demo import caller, control
@@ -16,6 +19,7 @@ from simulator.demo import plan as plans
 from simulator.demo.client import SimulationError, place_calls
 from simulator.demo.plan import Plan
 from simulator.demo.traffic import schedule
+from steadyline.management.commands import simulate
 
 from .client import LOUD
 from .relay import ACCOUNT, KEY, TOKEN, Relay
@@ -91,6 +95,30 @@ async def test_calls_fail_after_faults_that_it_does_not(demo, monkeypatch):
 
     assert [report.went_on for report in reports] == [False] * 5
     assert len(demo.relay.statuses) == 5
+
+
+async def run_command(monkeypatch, url, *arguments):
+    config = SimpleNamespace(simulator_url=url, twilio_auth_token=TOKEN, public_url="http://demo")
+    monkeypatch.setattr(simulate, "settings", SimpleNamespace(CONFIG=config))
+    output = io.StringIO()
+    await asyncio.to_thread(call_command, simulate.Command(), *arguments, stdout=output)
+    return output.getvalue().splitlines()
+
+
+async def test_command_prints_a_line_for_each_call(demo, monkeypatch):
+    demo.realtime.reply_seconds = 0.3
+    lines = await run_command(monkeypatch, demo.url, "--calls=2", "--seconds=1")
+
+    pattern = r"(CA\w{32})  fault: none  answered  longest silence (.*) s  http://demo/calls/\1/"
+    assert [float(re.fullmatch(pattern, line)[2]) >= 0.3 for line in lines] == [True, True]
+
+
+async def test_command_fails_without_a_demo_or_an_answer(demo, monkeypatch):
+    with pytest.raises(CommandError, match="steadyline demo"):
+        await run_command(monkeypatch, "")
+    demo.relay.recovers = False
+    with pytest.raises(CommandError, match="1 of 1 calls did not go on"):
+        await run_command(monkeypatch, demo.url, "--fault=abort", "--at=0")
 
 
 async def test_wrong_token_and_too_many_calls_are_refused(demo, monkeypatch):

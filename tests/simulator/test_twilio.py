@@ -249,6 +249,7 @@ async def test_fragment_controls_retries(server, fragment, attempts):
 
 
 async def test_leaving_hangs_up(server):
+    server.replies["/twilio/voice"] = [connect(), connect()]
     async with Twilio(ACCOUNT, TOKEN, PUBLIC, server.twilio.connect_url) as twilio:
         calls = await asyncio.gather(twilio.call(), twilio.call())
 
