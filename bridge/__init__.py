@@ -1,0 +1,1 @@
+"""Carries calls between Twilio and the Realtime API, and reports records to a sink."""

@@ -1,0 +1,99 @@
+"""What a call asks its shell to do. Records (see `records`) are commands too."""
+
+from dataclasses import dataclass
+
+from bridge.call.records import Record
+
+# The caller leg
+
+
+@dataclass(frozen=True, slots=True)
+class Play:
+    audio: bytes
+    mark: str
+
+
+@dataclass(frozen=True, slots=True)
+class Clear:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """The call is over for us. Says what Twilio is to do with a caller who is still there."""
+
+    transfer_to: str = ""
+    caller_told: bool = True
+
+
+# The model leg. Sessions are numbered within their call.
+
+
+@dataclass(frozen=True, slots=True)
+class OpenSession:
+    session: int
+
+
+@dataclass(frozen=True, slots=True)
+class CloseSession:
+    session: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ping:
+    session: int
+    sent_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Configure:
+    session: int
+
+
+@dataclass(frozen=True, slots=True)
+class AppendAudio:
+    session: int
+    audio: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class AddMessage:
+    session: int
+    role: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CreateResponse:
+    session: int
+
+
+@dataclass(frozen=True, slots=True)
+class CancelResponse:
+    session: int
+    response_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class TruncateItem:
+    session: int
+    item_id: str
+    played_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class DeleteItem:
+    session: int
+    item_id: str
+
+
+ClientEvent = (
+    Configure
+    | AppendAudio
+    | AddMessage
+    | CreateResponse
+    | CancelResponse
+    | TruncateItem
+    | DeleteItem
+)
+Command = Play | Clear | Finish | OpenSession | CloseSession | Ping | ClientEvent | Record

@@ -1,0 +1,168 @@
+"""What the caller has really said and heard, in the order of the items."""
+
+from dataclasses import dataclass, field
+
+from bridge.call.ledger import Ledger
+from bridge.call.playback import Clip
+from bridge.call.profile import BYTES_PER_SECOND
+from bridge.call.records import Speaker
+
+TURN_LIMIT_CHARS = 4000
+KEPT_CHARS = 16_000
+KEPT_TURNS = 200
+# Callers say who they are and what they want at the start, so the first turns are never dropped.
+OPENING_TURNS = 4
+FASTEST_CHARS_PER_SECOND = 20
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    number: int
+    speaker: Speaker
+    started_at: float
+    item_id: str | None  # None once its session is gone
+    text: str = ""
+    whole: bool = False  # the transcript is final
+    # The caller's turns
+    committed: bool = False
+    answered: bool = False
+    audio_from: int | None = None  # its position on the tape, while it may have to be replayed
+    # The agent's turns
+    clip: Clip = field(default_factory=Clip)
+    cut: bool = False
+
+    @property
+    def heard_text(self) -> str:
+        """For a cut answer this is an estimate: the provider gives no time for each word."""
+        if not self.cut:
+            return self.text
+        played = self.clip.played_bytes
+        chars = len(self.text) * played // max(self.clip.sent_bytes, 1)
+        if not self.whole:
+            # While an answer is being generated its text runs ahead of its audio.
+            chars = min(chars, played * FASTEST_CHARS_PER_SECOND // BYTES_PER_SECOND)
+        heard = self.text[:chars]
+        return heard if heard == self.text else heard.rsplit(" ", 1)[0]
+
+
+class Conversation:
+    def __init__(self, ledger: Ledger) -> None:
+        self.turns: list[Turn] = []
+        self.shortened = False
+        self._ledger = ledger
+        self._count = 0
+        self._items: dict[str, Turn] = {}
+        self._replayable: list[Turn] = []
+        self._speaking: Turn | None = None  # the answer that is being generated
+
+    @property
+    def agent_was_heard(self) -> bool:
+        return self.shortened or any(turn.clip.played_bytes for turn in self.turns)
+
+    @property
+    def unanswered_from(self) -> int | None:
+        return self._replayable[0].audio_from if self._replayable else None
+
+    @property
+    def mid_answer(self) -> bool:
+        return self._speaking is not None
+
+    def speech_started(self, item_id: str, audio_from: int, now: float) -> None:
+        turn = self._turn(item_id, Speaker.CALLER, now)
+        if turn.audio_from is None:
+            turn.audio_from = audio_from
+            self._replayable.append(turn)
+
+    def speech_committed(self, item_id: str, now: float) -> None:
+        self._turn(item_id, Speaker.CALLER, now).committed = True
+
+    def speech_transcribed(self, item_id: str, text: str, now: float) -> None:
+        turn = self._turn(item_id, Speaker.CALLER, now)
+        turn.text, turn.whole, turn.committed = text.strip()[:TURN_LIMIT_CHARS], True, True
+        self._release(finished=False)
+        if turn.answered:
+            self._record(turn, now)
+
+    def answer_audio(self, item_id: str, now: float) -> Clip:
+        turn = self._turn(item_id, Speaker.AGENT, now)
+        if turn is not self._speaking:
+            self._speaking = turn
+            self._mark_answered(now)
+            self._release(finished=False)
+        return turn.clip
+
+    def answer_text(self, item_id: str, text: str, whole: bool, now: float) -> None:
+        turn = self._turn(item_id, Speaker.AGENT, now)
+        turn.text = (text if whole else turn.text + text)[:TURN_LIMIT_CHARS]
+        turn.whole = whole
+        if whole:
+            self._record(turn, now)
+
+    def answer_finished(self) -> None:
+        self._speaking = None
+        self._release(finished=True)
+
+    def cut(self, clips: set[Clip], now: float) -> list[Turn]:
+        """Notes that playback stopped. Returns the answers of which some audio went unheard."""
+        unheard = [turn for turn in self.turns if turn.clip in clips]
+        for turn in {*unheard, self._speaking}:
+            if turn is not None:
+                turn.cut = True
+                self._record(turn, now)
+        self._speaking = None
+        return unheard
+
+    def session_ended(self, tape_start: int) -> bool:
+        """Drops the turns that the next session will hear again as audio, so that it gets each
+        once. Returns whether the caller is still waiting for an answer."""
+        waiting = any(not turn.answered for turn in self._replayable)
+        for turn in self._replayable:
+            if not turn.whole or (turn.audio_from or 0) >= tape_start:
+                self.turns.remove(turn)
+        self._replayable = []
+        for turn in self._items.values():
+            turn.item_id = None
+        self._items = {}
+        return waiting
+
+    def call_ended(self, clips: set[Clip], now: float) -> None:
+        self.cut(clips, now)
+        self._mark_answered(now)
+
+    def _mark_answered(self, now: float) -> None:
+        """A caller's turn is recorded only now, because until now it could have been replayed."""
+        for turn in self.turns:
+            if turn.speaker is Speaker.CALLER and not turn.answered:
+                turn.answered = True
+                self._record(turn, now)
+
+    def _release(self, finished: bool) -> None:
+        """Speech is kept until it has been answered. Transcription is slower than the answer, so
+        speech with no text yet is kept until that answer is complete."""
+        self._replayable = [
+            turn for turn in self._replayable if not (turn.answered and (turn.whole or finished))
+        ]
+
+    def _turn(self, item_id: str, speaker: Speaker, now: float) -> Turn:
+        if item_id not in self._items:
+            self._count += 1
+            self._items[item_id] = Turn(self._count, speaker, now, item_id)
+            self.turns.append(self._items[item_id])
+            self._shorten()
+        return self._items[item_id]
+
+    def _shorten(self) -> None:
+        while len(self.turns) > OPENING_TURNS + 2 and (
+            len(self.turns) > KEPT_TURNS or sum(len(turn.text) for turn in self.turns) > KEPT_CHARS
+        ):
+            dropped = self.turns.pop(OPENING_TURNS)
+            self._items.pop(dropped.item_id or "", None)
+            if dropped in self._replayable:
+                self._replayable.remove(dropped)
+            self.shortened = True
+
+    def _record(self, turn: Turn, now: float) -> None:
+        if turn.text:
+            self._ledger.turn(
+                turn.number, turn.speaker, turn.heard_text, turn.cut, turn.started_at, now
+            )

@@ -1,0 +1,42 @@
+"""Pings the session in use, and says when it has been quiet for too long."""
+
+from collections import deque
+
+from bridge.call.commands import Command, Ping
+
+PING_SECONDS = 1.0
+QUIET_SECONDS = 2.5
+LONGEST_QUIET_SECONDS = 10.0
+
+
+class Liveness:
+    def __init__(self, out: list[Command]) -> None:
+        self.last_sign_at = 0.0
+        self.ping_at = 0.0
+        self._out = out
+        self._excused_seconds = 0.0
+        self._pong_seconds: deque[float] = deque(maxlen=30)
+
+    @property
+    def stalls_at(self) -> float | None:
+        """None for a provider that has never answered a ping: its silence proves nothing."""
+        if not self._pong_seconds:
+            return None
+        limit = min(max(QUIET_SECONDS, 3 * max(self._pong_seconds)), LONGEST_QUIET_SECONDS)
+        return self.last_sign_at + self._excused_seconds + limit
+
+    def sign(self, now: float) -> None:
+        self.last_sign_at = now
+        self._excused_seconds = 0.0
+
+    def pong(self, ping_sent_at: float, now: float) -> None:
+        self._pong_seconds.append(now - ping_sent_at)
+
+    def excuse(self, seconds: float) -> None:
+        """Our own process was not running, so the session cannot be blamed for that time."""
+        self._excused_seconds += seconds
+
+    def advance(self, session: int, now: float) -> None:
+        if now >= self.ping_at:
+            self._out.append(Ping(session, now))
+            self.ping_at = now + PING_SECONDS

@@ -1,0 +1,216 @@
+"""Keeps a configured session available to the call: opens, watches and replaces sessions."""
+
+from collections import deque
+from dataclasses import dataclass
+from enum import Enum, auto
+from random import Random
+
+from bridge.call import events
+from bridge.call.commands import CloseSession, Command, Configure, OpenSession
+from bridge.call.events import Failure, Remedy
+from bridge.call.liveness import Liveness
+from bridge.call.reset import ResetPlan
+from bridge.call.retries import Retries
+
+CONNECT_SECONDS = 5.0
+CONFIGURE_SECONDS = 3.0
+
+
+class State(Enum):
+    OFF = auto()
+    OPENING = auto()  # no session is in use
+    UP = auto()
+    STALLED = auto()  # the session in use has gone quiet, and its replacement is being prepared
+    RESETTING = auto()
+
+
+class Stage(Enum):
+    CONNECTING = auto()
+    CONFIGURING = auto()
+    READY = auto()
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A session that is being prepared."""
+
+    number: int
+    opened_at: float
+    deadline: float
+    stage: Stage = Stage.CONNECTING
+    expires_at: float | None = None
+
+
+# What the leg tells the call
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    failure: Failure
+    since: float
+
+
+@dataclass(frozen=True, slots=True)
+class Switched:
+    session: int
+    planned: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ResetFailed:
+    failure: Failure
+
+
+@dataclass(frozen=True, slots=True)
+class GaveUp:
+    failure: Failure
+
+
+Notice = Lost | Switched | ResetFailed | GaveUp
+
+
+class ModelLeg:
+    def __init__(self, out: list[Command], reset_after_seconds: float, random: Random) -> None:
+        self.state = State.OFF
+        self.session: int | None = None
+        self.notices: deque[Notice] = deque()
+        self.liveness = Liveness(out)
+        self._out = out
+        self._reset_after_seconds = reset_after_seconds
+        self._retries = Retries(random)
+        self._reset = ResetPlan(0.0, 0.0)
+        self._candidate: Candidate | None = None
+        self._opened = 0
+        self._last_failure = Failure("connect_timeout")
+
+    @property
+    def deadlines(self) -> list[float | None]:
+        if self.state is State.OFF:
+            return []
+        times: list[float | None] = [self._candidate.deadline if self._candidate else None]
+        if self.state is State.OPENING:
+            return [*times, self._retries.next_at, self._retries.give_up_at]
+        liveness, reset = self.liveness, self._reset
+        return [*times, liveness.ping_at, liveness.stalls_at, reset.due_at, reset.forced_at]
+
+    def start(self) -> None:
+        self.state = State.OPENING
+
+    def stop(self) -> None:
+        self._close_candidate()
+        self._close_session()
+        self.state = State.OFF
+
+    def receive(self, session: int, event: events.SessionEvent, now: float) -> bool:
+        """Returns whether the event is from the session in use, and that session goes on."""
+        if self._candidate and session == self._candidate.number:
+            self._prepare(self._candidate, event, now)
+        if session != self.session:
+            return False
+        if not isinstance(event, events.SessionEnded) or event.clean:
+            self.liveness.sign(now)
+        match event:
+            case events.Pong(sent_at):
+                self.liveness.pong(sent_at, now)
+            case events.SessionEnded(failure) | events.SessionError(
+                Failure(remedy=Remedy.RECONNECT | Remedy.GIVE_UP) as failure
+            ):
+                self.lose(failure, self.liveness.last_sign_at, now)
+        return session == self.session
+
+    def lose(self, failure: Failure, since: float, now: float) -> None:
+        self._close_session()
+        self.state = State.OPENING
+        self.notices.append(Lost(failure, since))
+        self._last_failure = failure
+        self._retries.failed(since, now)
+        if failure.remedy is Remedy.GIVE_UP:
+            self._give_up()
+
+    def confirm_stall(self, now: float) -> None:
+        """Stops waiting for a quiet session to answer, which makes the stall an outage."""
+        if self.state is State.STALLED:
+            self.lose(Failure("frozen"), self.liveness.last_sign_at, now)
+
+    def advance(self, now: float, between_turns: bool) -> None:
+        candidate = self._candidate
+        if candidate and candidate.stage is not Stage.READY and now >= candidate.deadline:
+            step = "connect" if candidate.stage is Stage.CONNECTING else "configuration"
+            self._candidate_failed(candidate, Failure(f"{step}_timeout"), now)
+        if self.session is not None:
+            self.liveness.advance(self.session, now)
+            self.state = self._judge_session(now)
+
+        give_up_at = self._retries.give_up_at
+        if self.state in (State.OFF, State.UP):
+            self._close_candidate()
+        elif self._candidate and self._candidate.stage is Stage.READY:
+            if self.state is not State.RESETTING or between_turns or now >= self._reset.forced_at:
+                self._switch(self._candidate, now)
+        elif give_up_at is not None and now >= give_up_at:
+            self._give_up()
+        elif self._candidate is None and now >= self._retries.next_at:
+            self._opened += 1
+            self._candidate = Candidate(self._opened, now, now + CONNECT_SECONDS)
+            self._out.append(OpenSession(self._opened))
+
+    def _judge_session(self, now: float) -> State:
+        stalls_at = self.liveness.stalls_at
+        if stalls_at is not None and now >= stalls_at:
+            return State.STALLED
+        return State.RESETTING if now >= self._reset.due_at else State.UP
+
+    def _prepare(self, candidate: Candidate, event: events.SessionEvent, now: float) -> None:
+        configuring = candidate.stage is Stage.CONFIGURING
+        match event:
+            case events.SessionCreated(expires_at) if candidate.stage is Stage.CONNECTING:
+                candidate.stage, candidate.deadline = Stage.CONFIGURING, now + CONFIGURE_SECONDS
+                candidate.expires_at = expires_at
+                self._out.append(Configure(candidate.number))
+            case events.SessionConfigured(ulaw_both_ways=True) if configuring:
+                candidate.stage = Stage.READY
+            case events.SessionConfigured() if configuring:
+                failure = Failure("configuration_refused", "audio is not μ-law", Remedy.GIVE_UP)
+                self._candidate_failed(candidate, failure, now)
+            # One bad field discards the whole update, and the socket stays open.
+            case events.SessionError(Failure(_, detail, Remedy.NONE), True) if configuring:
+                failure = Failure("configuration_refused", detail, Remedy.GIVE_UP)
+                self._candidate_failed(candidate, failure, now)
+            case events.SessionEnded(failure) | events.SessionError(
+                Failure(remedy=Remedy.RECONNECT | Remedy.GIVE_UP) as failure
+            ):
+                self._candidate_failed(candidate, failure, now)
+
+    def _candidate_failed(self, candidate: Candidate, failure: Failure, now: float) -> None:
+        self._close_candidate()
+        if self.state is State.RESETTING:
+            self._reset = self._reset.retried(now)
+            self.notices.append(ResetFailed(failure))
+        else:
+            self.confirm_stall(now)
+            self.lose(failure, candidate.opened_at, now)
+
+    def _switch(self, candidate: Candidate, now: float) -> None:
+        self.confirm_stall(now)
+        self.notices.append(Switched(candidate.number, planned=self.state is State.RESETTING))
+        self._close_session()
+        self.session, self._candidate, self.state = candidate.number, None, State.UP
+        self._retries.restored(now)
+        self._reset = ResetPlan.for_session(self._reset_after_seconds, candidate.expires_at, now)
+        self.liveness.sign(now)
+        self.liveness.ping_at = now
+        self.liveness.advance(candidate.number, now)
+
+    def _give_up(self) -> None:
+        self.stop()
+        self.notices.append(GaveUp(self._last_failure))
+
+    def _close_session(self) -> None:
+        if self.session is not None:
+            self._out.append(CloseSession(self.session))
+            self.session = None
+
+    def _close_candidate(self) -> None:
+        if self._candidate is not None:
+            self._out.append(CloseSession(self._candidate.number))
+            self._candidate = None

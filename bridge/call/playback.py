@@ -1,0 +1,126 @@
+"""Tracks what Twilio has been sent, and how much of it the caller has heard."""
+
+from collections import deque
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from bridge.call.commands import Clear, Command, Play
+from bridge.call.profile import BYTES_PER_SECOND
+
+FLUSH_SECONDS = 0.2
+# Audio whose mark is this late counts as played, so that a lost mark cannot hang a call.
+MARK_GRACE_SECONDS = 2.0
+
+
+class State(Enum):
+    IDLE = auto()
+    SPEAKING = auto()
+    FLUSHING = auto()  # `clear` is on its way; new audio waits here so that it is not cleared too
+
+
+@dataclass(eq=False, slots=True)
+class Clip:
+    """One answer, prompt or spell of hold music. It may be sent in many pieces."""
+
+    sent_bytes: int = 0
+    played_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class _Piece:
+    mark: str
+    clip: Clip
+    size_bytes: int
+
+
+class Playback:
+    def __init__(self, out: list[Command]) -> None:
+        self.state = State.IDLE
+        self._out = out
+        self._marks_used = 0
+        self._pieces: deque[_Piece] = deque()
+        self._head_started_at = 0.0
+        self._waiting: list[tuple[Clip, bytes]] = []
+        self._flush_mark = ""
+        self._flush_until = 0.0
+
+    @property
+    def deadline(self) -> float | None:
+        if self.state is State.FLUSHING:
+            return self._flush_until
+        if self.state is State.SPEAKING:
+            return self._head_ends_at() + MARK_GRACE_SECONDS
+        return None
+
+    def play(self, clip: Clip, audio: bytes, now: float) -> None:
+        clip.sent_bytes += len(audio)
+        if self.state is State.FLUSHING:
+            self._waiting.append((clip, audio))
+        else:
+            self._send(clip, audio, now)
+
+    def mark_returned(self, name: str, now: float) -> None:
+        if self.state is State.FLUSHING:
+            if name == self._flush_mark:
+                self._end_flush(now)
+        elif any(piece.mark == name for piece in self._pieces):
+            while self._finish_head(now).mark != name:
+                pass
+
+    def interrupt(self, now: float) -> set[Clip]:
+        """Stops all audio. Returns the clips that were cut short."""
+        pieces = self._pieces
+        if pieces:
+            self._out.append(Clear())
+            self._flush_mark = pieces[-1].mark
+            self._flush_until = now + FLUSH_SECONDS
+        flushing = bool(pieces) or self.state is State.FLUSHING
+        cut = self.abandon(now)
+        if flushing:
+            self.state = State.FLUSHING
+        return cut
+
+    def abandon(self, now: float) -> set[Clip]:
+        """Forgets the queue, so the marks that `clear` returns are never taken as heard."""
+        cut = {piece.clip for piece in self._pieces} | {clip for clip, _ in self._waiting}
+        if self._pieces:
+            head = self._pieces[0]
+            elapsed_bytes = round((now - self._head_started_at) * BYTES_PER_SECOND)
+            head.clip.played_bytes += max(0, min(head.size_bytes, elapsed_bytes))
+        self._pieces = deque()
+        self._waiting = []
+        self.state = State.IDLE
+        return cut
+
+    def advance(self, now: float) -> None:
+        while (deadline := self.deadline) is not None and deadline <= now:
+            if self.state is State.FLUSHING:
+                self._end_flush(now)
+            else:
+                self._finish_head(self._head_ends_at())
+
+    def _send(self, clip: Clip, audio: bytes, now: float) -> None:
+        if self.state is State.IDLE:
+            self.state = State.SPEAKING
+            self._head_started_at = now
+        self._marks_used += 1
+        mark = f"m{self._marks_used}"
+        self._pieces.append(_Piece(mark, clip, len(audio)))
+        self._out.append(Play(audio, mark))
+
+    def _head_ends_at(self) -> float:
+        return self._head_started_at + self._pieces[0].size_bytes / BYTES_PER_SECOND
+
+    def _finish_head(self, at: float) -> _Piece:
+        piece = self._pieces.popleft()
+        piece.clip.played_bytes += piece.size_bytes
+        self._head_started_at = at
+        if not self._pieces:
+            self.state = State.IDLE
+        return piece
+
+    def _end_flush(self, now: float) -> None:
+        self.state = State.IDLE
+        waiting, self._waiting = self._waiting, []
+        for clip, audio in waiting:
+            self._send(clip, audio, now)

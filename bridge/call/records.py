@@ -1,0 +1,100 @@
+"""What a call reports about itself.
+
+Each record is the whole state of one thing, with its own `id` and the time `as_of` which it was
+true. Storing records twice, late or out of order therefore gives the same result. Every field
+named `as_of` or `…_at` is in seconds since the epoch.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    ACTIVE = "active"
+    COMPLETED = "completed"
+    TRANSFERRED = "transferred"
+    ABANDONED = "abandoned"
+    LOST = "lost"
+    CALLER_GONE = "caller_gone"
+
+
+class Activity(StrEnum):
+    CONNECTING = "connecting"
+    TALKING = "talking"
+    RECOVERING = "recovering"
+    ON_HOLD = "on_hold"
+    RESETTING = "resetting"
+    ENDING = "ending"
+    ENDED = "ended"
+
+
+class Leg(StrEnum):
+    CALLER = "caller"
+    MODEL = "model"
+
+
+class Result(StrEnum):
+    OPEN = "open"
+    RECOVERED = "recovered"
+    FAILED = "failed"
+    ABANDONED = "abandoned"
+    CALLER_GONE = "caller_gone"
+
+
+class Speaker(StrEnum):
+    CALLER = "caller"
+    AGENT = "agent"
+
+
+@dataclass(frozen=True, slots=True)
+class CallRecord:
+    id: str
+    as_of: float
+    node_id: str
+    agent_name: str
+    caller: str
+    called: str
+    started_at: float
+    ended_at: float | None = None
+    activity: Activity = Activity.CONNECTING
+    outcome: Outcome = Outcome.ACTIVE
+    cause: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class OutageRecord:
+    id: str
+    as_of: float
+    call_id: str
+    leg: Leg
+    cause: str
+    detail: str
+    started_at: float  # the last sign of life
+    detected_at: float
+    ended_at: float | None = None
+    result: Result = Result.OPEN
+    recovery_seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ResetRecord:
+    id: str
+    as_of: float
+    call_id: str
+    done: bool
+    cause: str  # why it failed
+
+
+@dataclass(frozen=True, slots=True)
+class TurnRecord:
+    id: str
+    as_of: float
+    call_id: str
+    number: int
+    speaker: Speaker
+    text: str
+    cut: bool
+    started_at: float
+
+
+Record = CallRecord | OutageRecord | ResetRecord | TurnRecord

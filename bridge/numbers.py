@@ -1,0 +1,33 @@
+"""Phone numbers, as people type them and as Twilio sends them."""
+
+import unicodedata
+from typing import Any
+
+import phonenumbers
+from django import forms
+
+
+def to_e164(text: str) -> str:
+    """Raises ValueError unless the text is a whole number with its country code."""
+    try:
+        number = phonenumbers.parse(unicodedata.normalize("NFKC", text))
+    except phonenumbers.NumberParseException:
+        raise ValueError(
+            "Enter the number with a + and its country code, such as +1 415 555 0100."
+        ) from None
+    if number.extension:
+        raise ValueError("Leave out the extension: it cannot be dialled.")
+    if not phonenumbers.is_possible_number(number):
+        raise ValueError(
+            f"This has too few or too many digits for a +{number.country_code} number."
+        )
+    return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+
+
+class PhoneField(forms.CharField):
+    def to_python(self, value: Any) -> str:
+        text = super().to_python(value)
+        try:
+            return to_e164(text) if text else ""
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None

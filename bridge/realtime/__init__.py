@@ -1,0 +1,1 @@
+"""The model leg: the Realtime protocol and its socket."""

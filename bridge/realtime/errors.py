@@ -1,0 +1,48 @@
+"""Sorts the provider's errors by what, if anything, mends them."""
+
+import re
+
+from bridge.call.events import Failure, Remedy
+
+_FATAL = {
+    "account_deactivated",
+    "beta_api_shape_disabled",
+    "billing_hard_limit_reached",
+    "credit_balance_exhausted",
+    "insufficient_quota",
+    "invalid_api_key",
+    "invalid_model",
+    "missing_model",
+    "model_not_found",
+}
+_REMEDIES = dict.fromkeys(_FATAL, Remedy.GIVE_UP) | {
+    "session_expired": Remedy.RECONNECT,
+    "conversation_already_has_active_response": Remedy.ASK_AGAIN,
+}
+_FATAL_CLOSE_CODES = {3000, 4000, 4004}
+_DETAIL_LIMIT_CHARS = 300
+# Errors about a key quote part of it.
+_KEY = re.compile(r"sk-\S+|\S*\*{3,}\S*|(?<=API key provided: )\S+")
+
+
+def from_error(code: str, kind: str, message: str) -> Failure:
+    """Most errors leave the session usable. The provider has moved names between `code` and
+    `type` before, so both are matched."""
+    name = next((name for name in (code, kind) if name in _REMEDIES), code or kind or "error")
+    detail = _KEY.sub("[key]", message)[:_DETAIL_LIMIT_CHARS]
+    return Failure(name[:64], detail, _REMEDIES.get(name, Remedy.NONE))
+
+
+def from_close(code: int, reason: str) -> Failure:
+    """A reason reads `<type>.<code>`."""
+    kind, _, name = reason.partition(".")
+    named = from_error(name, kind, reason)
+    if named.remedy is Remedy.GIVE_UP:
+        return named
+    remedy = Remedy.GIVE_UP if code in _FATAL_CLOSE_CODES else Remedy.RECONNECT
+    return Failure(f"close_{code}", named.detail, remedy)
+
+
+def from_handshake(status: int) -> Failure:
+    passing = status in (408, 429) or status >= 500
+    return Failure(f"http_{status}", "", Remedy.RECONNECT if passing else Remedy.GIVE_UP)

@@ -1,0 +1,1 @@
+"""The caller leg: Twilio's webhooks, TwiML and Media Streams."""

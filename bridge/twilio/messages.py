@@ -1,0 +1,59 @@
+"""The JSON of a Media Stream."""
+
+from base64 import b64encode
+from binascii import a2b_base64
+from dataclasses import dataclass
+
+import orjson
+
+from bridge.call.events import HungUp, MarkReturned
+
+
+@dataclass(slots=True)
+class Media:
+    payload: str  # checked to be plain base64, so it can be pasted into JSON
+    audio: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    stream_sid: str
+    call_sid: str
+    token: str
+
+
+Message = Media | Start | MarkReturned | HungUp
+
+
+def decode(text: str) -> Message | None:
+    """Returns None for a message that the bridge has no use for, and raises ValueError for one
+    that is not JSON or not base64."""
+    match orjson.loads(text):
+        case {"event": "media", "media": {"payload": str(payload)}}:
+            return Media(payload, a2b_base64(payload, strict_mode=True))
+        case {"event": "mark", "mark": {"name": str(name)}}:
+            return MarkReturned(name)
+        case {"event": "start", "start": {"streamSid": str(stream), "callSid": str(call), **rest}}:
+            match rest:
+                case {"customParameters": {"token": str(token)}}:
+                    return Start(stream, call, token)
+            return Start(stream, call, "")
+        case {"event": "stop"}:
+            return HungUp()
+    return None
+
+
+def media(stream_sid: str, audio: bytes) -> str:
+    return _encode("media", stream_sid, media={"payload": b64encode(audio).decode()})
+
+
+def mark(stream_sid: str, name: str) -> str:
+    return _encode("mark", stream_sid, mark={"name": name})
+
+
+def clear(stream_sid: str) -> str:
+    return _encode("clear", stream_sid)
+
+
+def _encode(event: str, stream_sid: str, **body: dict[str, str]) -> str:
+    return orjson.dumps({"event": event, "streamSid": stream_sid, **body}).decode()
