@@ -1,0 +1,1 @@
+"""Stores the records of calls and nodes, and turns them into figures."""

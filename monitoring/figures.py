@@ -1,0 +1,142 @@
+"""The headline figures. The dashboard, the API, Prometheus and the alerts all read them here."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import (
+    Aggregate,
+    Avg,
+    Case,
+    Count,
+    Exists,
+    F,
+    FloatField,
+    Max,
+    OuterRef,
+    Q,
+    QuerySet,
+    Sum,
+    When,
+)
+
+from bridge.call.records import Leg, Result
+from monitoring.models import Call, Node, Outage, Reset
+
+BYTES_PER_MB = 1024 * 1024
+DEFAULT_WINDOW_SECONDS = 300
+
+# Calls or outages, each with a `value`. A figure is the mean of the values in a window.
+Samples = QuerySet[Any]
+
+
+def in_window(since: datetime) -> Q:
+    """A call or an outage belongs to every window that it overlaps."""
+    return Q(ended_at=None) | Q(ended_at__gte=since)
+
+
+def disconnects(outages_since: datetime | None = None) -> Samples:
+    """Calls: 1 for each that has had an outage."""
+    outages = Outage.objects.filter(call=OuterRef("pk"))
+    if outages_since is not None:
+        outages = outages.filter(in_window(outages_since))
+    return Call.objects.annotate(value=_one_if(Exists(outages)))
+
+
+def reconnects() -> Samples:
+    """Outages that we could have mended: 1 for each that we did."""
+    decided = Outage.objects.filter(result__in=[Result.RECOVERED, Result.FAILED, Result.ABANDONED])
+    return decided.annotate(value=_one_if(Q(result=Result.RECOVERED)))
+
+
+def recoveries() -> Samples:
+    """Recovered outages, in seconds."""
+    return Outage.objects.filter(result=Result.RECOVERED).annotate(value=F("recovery_seconds"))
+
+
+def count_and_total(samples: Samples, since: datetime) -> tuple[int, float]:
+    found = samples.filter(in_window(since)).aggregate(count=Count("pk"), total=Sum("value"))
+    return found["count"], found["total"] or 0.0
+
+
+def heap_mb(now: datetime) -> float | None:
+    """Of the largest live node."""
+    heap_bytes = Node.live(now).aggregate(largest=Max("heap_bytes"))["largest"]
+    return None if heap_bytes is None else heap_bytes / BYTES_PER_MB
+
+
+@dataclass(frozen=True)
+class Recovery:
+    recovered: int
+    mean_seconds: float | None
+    p95_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Health:
+    """Its fields are the keys of `/api/health`. A figure with no data is None."""
+
+    window_seconds: float
+    calls: int
+    active_calls: int
+    disrupted_calls: int
+    disconnect_rate: float | None
+    recovered_outages: int
+    decided_outages: int
+    reconnect_success_rate: float | None
+    mean_recovery_seconds: float | None
+    p95_recovery_seconds: float | None
+    recovery_by_leg: dict[str, Recovery]
+    heap_mb: float | None
+    session_resets: int
+    failed_session_resets: int
+
+
+def health(window_seconds: float, now: datetime) -> Health:
+    since = now - timedelta(seconds=window_seconds)
+    calls, disrupted = count_and_total(disconnects(), since)
+    decided, recovered = count_and_total(reconnects(), since)
+    recent = recoveries().filter(in_window(since))
+    recovery = _recovery(recent)
+    resets_done, resets_failed = session_resets(since)
+    return Health(
+        window_seconds=window_seconds,
+        calls=calls,
+        active_calls=Call.objects.filter(ended_at=None).count(),
+        disrupted_calls=int(disrupted),
+        disconnect_rate=disrupted / calls if calls else None,
+        recovered_outages=int(recovered),
+        decided_outages=decided,
+        reconnect_success_rate=recovered / decided if decided else None,
+        mean_recovery_seconds=recovery.mean_seconds,
+        p95_recovery_seconds=recovery.p95_seconds,
+        recovery_by_leg={leg.value: _recovery(recent.filter(leg=leg)) for leg in Leg},
+        heap_mb=heap_mb(now),
+        session_resets=resets_done,
+        failed_session_resets=resets_failed,
+    )
+
+
+def session_resets(since: datetime) -> tuple[int, int]:
+    """Those done, and those that failed."""
+    found = Reset.objects.filter(as_of__gte=since).aggregate(
+        good=Count("pk", filter=Q(done=True)), bad=Count("pk", filter=Q(done=False))
+    )
+    return found["good"], found["bad"]
+
+
+class _P95(Aggregate):
+    template = "percentile_cont(0.95) WITHIN GROUP (ORDER BY %(expressions)s)"
+    output_field = FloatField()
+
+
+def _recovery(samples: Samples) -> Recovery:
+    return Recovery(
+        **samples.aggregate(
+            recovered=Count("pk"), mean_seconds=Avg("value"), p95_seconds=_P95("value")
+        )
+    )
+
+
+def _one_if(condition: Q | Exists) -> Case:
+    return Case(When(condition, then=1.0), default=0.0)

@@ -1,0 +1,33 @@
+"""The records that a node keeps of itself. They follow the rules of `bridge.call.records`."""
+
+from dataclasses import dataclass
+
+from bridge.call.records import Record
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRecord:
+    """Doubles as the heartbeat."""
+
+    id: str
+    as_of: float
+    name: str
+    started_at: float
+    stopped_at: float | None
+    heap_bytes: int
+    records_dropped: int
+
+
+@dataclass(frozen=True, slots=True)
+class SampleRecord:
+    id: str
+    as_of: float
+    node_id: str
+    heap_bytes: int
+    rss_bytes: int
+    allocated_blocks: int
+    loop_lag_seconds: float
+    calls: int
+
+
+AnyRecord = Record | NodeRecord | SampleRecord
