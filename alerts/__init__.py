@@ -1,0 +1,1 @@
+"""Judges the figures against rules, keeps incidents, and tells people."""
