@@ -1,0 +1,1 @@
+"""The pages, their live feed, and the API."""

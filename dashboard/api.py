@@ -1,0 +1,125 @@
+"""What programs read: JSON, and Prometheus' text."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import wraps
+from typing import Any
+
+from django.conf import settings
+from django.db import OperationalError
+from django.db.models import F
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils import timezone
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from alerts.evaluator import Tier
+from alerts.models import Incident
+from monitoring import figures, prometheus
+from monitoring.models import Call
+
+LONGEST_WINDOW_SECONDS = 31 * 24 * 60 * 60
+MOST_INCIDENTS = 200
+
+View = Callable[..., HttpResponse]
+
+
+def _error(status: int, message: str, **headers: str) -> HttpResponse:
+    return JsonResponse({"error": message}, status=status, headers=headers)
+
+
+def _for_programs(view: View) -> View:
+    @wraps(view)
+    def guarded(request: HttpRequest, **parts: str) -> HttpResponse:
+        scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+        token = settings.CONFIG.api_token
+        has_token = token and scheme.lower() == "bearer" and constant_time_compare(offered, token)
+        try:
+            if has_token or request.user.is_authenticated:
+                return view(request, **parts)
+        except OperationalError:
+            return _error(503, "Postgres cannot be reached. Calls do not depend on it.")
+        message = "Log in, or send STEADYLINE_API_TOKEN as a bearer token."
+        return _error(401, message, **{"WWW-Authenticate": "Bearer"})
+
+    return never_cache(require_safe(guarded))
+
+
+@_for_programs
+def health(request: HttpRequest) -> HttpResponse:
+    try:
+        window_seconds = float(request.GET.get("window", figures.DEFAULT_WINDOW_SECONDS))
+    except ValueError:
+        window_seconds = math.nan
+    if not 1 <= window_seconds <= LONGEST_WINDOW_SECONDS:
+        return _error(
+            400, f"window must be a number of seconds from 1 to {LONGEST_WINDOW_SECONDS}."
+        )
+    return JsonResponse(asdict(figures.health(window_seconds, timezone.now())))
+
+
+@_for_programs
+def call(request: HttpRequest, sid: str) -> HttpResponse:
+    found = Call.objects.filter(id=sid).first()
+    if found is None:
+        return _error(404, "No call has this CallSid.")
+    outages = found.outages.values(
+        "leg", "cause", "result", "recovery_seconds", "started_at", "detected_at", "ended_at"
+    )
+    body: dict[str, Any] = {
+        "sid": found.id,
+        "agent": found.agent_name,
+        "caller": found.masked_caller,
+        "started_at": found.started_at,
+        "ended_at": found.ended_at,
+        "activity": found.activity,
+        "outcome": found.outcome,
+        "cause": found.cause or None,
+        "session_resets": found.resets.filter(done=True).count(),
+        "outages": list(outages),
+    }
+    if request.user.has_perm("monitoring.view_transcript"):
+        body["caller"] = found.caller
+        body["transcript"] = list(found.turns.values("speaker", "text", "cut", "started_at"))
+    return JsonResponse(body)
+
+
+@_for_programs
+def incidents(request: HttpRequest) -> HttpResponse:
+    open_first = F("resolved_at").desc(nulls_first=True)
+    found = Incident.objects.select_related("rule").order_by(open_first, "-id")[:MOST_INCIDENTS]
+    listed = [
+        {
+            "id": incident.pk,
+            "rule": incident.rule.key,
+            "tier": incident.tier,
+            "peak_tier": incident.peak_tier,
+            "state": incident.state,
+            "reason": incident.reason,
+            "summary": incident.summary,
+            "opened_at": incident.opened_at,
+            "resolved_at": incident.resolved_at,
+        }
+        for incident in found
+    ]
+    return JsonResponse({"incidents": listed})
+
+
+@_for_programs
+def metrics(request: HttpRequest) -> HttpResponse:
+    return HttpResponse(generate_latest(_Fleet()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class _Fleet(Collector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield from prometheus.families(timezone.now())
+        tiers = list(Incident.objects.filter(resolved_at=None).values_list("tier", flat=True))
+        family = GaugeMetricFamily("steadyline_open_incidents", "Open incidents.", labels=["tier"])
+        for tier in Tier:
+            family.add_metric([tier], tiers.count(tier))
+        yield family

@@ -1,0 +1,50 @@
+"""What stands between this deployment and answering calls, or telling anyone when it cannot."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.conf import settings
+from django.db.models import Q, Sum
+
+from alerts import incidents
+from bridge.models import Agent
+from monitoring.models import Node, Routine
+
+
+@dataclass(frozen=True)
+class Gap:
+    subject: str
+    effect: str
+    stops_calls: bool = False
+
+
+_VARIABLES = [
+    Gap("OPENAI_API_KEY", "Callers are told that there is technical trouble.", stops_calls=True),
+    Gap("TWILIO_AUTH_TOKEN", "Every request from Twilio is refused.", stops_calls=True),
+    Gap("STEADYLINE_PUBLIC_URL", "Twilio needs an https address for this server."),
+    Gap("STEADYLINE_ONCALL_WEBHOOK", "Nobody is paged."),
+    Gap("STEADYLINE_OPS_WEBHOOK", "Ops is not told of incidents."),
+]
+
+
+def find(now: datetime) -> list[Gap]:
+    config = settings.CONFIG
+    gaps = [
+        Gap(f"{gap.subject} is not set.", gap.effect, gap.stops_calls)
+        for gap in _VARIABLES
+        if gap.subject not in config.given and not config.demo
+    ]
+    if not Agent.objects.filter(Q(answers_any_number=True) | Q(numbers__isnull=False)).exists():
+        gaps.append(Gap("No agent answers a number.", "Add one under Settings.", stops_calls=True))
+    if dropped := Node.live(now).aggregate(records=Sum("records_dropped"))["records"]:
+        gaps.append(Gap(f"{dropped} records were dropped.", "The figures leave them out."))
+    return gaps
+
+
+def alerts_are_running(now: datetime) -> bool:
+    """A node that has only just started gives the worker time to start too."""
+    lately = now - Routine.LONGEST_GAP
+    return (
+        Routine.objects.filter(name=incidents.ROUTINE, ran_at__gte=lately).exists()
+        or not Node.live(now).filter(started_at__lt=lately).exists()
+    )

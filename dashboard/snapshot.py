@@ -1,0 +1,67 @@
+"""The overview, as pieces of HTML. It holds nothing private, so one serves every viewer."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Count, Q
+from django.template.defaultfilters import pluralize
+from django.template.loader import render_to_string
+
+from alerts import wording
+from alerts.evaluator import Tier
+from alerts.models import Delivery, Incident
+from bridge.call.records import Activity, Outcome
+from dashboard import gaps, tiles
+from monitoring.figures import DEFAULT_WINDOW_SECONDS
+from monitoring.models import Call
+
+SECTIONS = ("status", "figures", "incidents", "messages", "calls")
+MOST_CALLS = 25
+MOST_MESSAGES = 6
+
+
+@dataclass(frozen=True)
+class Status:
+    level: str  # a tier, or "well"
+    text: str
+
+
+def sections(now: datetime) -> dict[str, str]:
+    incidents = list(Incident.objects.filter(resolved_at=None).select_related("rule"))
+    incidents.sort(key=lambda incident: -Tier(incident.tier).rank)
+    found = gaps.find(now)
+    live = Call.objects.filter(ended_at=None)
+    troubled_first = live.annotate(
+        outage_count=Count("outages"), calm=~Q(activity__in=[Activity.RECOVERING, Activity.ON_HOLD])
+    ).order_by("calm", "started_at")
+    context = {
+        "status": _status(incidents, found, now),
+        "gaps": found,
+        "tiles": tiles.headline(incidents, now),
+        "incidents": incidents,
+        "deliveries": Delivery.objects.order_by("-id")[:MOST_MESSAGES],
+        "calls": list(troubled_first[:MOST_CALLS]),
+        "live_count": live.count(),
+        "public_url": settings.CONFIG.public_url,
+    }
+    return {name: render_to_string(f"dashboard/sections/{name}.html", context) for name in SECTIONS}
+
+
+def _status(incidents: list[Incident], found: list[gaps.Gap], now: datetime) -> Status:
+    if not gaps.alerts_are_running(now):
+        return Status(
+            Tier.ONCALL, "Alerts are not being evaluated. Check the worker, beat and Redis."
+        )
+    if incidents and incidents[0].tier != Tier.RECORD:
+        worst = incidents[0]
+        return Status(worst.tier, f"{worst.rule} is at the {worst.get_tier_display()} tier.")
+    if any(gap.stops_calls for gap in found):
+        return Status(Tier.OPS, "Calls cannot be answered yet.")
+    since = now - timedelta(seconds=DEFAULT_WINDOW_SECONDS)
+    if lost := Call.objects.filter(outcome=Outcome.LOST, ended_at__gte=since).count():
+        span = wording.duration(DEFAULT_WINDOW_SECONDS)
+        return Status(Tier.OPS, f"{lost} call{pluralize(lost)} lost in the last {span}.")
+    if incidents:
+        return Status(Tier.RECORD, f"{incidents[0].rule} is being watched. Nobody needs to act.")
+    return Status("well", "All is well.")

@@ -1,0 +1,3 @@
+from steadyline.cli import main
+
+main()

@@ -1,0 +1,51 @@
+"""Routes a node's requests. What keeps calls going is served before Django's middleware."""
+
+from collections.abc import Callable
+from typing import Any
+
+from channels.routing import ProtocolTypeRouter
+from channels.sessions import CookieMiddleware
+from django.core.asgi import get_asgi_application
+
+from bridge.switchboard import Switchboard
+from bridge.twilio import webhooks
+from bridge.twilio.account import STREAM_PATH
+from bridge.twilio.consumer import StreamConsumer
+from dashboard.live import Feed, LiveConsumer
+
+
+def create_application(switchboard: Switchboard) -> Any:
+    http = {
+        "/twilio/voice": webhooks.Webhook(switchboard, webhooks.voice),
+        "/twilio/resume": webhooks.Webhook(switchboard, webhooks.resume),
+        "/twilio/status": webhooks.Webhook(switchboard, webhooks.status),
+        "/healthz": _probe(lambda: True),
+        "/readyz": _probe(lambda: not switchboard.draining),
+    }
+    websocket = {
+        STREAM_PATH: StreamConsumer.as_asgi(switchboard=switchboard),
+        "/live": CookieMiddleware(LiveConsumer.as_asgi(feed=Feed())),
+    }
+    return ProtocolTypeRouter(
+        {"http": _by_path(http, get_asgi_application()), "websocket": _by_path(websocket, _refuse)}
+    )
+
+
+def _by_path(routes: dict[str, Any], otherwise: Any) -> Any:
+    async def route(scope: Any, receive: Any, send: Any) -> None:
+        await routes.get(scope["path"].removesuffix("/"), otherwise)(scope, receive, send)
+
+    return route
+
+
+def _probe(is_well: Callable[[], bool]) -> Any:
+    async def probe(scope: Any, receive: Any, send: Any) -> None:
+        status, text = (200, "ok\n") if is_well() else (503, "unavailable\n")
+        await webhooks.respond(send, status, "text/plain", text)
+
+    return probe
+
+
+async def _refuse(scope: Any, receive: Any, send: Any) -> None:
+    await receive()
+    await send({"type": "websocket.close"})

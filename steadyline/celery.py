@@ -1,0 +1,39 @@
+import ssl
+
+from celery import Celery
+from django.conf import settings
+
+EVALUATE_SECONDS = 5
+SWEEP_SECONDS = 10
+
+
+def create_app() -> Celery:
+    config = settings.CONFIG
+    for variable, url in (("DATABASE_URL", config.database_url), ("REDIS_URL", config.redis_url)):
+        if not url:
+            raise config.not_running(variable)
+    app = Celery("steadyline", include=["alerts.tasks", "monitoring.tasks"])
+    app.conf.update(
+        broker_url=config.redis_url.replace("unix://", "redis+socket://", 1),
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5},
+        task_default_queue="steadyline",
+        task_ignore_result=True,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        # A tick that waited for a worker is worthless once the next one is due.
+        beat_schedule={
+            task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
+            for task, seconds in (
+                ("alerts.tasks.evaluate", EVALUATE_SECONDS),
+                ("monitoring.tasks.sweep_dead_nodes", SWEEP_SECONDS),
+            )
+        },
+    )
+    if config.redis_url.startswith("rediss:") and "ssl_" not in config.redis_url:
+        # Celery's own default is to accept any certificate.
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+    # Tasks run on threads, which would otherwise each see Celery's built-in app.
+    app.set_default()
+    return app

@@ -1,0 +1,188 @@
+"""Reads and checks the environment. Errors name the variable, and never show its value."""
+
+import ipaddress
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+from dotenv import dotenv_values
+from psycopg.conninfo import conninfo_to_dict
+from yarl import URL
+
+from steadyline.errors import SetupError
+from steadyline.home import Home, default_path
+
+# All else names a real service, or a secret of one, and the demo must never touch those.
+_HONOURED_BY_DEMO = ("STEADYLINE_ADMIN_PASSWORD", "STEADYLINE_API_TOKEN")
+
+
+@dataclass(frozen=True, repr=False)
+class Config:
+    home: Home
+    demo: bool
+    given: frozenset[str]  # the names of the variables that were set
+    database_url: str
+    redis_url: str
+    public_url: str
+    simulator_url: str
+    secret_key: str
+    admin_password: str
+    api_token: str
+    openai_api_key: str
+    realtime_url: str
+    twilio_account_sid: str
+    twilio_auth_token: str
+    webhooks: Mapping[str, str]
+    drain_seconds: float
+
+    def not_running(self, variable: str) -> SetupError:
+        return SetupError(
+            f"{variable} is not set, and no `steadyline up` is running on {self.home.path}."
+        )
+
+
+def environment() -> dict[str, str]:
+    """The process's variables over those of `.env` in the current folder. Empty means unset."""
+    try:
+        from_file = dotenv_values(".env", interpolate=False, encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise SetupError(f"cannot read .env as UTF-8 text ({type(error).__name__}).") from None
+    merged = {**from_file, **os.environ}
+    return {name: value.strip() for name, value in merged.items() if value and value.strip()}
+
+
+def load(env: Mapping[str, str]) -> Config:
+    demo = "STEADYLINE_DEMO" in env
+    home = Home(Path(env.get("STEADYLINE_HOME") or default_path()).expanduser().absolute())
+    home.create()
+    if demo:
+        home = Home(home.path / "demo")
+        home.create()
+    running = home.running()
+    if demo:
+        env = _demo_environment(env, home, running.get("simulator_url", ""))
+    elif (home.path / "simulator-token").exists():
+        raise SetupError(
+            f"{home.path} holds a demo's simulated calls. Use another STEADYLINE_HOME."
+        )
+    return Config(
+        home=home,
+        demo=demo,
+        given=frozenset(env),
+        database_url=_database_url(env) or running.get("database_url", ""),
+        redis_url=_redis_url(env) or running.get("redis_url", ""),
+        public_url=_public_url(env) or running.get("public_url", "http://127.0.0.1:8000"),
+        simulator_url=running.get("simulator_url", ""),
+        secret_key=env.get("STEADYLINE_SECRET_KEY") or home.secret("secret-key"),
+        admin_password=env.get("STEADYLINE_ADMIN_PASSWORD") or home.secret("admin-password", 10),
+        api_token=env.get("STEADYLINE_API_TOKEN", ""),
+        openai_api_key=_key(env, "OPENAI_API_KEY"),
+        realtime_url=_realtime_url(env),
+        twilio_account_sid=_key(env, "TWILIO_ACCOUNT_SID"),
+        twilio_auth_token=_key(env, "TWILIO_AUTH_TOKEN"),
+        webhooks={
+            "ops": _url(env, "STEADYLINE_OPS_WEBHOOK", "https", "http"),
+            "oncall": _url(env, "STEADYLINE_ONCALL_WEBHOOK", "https", "http"),
+        },
+        drain_seconds=_seconds(env, "STEADYLINE_DRAIN_SECONDS", 20.0),
+    )
+
+
+def _demo_environment(env: Mapping[str, str], home: Home, simulator_url: str) -> dict[str, str]:
+    token = home.secret("simulator-token", 16)
+    demo = {name: env[name] for name in _HONOURED_BY_DEMO if name in env} | {
+        "OPENAI_API_KEY": token,
+        "TWILIO_ACCOUNT_SID": "AC" + "0" * 32,
+        "TWILIO_AUTH_TOKEN": token,
+        "STEADYLINE_DRAIN_SECONDS": "2",
+    }
+    # With no simulator running, a port that nothing listens on stands in, and never OpenAI's.
+    origin = simulator_url or "http://127.0.0.1:0"
+    return demo | {
+        "STEADYLINE_REALTIME_URL": f"{origin.replace('http', 'ws', 1)}/v1/realtime",
+        "STEADYLINE_OPS_WEBHOOK": f"{origin}/hooks/ops",
+        "STEADYLINE_ONCALL_WEBHOOK": f"{origin}/hooks/oncall",
+    }
+
+
+def _url(env: Mapping[str, str], name: str, *schemes: str) -> str:
+    if name not in env:
+        return ""
+    try:
+        url = URL(env[name])
+        has_address = url.path if url.scheme == "unix" else url.host and " " not in url.host
+    except ValueError:
+        raise SetupError(f"{name} is not a valid URL: check its host and port.") from None
+    if url.scheme not in schemes or not has_address:
+        starts = " or ".join(f"{scheme}://" for scheme in schemes)
+        raise SetupError(f"{name} must be a URL that starts with {starts} and names a host.")
+    return env[name]
+
+
+def _public_url(env: Mapping[str, str]) -> str:
+    name = "STEADYLINE_PUBLIC_URL"
+    if not _url(env, name, "https", "http"):
+        return ""
+    url = URL(env[name])
+    if url.path_qs != "/" or url.fragment or url.user:
+        raise SetupError(
+            f"{name} must be an origin with no path, such as https://calls.example.com."
+        )
+    if url.scheme == "http" and not _is_loopback(url):
+        raise SetupError(f"{name} must start with https://. Plain http is only for this machine.")
+    return str(url.origin())
+
+
+def _realtime_url(env: Mapping[str, str]) -> str:
+    name = "STEADYLINE_REALTIME_URL"
+    url = _url(env, name, "wss", "ws") or "wss://api.openai.com/v1/realtime"
+    if "api-version" in URL(url).query:
+        raise SetupError(
+            f"{name} has api-version=, which selects Azure's old protocol. "
+            "Use wss://RESOURCE.openai.azure.com/openai/v1/realtime."
+        )
+    return url
+
+
+def _redis_url(env: Mapping[str, str]) -> str:
+    return _url(env, "REDIS_URL", "redis", "rediss", "unix")
+
+
+def _database_url(env: Mapping[str, str]) -> str:
+    url = env.get("DATABASE_URL", "")
+    try:
+        if not url or (url.startswith("postgres") and conninfo_to_dict(url).get("dbname")):
+            return url
+    except psycopg.ProgrammingError:
+        pass
+    raise SetupError(
+        "DATABASE_URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with any special characters percent-encoded."
+    )
+
+
+def _key(env: Mapping[str, str], name: str) -> str:
+    key = env.get(name, "")
+    if not (key.isascii() and key.isprintable()):
+        raise SetupError(f"{name} holds a line break or a curly quote. Paste it again.")
+    return key
+
+
+def _seconds(env: Mapping[str, str], name: str, default: float) -> float:
+    try:
+        seconds = float(env.get(name, default))
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise SetupError(f"{name} must be a number of seconds, 0 or more.")
+    return seconds
+
+
+def _is_loopback(url: URL) -> bool:
+    try:
+        return ipaddress.ip_address(url.host or "").is_loopback
+    except ValueError:
+        return url.host == "localhost"

@@ -1,0 +1,80 @@
+"""Stops the launcher's children, also when the launcher itself has been killed.
+
+As a program it reads one plan a line from a pipe that only the launcher holds open. The pipe
+closes however the launcher ends, and then the last plan is carried out.
+"""
+
+import json
+import shutil
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Stop:
+    pid: int
+    stage: int  # lower stages are stopped first
+    signal: int
+    grace_seconds: float
+
+
+def is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def carry_out(stops: list[Stop], leftovers: list[str], hurried: Callable[[], bool]) -> None:
+    for _, stage in groupby(sorted(stops, key=lambda stop: stop.stage), lambda stop: stop.stage):
+        started_at = time.monotonic()
+        for grace_seconds, family in [(stop.grace_seconds, _signal(stop)) for stop in stage]:
+            _wait(family, started_at + grace_seconds, hurried)
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            _wait(family, time.monotonic() + 5, lambda: False)
+    for path in map(Path, leftovers):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _signal(stop: Stop) -> list[psutil.Process]:
+    """Returns the process and its descendants."""
+    try:
+        process = psutil.Process(stop.pid)
+        family = [process, *process.children(recursive=True)]
+        process.send_signal(stop.signal)
+        process.send_signal(signal.SIGCONT)
+    except psutil.NoSuchProcess:
+        return []
+    return family
+
+
+def _wait(family: list[psutil.Process], until: float, hurried: Callable[[], bool]) -> None:
+    while any(map(is_running, family)) and time.monotonic() < until and not hurried():
+        time.sleep(0.05)
+
+
+def main() -> None:
+    # A service manager signals every process at once, and this one has to be the last to go.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    for line in deque(sys.stdin, maxlen=1):
+        plan = json.loads(line)
+        carry_out([Stop(**stop) for stop in plan["stops"]], plan["leftovers"], lambda: False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,176 @@
+"""Keeps child processes running, and leaves none behind."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, field
+from enum import IntEnum, auto
+from pathlib import Path
+from typing import Any, Self
+
+from steadyline.errors import SetupError
+from steadyline.launcher import reaper
+
+POLL_SECONDS = 0.05
+FIRST_RESTART_SECONDS = 0.25
+LONGEST_RESTART_SECONDS = 5.0
+STABLE_SECONDS = 10.0
+
+
+class Stage(IntEnum):
+    """The order of stopping: nothing is stopped while something still needs it."""
+
+    CALLERS = auto()
+    ROLES = auto()
+    SERVICES = auto()
+
+
+class InterruptedStartError(Exception):
+    pass
+
+
+@dataclass
+class Child:
+    name: str
+    command: Sequence[str]
+    stage: Stage
+    stop_signal: signal.Signals = signal.SIGTERM
+    grace_seconds: float = 10.0
+    log: Path | None = None  # without one, it writes where the launcher does
+    options: dict[str, Any] = field(default_factory=dict)  # for Popen
+    process: subprocess.Popen[bytes] | None = None
+    started_at: float = 0.0
+    restart_at: float | None = None
+    quick_deaths: int = 0
+
+    def last_words(self) -> str:
+        lines = self.log.read_text(errors="replace").strip().splitlines() if self.log else []
+        grave = [line for line in lines if "FATAL" in line or "error" in line] or lines
+        return f" It said: {grave[-1].strip()}" if grave else ""
+
+
+class Supervisor:
+    def __init__(self, hold_fds: Sequence[int] = ()) -> None:
+        """`hold_fds` stay open until the last child has gone, even if the launcher is killed."""
+        self.children: list[Child] = []
+        self.interrupts = 0
+        self._hold_fds = hold_fds
+        self._leftovers: list[str] = []
+        self._reaper = self._start_reaper()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        interrupts = self.interrupts
+        reaper.carry_out(self._stops(), self._leftovers, lambda: self.interrupts > interrupts)
+        self._reaper.kill()
+        self._reaper.communicate()
+        for child in self.children:
+            if child.process:
+                child.process.poll()
+
+    def interrupt(self, *_: object) -> None:
+        """A signal handler. The first call stops in good order, and another stops at once."""
+        self.interrupts += 1
+
+    def remove_at_exit(self, path: Path) -> None:
+        self._leftovers.append(str(path))
+        self._tell_reaper()
+
+    def start(self, child: Child) -> Child:
+        self.children.append(child)
+        self._spawn(child)
+        return child
+
+    def run_once(self, child: Child) -> int:
+        process = self.start(child).process
+        assert process is not None
+        while process.poll() is None:
+            self._pause()
+        self.children.remove(child)
+        self._tell_reaper()
+        return process.returncode
+
+    def wait_until_ready(self, child: Child, is_ready: Callable[[], bool], seconds: float) -> None:
+        """Gives a child several tries: after a crash, Postgres refuses to start until the last
+        of its old processes has ended."""
+        deadline = time.monotonic() + seconds
+        while not is_ready():
+            self.tend(announce=False)
+            if time.monotonic() > deadline or child.quick_deaths > 4:
+                raise SetupError(f"{child.name} did not start.{child.last_words()}")
+            self._pause()
+
+    def run(self) -> None:
+        while not self.interrupts:
+            self.tend()
+            time.sleep(POLL_SECONDS)
+
+    def tend(self, announce: bool = True) -> None:
+        if self._reaper.poll() is not None:
+            self._reaper = self._start_reaper()
+            self._tell_reaper()
+        now = time.monotonic()
+        for child in self.children:
+            if child.restart_at is not None:
+                if now >= child.restart_at:
+                    self._spawn(child)
+            elif child.process and (status := child.process.poll()) is not None:
+                stable = now - child.started_at >= STABLE_SECONDS
+                child.quick_deaths = 0 if stable else min(child.quick_deaths + 1, 10)
+                delay = min(FIRST_RESTART_SECONDS * 2**child.quick_deaths, LONGEST_RESTART_SECONDS)
+                child.process, child.restart_at = None, now + delay
+                self._tell_reaper()
+                if announce:
+                    how = f"signal {-status}" if status < 0 else f"status {status}"
+                    print(f"{child.name} ended with {how}; restarting it.", file=sys.stderr)
+
+    def _pause(self) -> None:
+        if self.interrupts:
+            raise InterruptedStartError
+        time.sleep(POLL_SECONDS)
+
+    def _spawn(self, child: Child) -> None:
+        with ExitStack() as stack:
+            log = None
+            if child.log:
+                child.log.touch(0o600)
+                log = stack.enter_context(child.log.open("ab"))
+            # In a session of its own, so that Ctrl-C reaches only the launcher.
+            child.process = subprocess.Popen(
+                child.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                **child.options,
+            )
+        child.started_at, child.restart_at = time.monotonic(), None
+        self._tell_reaper()
+
+    def _start_reaper(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-P", reaper.__file__],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            pass_fds=self._hold_fds,
+            start_new_session=True,
+        )
+
+    def _stops(self) -> list[reaper.Stop]:
+        return [
+            reaper.Stop(child.process.pid, child.stage, child.stop_signal, child.grace_seconds)
+            for child in self.children
+            if child.process
+        ]
+
+    def _tell_reaper(self) -> None:
+        plan = {"stops": [asdict(stop) for stop in self._stops()], "leftovers": self._leftovers}
+        assert self._reaper.stdin is not None
+        with suppress(BrokenPipeError):  # `tend` replaces a reaper that has died
+            self._reaper.stdin.write(json.dumps(plan).encode() + b"\n")

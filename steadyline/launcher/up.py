@@ -1,0 +1,112 @@
+"""Brings the whole product up, in order, and keeps it up."""
+
+import http.client
+import os
+import signal
+import socket
+import sys
+from contextlib import closing, suppress
+from typing import Any
+
+from steadyline import listening
+from steadyline.config import Config
+from steadyline.errors import SetupError
+from steadyline.launcher import lock, postgres, redis, sockets
+from steadyline.launcher.supervisor import Child, InterruptedStartError, Stage, Supervisor
+
+WEB_START_SECONDS = 120.0
+# After its calls have drained, a node still plays the last resort and stores its records.
+WEB_STOP_SECONDS = 30.0
+
+
+def run(config: Config, host: str, port: int, server: str) -> None:
+    held = lock.acquire(config.home)
+    # The socket is ours and not the node's, so that requests queue while a node restarts.
+    listener = listening.listen(host, port)
+    with Supervisor([held]) as supervisor, suppress(InterruptedStartError):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, supervisor.interrupt)
+        addresses = _start_services(config, supervisor)
+        local_url = listening.local_url(listener)
+        public_url = config.public_url if "STEADYLINE_PUBLIC_URL" in config.given else local_url
+        addresses["public_url"] = public_url
+        if config.demo:
+            simulator = listening.listen("127.0.0.1", 0)
+            addresses["simulator_url"] = listening.local_url(simulator)
+        supervisor.remove_at_exit(config.home.running_file)
+        config.home.announce(addresses)
+
+        if supervisor.run_once(_role("migrate", "--verbosity=0")):
+            raise SetupError("could not migrate the database; the reason is above.")
+        descriptor = listener.fileno()
+        web = _role("web", f"--server={server}", f"--fd={descriptor}", pass_fds=[descriptor])
+        web.grace_seconds = config.drain_seconds + WEB_STOP_SECONDS
+        for child in (web, _role("worker"), _role("beat")):
+            supervisor.start(child)
+        supervisor.wait_until_ready(web, lambda: _is_ready(local_url), WEB_START_SECONDS)
+        print(_banner(config, public_url, local_url), flush=True)
+        if config.demo:
+            supervisor.start(_simulator(config, simulator, local_url))
+        supervisor.run()
+        print("Stopping. Press Ctrl-C again to stop at once.", flush=True)
+
+
+def _start_services(config: Config, supervisor: Supervisor) -> dict[str, str]:
+    services = {"DATABASE_URL": postgres, "REDIS_URL": redis}
+    for variable in services.keys() & config.given:
+        services.pop(variable).check(getattr(config, variable.lower()))
+    if not services:
+        return {}
+    folder = sockets.make_folder(config.home, supervisor)
+    return {
+        variable.lower(): service.start(config.home, folder, supervisor)
+        for variable, service in services.items()
+    }
+
+
+def _role(name: str, *arguments: str, **options: Any) -> Child:
+    command = [sys.executable, "-P", "-m", "steadyline", name, *arguments]
+    return Child(name, command, Stage.ROLES, options=options)
+
+
+def _simulator(config: Config, listener: socket.socket, bridge_url: str) -> Child:
+    descriptor = listener.fileno()
+    arguments = [f"--fd={descriptor}", f"--bridge-url={bridge_url}"]
+    keys = {
+        "OPENAI_API_KEY": config.openai_api_key,
+        "TWILIO_ACCOUNT_SID": config.twilio_account_sid,
+        "TWILIO_AUTH_TOKEN": config.twilio_auth_token,
+    }
+    return Child(
+        "simulator",
+        [sys.executable, "-P", "-m", "simulator", *arguments],
+        Stage.CALLERS,
+        options={"pass_fds": [descriptor], "env": os.environ | keys},
+    )
+
+
+def _is_ready(local_url: str) -> bool:
+    address = local_url.removeprefix("http://")
+    with suppress(OSError), closing(http.client.HTTPConnection(address, timeout=1)) as connection:
+        connection.request("GET", "/readyz")
+        return connection.getresponse().status == 200
+    return False
+
+
+def _banner(config: Config, public_url: str, local_url: str) -> str:
+    if "STEADYLINE_ADMIN_PASSWORD" in config.given:
+        password = "the value of STEADYLINE_ADMIN_PASSWORD"
+    elif config.demo:
+        password = config.admin_password
+    else:  # this output often ends up in a log
+        password = f"the first one is in {config.home.path / 'admin-password'}"
+    rows = {"Dashboard": f"{public_url}/", "User": "admin", "Password": password}
+    if public_url != local_url:
+        rows["Listening"] = local_url
+    rows["State"] = str(config.home.path)
+    keys = ("OPENAI_API_KEY", "TWILIO_AUTH_TOKEN")
+    if missing := [name for name in keys if name not in config.given]:
+        rows["Not set"] = f"{' and '.join(missing)}, so calls cannot be answered yet"
+    title = "The Steadyline demo is running" if config.demo else "Steadyline is running"
+    lines = [f"  {name + ':':<11}{value}" for name, value in rows.items()]
+    return "\n".join(["", f"{title}. Ctrl-C stops it.", "", *lines, ""])

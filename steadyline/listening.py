@@ -1,0 +1,38 @@
+"""The listening socket, and the options that choose it."""
+
+import argparse
+import socket
+
+from steadyline.errors import SetupError
+
+
+def add_port_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, default=8000, help="default 8000; 0 takes a free one")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help="default 127.0.0.1")
+    add_port_option(parser)
+    parser.add_argument("--server", choices=["daphne", "uvicorn"], default="daphne")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise SetupError(f"--port must be from 0 to 65535, not {port}.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host.strip("[]"), port), family=family, backlog=1024)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (")[0]
+        raise SetupError(
+            f"cannot listen on {host} port {port}: {reason}. Choose another --port or --host."
+        ) from None
+    # Accepted sockets inherit this. Without it, small audio frames wait for each other.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def local_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,18 @@
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandParser
+
+from steadyline import listening
+from steadyline.launcher import up
+
+
+class Command(BaseCommand):
+    help = "Runs everything with simulated calls and faults, in a state folder of its own."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        listening.add_port_option(parser)
+
+    def handle(self, *, port: int, **options: Any) -> None:
+        up.run(settings.CONFIG, "127.0.0.1", port, "daphne")

@@ -1,0 +1,80 @@
+"""Runs a node under Daphne or uvicorn, on a socket that is already listening."""
+
+import asyncio
+import importlib.util
+import logging
+import os
+import socket
+from collections.abc import Coroutine
+from typing import Any
+
+from steadyline import node
+from steadyline.config import Config
+from steadyline.errors import SetupError
+
+logger = logging.getLogger(__name__)
+
+MESSAGE_LIMIT_BYTES = 1024 * 1024
+
+
+def run_daphne(config: Config, listener: socket.socket) -> None:
+    # Importing it installs Twisted's reactor, which no other role should have.
+    from daphne.server import Server, reactor, twisted_loop
+
+    # Daphne insists on an endpoint, but its own cannot adopt an IPv6 socket or wait for the node.
+    server = Server(None, endpoints=["unused"], signal_handlers=False)
+    server.endpoints = []
+
+    async def listen(application: Any) -> None:
+        server.application = application
+        reactor.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
+
+    task = twisted_loop.create_task(_then_exit(node.run(config, listen)))
+    server.run()
+    task.cancel()
+
+
+def run_uvicorn(config: Config, listener: socket.socket) -> None:
+    import uvicorn
+    import uvloop
+
+    tasks = []
+
+    async def listen(application: Any) -> None:
+        options = uvicorn.Config(
+            application,
+            interface="asgi3",
+            lifespan="off",
+            ws="websockets-sansio",
+            ws_max_size=MESSAGE_LIMIT_BYTES,
+            ws_per_message_deflate=False,
+            log_config=None,
+            access_log=False,
+        )
+        options.load()
+        server = uvicorn.Server(options)
+        server.lifespan = options.lifespan_class(options)
+        await server.startup([listener])
+        tasks.append(asyncio.create_task(server.main_loop()))
+
+    uvloop.run(_then_exit(node.run(config, listen)))
+
+
+SERVERS = {"daphne": run_daphne, "uvicorn": run_uvicorn}
+
+
+def check_installed(server: str) -> None:
+    if server == "uvicorn" and not all(map(importlib.util.find_spec, ("uvicorn", "uvloop"))):
+        raise SetupError("--server uvicorn needs Steadyline's `uvicorn` extra to be installed.")
+
+
+async def _then_exit(life: Coroutine[Any, Any, None]) -> None:
+    """Exits without waiting for threads: one may be stuck for ever on a frozen Postgres."""
+    status = 0
+    try:
+        await life
+    except Exception:
+        logger.exception("The node failed")
+        status = 1
+    logging.shutdown()
+    os._exit(status)
