@@ -27,10 +27,10 @@ class Directory:
     def __init__(self, cache: Path) -> None:
         self.refreshed = threading.Event()
         self._cache = cache
-        self._profiles: dict[str, Profile] = {}
+        self.profiles: dict[str, Profile] = {}
 
     def find(self, called: str) -> Profile | None:
-        profiles = self._profiles
+        profiles = self.profiles
         profile = profiles.get(called) or profiles.get(ANY_NUMBER)
         if profile and (profile.transfer_number == called or profile.transfer_number in profiles):
             # That transfer would ring back into us, and fail again without end.
@@ -44,7 +44,7 @@ class Directory:
     def read_cache(self) -> None:
         try:
             cached = orjson.loads(self._cache.read_bytes())
-            self._profiles = {number: Profile(**fields) for number, fields in cached.items()}
+            self.profiles = {number: Profile(**fields) for number, fields in cached.items()}
         except FileNotFoundError:
             pass
         except (OSError, ValueError, TypeError) as error:
@@ -57,8 +57,8 @@ class Directory:
             if agent.answers_any_number:
                 numbers.append(ANY_NUMBER)
             profiles |= dict.fromkeys(numbers, agent.profile())
-        changed = profiles != self._profiles
-        self._profiles = profiles
+        changed = profiles != self.profiles
+        self.profiles = profiles
         self.refreshed.set()
         if changed:
             write_private(self._cache, orjson.dumps(profiles))

@@ -1,0 +1,197 @@
+"""Calls and evaluations at chosen times, against the rules of a new database."""
+
+import pytest
+
+from alerts import incidents
+from alerts.models import Delivery, Incident, Rule
+from tests.forms import admin_form
+from tests.records import add_calls, add_heartbeat, at
+
+pytestmark = pytest.mark.django_db
+
+
+def evaluate(*times):
+    for seconds in times:
+        incidents.evaluate_all(at(seconds))
+    return {i.rule.key: i.tier for i in Incident.objects.filter(resolved_at=None)}
+
+
+def told(audience):
+    bodies = Delivery.objects.filter(audience=audience).values_list("body", flat=True)
+    return [(body["state"], body["tier"]) for body in bodies]
+
+
+def traffic(start, end, per_minute, disrupted):
+    for seconds in range(start, end, 60):
+        add_calls(seconds, good=per_minute - disrupted, disrupted=disrupted)
+        evaluate(seconds + 15)
+    return evaluate(end)
+
+
+@pytest.mark.parametrize(
+    ("good", "disrupted", "tier"),
+    [
+        (0, 0, None),
+        (1, 1, None),
+        (95, 5, None),
+        (94, 6, "record"),
+        (0, 8, "record"),
+        (0, 9, "oncall"),
+        (90, 10, "record"),
+        (89, 11, "ops"),
+        (80, 20, "ops"),
+        (79, 21, "oncall"),
+    ],
+)
+def test_disconnect_rate_is_strict_and_counts_missing_calls_as_healthy(good, disrupted, tier):
+    add_calls(0, good, disrupted)
+    assert evaluate(20).get("disconnect_rate") == tier
+    assert told("oncall") == [("firing", "oncall")] * (tier == "oncall")
+    assert told("ops") == [("firing", tier)] * (tier in ("ops", "oncall"))
+
+
+def test_message_gives_the_plain_figure_and_the_judged_one():
+    add_calls(0, good=2, disrupted=10)
+    evaluate(20, 25, 30)
+    body = Delivery.objects.get(audience="oncall").body
+    assert body["summary"] == (
+        "Disconnect rate is 83.3%: 10 of 12 calls disrupted in 5 min. "
+        "The on-call limit is 20%, and over the minimum of 40 calls it is 25%."
+    )
+    assert (body["rule"], body["value"], body["threshold"]) == ("disconnect_rate", 0.25, 0.2)
+    assert body["url"] == f"http://127.0.0.1:8000/incidents/{body['incident']}/"
+
+
+def test_window_stretches_back_on_a_quiet_line_but_not_past_a_day():
+    for hour in range(8):
+        add_calls(hour * 3600, disrupted=1)
+    add_calls(25 * 3600, disrupted=1)
+    assert evaluate(25 * 3600 + 20) == {"disconnect_rate": "record"}
+    add_calls(25 * 3600 + 60, disrupted=2)
+    assert evaluate(25 * 3600 + 80) == {"disconnect_rate": "oncall"}
+
+
+def test_window_stretches_no_further_than_it_needs_to():
+    add_calls(0, disrupted=50)
+    add_calls(1000, good=100)
+    add_calls(2000, good=1)
+    assert evaluate(2020) == {}
+
+
+def test_incident_rises_at_once_and_steps_down_after_its_hold():
+    assert traffic(0, 300, 100, disrupted=15) == {"disconnect_rate": "ops"}
+    add_calls(300, good=50, disrupted=50)
+    assert evaluate(311) == {"disconnect_rate": "oncall"}
+    assert traffic(360, 600, 100, disrupted=15) == {"disconnect_rate": "oncall"}
+    assert traffic(600, 720, 100, disrupted=15) == {"disconnect_rate": "oncall"}
+    assert Incident.objects.get().reason == "holding"
+    assert traffic(720, 900, 100, disrupted=15) == {"disconnect_rate": "ops"}
+    assert told("oncall") == [("firing", "oncall"), ("resolved", "oncall")]
+    assert traffic(900, 1500, 100, disrupted=0) == {}
+    assert told("ops") == [("firing", tier) for tier in ("ops", "oncall", "ops")] + [
+        ("resolved", "ops")
+    ]
+    assert Incident.objects.get().peak_tier == "oncall"
+
+
+def test_figure_that_hovers_at_a_line_is_one_incident_and_one_message():
+    for spell, disrupted in enumerate([11, 9, 11, 9]):
+        traffic(spell * 480, (spell + 1) * 480, 100, disrupted)
+    assert (Incident.objects.count(), told("ops")) == (1, [("firing", "ops")])
+
+
+def test_quiet_line_clears_after_three_good_calls_and_a_quarter_of_an_hour():
+    add_calls(0, disrupted=9)
+    evaluate(20)
+    add_calls(400, good=1)
+    add_calls(800, good=1)
+    assert evaluate(420, 820, 1000, 1200) == {"disconnect_rate": "oncall"}
+    add_calls(1300, good=1)
+    assert evaluate(1320, 1439) == {"disconnect_rate": "oncall"}
+    assert evaluate(1440) == {}
+    # The nine bad calls are within a day, but from before the resolution.
+    add_calls(1500, disrupted=1)
+    assert evaluate(1520) == {}
+
+
+def test_no_traffic_is_never_called_a_recovery():
+    add_calls(0, disrupted=9)
+    assert evaluate(20, 1000, 2000, 3600) == {"disconnect_rate": "oncall"}
+    assert evaluate(3620, 3625) == {}
+    body = Delivery.objects.filter(audience="oncall").last().body
+    assert (body["state"], body["reason"], body["value"]) == ("resolved", "no_data", None)
+    assert "not because it recovered" in body["summary"]
+    assert Incident.objects.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("failed", "tier"), [(1, None), (2, "record"), (6, "record"), (7, "oncall")]
+)
+def test_reconnect_success(failed, tier):
+    add_calls(0, disrupted=failed, result="failed")
+    assert evaluate(20).get("reconnect_success") == tier
+
+
+@pytest.mark.parametrize(
+    ("recoveries", "seconds", "tier"),
+    [(9, 8, None), (10, 3, None), (10, 5, "record"), (10, 5.1, "ops")],
+)
+def test_mean_recovery_waits_for_its_minimum(recoveries, seconds, tier):
+    add_calls(0, disrupted=recoveries, seconds=seconds)
+    assert evaluate(20).get("mean_recovery") == tier
+
+
+def test_heap():
+    for seconds, heap_mb, tier in [(0, 500, None), (10, 501, "ops"), (20, 1001, "oncall")]:
+        add_heartbeat(seconds, heap_mb)
+        assert evaluate(seconds).get("heap") == tier
+    for seconds, tier in [(30, "oncall"), (149, "oncall"), (150, None)]:
+        add_heartbeat(seconds, 300)
+        assert evaluate(seconds).get("heap") == tier
+
+
+def edit_rule(client, key, **fields):
+    url = f"/admin/alerts/rule/{Rule.objects.get(key=key).pk}/change/"
+    return client.post(url, admin_form(client, url) | fields)
+
+
+def test_threshold_changed_in_the_admin_applies_at_the_next_evaluation(admin_client):
+    add_calls(0, good=92, disrupted=8)
+    assert evaluate(20) == {"disconnect_rate": "record"}
+    edit_rule(admin_client, "disconnect_rate", ops_threshold="7.5 %")
+    assert evaluate(25) == {"disconnect_rate": "ops"}
+    edit_rule(admin_client, "disconnect_rate", ops_threshold="")
+    assert evaluate(30) == {"disconnect_rate": "record"}
+    assert told("ops") == [("firing", "ops"), ("resolved", "ops")]
+    edit_rule(admin_client, "disconnect_rate", enabled="")
+    assert evaluate(35) == {}
+
+
+@pytest.mark.parametrize("typed", ["1200", "1,200 MB", "１２００", "1200mb"])
+def test_thresholds_as_people_type_them(admin_client, typed):
+    edit_rule(admin_client, "heap", oncall_threshold=typed)
+    assert Rule.objects.get(key="heap").oncall_threshold == 1200
+
+
+@pytest.mark.parametrize(
+    ("key", "fields", "reason"),
+    [
+        ("disconnect_rate", {"ops_threshold": "25"}, "cannot be below the ops line, 25"),
+        ("reconnect_success", {"oncall_threshold": "99"}, "cannot be above the record line, 95"),
+        ("disconnect_rate", {"oncall_threshold": "120"}, "from 0 to 100"),
+        ("mean_recovery", {"record_threshold": "1,5"}, "with a point"),
+        ("mean_recovery", {"record_threshold": "nan"}, "Enter a number"),
+        ("disconnect_rate", {"window_seconds": "7200"}, "shorter than the window"),
+        ("disconnect_rate", {"window_seconds": ""}, "required"),
+    ],
+)
+def test_admin_refuses_with_a_reason(admin_client, key, fields, reason):
+    assert reason in edit_rule(admin_client, key, **fields).text
+
+
+def test_incident_resolved_by_hand_does_not_reopen_on_the_same_calls():
+    add_calls(0, disrupted=9)
+    evaluate(20)
+    incidents.resolve_by_hand(Incident.objects.get(), "admin", at(30))
+    assert evaluate(35) == {}
+    assert told("oncall") == [("firing", "oncall"), ("resolved", "oncall")]

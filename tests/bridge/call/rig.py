@@ -1,0 +1,213 @@
+"""Drives a call's core on a virtual clock. It plays Twilio's part in returning marks, and the
+provider's in answering pings."""
+
+from collections import deque
+from dataclasses import replace
+from random import Random
+
+from bridge.call import commands, events
+from bridge.call.call import Call
+from bridge.call.profile import Identity, Profile, Prompts
+from bridge.call.records import CallRecord, OutageRecord, ResetRecord, TurnRecord
+
+PROFILE = Profile(
+    id=1,
+    name="Bookings",
+    instructions="Take bookings.",
+    greeting="Hello, how can I help?",
+    speaks_first=True,
+    language="en",
+    model="gpt-realtime-2.1",
+    voice="marin",
+    transcription_model="gpt-transcribe",
+    transfer_number="",
+    reset_after_seconds=900,
+)
+# Each sound is one repeated byte, so that what was heard reads as a word.
+PROMPTS = Prompts(hold=b"h" * 8000, apology=b"s" * 16000, goodbye=b"g" * 8000, transfer=b"t" * 8000)
+SOUNDS = {"h": "hold", "s": "apology", "g": "goodbye", "t": "transfer", "a": "answer"}
+SILENCE, SPEECH = b"\xff", b"\x10"
+CLOSE = events.SessionEnded(events.Failure("close_1011"), clean=True)
+ABORT = events.SessionEnded(events.Failure("connection_lost"), clean=False)
+REFUSED = events.SessionEnded(events.Failure("http_503"), clean=False)
+START = 1000.0
+
+
+class Rig:
+    def __init__(self, seed=1, **profile):
+        self.now = START
+        self.log = []
+        self.heard = bytearray()
+        self.pongs = self.marks = self.frames = True
+        self.appended = {}
+        self.open = set()
+        self.session = 0  # the newest
+        self._queue = deque()
+        self._queue_ends_at = self._next_frame_at = self.now
+        self._ids = 0
+        identity = Identity("CA1", "+12025550123", "+12025550100", self.now)
+        self.call = Call(identity, replace(PROFILE, **profile), PROMPTS, "node", Random(seed))
+        self._run(self.call.on_timer(self.now))
+
+    @classmethod
+    def greeted(cls, **profile):
+        rig = cls(**profile)
+        rig.twilio(events.StreamStarted())
+        rig.session_ready()
+        rig.answer(1, "Hello, how can I help?")
+        rig.wait(1.5)
+        rig.forget()
+        return rig
+
+    def forget(self):
+        self.log = [entry for entry in self.log if isinstance(entry, CallRecord | TurnRecord)]
+        self.heard.clear()
+
+    # What happens to the call
+
+    def twilio(self, event):
+        self._run(self.call.on_event(event, self.now))
+
+    def provider(self, *session_events, session=None):
+        session = session or self.session
+        for event in session_events:
+            self._run(self.call.on_session(session, event, self.now))
+
+    def session_ready(self, expires_at=None):
+        self.provider(events.SessionCreated(expires_at), events.SessionConfigured())
+
+    def answer(self, seconds, text="Certainly.", done=True, session=None):
+        response, item = self._id("resp"), self._id("item")
+        self.provider(events.ResponseStarted(response), session=session)
+        for _ in range(round(seconds / 0.25)):
+            self.provider(events.AnswerAudio(response, item, b"a" * 2000), session=session)
+        self.provider(events.AnswerText(response, item, text, whole=done), session=session)
+        if done:
+            self.provider(events.ResponseDone(response), session=session)
+        return response, item
+
+    def starts_speaking(self, session=None):
+        session, item = session or self.session, self._id("item")
+        self.provider(events.SpeechStarted(item, self._session_ms(session)), session=session)
+        return item
+
+    def caller_says(self, text, seconds=1.0, session=None):
+        session = session or self.session
+        item = self.starts_speaking(session)
+        self.wait(seconds, SPEECH)
+        self.wait(0.5)
+        stopped = events.SpeechStopped(self._session_ms(session))
+        self.provider(stopped, events.SpeechCommitted(item), session=session)
+        if text is not None:
+            self.provider(events.SpeechTranscribed(item, text), session=session)
+        return item
+
+    def wait(self, seconds, sound=SILENCE):
+        until = self.now + seconds
+        while True:
+            mark_at = self._queue[0][0] if self._queue and self.marks else None
+            due = [self.call.deadline, mark_at, self._next_frame_at + 0.02]
+            at = min(time for time in due if time is not None)
+            if at > until + 1e-6:
+                break
+            self.now = max(self.now, at)
+            if at == mark_at:
+                _, play = self._queue.popleft()
+                self.heard += play.audio
+                self.twilio(events.MarkReturned(play.mark))
+            elif at == self.call.deadline:
+                self._run(self.call.on_timer(self.now))
+            else:
+                self._next_frame_at = at
+                self._frame(sound * 160)
+        self.now = max(self.now, until)
+
+    def stall_our_own_loop(self, seconds):
+        self.now += seconds
+        self._next_frame_at = self.now
+        self._run(self.call.on_timer(self.now))
+
+    # What the call did
+
+    def sent(self, kind):
+        return [command for command in self.log if isinstance(command, kind)]
+
+    def latest(self, kind):
+        return list({record.id: record for record in self.sent(kind)}.values())
+
+    @property
+    def sounds(self):
+        letters = self.heard.decode()
+        return [SOUNDS[now] for before, now in zip(" " + letters, letters) if now != before]  # noqa: B905
+
+    @property
+    def record(self):
+        return self.sent(CallRecord)[-1]
+
+    @property
+    def outages(self):
+        return self.latest(OutageRecord)
+
+    @property
+    def resets(self):
+        return self.latest(ResetRecord)
+
+    @property
+    def transcript(self):
+        turns = sorted(self.latest(TurnRecord), key=lambda turn: turn.number)
+        return [(turn.speaker, turn.text) for turn in turns]
+
+    @property
+    def context(self):
+        return self.sent(commands.AddMessage)[-1].text
+
+    def speech_seconds(self, session):
+        return self.appended.get(session, b"").count(SPEECH) / 8000
+
+    def _frame(self, audio):
+        if self.frames and (session := self.call.on_audio(audio, self.now)) is not None:
+            self._append(session, audio)
+
+    def _append(self, session, audio):
+        assert session in self.open
+        self.appended.setdefault(session, bytearray()).extend(audio)
+
+    def _session_ms(self, session):
+        return len(self.appended.get(session, b"")) // 8
+
+    def _id(self, kind):
+        self._ids += 1
+        return f"{kind}_{self._ids}"
+
+    def _run(self, todo):
+        self.log += [command for command in todo if not isinstance(command, commands.Ping)]
+        replies = []
+        for command in todo:
+            match command:
+                case commands.OpenSession(session):
+                    self.open.add(session)
+                    self.session = session
+                case commands.CloseSession(session):
+                    self.open.remove(session)
+                case commands.AppendAudio(session, audio):
+                    self._append(session, audio)
+                case commands.Play(audio):
+                    self._queue_ends_at = max(self._queue_ends_at, self.now) + len(audio) / 8000
+                    self._queue.append((self._queue_ends_at, command))
+                case commands.Clear():
+                    replies += self._clear()
+                case commands.Ping(session, sent_at) if self.pongs:
+                    replies.append((session, events.Pong(sent_at)))
+            if isinstance(command, commands.ClientEvent | commands.Ping):
+                assert command.session in self.open
+        for session, event in replies:
+            self.provider(event, session=session) if session else self.twilio(event)
+
+    def _clear(self):
+        if self._queue:
+            ends_at, play = self._queue[0]
+            self.heard += play.audio[: max(0, len(play.audio) - round((ends_at - self.now) * 8000))]
+        marks = [(None, events.MarkReturned(play.mark)) for _, play in self._queue if self.marks]
+        self._queue.clear()
+        self._queue_ends_at = self.now
+        return marks

@@ -1,0 +1,134 @@
+import re
+from dataclasses import replace
+
+import aiohttp
+import pytest
+from twilio.request_validator import RequestValidator
+
+from bridge.call.records import CallRecord
+from bridge.twilio import consumer, tokens
+from bridge.twilio.account import Account
+from simulator import until
+from tests.bridge.conftest import AUTH_TOKEN, PUBLIC_URL
+
+FORM = {"CallSid": "CA" + "a" * 32, "From": "+12025550123", "To": "+12025550100"}
+STREAM_URL = "wss://calls.example.com/twilio/stream"
+
+
+def signature(url, form=None, token=AUTH_TOKEN):
+    return {"X-Twilio-Signature": RequestValidator(token).compute_signature(url, form)}
+
+
+async def post(bridge, path="/twilio/voice", form=FORM, headers=None):
+    headers = signature(PUBLIC_URL + path, form) if headers is None else headers
+    async with bridge.twilio.http.post(bridge.url + path, data=form, headers=headers) as response:
+        return response.status, await response.text()
+
+
+async def token_for(bridge, form=FORM):
+    return re.search(r'name="token" value="(.+?)"', (await post(bridge, form=form))[1])[1]
+
+
+async def open_stream(bridge, token=None, signed_url=STREAM_URL):
+    socket = await bridge.twilio.http.ws_connect(
+        f"{bridge.url}/twilio/stream", headers=signature(signed_url)
+    )
+    if token is not None:
+        start = {
+            "streamSid": "MZ1",
+            "callSid": FORM["CallSid"],
+            "customParameters": {"token": token},
+        }
+        await socket.send_json({"event": "start", "start": start})
+    return socket
+
+
+async def refused(socket):
+    return (await socket.receive(timeout=10)).data == 4003
+
+
+@pytest.mark.parametrize("path", ["/twilio/voice", "/twilio/resume", "/twilio/status"])
+async def test_webhooks_need_twilios_signature(bridge, path):
+    for headers in (
+        {},
+        signature(PUBLIC_URL + path, FORM, token="another"),
+        signature(bridge.url + path, FORM),
+        signature(PUBLIC_URL + path, FORM | {"To": "+12025550101"}),
+    ):
+        assert (await post(bridge, path, headers=headers))[0] == 403
+    assert bridge.records == []
+    assert (await post(bridge, path))[0] == 200
+
+
+async def test_without_an_auth_token_nothing_is_signed(bridge):
+    bridge.switchboard.account = Account(PUBLIC_URL, "")
+    headers = signature(PUBLIC_URL + "/twilio/voice", FORM, token="")
+    assert (await post(bridge, headers=headers))[0] == 403
+
+
+async def test_bad_webhooks_are_told_why(bridge):
+    assert await post(bridge, form={"To": "+1"}) == (
+        400,
+        "Refused: CallSid is missing or malformed\n",
+    )
+    assert (await post(bridge, form=FORM | {"X": "x" * 70_000}))[0] == 413
+    async with bridge.twilio.http.get(f"{bridge.url}/twilio/voice") as response:
+        assert (response.status, "POST" in await response.text()) == (405, True)
+
+
+async def test_webhook_posted_twice_is_one_call(bridge):
+    await post(bridge)
+    await post(bridge)
+    assert len([record for record in bridge.records if isinstance(record, CallRecord)]) == 1
+
+
+async def test_token_fits_twilios_limit(bridge):
+    long = FORM | {"CallSid": "C" * 64, "From": "sip:" + "é<x" * 200, "To": "9" * 300}
+    assert len("token" + await token_for(bridge, long)) < 500
+
+
+async def test_upgrade_needs_twilios_signature(bridge):
+    with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+        await open_stream(bridge, signed_url="wss://other.example.com/twilio/stream")
+    await (await open_stream(bridge, signed_url=STREAM_URL + "/")).close()
+
+
+async def test_streams_without_a_good_token_never_reach_the_provider(bridge, monkeypatch):
+    monkeypatch.setattr(consumer, "START_SECONDS", 0.2)
+    good = await token_for(bridge)
+    of_another_call = await token_for(bridge, FORM | {"CallSid": "CA" + "b" * 32})
+    for token in (None, "", good[:-2], of_another_call):
+        assert await refused(await open_stream(bridge, token))
+    monkeypatch.setattr(tokens, "LIFE_SECONDS", -1)
+    assert await refused(await open_stream(bridge, good))
+    assert not any(session.received for session in bridge.realtime.sessions)
+
+
+async def test_token_works_once(bridge):
+    token = await token_for(bridge)
+    first = await open_stream(bridge, token)
+    assert (await first.receive_json(timeout=10))["event"] == "media"
+    assert await refused(await open_stream(bridge, token))
+    await first.send_json({"event": "stop"})
+    await until(lambda: not bridge.switchboard.lines)
+    assert await refused(await open_stream(bridge, token))
+
+
+async def test_malformed_messages_do_not_end_the_call(bridge):
+    socket = await open_stream(bridge, await token_for(bridge))
+    await socket.receive_json(timeout=10)
+    await socket.send_bytes(b"\x00")
+    for text in ("{", "[]", '{"event":"media"}', '{"event":"media","media":{"payload":"\\",x"}}'):
+        await socket.send_str(text)
+    await socket.send_json({"event": "media", "media": {"payload": "AAAA"}})
+    [session] = [each for each in bridge.realtime.sessions if each.received]
+    await until(lambda: session.audio == b"\0\0\0")
+    assert session.errors == []
+    await socket.send_json({"event": "stop"})
+
+
+async def test_call_of_a_dead_node_gets_the_last_resort(bridge):
+    bridge.profiles["*"] = replace(bridge.profiles["*"], transfer_number="+12025550199")
+    _, twiml = await post(bridge, "/twilio/resume", FORM | {"CallStatus": "in-progress"})
+    assert "<Dial>+12025550199</Dial>" in twiml
+    assert "technical trouble" in twiml

@@ -1,0 +1,187 @@
+"""Whole calls, between the simulated Twilio and the simulated provider."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from bridge import prompts
+from bridge.call.call import Call
+from bridge.call.records import CallRecord, ResetRecord, TurnRecord
+from simulator import Answer, until
+from tests.bridge.call.rig import PROFILE
+
+PROMPTS = prompts.audio("en")
+
+
+def context_of(session):
+    [created] = session.received_of("conversation.item.create")
+    return created["item"]["content"][0]["text"]
+
+
+async def test_audio_passes_through_untouched(bridge):
+    bridge.realtime.script_transcripts("A table for two.")
+    call, session = await bridge.greeted_call()
+    spoken = await call.say()
+    await call.wait_answers(2)
+    await call.wait_quiet()
+    await call.hang_up()
+
+    assert spoken in session.audio
+    assert call.heard == b"".join(answer.audio for answer in session.answers)
+    assert len(session.received_of("response.create")) == 1
+    assert call.errors == session.errors == []
+    assert await bridge.ending(call) == ("completed", "")
+    turns = sorted(bridge.latest(TurnRecord, call), key=lambda turn: turn.number)
+    assert [turn.speaker for turn in turns] == ["agent", "caller", "agent"]
+    assert turns[1].text == "A table for two."
+    await until(lambda: session.closed)
+
+
+async def test_agent_is_chosen_by_the_number_called(bridge):
+    bridge.profiles["+81312345678"] = replace(PROFILE, name="Tokyo", language="ja", voice="cedar")
+    call, session = await bridge.greeted_call(to="+81312345678")
+    audio = session.received_of("session.update")[0]["session"]["audio"]
+    assert audio["output"]["voice"] == "cedar"
+    assert audio["input"]["transcription"]["languages"] == ["ja"]
+    other, _ = await bridge.greeted_call(to="+12025550100")
+    names = [bridge.latest(CallRecord, each)[0].agent_name for each in (call, other)]
+    assert names == ["Tokyo", "Bookings"]
+
+
+async def test_number_that_no_agent_answers(bridge):
+    bridge.profiles.clear()
+    call = await bridge.twilio.call()
+    await call.wait_ended()
+    assert call.said == [prompts.wording("en").goodbye]
+    assert await bridge.ending(call) == ("lost", "no_agent")
+
+
+async def test_barge_in_clears_and_truncates_at_what_was_heard(bridge):
+    bridge.realtime.script(Answer(10))
+    call = await bridge.twilio.call()
+    await until(lambda: call.answers_heard and call.answers_heard[0].ms > 1000)
+    session = await bridge.realtime.session_for(call)
+    await call.say()
+    await call.wait_answers(2)
+    [truncate] = session.received_of("conversation.item.truncate")
+    assert truncate["audio_end_ms"] == pytest.approx(call.answers_heard[0].ms, abs=250)
+    assert len(call.clears) == 1
+    assert session.errors == session.received_of("response.cancel") == []
+
+
+@pytest.mark.parametrize("fault", [1000, 1001, 1011, "abort", "expire", "freeze"])
+async def test_lost_session_is_replaced_with_its_context(bridge, fault):
+    bridge.realtime.transcribe_seconds = 0
+    bridge.realtime.script_transcripts("Friday at seven.")
+    call, first = await bridge.greeted_call()
+    await call.say()
+    await call.wait_answers(2)
+    await call.wait_quiet()
+    if isinstance(fault, int):
+        await first.close(fault)
+    elif fault == "expire":
+        await first.expire()
+    else:
+        getattr(first, fault)()
+    second = await bridge.realtime.session_for(call)
+    await call.say()
+    await call.wait_answers(3)
+
+    causes = {"abort": "connection_lost", "expire": "session_expired", "freeze": "frozen"}
+    assert bridge.outages(call) == [("model", causes.get(fault, f"close_{fault}"), "recovered")]
+    assert 'Caller: "Friday at seven."' in context_of(second)
+    assert len(second.answers) == 1
+    assert second.errors == call.errors == []
+
+
+async def test_one_broken_call_does_not_touch_another(bridge):
+    (broken, session), (well, other) = await asyncio.gather(
+        bridge.greeted_call(), bridge.greeted_call()
+    )
+    session.abort()
+    spoken = await well.say()
+    await well.wait_answers(2)
+    assert bridge.outages(well) == []
+    assert [each for each in bridge.realtime.sessions if spoken in each.audio] == [other]
+    assert len(broken.answers_heard) == 1
+
+
+async def test_session_is_reset_before_it_expires(bridge):
+    bridge.realtime.lifetime_seconds = 5
+    call, first = await bridge.greeted_call()
+    bridge.realtime.lifetime_seconds = 3600
+    await until(lambda: first.closed)
+    await call.say()
+    await call.wait_answers(2)
+    assert [reset.done for reset in bridge.latest(ResetRecord, call)] == [True]
+    assert bridge.outages(call) == []
+    assert PROMPTS.apology not in call.heard
+
+
+@pytest.mark.parametrize(
+    ("refusal", "cause"),
+    [("key", "invalid_api_key"), ("quota", "insufficient_quota"), (403, "http_403")],
+)
+async def test_fatal_refusal_is_told_and_transferred(bridge, refusal, cause):
+    bridge.profiles["*"] = replace(PROFILE, transfer_number="+12025550199")
+    bridge.realtime.refuse(refusal)
+    call = await bridge.twilio.call()
+    await call.wait_ended()
+    assert (call.heard, call.said, call.dialled) == (PROMPTS.transfer, [], ["+12025550199"])
+    assert await bridge.ending(call) == ("lost", cause)
+    assert "sk-test" not in str(bridge.records)
+
+
+async def test_transfer_that_would_ring_back_into_us_is_not_made(bridge):
+    bridge.profiles["*"] = replace(PROFILE, transfer_number="+12025550100")
+    bridge.realtime.on_update = "error"
+    call = await bridge.twilio.call(to="+12025550100")
+    await call.wait_ended()
+    assert (call.heard, call.dialled) == (PROMPTS.goodbye, [])
+    assert await bridge.ending(call) == ("lost", "configuration_refused")
+
+
+async def test_broken_stream_is_resumed(bridge):
+    call, first = await bridge.greeted_call()
+    call.abort_stream()
+    await until(lambda: PROMPTS.apology in call.heard)
+    await call.say()
+    await call.wait_answers(2)
+    assert (call.streams, first.closed) == (2, True)
+    assert bridge.outages(call) == [("caller", "stream_closed", "recovered")]
+
+
+async def test_calls_that_outlast_the_drain_get_the_last_resort(bridge):
+    call, _ = await bridge.greeted_call()
+    draining = asyncio.create_task(bridge.switchboard.drain(0.5))
+    await asyncio.sleep(0)
+    async with bridge.twilio.http.get(f"{bridge.url}/readyz") as response:
+        assert response.status == 503
+    await draining
+    await call.wait_ended()
+    assert call.heard.endswith(PROMPTS.goodbye)
+    assert await bridge.ending(call) == ("lost", "shutdown")
+
+
+async def test_bug_in_the_core_ends_the_call_with_a_message(bridge, monkeypatch):
+    call, session = await bridge.greeted_call()
+    monkeypatch.setattr(Call, "on_session", lambda *_: 1 / 0)
+    await call.wait_ended()
+    assert call.said == [prompts.wording("en").goodbye]
+    assert await bridge.ending(call) == ("lost", "internal_error")
+    await until(lambda: session.closed)
+
+
+async def test_hang_ups_leave_nothing_behind(bridge):
+    before = len(asyncio.all_tasks())
+    bridge.realtime.connect_seconds = 0.3
+
+    async def call_for(seconds):
+        call = await bridge.twilio.call()
+        await asyncio.sleep(seconds)
+        await call.hang_up()
+
+    await asyncio.gather(*(call_for(number / 25) for number in range(25)))
+    await until(lambda: not bridge.switchboard.lines and not bridge.realtime.open_sessions)
+    await until(lambda: len(asyncio.all_tasks()) <= before)

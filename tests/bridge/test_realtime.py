@@ -1,0 +1,98 @@
+import json
+from dataclasses import replace
+
+import pytest
+from aiohttp import web
+
+from bridge.call import commands, events
+from bridge.call.events import Remedy
+from bridge.realtime import errors, protocol
+from bridge.realtime.provider import Provider
+from tests.bridge.call.rig import PROFILE
+from tests.simulator.openai_types import assert_client_event
+
+COMMANDS = [
+    commands.Configure(1),
+    commands.AppendAudio(1, b"\xff" * 160),
+    commands.AddMessage(1, "system", "Greet."),
+    commands.AddMessage(1, "user", "予約"),
+    commands.CreateResponse(1),
+    commands.CancelResponse(1, "resp_1"),
+    commands.TruncateItem(1, "item_1", 1200),
+    commands.DeleteItem(1, "item_1"),
+]
+
+
+def test_every_event_that_we_send_passes_openais_types():
+    assert {type(command) for command in COMMANDS} == set(commands.ClientEvent.__args__)
+    for command in COMMANDS:
+        assert_client_event(json.loads(protocol.encode(command, PROFILE)))
+
+
+def test_older_transcription_models_take_one_language():
+    profile = replace(PROFILE, transcription_model="whisper-1", language="ja")
+    session = json.loads(protocol.encode(commands.Configure(1), profile))["session"]
+    assert session["audio"]["input"]["transcription"] == {"model": "whisper-1", "language": "ja"}
+
+
+@pytest.mark.parametrize("text", ['{"type":"new.event"}', '{"type":"response.new"}', "[]", "7"])
+def test_unknown_events_are_signs_of_life(text):
+    assert protocol.decode(text) == events.SignOfLife()
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "remedy"),
+    [
+        ("response_cancel_not_active", "invalid_request_error", Remedy.NONE),
+        ("never_seen", "", Remedy.NONE),
+        ("conversation_already_has_active_response", "", Remedy.ASK_AGAIN),
+        ("session_expired", "invalid_request_error", Remedy.RECONNECT),
+        ("invalid_api_key", "invalid_request_error", Remedy.GIVE_UP),
+        ("renamed", "insufficient_quota", Remedy.GIVE_UP),
+    ],
+)
+def test_errors_are_sorted_by_code_and_type(code, kind, remedy):
+    assert errors.from_error(code, kind, "").remedy is remedy
+
+
+def test_closes_and_handshakes_are_sorted():
+    passing = [errors.from_close(code, "") for code in (1000, 1001, 1011, 1012, 1013)]
+    passing += [errors.from_handshake(status) for status in (429, 500, 503)]
+    fatal = [errors.from_close(code, "") for code in (3000, 4000, 4004)]
+    fatal += [errors.from_close(1013, "insufficient_quota.credit_balance_exhausted")]
+    fatal += [errors.from_handshake(status) for status in (400, 401, 404)]
+    assert {failure.remedy for failure in passing} == {Remedy.RECONNECT}
+    assert {failure.remedy for failure in fatal} == {Remedy.GIVE_UP}
+
+
+@pytest.mark.parametrize("key", ["sk-proj-abcd1234", "abcd****1234", "abcd1234"])
+def test_keys_are_taken_out_of_errors(key):
+    detail = errors.from_error("invalid_api_key", "", f"Incorrect API key provided: {key}.").detail
+    assert detail == "Incorrect API key provided: [key]"
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "header", "value"),
+    [
+        ("/v1/realtime", "agents", "Authorization", "Bearer key"),
+        ("/openai/v1/realtime?model=deployment", "deployment", "api-key", "key"),
+    ],
+)
+async def test_openai_and_azure_are_each_asked_in_their_way(path, model, header, value):
+    seen = []
+
+    async def handle(request):
+        seen.append((request.query["model"], request.headers[header]))
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.receive(timeout=5)
+        return socket
+
+    runner = web.ServerRunner(web.Server(handle))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    provider = Provider(f"ws://127.0.0.1:{runner.addresses[0][1]}{path}", "key")
+    await (await provider.connect("agents")).close()
+    await provider.close()
+    await runner.cleanup()
+    assert seen == [(model, value)]

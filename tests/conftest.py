@@ -1,0 +1,80 @@
+"""Sets Django up apart from the developer's own settings, on a Postgres and a Redis that the
+launcher's code starts."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+import django
+import pytest
+from django.apps import apps
+from django.conf import settings
+from psycopg.conninfo import conninfo_to_dict
+
+from steadyline.home import Home
+from steadyline.launcher import postgres, redis, sockets
+from steadyline.launcher.supervisor import Supervisor
+
+for name in list(os.environ):
+    if name.startswith(("STEADYLINE_", "TWILIO_", "OPENAI_", "DATABASE_URL", "REDIS_URL")):
+        del os.environ[name]
+HOME = Home(Path(tempfile.mkdtemp(prefix="steadyline tests ")))
+os.environ |= {"STEADYLINE_HOME": str(HOME.path), "DJANGO_SETTINGS_MODULE": "steadyline.settings"}
+with contextlib.chdir(HOME.path):  # away from any .env
+    django.setup()
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME.path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI everything is installed, so a skip there is a test that has silently stopped."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def services():
+    with Supervisor() as supervisor:
+        folder = sockets.make_folder(HOME, supervisor)
+        yield {
+            "DATABASE_URL": postgres.start(HOME, folder, supervisor),
+            "REDIS_URL": redis.start(HOME, folder, supervisor),
+        }
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(services):
+    found = conninfo_to_dict(services["DATABASE_URL"])
+    settings.DATABASES["default"].update(HOST=found["host"], USER=found["user"], PORT=found["port"])
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+
+
+@pytest.fixture
+def _new_rows_afterwards(django_db_setup, django_db_blocker):
+    yield
+    with django_db_blocker.unblock():
+        import_module("alerts.migrations.0002_default_rules").create_rules(apps, None)
+        import_module("bridge.migrations.0002_default_agent").create_agent(apps, None)
+
+
+@pytest.fixture
+def committing_db(_new_rows_afterwards, transactional_db):
+    """For tests with threads. Their tables are emptied afterwards, so the rows that a new
+    database has are put back."""
+
+
+@pytest.fixture
+def configure(monkeypatch):
+    def change(**fields):
+        monkeypatch.setattr(settings, "CONFIG", replace(settings.CONFIG, **fields))
+
+    return change

@@ -1,0 +1,65 @@
+import pytest
+
+from alerts import incidents
+from alerts.models import Incident
+from bridge.call.records import TurnRecord
+from monitoring.store import store
+from tests.records import add_calls, add_heartbeat, at, call_record, epoch
+
+pytestmark = pytest.mark.usefixtures("at_minute_one")
+
+
+@pytest.fixture
+def with_keys(configure):
+    configure(given=frozenset({"OPENAI_API_KEY", "TWILIO_AUTH_TOKEN"}))
+
+
+@pytest.mark.parametrize("path", ["/", "/calls/", "/calls/CA1/", "/incidents/", "/incidents/1/"])
+def test_pages_need_a_login(client, path):
+    assert client.get(path).url == f"/login/?next={path}"
+
+
+def test_overview_says_what_is_missing(viewer):
+    page = viewer.get("/").text
+    assert "Calls cannot be answered yet." in page
+    for name in ("OPENAI_API_KEY", "TWILIO_AUTH_TOKEN", "STEADYLINE_ONCALL_WEBHOOK"):
+        assert f"{name} is not set." in page
+    assert page.count("No data") == 4
+
+
+def test_overview_says_when_a_figure_is_over_a_line_on_too_few_calls(viewer, with_keys):
+    add_calls(0, good=1, disrupted=1)
+    page = viewer.get("/").text
+    assert "All is well." in page
+    assert "1 of 2 calls disrupted in 5 min" in page
+    assert "Past the on-call line, on too few calls to alert" in page
+
+
+def test_overview_is_not_well_when_calls_are_lost_or_alerts_have_stopped(viewer, with_keys):
+    store([call_record(0, 5, outcome="lost")])
+    assert "1 call lost in the last 5 min." in viewer.get("/").text
+    add_heartbeat(55)
+    incidents.evaluate_all(at(10))
+    assert "Alerts are not being evaluated." in viewer.get("/").text
+
+
+def test_incident_is_on_every_page_that_should_show_it(admin_client):
+    add_calls(0, disrupted=9)
+    incidents.evaluate_all(at(55))
+    incident = Incident.objects.get()
+    for path in ("/", "/incidents/", incident.get_absolute_url(), "/admin/alerts/incident/"):
+        assert "9 of 9 calls disrupted" in admin_client.get(path).text
+    admin_client.post(
+        "/admin/alerts/incident/", {"action": "resolve", "_selected_action": incident.pk}
+    )
+    assert "resolved by admin" in admin_client.get(incident.get_absolute_url()).text
+
+
+def test_peoples_text_stays_text(admin_client):
+    markup = "<script>alert(1)</script>"
+    call = call_record(0, agent_name=markup, caller=markup)
+    store([call, TurnRecord("t", epoch(1), call.id, 1, "caller", markup, False, epoch(1))])
+    for path in ("/", "/calls/", f"/calls/{call.id}/"):
+        page = admin_client.get(path).text
+        assert markup not in page
+        assert "&lt;script&gt;" in page

@@ -1,0 +1,97 @@
+"""Runs `steadyline` as a user would: as a process, with an environment and a state folder."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+
+import psutil
+
+from simulator import until
+from steadyline.launcher.reaper import is_running
+
+PASSWORD, API_TOKEN = "a password for tests", "api-token"
+ACCOUNT_SID, AUTH_TOKEN, API_KEY = "AC" + "1" * 32, "twilio-token", "sk-test-key"
+
+
+class Product:
+    def __init__(self, folder, **env):
+        self.folder = folder
+        self.home = folder / "state folder"
+        self.env = os.environ | {
+            "STEADYLINE_HOME": str(self.home),
+            "STEADYLINE_ADMIN_PASSWORD": PASSWORD,
+            "STEADYLINE_API_TOKEN": API_TOKEN,
+            **env,
+        }
+        self.program = [sys.executable, "-m", "steadyline"]
+        self.options = {}
+        self.process = self.url = None
+        self._log = folder / "output.txt"
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    async def start(self, *arguments, port=0):
+        with self._log.open("w") as log:
+            self.process = self._spawn([*arguments, f"--port={port}"], {}, stdout=log, stderr=log)
+
+        def announced():
+            assert self.process.poll() is None, self.output
+            return re.findall(r"(?:Dashboard|Listening): +(\S+?)/?\n", self.output)
+
+        self.url = (await until(announced, 120, "the banner"))[-1]
+        return self
+
+    async def run(self, *arguments, **env):
+        process = self._spawn(arguments, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        output, _ = await asyncio.to_thread(process.communicate, timeout=120)
+        return process.returncode, output.decode()
+
+    async def stop(self, number=signal.SIGINT):
+        """Returns once every process is gone."""
+        if self.process is None or self.process.poll() is not None:
+            return
+        family = psutil.Process(self.process.pid).children(recursive=True)
+        self.process.send_signal(number)
+        await until(lambda: self.process.poll() is not None, 90, "the launcher to end")
+        await until(lambda: not any(map(is_running, family)), 60, "its children to end")
+
+    def child(self, word):
+        for child in psutil.Process(self.process.pid).children():
+            try:
+                if re.search(rf"\b{word}\b", " ".join(child.cmdline()[:5])):
+                    return child
+            except psutil.NoSuchProcess:
+                continue
+        return None
+
+    async def api(self, path):
+        request = urllib.request.Request(self.url + path)
+        request.add_header("Authorization", f"Bearer {API_TOKEN}")
+        return await asyncio.to_thread(
+            lambda: json.load(urllib.request.urlopen(request, timeout=60))
+        )
+
+    async def api_until(self, path, condition, within_seconds=40):
+        deadline = time.monotonic() + within_seconds
+        while True:
+            try:
+                if condition(body := await self.api(path)):
+                    return body
+            except OSError as error:
+                body = error
+            assert time.monotonic() < deadline, (body, self.output)
+            await asyncio.sleep(0.2)
+
+    def _spawn(self, arguments, env, **streams):
+        command = [*self.program, *arguments]
+        return subprocess.Popen(
+            command, env=self.env | env, cwd=self.folder, **streams, **self.options
+        )

@@ -1,0 +1,73 @@
+import asyncio
+import re
+
+import aiohttp
+import pytest
+from playwright.async_api import expect
+
+from simulator import until
+from tests.end_to_end.product import PASSWORD
+from tests.end_to_end.test_call_to_page import greeted
+
+expect.set_options(timeout=30_000)
+
+
+async def log_in(page, url, password=PASSWORD):
+    await page.goto(url)
+    await page.get_by_label("User").fill("admin")
+    await page.get_by_label("Password").fill(password)
+    await page.get_by_role("button", name="Log in").click()
+
+
+async def test_operator_watches_a_fault_and_an_admin_tunes_its_rule(
+    page, product, twilio, realtime, receiver
+):
+    await log_in(page, product.url)
+    await expect(page.locator("#status h1")).to_have_text("All is well.")
+    first, _ = await asyncio.gather(greeted(twilio), greeted(twilio))
+    await expect(page.locator("#calls tbody tr")).to_have_count(2)
+    await (await realtime.session_for(first)).close(1011)
+    await expect(page.locator("[data-figure=disconnect_rate]")).to_contain_text("50%")
+
+    await page.get_by_role("link", name="Settings").click()
+    await page.get_by_role("link", name="Rules").click()
+    await page.get_by_role("link", name="Disconnect rate").click()
+    await page.get_by_label("Minimum for on-call").fill("2")
+    await page.get_by_role("button", name="Save", exact=True).click()
+    await until(lambda: receiver.messages("oncall"), 30)
+
+    await page.goto(product.url)
+    await expect(page.locator("#incidents")).to_contain_text("1 of 2 calls disrupted")
+    await expect(page.locator("#messages")).to_contain_text("Sent to on-call")
+
+    node = product.child("web")
+    node.suspend()
+    try:
+        await expect(page.get_by_role("alert")).to_contain_text("out of date")
+    finally:
+        node.kill()
+    await expect(page.locator("#liveness")).to_have_text("Live")
+
+
+async def test_without_keys_it_starts_and_says_what_is_missing(page, product):
+    del product.env["STEADYLINE_ADMIN_PASSWORD"]
+    await product.start("up")
+    password = (product.home / "admin-password").read_text().strip()
+    assert password not in product.output
+    await log_in(page, product.url, password)
+    await expect(page.locator("#status")).to_contain_text("OPENAI_API_KEY is not set")
+
+    cookies = {cookie["name"]: cookie["value"] for cookie in await page.context.cookies()}
+    ours = {"Cookie": f"sessionid={cookies['sessionid']}"}
+    async with aiohttp.ClientSession() as http:
+        for headers, origin in [({}, product.url), (ours, "https://example.com"), (ours, None)]:
+            with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+                await http.ws_connect(f"{product.url}/live", headers=headers, origin=origin)
+        socket = await http.ws_connect(f"{product.url}/live", headers=ours, origin=product.url)
+        assert "figures" in (await socket.receive_json(timeout=30))["sections"]
+        await page.get_by_role("button", name="Log out").click()
+        await expect(page).to_have_url(re.compile("/login/"))
+        async with asyncio.timeout(60):
+            async for _ in socket:
+                pass
+        assert socket.close_code == 1000

@@ -1,0 +1,67 @@
+from dataclasses import replace
+from itertools import permutations
+
+import pytest
+
+from bridge.call.records import TurnRecord
+from monitoring import dead_nodes
+from monitoring.models import Call, Outage, Turn
+from monitoring.store import store
+from tests.records import add_heartbeat, at, call_record, epoch, outage_record
+
+pytestmark = pytest.mark.django_db
+
+
+def test_records_in_any_order_and_twice_give_the_same_rows():
+    started = call_record(0)
+    ended = replace(started, as_of=epoch(9), ended_at=epoch(9), outcome="completed")
+    for order in permutations([started, ended, outage_record(started, 3)]):
+        Call.objects.all().delete()
+        for record in (*order, *order):
+            store([record])
+        assert list(Call.objects.values_list("outcome", "ended_at")) == [("completed", at(9))]
+        assert Call.objects.get().outages.count() == 1
+
+
+def test_bad_record_does_not_take_its_batch_along():
+    call = call_record()
+    with_nul = TurnRecord("t1", epoch(1), call.id, 1, "caller", "a\0b", False, epoch(1))
+    assert store([call, with_nul, replace(with_nul, id="t2", number=2**40)]) == 1
+    assert list(Turn.objects.values_list("call_id", "text")) == [(call.id, "ab")]
+
+
+def sweep_every_ten_seconds(start, end):
+    for seconds in range(start, end + 1, 10):
+        add_heartbeat(seconds, node="well")
+        dead_nodes.sweep(at(seconds))
+
+
+def test_calls_of_a_dead_node_are_lost_and_count_against_the_figures():
+    talking, on_hold, safe = call_record(0), call_record(0), call_record(0, node_id="well")
+    store([talking, on_hold, safe, outage_record(on_hold, 4, result="open")])
+    add_heartbeat(5)
+    sweep_every_ten_seconds(0, 60)
+    assert Call.objects.filter(outcome="active").count() == 3
+    sweep_every_ten_seconds(70, 90)
+    assert dict(Call.objects.values_list("id", "outcome")) == {
+        talking.id: "lost",
+        on_hold.id: "lost",
+        safe.id: "active",
+    }
+    assert list(Outage.objects.values_list("result", flat=True)) == ["failed", "failed"]
+
+
+def test_postgres_coming_back_marks_no_call_as_lost():
+    store([call_record(0)])
+    sweep_every_ten_seconds(0, 50)
+    sweep_every_ten_seconds(600, 650)
+    assert Call.objects.get().outcome == "active"
+
+
+def test_node_that_was_only_cut_off_corrects_its_call():
+    call = call_record(0)
+    store([call])
+    sweep_every_ten_seconds(0, 90)
+    assert Call.objects.get().outcome == "lost"
+    store([replace(call, as_of=epoch(30), ended_at=epoch(30), outcome="completed")])
+    assert (Call.objects.get().outcome, Outage.objects.count()) == ("completed", 0)

@@ -1,0 +1,77 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from django.db import connection, transaction
+
+from monitoring import writer as writer_module
+from monitoring.models import Call, Node, Sample
+from monitoring.spool import Spool
+from monitoring.writer import Writer
+from tests.records import call_record
+
+pytestmark = pytest.mark.usefixtures("committing_db")
+
+
+def spooled(folder):
+    return list(folder.glob("*.json"))
+
+
+def test_records_are_stored_by_the_time_the_writer_has_stopped(tmp_path):
+    writer = Writer(Spool(tmp_path))
+    writer.start()
+    for _ in range(1200):
+        writer.record(call_record())
+    writer.stop()
+    assert Call.objects.count() + len(Spool(tmp_path).oldest(1200)[1]) >= 1200
+    assert (Call.objects.exists(), writer.dropped) == (True, 0)
+
+
+def while_postgres_hangs(monkeypatch, writer, batches):
+    with monkeypatch.context() as patch, transaction.atomic(), connection.cursor() as cursor:
+        patch.setattr(writer_module, "STORE_SECONDS", 0.1)
+        cursor.execute("LOCK TABLE monitoring_call")
+        for _ in range(batches):
+            writer.record(call_record())
+            writer.flush()
+    writer._storing.result(10)
+
+
+def test_records_wait_on_disk_while_postgres_hangs(tmp_path, monkeypatch):
+    while_postgres_hangs(monkeypatch, Writer(Spool(tmp_path)), batches=3)
+    assert [path.stat().st_mode & 0o777 for path in spooled(tmp_path)] == [0o600] * 3
+
+    Writer(Spool(tmp_path)).replay()  # as the next node would
+    assert (Call.objects.count(), spooled(tmp_path)) == (3, [])
+
+
+def test_full_spool_is_counted(tmp_path, monkeypatch):
+    writer = Writer(Spool(tmp_path, limit_bytes=2 * 4096))
+    while_postgres_hangs(monkeypatch, writer, batches=5)
+    assert (len(spooled(tmp_path)), writer.dropped) == (2, 3)
+
+
+def test_full_queue_is_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer_module, "QUEUE_LIMIT", 2)
+    writer = Writer(Spool(tmp_path))
+    for _ in range(5):
+        writer.record(call_record())
+    assert writer.dropped == 3
+
+
+def test_spool_of_format_1_opens_whole(tmp_path):
+    shutil.copy(Path(__file__).with_name("spool-format-1.json"), tmp_path)
+    Writer(Spool(tmp_path)).replay()
+    call = Call.objects.get()
+    assert (call.outcome, call.outages.get().recovery_seconds) == ("completed", 1.5)
+    assert (call.turns.get().text, call.resets.get().done) == ("予約です", True)
+    assert Sample.objects.get().node == Node.objects.get() == call.node
+
+
+def test_unreadable_file_is_kept_and_blocks_nothing(tmp_path):
+    (tmp_path / "0.json").write_text('{"format": 99}')
+    spool = Spool(tmp_path)
+    spool.add([call_record()])
+    Writer(spool).replay()
+    assert Call.objects.count() == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["0.unreadable"]
