@@ -60,7 +60,10 @@ def _evaluate(rule: Rule, now: datetime) -> None:
 def _move(
     incident: Incident, old: Tier | None, new: Tier | None, value: float | None, now: datetime
 ) -> None:
-    if incident.reason != Reason.BREACHED:
+    # An incident that lapses before anyone was told has settled nothing. Keeping its evidence is
+    # what lets a line with one call an hour, all failing, reach on-call.
+    lapsed_untold = incident.reason == Reason.NO_DATA and incident.peak_tier == Tier.RECORD
+    if incident.reason != Reason.BREACHED and not lapsed_untold:
         incident.eased_at = now
     if new is None:
         incident.resolved_at = now

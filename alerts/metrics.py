@@ -1,9 +1,12 @@
 """The figures that a rule can watch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
+from django.db.models import Q
+
+from bridge.call.records import Outcome
 from monitoring import figures
 
 
@@ -19,6 +22,8 @@ class Metric:
     # read as it is now and has no window.
     samples: Callable[[datetime | None], figures.Samples] | None
     higher_is_worse: bool = True
+    # Samples that look good by the figure's definition, and yet are no sign of a recovery.
+    unproven: Q = field(default_factory=Q)
 
     @property
     def is_rate(self) -> bool:
@@ -44,6 +49,7 @@ METRICS = {
             phrase="{total:.0f} of {count} calls disrupted",
             noun="calls",
             samples=figures.disconnects,
+            unproven=Q(outcome=Outcome.LOST, value=0),
         ),
         Metric(
             key="reconnect_success",

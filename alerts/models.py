@@ -2,18 +2,14 @@ from itertools import pairwise
 from uuid import uuid4
 
 from django.core.exceptions import ValidationError
-from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
 from alerts.evaluator import Line, Policy, Standing, Tier
 from alerts.metrics import METRICS, Metric
+from bridge.validators import between
 
 DAY_SECONDS = 24 * 60 * 60
 TIERS = [(Tier.RECORD.value, "record"), (Tier.OPS.value, "ops"), (Tier.ONCALL.value, "on-call")]
-
-
-def _between(least: int, most: int) -> list[MinValueValidator | MaxValueValidator]:
-    return [MinValueValidator(least), MaxValueValidator(most)]
 
 
 class Rule(models.Model):
@@ -31,40 +27,40 @@ class Rule(models.Model):
     window_seconds = models.PositiveIntegerField(
         "window",
         default=300,
-        validators=_between(5, DAY_SECONDS),
+        validators=between(5, DAY_SECONDS),
         help_text="Seconds. With too few samples in it, it stretches back up to 24 hours.",
     )
     minimum = models.PositiveIntegerField(
         default=1,
-        validators=_between(1, 10_000),
+        validators=between(1, 10_000),
         help_text="Samples to judge over. In a rate, those still missing count as healthy.",
     )
     oncall_minimum = models.PositiveIntegerField(
-        "minimum for on-call", default=1, validators=_between(1, 10_000)
+        "minimum for on-call", default=1, validators=between(1, 10_000)
     )
     margin_percent = models.PositiveIntegerField(
         "margin",
         default=20,
-        validators=_between(0, 90),
+        validators=between(0, 90),
         help_text="Percent. At 20, a line at 10% clears at 8%, and a line at 95% clears at 96%.",
     )
     hold_seconds = models.PositiveIntegerField(
         "hold",
         default=120,
-        validators=_between(0, DAY_SECONDS),
+        validators=between(0, DAY_SECONDS),
         help_text="Seconds that the figure has to stay clear before the incident steps down.",
     )
     quiet_seconds = models.PositiveIntegerField(
         "quiet time",
         default=15 * 60,
-        validators=_between(5, DAY_SECONDS),
+        validators=between(5, DAY_SECONDS),
         help_text="Seconds. On a quiet line, 3 good samples and this long without a bad one "
         "also count as clear.",
     )
     no_data_seconds = models.PositiveIntegerField(
         "no-data time",
         default=60 * 60,
-        validators=_between(30, DAY_SECONDS),
+        validators=between(30, DAY_SECONDS),
         help_text="Seconds without samples before the incident closes as “no data”.",
     )
 

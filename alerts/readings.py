@@ -20,9 +20,10 @@ def plain(rule: Rule, now: datetime) -> Tally:
 
 
 def gather(rule: Rule, now: datetime) -> Readings:
-    tally, lines, samples = plain(rule, now), rule.policy().lines, rule.metric.samples
+    lines, samples = rule.policy().lines, rule.metric.samples
     data_since = _ago(now, rule.no_data_seconds)
     if samples is None:
+        tally = plain(rule, now)
         has_data = Sample.objects.filter(as_of__gte=data_since).exists()
         return Readings(tally, dict.fromkeys(lines, tally), has_data)
 
@@ -35,10 +36,11 @@ def gather(rule: Rule, now: datetime) -> Readings:
     quiet_since = _ago(now, rule.quiet_seconds)
     lately = samples(quiet_since).filter(figures.in_window(quiet_since))
     worst = Max("value") if rule.metric.higher_is_worse else Min("value")
-    newest = samples(None).filter(figures.in_window(data_since)).order_by("-started_at")
+    proven = samples(None).exclude(rule.metric.unproven)
+    newest = proven.filter(figures.in_window(data_since)).order_by("-started_at")
     latest = tuple(newest.values_list("value", flat=True)[:GOOD_SAMPLES_NEEDED])
     return Readings(
-        plain=tally,
+        plain=_tally(proven, _ago(now, rule.window_seconds), now),
         stretched={tier: by_minimum[line.minimum] for tier, line in lines.items()},
         has_data=bool(latest),
         latest=latest,

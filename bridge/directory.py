@@ -7,15 +7,17 @@ a node that starts while Postgres is away can still answer.
 import logging
 import threading
 import time
+from base64 import b64decode, b64encode
 from dataclasses import replace
 from pathlib import Path
 
 import orjson
 from django.db import Error, close_old_connections
 
-from bridge.call.profile import Profile
+from bridge import prompts
+from bridge.call.profile import Profile, Prompts, ToolSpec
 from bridge.files import write_private
-from bridge.models import Agent
+from bridge.models import Agent, Prompt
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ class Directory:
         self.refreshed = threading.Event()
         self._cache = cache
         self.profiles: dict[str, Profile] = {}
+        self._audio: dict[str, bytes] = {}
 
     def find(self, called: str) -> Profile | None:
         profiles = self.profiles
@@ -37,6 +40,14 @@ class Directory:
             return replace(profile, transfer_number="")
         return profile
 
+    def prompts(self, profile: Profile) -> Prompts:
+        found = {kind: self._audio.get(digest) for kind, digest in profile.prompt_digests.items()}
+        own = {kind: audio for kind, audio in found.items() if audio}
+        return replace(prompts.audio(profile.language), **own)
+
+    def models(self) -> set[str]:
+        return {profile.model for profile in self.profiles.values()}
+
     def start(self) -> None:
         self.read_cache()
         threading.Thread(target=self._refresh_for_ever, name="agents", daemon=True).start()
@@ -44,24 +55,36 @@ class Directory:
     def read_cache(self) -> None:
         try:
             cached = orjson.loads(self._cache.read_bytes())
-            self.profiles = {number: Profile(**fields) for number, fields in cached.items()}
+            self._audio = {digest: b64decode(audio) for digest, audio in cached["audio"].items()}
+            self.profiles = {
+                number: Profile(**fields | {"tools": tuple(ToolSpec(**t) for t in fields["tools"])})
+                for number, fields in cached["profiles"].items()
+            }
         except FileNotFoundError:
             pass
-        except (OSError, ValueError, TypeError) as error:
-            logger.warning("Ignored the cached agents in %s: %s", self._cache, error)
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            logger.warning("Ignored the cached agents in %s: %r", self._cache, error)
 
     def refresh(self) -> None:
         profiles: dict[str, Profile] = {}
-        for agent in Agent.objects.prefetch_related("numbers"):
+        agents = Agent.objects.select_related("required_tool")
+        for agent in agents.prefetch_related("numbers", "tools", "prompts"):
             numbers = [assigned.number for assigned in agent.numbers.all()]
             if agent.answers_any_number:
                 numbers.append(ANY_NUMBER)
             profiles |= dict.fromkeys(numbers, agent.profile())
+        digests = {digest for each in profiles.values() for digest in each.prompt_digests.values()}
+        new = Prompt.objects.filter(digest__in=digests - self._audio.keys())
+        self._audio |= {
+            digest: bytes(audio) for digest, audio in new.values_list("digest", "audio")
+        }
         changed = profiles != self.profiles
         self.profiles = profiles
+        self._audio = {digest: audio for digest, audio in self._audio.items() if digest in digests}
         self.refreshed.set()
         if changed:
-            write_private(self._cache, orjson.dumps(profiles))
+            encoded = {digest: b64encode(audio).decode() for digest, audio in self._audio.items()}
+            write_private(self._cache, orjson.dumps({"profiles": profiles, "audio": encoded}))
 
     def _refresh_for_ever(self) -> None:
         failing = False

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from random import SystemRandom
 
-from bridge import prompts
+from bridge import tool_requests
 from bridge.call import commands, events
 from bridge.call.call import Call
-from bridge.call.profile import Identity, Profile
-from bridge.call.records import CallRecord, OutageRecord, Record, ResetRecord, TurnRecord
+from bridge.call.profile import Identity, Profile, Prompts
+from bridge.call.records import CallRecord, OutageRecord, Outcome, Record, ToolRecord, ToolResult
 from bridge.realtime import protocol
-from bridge.realtime.provider import Provider
+from bridge.realtime.pool import Pool
 from bridge.realtime.session import Session
 from bridge.twilio import messages
 from bridge.twilio.stream import Stream
@@ -27,23 +27,25 @@ class Surroundings:
     """What a node gives to each of its calls."""
 
     node_id: str
-    provider: Provider
+    pool: Pool
     record: Callable[[Record], None]
-    keep: Callable[[asyncio.Task[None]], None]
     finished: Callable[["Line", commands.Finish], None]
 
 
 class Line:
-    def __init__(self, identity: Identity, profile: Profile, around: Surroundings) -> None:
+    def __init__(
+        self, identity: Identity, profile: Profile, prompts: Prompts, around: Surroundings
+    ) -> None:
         self.identity = identity
         self.profile = profile
         self.streams_offered = 1
         self.stream_number = 0
         self.stream_sid = ""
         self._around = around
-        self._call = Call(
-            identity, profile, prompts.audio(profile.language), around.node_id, SystemRandom()
-        )
+        self._routes = around.pool.routes(profile.model)
+        health = [route.health for route in self._routes]
+        self._call = Call(identity, profile, prompts, health, around.node_id, SystemRandom())
+        self._tools: dict[int, asyncio.Task[None]] = {}
         self._stream: Stream | None = None
         self._sessions: dict[int, Session] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -116,32 +118,46 @@ class Line:
             case commands.Clear():
                 if self._stream is not None:
                     self._stream.clear()
-            case commands.OpenSession(number):
-                report = partial(self._from_session, number)
-                self._sessions[number] = Session(self._around.provider, self.profile.model, report)
-                self._around.keep(self._sessions[number].task)
+            case commands.OpenSession(number, provider):
+                self._sessions[number] = self._routes[provider].open(
+                    partial(self._from_session, number)
+                )
             case commands.CloseSession(number):
                 self._sessions.pop(number).close()
             case commands.Ping(number, sent_at):
                 self._sessions[number].send(sent_at)
             case commands.Finish():
                 self._finish(command)
-            case CallRecord() | OutageRecord() | ResetRecord() | TurnRecord():
+            case commands.RunTool(run):
+                self._tools[run] = asyncio.create_task(self._run_tool(command))
+            case _ if isinstance(command, Record):
                 self._record(command)
-            case _:
-                self._sessions[command.session].send(protocol.encode(command, self.profile))
+            case _ if isinstance(command, commands.ClientEvent):
+                session = self._sessions[command.session]
+                session.send(protocol.encode(command, self.profile, session.provider))
+
+    async def _run_tool(self, command: commands.RunTool) -> None:
+        finished = await tool_requests.run(self._around.pool.http, command, self.identity)
+        del self._tools[command.run]
+        self.tell(finished)
 
     def _record(self, record: Record) -> None:
         self._around.record(record)
         match record:
             case OutageRecord(leg=leg, cause=cause, result=result, detail=detail):
                 self._log(logging.INFO, "%s leg outage (%s) is %s %r", leg, cause, result, detail)
-            case CallRecord(outcome=outcome, cause=cause) if cause:
-                self._log(logging.WARNING, "ended as %s (%s)", outcome, cause)
+            case CallRecord(outcome=Outcome.LOST, cause=cause):
+                self._log(logging.WARNING, "was lost (%s)", cause)
+            case ToolRecord(result=ToolResult.FAILED | ToolResult.UNKNOWN):
+                self._log(
+                    logging.WARNING, "tool %r: %s, %s", record.name, record.result, record.detail
+                )
 
     def _finish(self, finish: commands.Finish) -> None:
         while self._sessions:
             self._sessions.popitem()[1].close()
+        while self._tools:
+            self._tools.popitem()[1].cancel()
         if self._stream is not None:
             self._stream.close()
             self._stream = None

@@ -1,17 +1,20 @@
-"""What the server says by itself. `tools/render_audio.py` makes the audio from these words."""
+"""The audio that ships with Steadyline. `tools/render_audio.py` makes it from these words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from bridge.call.profile import Prompts
 
 AUDIO_FOLDER = Path(__file__).parent / "audio"
+KINDS = tuple(field.name for field in fields(Prompts))
+SPOKEN_KINDS = tuple(kind for kind in KINDS if kind != "hold")
 
 
 @dataclass(frozen=True)
 class Wording:
     locale: str
     apology: str
+    filler: str
     goodbye: str
     transfer: str
 
@@ -20,8 +23,16 @@ WORDINGS = {
     "en": Wording(
         locale="en-US",
         apology="Sorry about that. I'm back now.",
+        filler="One moment, please.",
         goodbye="I'm sorry, we are having technical trouble. Please call again later. Goodbye.",
         transfer="I'm sorry, we are having technical trouble. Please hold while I transfer you.",
+    ),
+    "ja": Wording(
+        locale="ja-JP",
+        apology="失礼いたしました。お待たせしました。",
+        filler="少々お待ちください。",
+        goodbye="申し訳ございません。ただいま障害が発生しております。後ほどおかけ直しください。",
+        transfer="申し訳ございません。ただいま障害が発生しております。担当者におつなぎします。",
     ),
 }
 
@@ -35,8 +46,10 @@ def audio(language: str) -> Prompts:
 
 
 def _read(language: str) -> Prompts:
-    names = ("hold", f"{language}-apology", f"{language}-goodbye", f"{language}-transfer")
-    return Prompts(*((AUDIO_FOLDER / f"{name}.ulaw").read_bytes() for name in names))
+    spoken = {
+        kind: (AUDIO_FOLDER / f"{language}-{kind}.ulaw").read_bytes() for kind in SPOKEN_KINDS
+    }
+    return Prompts(hold=(AUDIO_FOLDER / "hold.ulaw").read_bytes(), **spoken)
 
 
 # Read at start-up, so that no call waits for a disk.

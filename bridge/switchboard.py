@@ -12,7 +12,7 @@ from bridge.call.profile import Identity, Profile
 from bridge.call.records import Activity, CallRecord, Outcome, Record
 from bridge.directory import Directory
 from bridge.line import Line, Surroundings
-from bridge.realtime.provider import Provider
+from bridge.realtime.pool import Pool
 from bridge.twilio import messages, tokens, twiml
 from bridge.twilio.account import Account
 from bridge.twilio.stream import Stream
@@ -28,7 +28,7 @@ class Switchboard:
     def __init__(
         self,
         account: Account,
-        provider: Provider,
+        pool: Pool,
         directory: Directory,
         record: Callable[[Record], None],
     ) -> None:
@@ -39,9 +39,8 @@ class Switchboard:
         self._directory = directory
         self._record = record
         self._endings: OrderedDict[str, tuple[Finish, str]] = OrderedDict()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._idle = asyncio.Event()
-        self._around = Surroundings(self.node_id, provider, record, self._keep, self._finished)
+        self._around = Surroundings(self.node_id, pool, record, self._finished)
 
     def answer(self, sid: str, caller: str, called: str) -> str:
         """Twilio may ask twice. The second answer is the same as the first."""
@@ -100,8 +99,6 @@ class Switchboard:
                 line.tell(events.Dismissed("shutdown"))
             await self._until_idle(LAST_RESORT_SECONDS)
             await asyncio.sleep(LAST_WEBHOOK_SECONDS)
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=LAST_WEBHOOK_SECONDS)
 
     async def _until_idle(self, seconds: float) -> None:
         if self.lines:
@@ -111,7 +108,9 @@ class Switchboard:
             timer.cancel()
 
     def _open(self, identity: Identity, profile: Profile) -> Line:
-        line = self.lines[identity.sid] = Line(identity, profile, self._around)
+        line = self.lines[identity.sid] = Line(
+            identity, profile, self._directory.prompts(profile), self._around
+        )
         line.tick()
         return line
 
@@ -149,10 +148,6 @@ class Switchboard:
         self._endings[sid] = finish, language
         if len(self._endings) > ENDINGS_KEPT:
             self._endings.popitem(last=False)
-
-    def _keep(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
 
 def _last_resort(profile: Profile | None) -> str:

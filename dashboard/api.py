@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import wraps
 from typing import Any
 
@@ -20,6 +20,7 @@ from prometheus_client.registry import Collector
 
 from alerts.evaluator import Tier
 from alerts.models import Incident
+from bridge.call.events import Usage
 from monitoring import figures, prometheus
 from monitoring.models import Call
 
@@ -82,6 +83,13 @@ def call(request: HttpRequest, sid: str) -> HttpResponse:
         "cause": found.cause or None,
         "session_resets": found.resets.filter(done=True).count(),
         "outages": list(outages),
+        "required_tool": found.required_tool or None,
+        "missed_tool": found.missed_tool,
+        "tools": [
+            {"name": run.name, "result": run.result, "detail": run.detail, "seconds": run.seconds}
+            for run in found.tool_runs.all()
+        ],
+        "usage": {field.name: getattr(found, field.name) for field in fields(Usage)},
     }
     if request.user.has_perm("monitoring.view_transcript"):
         body["caller"] = found.caller

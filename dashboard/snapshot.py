@@ -14,7 +14,7 @@ from alerts.models import Delivery, Incident
 from bridge.call.records import Activity, Outcome
 from dashboard import gaps, tiles
 from monitoring.figures import DEFAULT_WINDOW_SECONDS
-from monitoring.models import Call
+from monitoring.models import Call, Node
 
 SECTIONS = ("status", "figures", "incidents", "messages", "calls")
 MOST_CALLS = 25
@@ -56,6 +56,8 @@ def _status(incidents: list[Incident], found: list[gaps.Gap], now: datetime) -> 
     if incidents and incidents[0].tier != Tier.RECORD:
         worst = incidents[0]
         return Status(worst.tier, f"{worst.rule} is at the {worst.get_tier_display()} tier.")
+    if trouble := Node.live(now).exclude(provider_trouble="").first():
+        return Status(Tier.OPS, trouble.provider_trouble)
     if any(gap.stops_calls for gap in found):
         return Status(Tier.OPS, "Calls cannot be answered yet.")
     since = now - timedelta(seconds=DEFAULT_WINDOW_SECONDS)

@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from django.db import models
 
-from bridge.call.records import Activity, Leg, Outcome, Result, Speaker
+from bridge.call.records import Activity, Leg, Outcome, Result, Speaker, ToolResult
 
 # Three missed samples.
 NODE_LIVE_FOR = timedelta(seconds=35)
@@ -35,6 +35,7 @@ class Node(Recorded):
     stopped_at = models.DateTimeField(null=True)
     heap_bytes = models.BigIntegerField()
     records_dropped = models.BigIntegerField()
+    provider_trouble = models.TextField(default="")
 
     @classmethod
     def live(cls, now: datetime, within: timedelta = NODE_LIVE_FOR) -> models.QuerySet["Node"]:
@@ -63,6 +64,16 @@ class Call(Recorded):
     activity = models.TextField(choices=_choices(Activity))
     outcome = models.TextField(choices=_choices(Outcome))
     cause = models.TextField()
+    caller_turns = models.IntegerField(default=0)
+    required_tool = models.TextField(default="")
+    missed_tool = models.BooleanField(default=False)
+    input_tokens = models.BigIntegerField(default=0)
+    cached_tokens = models.BigIntegerField(default=0)
+    input_audio_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
+    output_audio_tokens = models.BigIntegerField(default=0)
+    transcription_tokens = models.BigIntegerField(default=0)
+    transcription_seconds = models.FloatField(default=0)
 
     class Meta:
         permissions = [("view_transcript", "Can read transcripts and callers' full numbers")]
@@ -106,6 +117,22 @@ class Turn(Recorded):
 
     class Meta:
         ordering = ["number"]
+
+
+class ToolRun(Recorded):
+    call = models.ForeignKey(Call, models.CASCADE, db_constraint=False, related_name="tool_runs")
+    name = models.TextField()
+    result = models.TextField(choices=_choices(ToolResult))
+    detail = models.TextField()
+    started_at = models.DateTimeField()
+
+    class Meta:
+        ordering = ["started_at"]
+
+    @property
+    def seconds(self) -> float | None:
+        running = self.result == ToolResult.RUNNING
+        return None if running else (self.as_of - self.started_at).total_seconds()
 
 
 class Routine(models.Model):

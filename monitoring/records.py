@@ -16,6 +16,7 @@ class NodeRecord:
     stopped_at: float | None
     heap_bytes: int
     records_dropped: int
+    provider_trouble: str = ""
 
 
 @dataclass(frozen=True, slots=True)

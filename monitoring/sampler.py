@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 
 import psutil
 
@@ -17,9 +17,12 @@ LAG_PROBE_SECONDS = 0.25
 
 
 class Sampler:
-    def __init__(self, node_id: str, calls: Sized, writer: Writer) -> None:
+    def __init__(
+        self, node_id: str, calls: Sized, provider_trouble: Callable[[], str], writer: Writer
+    ) -> None:
         self._node_id = node_id
         self._calls = calls
+        self._provider_trouble = provider_trouble
         self._writer = writer
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._started_at = time.time()
@@ -50,6 +53,7 @@ class Sampler:
                 stopped_at=now if stopping else None,
                 heap_bytes=heap_bytes,
                 records_dropped=self._writer.dropped,
+                provider_trouble=self._provider_trouble(),
             )
         )
         self._writer.record(

@@ -9,8 +9,8 @@ from typing import Any
 
 from django.db import DataError, IntegrityError, transaction
 
-from bridge.call.records import CallRecord, OutageRecord, ResetRecord, TurnRecord
-from monitoring import dead_nodes, models
+from bridge.call.records import CallRecord, OutageRecord, ResetRecord, ToolRecord, TurnRecord
+from monitoring import models, presumed
 from monitoring.records import AnyRecord, NodeRecord, SampleRecord
 
 logger = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ TABLES: dict[type[AnyRecord], type[models.Recorded]] = {
     OutageRecord: models.Outage,
     ResetRecord: models.Reset,
     TurnRecord: models.Turn,
+    ToolRecord: models.ToolRun,
     NodeRecord: models.Node,
     SampleRecord: models.Sample,
 }
@@ -47,21 +48,20 @@ def _store_all(records: Sequence[AnyRecord]) -> None:
         if kind in newest:
             written = _upsert(table, [_row(newest[kind][key]) for key in sorted(newest[kind])])
             if kind is CallRecord:
-                dead_nodes.retract(written)
+                presumed.reconcile(written)
 
 
-def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[str]:
+def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[Any]:
     manager = table._default_manager
     known = manager.filter(id__in=[row["id"] for row in rows]).order_by("id").select_for_update()
     stored = dict(known.values_list("id", "as_of"))
     fresh = [row for row in rows if row["as_of"] >= stored.get(row["id"], row["as_of"])]
-    manager.bulk_create(
+    return manager.bulk_create(
         [table(**row) for row in fresh],
         update_conflicts=True,
         unique_fields=["id"],
         update_fields=[name for name in rows[0] if name != "id"],
     )
-    return [row["id"] for row in fresh if row["id"] in stored]
 
 
 def _row(record: AnyRecord) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 from celery import shared_task
 from django.utils import timezone
 
-from monitoring import dead_nodes
+from monitoring import presumed
 
 
 @shared_task
 def sweep_dead_nodes() -> None:
-    dead_nodes.sweep(timezone.now())
+    presumed.sweep_dead_nodes(timezone.now())

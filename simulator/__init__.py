@@ -14,6 +14,7 @@ from simulator.provider.server import Realtime
 from simulator.provider.session import Session
 from simulator.provider.voice import Spoken
 from simulator.receiver import Receiver
+from simulator.restaurant import Restaurant
 from simulator.waiting import until
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Problem",
     "Realtime",
     "Receiver",
+    "Restaurant",
     "Session",
     "Spell",
     "Spoken",

@@ -1,18 +1,40 @@
+import logging
 import ssl
+from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 from django.conf import settings
+from django.db import OperationalError
+
+from steadyline.errors import first_line
+
+logger = logging.getLogger(__name__)
 
 EVALUATE_SECONDS = 5
 SWEEP_SECONDS = 10
+PROMPTS_SECONDS = 2
 
 
-def create_app() -> Celery:
+class PatientTask(Task):  # type: ignore[type-arg]
+    """Every task runs again within seconds, so Postgres being away is worth only one line."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            super().__call__(*args, **kwargs)
+        except OperationalError as error:
+            logger.warning("%s could not reach Postgres: %s", self.name, first_line(error))
+
+
+def create_app() -> "Celery[Any]":
     config = settings.CONFIG
     for variable, url in (("DATABASE_URL", config.database_url), ("REDIS_URL", config.redis_url)):
         if not url:
             raise config.not_running(variable)
-    app = Celery("steadyline", include=["alerts.tasks", "monitoring.tasks"])
+    app = Celery(
+        "steadyline",
+        task_cls=PatientTask,
+        include=["alerts.tasks", "bridge.tasks", "monitoring.tasks"],
+    )
     app.conf.update(
         broker_url=config.redis_url.replace("unix://", "redis+socket://", 1),
         broker_connection_retry_on_startup=True,
@@ -28,6 +50,7 @@ def create_app() -> Celery:
             for task, seconds in (
                 ("alerts.tasks.evaluate", EVALUATE_SECONDS),
                 ("monitoring.tasks.sweep_dead_nodes", SWEEP_SECONDS),
+                ("bridge.tasks.prepare_prompts", PROMPTS_SECONDS),
             )
         },
     )

@@ -2,25 +2,52 @@
 
 import os
 import sys
-
-from django.conf import settings
-from django.core.management import execute_from_command_line
-from django.db import OperationalError
+from importlib.metadata import version
 
 from steadyline.errors import SetupError, first_line
 
 DEMO_COMMANDS = ("demo", "simulate")
+HELP = """\
+usage: steadyline COMMAND [--help]
+
+  demo      Everything, with simulated calls and faults
+  simulate  Place calls with chosen faults against a running demo
+  up        Everything, for real calls
+  web       One node alone: it carries calls and serves the pages
+  worker    A Celery worker alone: it evaluates rules and sends messages
+  beat      Celery beat alone: it starts each evaluation
+  migrate   Bring the database up to date
+
+Django's own commands work too; `steadyline help --commands` lists them."""
 
 
 def main() -> None:
+    match sys.argv[1:]:
+        case [] | ["help" | "--help" | "-h"]:
+            print(HELP)
+        case ["version" | "--version"]:
+            print(version("steadyline"))
+        case arguments:
+            try:
+                _run(arguments)
+            except SetupError as error:
+                sys.exit(f"steadyline: {error}")
+            except KeyboardInterrupt:
+                sys.exit(130)
+
+
+def _run(arguments: list[str]) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "steadyline.settings"
-    if sys.argv[1:2] and sys.argv[1] in DEMO_COMMANDS:
+    if arguments[0] in DEMO_COMMANDS:
         os.environ["STEADYLINE_DEMO"] = "1"
+    # Imported here, so that a Ctrl-C during this slow step is caught too.
+    from django.conf import settings
+    from django.core.management import execute_from_command_line
+    from django.db import OperationalError
+
     try:
-        execute_from_command_line(["steadyline", *sys.argv[1:]])
-    except SetupError as error:
-        sys.exit(f"steadyline: {error}")
+        execute_from_command_line(["steadyline", *arguments])
     except OperationalError as error:
         if not settings.CONFIG.database_url:
-            sys.exit(f"steadyline: {settings.CONFIG.not_running('DATABASE_URL')}")
-        sys.exit(f"steadyline: Postgres: {first_line(error)}")
+            raise settings.CONFIG.not_running("DATABASE_URL") from None
+        raise SetupError(f"Postgres: {first_line(error)}") from None

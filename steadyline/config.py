@@ -12,9 +12,11 @@ from dotenv import dotenv_values
 from psycopg.conninfo import conninfo_to_dict
 from yarl import URL
 
+from bridge.realtime.provider import Provider
 from steadyline.errors import SetupError
 from steadyline.home import Home, default_path
 
+MOST_SPARE_SESSIONS = 100
 # All else names a real service, or a secret of one, and the demo must never touch those.
 _HONOURED_BY_DEMO = ("STEADYLINE_ADMIN_PASSWORD", "STEADYLINE_API_TOKEN")
 
@@ -31,8 +33,8 @@ class Config:
     secret_key: str
     admin_password: str
     api_token: str
-    openai_api_key: str
-    realtime_url: str
+    providers: tuple[Provider, ...]  # in order of preference
+    spare_sessions: int
     twilio_account_sid: str
     twilio_auth_token: str
     webhooks: Mapping[str, str]
@@ -79,8 +81,8 @@ def load(env: Mapping[str, str]) -> Config:
         secret_key=env.get("STEADYLINE_SECRET_KEY") or home.secret("secret-key"),
         admin_password=env.get("STEADYLINE_ADMIN_PASSWORD") or home.secret("admin-password", 10),
         api_token=env.get("STEADYLINE_API_TOKEN", ""),
-        openai_api_key=_key(env, "OPENAI_API_KEY"),
-        realtime_url=_realtime_url(env),
+        providers=_providers(env),
+        spare_sessions=_spare_sessions(env),
         twilio_account_sid=_key(env, "TWILIO_ACCOUNT_SID"),
         twilio_auth_token=_key(env, "TWILIO_AUTH_TOKEN"),
         webhooks={
@@ -136,9 +138,33 @@ def _public_url(env: Mapping[str, str]) -> str:
     return str(url.origin())
 
 
-def _realtime_url(env: Mapping[str, str]) -> str:
-    name = "STEADYLINE_REALTIME_URL"
-    url = _url(env, name, "wss", "ws") or "wss://api.openai.com/v1/realtime"
+def _providers(env: Mapping[str, str]) -> tuple[Provider, ...]:
+    url = _realtime_url(env, "STEADYLINE_REALTIME_URL") or "wss://api.openai.com/v1/realtime"
+    first = Provider(url, _key(env, "OPENAI_API_KEY"))
+    prefix = "STEADYLINE_FALLBACK_"
+    if not any(name.startswith(prefix) for name in env):
+        return (first,)
+    fallback = Provider(
+        url=_realtime_url(env, f"{prefix}REALTIME_URL"),
+        api_key=_key(env, f"{prefix}API_KEY"),
+        model=env.get(f"{prefix}MODEL", ""),
+        transcription_model=env.get(f"{prefix}TRANSCRIPTION_MODEL", ""),
+    )
+    # The first provider's key is never lent to another host.
+    if not (fallback.url and fallback.api_key):
+        raise SetupError(f"a fallback provider needs {prefix}REALTIME_URL and {prefix}API_KEY.")
+    return first, fallback
+
+
+def _spare_sessions(env: Mapping[str, str]) -> int:
+    text = env.get("STEADYLINE_SPARE_SESSIONS", "2")
+    if not text.isdecimal() or int(text) > MOST_SPARE_SESSIONS:
+        raise SetupError(f"STEADYLINE_SPARE_SESSIONS must be from 0 to {MOST_SPARE_SESSIONS}.")
+    return int(text)
+
+
+def _realtime_url(env: Mapping[str, str], name: str) -> str:
+    url = _url(env, name, "wss", "ws")
     if "api-version" in URL(url).query:
         raise SetupError(
             f"{name} has api-version=, which selects Azure's old protocol. "
@@ -154,10 +180,15 @@ def _redis_url(env: Mapping[str, str]) -> str:
 def _database_url(env: Mapping[str, str]) -> str:
     url = env.get("DATABASE_URL", "")
     try:
-        if not url or (url.startswith("postgres") and conninfo_to_dict(url).get("dbname")):
-            return url
+        parts = conninfo_to_dict(url)
     except psycopg.ProgrammingError:
-        pass
+        parts = {}
+    # An unescaped @ or / leaves part of the password in the address, which errors would show.
+    leaks = "@" in f"{parts.get('host')}{parts.get('dbname')}" or str(parts.get("port", "")).strip(
+        "0123456789,"
+    )
+    if not url or (url.startswith("postgres") and parts.get("dbname") and not leaks):
+        return url
     raise SetupError(
         "DATABASE_URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, "
         "with any special characters percent-encoded."

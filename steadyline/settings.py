@@ -90,6 +90,7 @@ USE_I18N = False
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # so that there is no collectstatic step
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+warnings.filterwarnings("ignore", "'audioop' is deprecated")  # from 3.13 on it is a dependency
 
 LOGGING = {
     "version": 1,

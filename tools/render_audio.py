@@ -2,6 +2,9 @@
 needed after a change to the wording or the tune.
 
     ./run dev python tools/render_audio.py PATH/TO/piper PATH/TO/en_US-ljspeech-medium.onnx
+
+Japanese needs Debian's open-jtalk, open-jtalk-mecab-naist-jdic and, from contrib,
+hts-voice-nitech-jp-atr503-m001. For a new language or kind, first create its files empty.
 """
 
 import audioop
@@ -16,6 +19,8 @@ import soxr
 
 from bridge import prompts
 
+JAPANESE_DICTIONARY = "/var/lib/mecab/dic/open-jtalk/naist-jdic"
+JAPANESE_VOICE = "/usr/share/hts-voice/nitech-jp-atr503-m001/nitech_jp_atr503_m001.htsvoice"
 RATE = 8000
 BEAT_SECONDS = 0.4
 # Four bars of broken chords, as MIDI notes. They stay above 250 Hz, which a phone line passes.
@@ -37,12 +42,14 @@ def hold_music():
     return loop
 
 
-def speech(text, piper, voice):
+def speech(command, text):
+    """The command takes the text on standard input, and the file to write as its last argument."""
     with tempfile.NamedTemporaryFile(suffix=".wav") as wav:
-        command = [piper, "--model", voice, "--sentence-silence", "0.2", "--output-file", wav.name]
-        subprocess.run(command, input=text, text=True, check=True)
+        subprocess.run([*command, wav.name], input=text, text=True, check=True)
         samples, rate = soundfile.read(wav.name)
-    return soxr.resample(samples, rate, RATE)
+    sound = np.flatnonzero(np.abs(samples) > 0.01)
+    margin = rate // 20
+    return soxr.resample(samples[max(sound[0] - margin, 0) : sound[-1] + 2 * margin], rate, RATE)
 
 
 def save(name, samples, peak):
@@ -51,7 +58,12 @@ def save(name, samples, peak):
 
 
 if __name__ == "__main__":
+    piper, english_voice = sys.argv[1:]
+    speakers = {
+        "en": [piper, "--model", english_voice, "--sentence-silence", "0.2", "--output-file"],
+        "ja": ["open_jtalk", "-x", JAPANESE_DICTIONARY, "-m", JAPANESE_VOICE, "-r", "1.1", "-ow"],
+    }
     save("hold", hold_music(), peak=0.2)
-    for name in ("apology", "goodbye", "transfer"):
-        text = getattr(prompts.WORDINGS["en"], name)
-        save(f"en-{name}", speech(text, *sys.argv[1:3]), peak=0.6)
+    for language, wording in prompts.WORDINGS.items():
+        for kind in prompts.SPOKEN_KINDS:
+            save(f"{language}-{kind}", speech(speakers[language], getattr(wording, kind)), peak=0.6)

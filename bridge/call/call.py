@@ -1,22 +1,25 @@
 """One call, from its webhook to its end: what the caller hears when a leg fails."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from random import Random
 
 from bridge.call import caller_leg, events, model_leg
 from bridge.call.caller_leg import CallerLeg
 from bridge.call.commands import Command, Finish
-from bridge.call.dialogue import Dialogue
+from bridge.call.dialogue import Dialogue, Ending
+from bridge.call.health import Health
 from bridge.call.hold import Hold
 from bridge.call.ledger import Ledger
 from bridge.call.model_leg import ModelLeg
+from bridge.call.pauses import Pauses
 from bridge.call.playback import Clip, Playback
 from bridge.call.profile import Identity, Profile, Prompts
-from bridge.call.records import Activity, Outcome, Result
+from bridge.call.records import Activity, Leg, Outcome, Result
 
-HOLD_AFTER_SECONDS = 0.7
 # A first session takes a second or two even on a good day, and callers expect a short wait.
 FIRST_HOLD_AFTER_SECONDS = 3.0
+_BILLED = (events.ResponseDone, events.SummaryDone, events.SpeechTranscribed)
 
 
 class State(Enum):
@@ -30,22 +33,30 @@ class Call:
     `deadline` is when `on_timer` is next needed."""
 
     def __init__(
-        self, identity: Identity, profile: Profile, prompts: Prompts, node_id: str, random: Random
+        self,
+        identity: Identity,
+        profile: Profile,
+        prompts: Prompts,
+        providers: Sequence[Health],
+        node_id: str,
+        random: Random,
     ) -> None:
         self.state = State.SERVING
         self.deadline: float | None = None
         self._profile = profile
         self._prompts = prompts
         self._out: list[Command] = []
-        self._ledger = Ledger(self._out, identity, profile.name, node_id, random)
+        self._ledger = Ledger(self._out, identity, profile, node_id, random)
         self._caller = CallerLeg(identity.started_at)
-        self._model = ModelLeg(self._out, profile.reset_after_seconds, random)
+        self._model = ModelLeg(self._out, profile, providers, random)
         self._playback = Playback(self._out)
         self._hold = Hold(self._playback, prompts.hold)
-        self._dialogue = Dialogue(self._out, profile, self._playback, self._ledger)
+        self._dialogue = Dialogue(
+            self._out, identity.sid, profile, self._playback, self._hold, self._ledger
+        )
+        self._pauses = Pauses(profile, prompts.filler, self._dialogue, self._playback, self._hold)
         self._prompt = Clip()  # the latest apology or last resort
-        self._stream_replaced = False
-        self._lost_to = ""
+        self._intended: tuple[Outcome, str] | None = None  # the ending that we chose, and why
 
     def on_audio(self, audio: bytes, now: float) -> int | None:
         """The short path for the caller's frames. Returns the session to pass this one to."""
@@ -57,9 +68,9 @@ class Call:
 
     def on_session(self, session: int, event: events.SessionEvent, now: float) -> list[Command]:
         if self._model.receive(session, event, now):
-            if self._model.state is model_leg.State.STALLED and self._hold.stop():
-                self._playback.interrupt(now)
             self._dialogue.receive(event, now)
+            if isinstance(event, _BILLED) and event.usage:
+                self._ledger.spent(event.usage, now)
         return self._settle(now)
 
     def on_event(self, event: events.CallEvent, now: float) -> list[Command]:
@@ -78,12 +89,15 @@ class Call:
                 self._end(now)
             case events.Dismissed(cause):
                 self._leave(cause, now)
+            case events.KeyPressed(key):
+                self._dialogue.key_pressed(key, now)
+            case events.ToolFinished():
+                self._dialogue.tools.finish(event, now)
         return self._settle(now)
 
     def abort(self, now: float) -> list[Command]:
         """Ends a call whose state can no longer be trusted, touching as little of it as it can."""
         self.state, self.deadline = State.ENDED, None
-        self._ledger.close_outage(Result.FAILED, now)
         self._ledger.end(Outcome.LOST, "internal_error", now, now)
         return [*self._out, Finish(self._profile.transfer_number, caller_told=False)]
 
@@ -103,36 +117,56 @@ class Call:
         self.deadline = None
         if self.state is not State.ENDED:
             self._ledger.show(self._activity(), now)
-            parts = (self._caller, self._playback, self._hold, self._dialogue)
-            times = [*self._model.deadlines, *(part.deadline for part in parts)]
+            parts = (self._caller, self._playback, self._hold, self._pauses)
+            times = [
+                *self._model.deadlines,
+                *self._dialogue.deadlines,
+                *(p.deadline for p in parts),
+            ]
             self.deadline = min((at for at in times if at is not None and at > now), default=None)
         commands = self._out.copy()
         self._out.clear()
         return commands
 
     def _serve(self, now: float) -> None:
+        model, dialogue = self._model, self._dialogue
         self._take_notices(now)
-        if no_reply := self._dialogue.advance(now):
-            self._model.lose(no_reply.failure, no_reply.since, now)
-        self._model.advance(now, self._dialogue.between_turns)
+        if no_reply := dialogue.advance(now):
+            model.lose(no_reply.failure, no_reply.since, now)
+            self._take_notices(now)
+        model.advance(now, dialogue.between_turns)
         self._take_notices(now)
-        if self._model.state is model_leg.State.STALLED:
-            self._hold.start_at(now + HOLD_AFTER_SECONDS)
-        self._hold.advance(now)
         if not self._prompt_playing():
-            self._dialogue.open(now)
+            dialogue.open(now)
+        if dialogue.ending and dialogue.at_rest and self._caller.state is caller_leg.State.UP:
+            self._end_on_purpose(dialogue.ending, now)
+        elif model.state is model_leg.State.STALLED:
+            self._hold.start_at(now + self._profile.hold_after_seconds)
+        else:
+            self._pauses.advance(now)
+        self._hold.advance(now)
 
     def _take_notices(self, now: float) -> None:
+        dialogue = self._dialogue
         while self._model.notices:
             match self._model.notices.popleft():
+                case model_leg.Lost() if dialogue.ending and dialogue.tools.running_since is None:
+                    # The call is all but over, so there is nothing to recover.
+                    self._model.stop()
+                    self._model.notices.clear()
+                    dialogue.detach()
+                    self._hold.end(now)
                 case model_leg.Lost(failure, since):
-                    self._ledger.open_outage(failure, since, now)
-                    self._dialogue.detach()
-                    self._hold.start_at(now + HOLD_AFTER_SECONDS)
+                    self._ledger.open_outage(Leg.MODEL, failure, since, now)
+                    dialogue.ending = None  # the next session has a result to pass on first
+                    dialogue.detach()
+                    self._hold.start_at(now + self._profile.hold_after_seconds)
                 case model_leg.Switched(session, planned):
                     if planned:
                         self._ledger.reset(None, now)
                     self._restore(session, now)
+                case model_leg.ResetBegan():
+                    dialogue.summarise(now)
                 case model_leg.ResetFailed(failure):
                     self._ledger.reset(failure, now)
                 case model_leg.GaveUp(failure):
@@ -142,13 +176,13 @@ class Call:
         self._dialogue.detach()
         # An apology that is still playing covers this outage too.
         apologised = self._prompt_playing()
-        noticed = self._hold.stop() or self._dialogue.answer_was_cut or self._stream_replaced
+        leg = self._ledger.outage_leg
+        noticed = self._hold.stop() or self._dialogue.answer_was_cut or leg is Leg.CALLER
         if noticed and not apologised:
             self._dialogue.silence(now)
-            if self._ledger.in_outage or self._stream_replaced:
+            if leg is not None:
                 self._play_prompt(self._prompts.apology, now)
                 apologised = True
-        self._stream_replaced = False
         self._dialogue.attach(session, apologised)
         self._ledger.close_outage(Result.RECOVERED, now)
 
@@ -159,12 +193,13 @@ class Call:
             self._ledger.claim(now)
         else:
             self._stream_closed(now)
-            self._ledger.caller_outage(caller.last_sign_at, caller.closed_at, Result.RECOVERED, now)
-        caller.started(now)
         if self.state is State.SERVING:
-            self._stream_replaced = not first
-            self._model.start()
-            self._hold.start_at(now + (FIRST_HOLD_AFTER_SECONDS if first else HOLD_AFTER_SECONDS))
+            if not first:
+                self._open_caller_outage()
+            caller.started(now)
+            self._model.start(now)
+            seconds = FIRST_HOLD_AFTER_SECONDS if first else self._profile.hold_after_seconds
+            self._hold.start_at(now + seconds)
 
     def _stream_closed(self, now: float) -> None:
         if self._caller.state is not caller_leg.State.UP:
@@ -173,9 +208,8 @@ class Call:
         if self.state is State.LEAVING:
             self._end(now)
             return
-        # Most closes are hang-ups, and an open session costs money, so it is not kept waiting.
+        # An open session costs money, and there is usually nobody left to use it.
         self._stop_model(now)
-        self._hold.stop()
         self._dialogue.stream_lost(now)
         self._prompt = Clip()
 
@@ -183,10 +217,9 @@ class Call:
         """The last resort: the caller is told, then transferred or let go."""
         if self.state is not State.SERVING:
             return
-        self.state, self._lost_to = State.LEAVING, cause
+        self.state, self._intended = State.LEAVING, (Outcome.LOST, cause)
         self._stop_model(now)
         self._ledger.close_outage(Result.FAILED, now)
-        self._hold.stop()
         self._dialogue.detach()
         self._dialogue.silence(now)
         self._prompt = Clip()
@@ -195,40 +228,56 @@ class Call:
             message = prompts.transfer if self._profile.transfer_number else prompts.goodbye
             self._play_prompt(message, now)
 
+    def _end_on_purpose(self, ending: Ending, now: float) -> None:
+        outcome = Outcome.TRANSFERRED if ending is Ending.TRANSFER else Outcome.COMPLETED
+        self._intended = outcome, ending.value
+        self._end(now)
+
     def _end(self, now: float) -> None:
         if self.state is State.ENDED:
             return
         self._stop_model(now)
-        outcome, cause = self._outcome()
-        self._ledger.close_outage(Result.ABANDONED, now)
         caller = self._caller
         if caller.state is caller_leg.State.CLOSED and caller.failed:
-            result = Result.FAILED if outcome is Outcome.LOST else Result.CALLER_GONE
-            self._ledger.caller_outage(caller.last_sign_at, caller.closed_at, result, now)
+            self._open_caller_outage()
+        outcome, cause = self._outcome()
+        self._dialogue.detach()
         self._dialogue.conversation.call_ended(self._playback.abandon(now), now)
+        self._dialogue.tools.call_ended(now)
+        self._hold.stop()
         ended_at = caller.closed_at if caller.state is caller_leg.State.CLOSED else now
         self._ledger.end(outcome, cause, ended_at, now)
         if outcome in (Outcome.LOST, Outcome.CALLER_GONE):
             told = self.state is State.LEAVING and self._prompt.played_bytes > 0
             self._out.append(Finish(self._profile.transfer_number, caller_told=told))
         else:
-            self._out.append(Finish())
+            transferred = outcome is Outcome.TRANSFERRED
+            self._out.append(Finish(self._profile.transfer_number if transferred else ""))
         self.state = State.ENDED
 
     def _outcome(self) -> tuple[Outcome, str]:
-        if self.state is State.LEAVING:
-            return Outcome.LOST, self._lost_to
-        if self._ledger.in_outage:
+        if self._intended is not None:
+            return self._intended
+        if self._ledger.outage_leg is Leg.MODEL:
             return Outcome.ABANDONED, ""
+        if self._ledger.outage_leg is Leg.CALLER:
+            return Outcome.CALLER_GONE, ""
         if self._caller.failed and self._caller.state is caller_leg.State.AWAITED:
             return Outcome.LOST, "no_stream"
-        if self._caller.failed and self._caller.state is caller_leg.State.CLOSED:
-            return Outcome.CALLER_GONE, "stream_closed"
         return Outcome.COMPLETED, ""
 
+    def _open_caller_outage(self) -> None:
+        """Most closes are hang-ups, so one is an outage only once something else says so."""
+        caller, failure = self._caller, events.Failure("stream_closed")
+        self._ledger.open_outage(Leg.CALLER, failure, caller.last_sign_at, caller.closed_at)
+
     def _stop_model(self, now: float) -> None:
-        self._model.confirm_stall(now)
-        self._model.stop()
+        """A wait that might still have come to nothing counts as an outage if it is cut short."""
+        model = self._model
+        model.confirm_stall(now)
+        if model.state is model_leg.State.OPENING and self._hold.playing and not model.notices:
+            self._ledger.open_outage(Leg.MODEL, model.last_failure, model.started_at, now)
+        model.stop()
         self._take_notices(now)
 
     def _play_prompt(self, audio: bytes, now: float) -> None:
@@ -248,8 +297,7 @@ class Call:
         if self._model.state is model_leg.State.UP:
             return Activity.TALKING
         troubled = (
-            self._ledger.in_outage
-            or self._stream_replaced
+            self._ledger.outage_leg is not None
             or self._caller.state is caller_leg.State.CLOSED
             or self._model.state is model_leg.State.STALLED
         )

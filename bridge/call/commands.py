@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bridge.call.profile import ToolSpec
 from bridge.call.records import Record
 
 # The caller leg
@@ -32,6 +33,7 @@ class Finish:
 @dataclass(frozen=True, slots=True)
 class OpenSession:
     session: int
+    provider: int  # 0 is the first, and 1 the fallback
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +89,34 @@ class DeleteItem:
     item_id: str
 
 
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    session: int
+    call_id: str
+    output: str
+
+
+@dataclass(frozen=True, slots=True)
+class Summarise:
+    session: int
+    request: int
+    instructions: str
+    record: str
+
+
+# Tools
+
+
+@dataclass(frozen=True, slots=True)
+class RunTool:
+    """The shell answers each with one `ToolFinished`, within the tool's timeout."""
+
+    run: int
+    tool: ToolSpec
+    arguments: str
+    idempotency_key: str
+
+
 ClientEvent = (
     Configure
     | AppendAudio
@@ -95,5 +125,7 @@ ClientEvent = (
     | CancelResponse
     | TruncateItem
     | DeleteItem
+    | ToolOutput
+    | Summarise
 )
-Command = Play | Clear | Finish | OpenSession | CloseSession | Ping | ClientEvent | Record
+Command = Play | Clear | Finish | OpenSession | CloseSession | Ping | RunTool | ClientEvent | Record

@@ -1,14 +1,17 @@
 """What the caller has really said and heard, in the order of the items."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from bridge.call.keypad import MASK
 from bridge.call.ledger import Ledger
 from bridge.call.playback import Clip
 from bridge.call.profile import BYTES_PER_SECOND
 from bridge.call.records import Speaker
 
 TURN_LIMIT_CHARS = 4000
-KEPT_CHARS = 16_000
+SUMMARISED_CHARS = 6000  # past this, turns that the summary covers are dropped
+KEPT_CHARS = 16_000  # past this, turns are dropped even if it does not
 KEPT_TURNS = 200
 # Callers say who they are and what they want at the start, so the first turns are never dropped.
 OPENING_TURNS = 4
@@ -23,6 +26,7 @@ class Turn:
     item_id: str | None  # None once its session is gone
     text: str = ""
     whole: bool = False  # the transcript is final
+    after_gap: bool = False  # turns before it have been dropped
     # The caller's turns
     committed: bool = False
     answered: bool = False
@@ -46,18 +50,25 @@ class Turn:
 
 
 class Conversation:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, mask: Callable[[str], str]) -> None:
         self.turns: list[Turn] = []
-        self.shortened = False
+        self.summary = ""
+        self.summary_covers = 0  # the number of the last turn in it
+        self._mask = mask
         self._ledger = ledger
         self._count = 0
         self._items: dict[str, Turn] = {}
         self._replayable: list[Turn] = []
+        self._awaiting_replay: list[Turn] = []  # recorded only if the call ends first
         self._speaking: Turn | None = None  # the answer that is being generated
 
     @property
-    def agent_was_heard(self) -> bool:
-        return self.shortened or any(turn.clip.played_bytes for turn in self.turns)
+    def begun(self) -> bool:
+        """Whether the caller has heard the agent, or is about to."""
+        return any(
+            turn.after_gap or turn.clip.played_bytes or (turn.clip.sent_bytes and not turn.cut)
+            for turn in self.turns
+        )
 
     @property
     def unanswered_from(self) -> int | None:
@@ -79,6 +90,7 @@ class Conversation:
     def speech_transcribed(self, item_id: str, text: str, now: float) -> None:
         turn = self._turn(item_id, Speaker.CALLER, now)
         turn.text, turn.whole, turn.committed = text.strip()[:TURN_LIMIT_CHARS], True, True
+        del self._awaiting_replay[:1]
         self._release(finished=False)
         if turn.answered:
             self._record(turn, now)
@@ -87,9 +99,23 @@ class Conversation:
         turn = self._turn(item_id, Speaker.AGENT, now)
         if turn is not self._speaking:
             self._speaking = turn
-            self._mark_answered(now)
-            self._release(finished=False)
+            self.acted(now)
         return turn.clip
+
+    def acted(self, now: float) -> None:
+        """The agent has begun to answer, in words or with a tool."""
+        self._mark_answered(now)
+        self._release(finished=False)
+
+    def keyed(self, keys: str, now: float) -> None:
+        turn = self._turn(f"keys {self._count}", Speaker.KEYPAD, now)
+        turn.text = keys
+        self._ledger.caller_took_turn()
+        self._ledger.turn(turn.number, turn.speaker, MASK * len(keys), False, now, now)
+
+    def summarised(self, text: str, covers: int) -> None:
+        self.summary, self.summary_covers = text, max(covers, self.summary_covers)
+        self._shorten()
 
     def answer_text(self, item_id: str, text: str, whole: bool, now: float) -> None:
         turn = self._turn(item_id, Speaker.AGENT, now)
@@ -98,7 +124,9 @@ class Conversation:
         if whole:
             self._record(turn, now)
 
-    def answer_finished(self) -> None:
+    def answer_finished(self, failed: bool, now: float) -> None:
+        if failed:
+            self.cut(set(), now)
         self._speaking = None
         self._release(finished=True)
 
@@ -116,9 +144,10 @@ class Conversation:
         """Drops the turns that the next session will hear again as audio, so that it gets each
         once. Returns whether the caller is still waiting for an answer."""
         waiting = any(not turn.answered for turn in self._replayable)
-        for turn in self._replayable:
-            if not turn.whole or (turn.audio_from or 0) >= tape_start:
-                self.turns.remove(turn)
+        replayed = [t for t in self._replayable if not t.whole or (t.audio_from or 0) >= tape_start]
+        self.turns[:] = [turn for turn in self.turns if turn not in replayed]
+        said = [turn for turn in replayed if turn.text]
+        self._awaiting_replay = [*said, *self._awaiting_replay][:KEPT_TURNS]
         self._replayable = []
         for turn in self._items.values():
             turn.item_id = None
@@ -127,6 +156,7 @@ class Conversation:
 
     def call_ended(self, clips: set[Clip], now: float) -> None:
         self.cut(clips, now)
+        self.turns += self._awaiting_replay
         self._mark_answered(now)
 
     def _mark_answered(self, now: float) -> None:
@@ -134,6 +164,8 @@ class Conversation:
         for turn in self.turns:
             if turn.speaker is Speaker.CALLER and not turn.answered:
                 turn.answered = True
+                if turn.committed:
+                    self._ledger.caller_took_turn()
                 self._record(turn, now)
 
     def _release(self, finished: bool) -> None:
@@ -152,17 +184,19 @@ class Conversation:
         return self._items[item_id]
 
     def _shorten(self) -> None:
-        while len(self.turns) > OPENING_TURNS + 2 and (
-            len(self.turns) > KEPT_TURNS or sum(len(turn.text) for turn in self.turns) > KEPT_CHARS
-        ):
-            dropped = self.turns.pop(OPENING_TURNS)
-            self._items.pop(dropped.item_id or "", None)
-            if dropped in self._replayable:
-                self._replayable.remove(dropped)
-            self.shortened = True
+        turns = self.turns
+        while len(turns) > OPENING_TURNS + 2:
+            oldest = turns[OPENING_TURNS]
+            limit = SUMMARISED_CHARS if oldest.number <= self.summary_covers else KEPT_CHARS
+            if len(turns) <= KEPT_TURNS and sum(len(turn.text) for turn in turns) <= limit:
+                break
+            turns.remove(oldest)
+            turns[OPENING_TURNS].after_gap = True
+            self._items.pop(oldest.item_id or "", None)
+            if oldest in self._replayable:
+                self._replayable.remove(oldest)
 
     def _record(self, turn: Turn, now: float) -> None:
         if turn.text:
-            self._ledger.turn(
-                turn.number, turn.speaker, turn.heard_text, turn.cut, turn.started_at, now
-            )
+            text = self._mask(turn.heard_text)
+            self._ledger.turn(turn.number, turn.speaker, text, turn.cut, turn.started_at, now)

@@ -1,86 +1,139 @@
 """Carries the conversation between the caller and whichever session is in use."""
 
+from enum import Enum
+
 from bridge.call import context, events
-from bridge.call.commands import AppendAudio, Command, DeleteItem, TruncateItem
+from bridge.call.commands import (
+    AddMessage,
+    AppendAudio,
+    Command,
+    DeleteItem,
+    ToolOutput,
+    TruncateItem,
+)
 from bridge.call.conversation import Conversation
 from bridge.call.events import Failure, Remedy
+from bridge.call.hold import Hold
+from bridge.call.keypad import Keypad
 from bridge.call.ledger import Ledger
 from bridge.call.playback import Playback, State
-from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
+from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, END_CALL, TRANSFER_CALL, Profile
 from bridge.call.responses import NUDGE_SECONDS, NoReply, Responses
+from bridge.call.summary import Summariser
 from bridge.call.tape import Tape, has_sound
+from bridge.call.tools import Tools
+
+
+class Ending(Enum):
+    """Why the call is to end, once the goodbye has been heard."""
+
+    END = END_CALL
+    TRANSFER = TRANSFER_CALL
+    SILENT = "caller_silent"
 
 
 class Dialogue:
     """A session is attached, then opened to the caller, and at last detached."""
 
     def __init__(
-        self, out: list[Command], profile: Profile, playback: Playback, ledger: Ledger
+        self,
+        out: list[Command],
+        call_sid: str,
+        profile: Profile,
+        playback: Playback,
+        hold: Hold,
+        ledger: Ledger,
     ) -> None:
         self.tape = Tape()
-        self.conversation = Conversation(ledger)
+        self.keypad = Keypad()
+        self.conversation = Conversation(ledger, self.keypad.mask)
+        self.tools = Tools(out, call_sid, profile, ledger)
+        self.summariser = Summariser(out, self.conversation, self.tools)
+        self.responses: Responses | None = None
+        self.ending: Ending | None = None
         self.answer_was_cut = False
+        self.caller_active_at = 0.0
         self._out = out
         self._profile = profile
         self._playback = playback
+        self._hold = hold
         self._session = 0
-        self._responses: Responses | None = None
         self._answer_owed = False
         self._greeting_owed = False
 
     @property
-    def deadline(self) -> float | None:
-        return self._responses.deadline if self._responses else None
+    def deadlines(self) -> list[float | None]:
+        reply = self.responses.deadline if self.responses else None
+        return [reply, self.keypad.deadline, self.summariser.deadline]
+
+    @property
+    def at_rest(self) -> bool:
+        """Nobody speaks or is about to, and no tool runs."""
+        responses = self.responses
+        return (
+            not (responses and (responses.owed or responses.caller_speaking))
+            and self.tools.running_since is None
+            and not (self.tape.live and self.keypad.deadline is not None)
+            and self._playback.state is State.IDLE
+        )
 
     @property
     def between_turns(self) -> bool:
-        responses = self._responses
-        busy = responses is not None and (responses.owed or responses.caller_speaking)
-        return self.tape.live and not busy and self._playback.state is State.IDLE
+        """Whether the session can be changed without anyone noticing."""
+        return self.tape.live and self.at_rest and self.summariser.deadline is None
 
     def attach(self, session: int, apologised: bool) -> None:
         # A replacement session that speaks unasked is most likely saying hello again.
-        self._responses = Responses(self._out, session, may_volunteer=not self._session)
+        self.responses = Responses(
+            self._out, session, self._profile.reply_within_seconds, may_volunteer=not self._session
+        )
         self._session = session
-        begun = self.conversation.agent_was_heard or self._agent_is_speaking()
-        self._greeting_owed = self._profile.speaks_first and not begun
+        self._answer_owed |= bool(self.tools.deliver(session))
+        conversation, runs = self.conversation, self.tools.runs
+        self._greeting_owed = self._profile.speaks_first and not (conversation.begun or runs)
         if self._greeting_owed:
             self._out.append(context.opening(session, self._profile))
-        elif self.conversation.turns:
-            self._out.append(
-                context.restoration(session, self.conversation, apologised, self.answer_was_cut)
-            )
+        elif conversation.turns or runs:
+            cut = self.answer_was_cut
+            self._out.append(context.restoration(session, conversation, runs, apologised, cut))
 
     def open(self, now: float) -> None:
         """Lets the attached session hear the caller, starting with what went unanswered."""
-        if self._responses is None or self.tape.live:
+        if self.responses is None or self.tape.live:
             return
+        self.caller_active_at = self.caller_active_at or now
         replay = self.tape.resume(now)
         if self._greeting_owed or self._answer_owed:
             # Replayed speech draws a response by itself, and asking as well would draw two.
             spoke = has_sound(replay) and not self._greeting_owed
-            self._responses.want(now, NUDGE_SECONDS if spoke else 0.0)
-            self._responses.advance(now)
+            self.responses.want(now, NUDGE_SECONDS if spoke else 0.0)
+            self.responses.advance(now)
         self._answer_owed = self.answer_was_cut = False
         for start in range(0, len(replay), BYTES_PER_SECOND):
             self._out.append(AppendAudio(self._session, replay[start : start + BYTES_PER_SECOND]))
+        self.advance(now)
 
     def detach(self) -> None:
-        if self._responses is None:
+        if self.responses is None:
             return
         self.answer_was_cut |= self.conversation.mid_answer
         self.tape.pause()
+        self.tools.session_ended()
         waiting = self.conversation.session_ended(self.tape.start)
-        self._answer_owed |= waiting or self._responses.owed
-        self.tape.unanswered_from = self._responses = None
+        # A session that had only called a tool owes nothing until that tool has finished.
+        owed = self.responses.owed and self.tools.running_since is None
+        self._answer_owed |= waiting or owed or self.answer_was_cut
+        self.tape.unanswered_from = self.responses = self.summariser.deadline = None
 
     def stream_lost(self, now: float) -> None:
         self.detach()
+        self._hold.stop()
         if self.conversation.cut(self._playback.abandon(now), now):
             self.answer_was_cut = self._answer_owed = True
 
     def silence(self, now: float) -> None:
         """Stops whatever is playing, and tells the session how much of its answers was heard."""
+        self._hold.stop()
         for turn in self.conversation.cut(self._playback.interrupt(now), now):
             if turn.item_id is None:
                 continue
@@ -90,12 +143,31 @@ class Dialogue:
             else:
                 self._out.append(DeleteItem(self._session, turn.item_id))
 
+    def instruct(self, text: str, now: float) -> None:
+        if self.responses is not None:
+            self._out.append(AddMessage(self._session, "system", text))
+            self.responses.follow_up(now)
+
+    def summarise(self, now: float) -> None:
+        self.summariser.ask(self._session, now, new_turns=1)
+
     def hear(self, audio: bytes) -> int | None:
+        # An "OK, thanks" must not cut the announcement of a transfer short.
+        if self.ending is Ending.TRANSFER:
+            return None
         self.tape.record(audio)
         return self._session if self.tape.live else None
 
+    def key_pressed(self, key: str, now: float) -> None:
+        self.caller_active_at = now
+        if self._profile.hears_keypad and self.ending is not Ending.TRANSFER:
+            self.keypad.press(key, now)
+            if self.responses is not None and self.tape.live:
+                self.responses.interrupt(now, cancel=True)
+                self._caller_broke_in(now)
+
     def receive(self, event: events.SessionEvent, now: float) -> None:
-        responses = self._responses
+        responses = self.responses
         if responses is None:
             return
         self.tape.session_is_alive(now)
@@ -106,19 +178,43 @@ class Dialogue:
         self.tape.unanswered_from = self.conversation.unanswered_from
 
     def advance(self, now: float) -> NoReply | None:
-        return self._responses.advance(now) if self._responses else None
+        responses = self.responses
+        if responses is None or not self.tape.live:
+            return None
+        if keys := self.keypad.take_entry(now):
+            self.conversation.keyed(keys, now)
+            self._out.append(context.keyed(self._session, keys))
+            if not responses.caller_speaking:
+                responses.turn_ended(now)
+                responses.follow_up(now)
+        finished = self.tools.deliver(self._session)
+        self._out += [context.late_result(self._session, r) for r in finished if not r.call_ids]
+        if finished and self.tools.running_since is None:
+            responses.follow_up(now)
+        self.summariser.advance(now)
+        if not responses.owed:
+            self.summariser.ask(self._session, now)
+        return responses.advance(now)
+
+    def _caller_broke_in(self, now: float) -> None:
+        self.caller_active_at = now
+        self.silence(now)
+        if self.ending in (Ending.END, Ending.SILENT):
+            self.ending = None
+            self._out.append(AddMessage(self._session, "system", context.NOT_ENDED))
 
     def _receive_speech(self, responses: Responses, event: events.SessionEvent, now: float) -> None:
         match event:
             case events.SpeechStarted(item_id, audio_start_ms):
-                responses.speech_started()
-                self.silence(now)
+                responses.speech_started(now)
+                self._caller_broke_in(now)
                 self.conversation.speech_started(item_id, self.tape.position(audio_start_ms), now)
             case events.SpeechStopped(audio_end_ms):
-                responses.speech_stopped(now)
+                responses.turn_ended(now)
+                self.caller_active_at = now
                 self.tape.examined_to(self.tape.position(audio_end_ms))
             case events.SpeechCommitted(item_id):
-                responses.speech_stopped(now)
+                responses.turn_ended(now)
                 self.conversation.speech_committed(item_id, now)
             case events.SpeechTranscribed(item_id, text):
                 self.conversation.speech_transcribed(item_id, text, now)
@@ -128,17 +224,34 @@ class Dialogue:
             case events.AnswerAudio(response_id, item_id, audio):
                 if responses.accept(response_id, now) and audio:
                     responses.audio_arrived(now)
+                    self._hold.end(now)
                     self._playback.play(self.conversation.answer_audio(item_id, now), audio, now)
             case events.AnswerText(response_id, item_id, text, whole):
                 if responses.accept(response_id, now):
                     self.conversation.answer_text(item_id, text, whole, now)
+            case events.ToolCalled() if self.tools.is_new(event):
+                self._tool_called(responses, event, now)
             case events.ResponseStarted(response_id):
                 responses.accept(response_id, now)
             case events.ResponseDone(response_id, failure):
                 if responses.done(response_id, failure, now):
-                    self.conversation.answer_finished()
+                    self.conversation.answer_finished(failure is not None, now)
+            case events.SummaryStarted(response_id):
+                responses.ignore(response_id)
+            case events.SummaryDone(request, text):
+                self.summariser.arrived(request, text)
             case events.SessionError(Failure(remedy=Remedy.ASK_AGAIN)):
                 responses.request_dropped(now)
 
-    def _agent_is_speaking(self) -> bool:
-        return any(turn.clip.sent_bytes and not turn.cut for turn in self.conversation.turns)
+    def _tool_called(self, responses: Responses, call: events.ToolCalled, now: float) -> None:
+        output: str | None = context.INTERRUPTED
+        if responses.accept(call.response_id, now):
+            responses.current.called_tool = True
+            self.conversation.acted(now)
+            if call.name in self._profile.built_in_tools:
+                responses.current.must_speak |= self.ending is None
+                self.ending, output = Ending(call.name), context.ENDING
+            elif (output := self.tools.start(call, now)) is not None:
+                responses.follow_up(now)
+        if output is not None:
+            self._out.append(ToolOutput(self._session, call.call_id, output))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from bridge.call.records import ToolResult
+
 
 class Remedy(Enum):
     NONE = auto()  # the session is still good
@@ -16,9 +18,23 @@ class Failure:
     cause: str
     detail: str = ""
     remedy: Remedy = Remedy.RECONNECT
+    retry_after_seconds: float = 0.0
 
 
-# The caller leg
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Cached and audio tokens are part of the input and output, not on top of them."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    input_audio_tokens: int = 0
+    output_tokens: int = 0
+    output_audio_tokens: int = 0
+    transcription_tokens: int = 0
+    transcription_seconds: float = 0.0
+
+
+# The caller leg, the node and the tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +69,29 @@ class Dismissed:
     cause: str
 
 
-CallEvent = StreamStarted | StreamClosed | StreamFailed | HungUp | MarkReturned | Dismissed
+@dataclass(frozen=True, slots=True)
+class KeyPressed:
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished:
+    run: int
+    result: ToolResult
+    output: str  # for the model
+    detail: str = ""  # for the record
+
+
+CallEvent = (
+    StreamStarted
+    | StreamClosed
+    | StreamFailed
+    | HungUp
+    | MarkReturned
+    | Dismissed
+    | KeyPressed
+    | ToolFinished
+)
 
 
 # The model leg
@@ -62,6 +100,7 @@ CallEvent = StreamStarted | StreamClosed | StreamFailed | HungUp | MarkReturned 
 @dataclass(frozen=True, slots=True)
 class SessionCreated:
     expires_at: float | None = None
+    spare: bool = False  # it was opened in advance, and may have died since
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +150,7 @@ class SpeechCommitted:
 class SpeechTranscribed:
     item_id: str
     text: str
+    usage: Usage | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +177,29 @@ class AnswerText:
 class ResponseDone:
     response_id: str
     failure: Failure | None = None
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCalled:
+    """Only for a call whose arguments are complete."""
+
+    response_id: str
+    call_id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class SummaryStarted:
+    response_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class SummaryDone:
+    request: int
+    text: str  # empty if it failed
+    usage: Usage | None = None
 
 
 SessionEvent = (
@@ -154,4 +217,16 @@ SessionEvent = (
     | AnswerAudio
     | AnswerText
     | ResponseDone
+    | ToolCalled
+    | SummaryStarted
+    | SummaryDone
 )
+
+
+def fatal_to_session(event: SessionEvent) -> Failure | None:
+    match event:
+        case SessionEnded(failure) | SessionError(
+            Failure(remedy=Remedy.RECONNECT | Remedy.GIVE_UP) as failure
+        ):
+            return failure
+    return None

@@ -23,10 +23,14 @@ class Hold:
             self.deadline = at
 
     def stop(self) -> bool:
-        """Returns whether any music was sent. What is queued of it still has to be cleared."""
+        """Returns whether any music was sent. Unlike `end`, it leaves the queue alone."""
         played = self.playing
         self.deadline = self._clip = None
         return played
+
+    def end(self, now: float) -> None:
+        if self.stop():
+            self._playback.interrupt(now)
 
     def advance(self, now: float) -> None:
         if self.deadline is None or now < self.deadline:

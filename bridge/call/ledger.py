@@ -1,11 +1,11 @@
 """Keeps a call's records up to date."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from random import Random
 
 from bridge.call.commands import Command
-from bridge.call.events import Failure
-from bridge.call.profile import Identity
+from bridge.call.events import Failure, Usage
+from bridge.call.profile import Identity, Profile
 from bridge.call.records import (
     Activity,
     CallRecord,
@@ -15,13 +15,22 @@ from bridge.call.records import (
     ResetRecord,
     Result,
     Speaker,
+    ToolRecord,
+    ToolResult,
     TurnRecord,
 )
+
+# What becomes of an outage that is still open when its call ends.
+_RESULTS = {
+    Outcome.LOST: Result.FAILED,
+    Outcome.ABANDONED: Result.ABANDONED,
+    Outcome.CALLER_GONE: Result.CALLER_GONE,
+}
 
 
 class Ledger:
     def __init__(
-        self, out: list[Command], identity: Identity, agent_name: str, node_id: str, random: Random
+        self, out: list[Command], identity: Identity, profile: Profile, node_id: str, random: Random
     ) -> None:
         self._out = out
         self._random = random
@@ -30,19 +39,21 @@ class Ledger:
             id=identity.sid,
             as_of=identity.started_at,
             node_id=node_id,
-            agent_name=agent_name,
+            agent_name=profile.name,
             caller=identity.caller,
             called=identity.called,
             started_at=identity.started_at,
+            required_tool=profile.required_tool,
         )
+        self._lacks_required_tool = bool(profile.required_tool)
         # Behind a load balancer the stream may go to another node than the webhook did. Until
         # one arrives here our records keep their first time, so that the other node's win.
         self._owner = False
         out.append(self._call)
 
     @property
-    def in_outage(self) -> bool:
-        return self._outage is not None
+    def outage_leg(self) -> Leg | None:
+        return self._outage.leg if self._outage else None
 
     def claim(self, now: float) -> None:
         self._owner = True
@@ -53,26 +64,50 @@ class Ledger:
             self._update(replace(self._call, activity=activity), now)
 
     def end(self, outcome: Outcome, cause: str, ended_at: float, now: float) -> None:
+        self.close_outage(_RESULTS.get(outcome, Result.RECOVERED), now)
         ended = replace(
             self._call, activity=Activity.ENDED, outcome=outcome, cause=cause, ended_at=ended_at
         )
-        self._update(ended, now)
+        missed_tool = outcome is Outcome.COMPLETED and self._lacks_required_tool
+        self._update(replace(ended, missed_tool=missed_tool), now)
 
-    def open_outage(self, failure: Failure, since: float, now: float) -> None:
-        """Starts a model-leg outage. Retries belong to the one that is already open."""
+    def caller_took_turn(self) -> None:
+        self._call = replace(self._call, caller_turns=self._call.caller_turns + 1)
+
+    def spent(self, usage: Usage, now: float) -> None:
+        totals = {name: getattr(self._call, name) + more for name, more in asdict(usage).items()}
+        self._update(replace(self._call, **totals), now)
+
+    def tool(
+        self, number: int, name: str, result: ToolResult, detail: str, started_at: float, now: float
+    ) -> None:
+        if name == self._call.required_tool and result is ToolResult.DONE:
+            self._lacks_required_tool = False
+        sid = self._call.id
+        self._out.append(ToolRecord(f"{sid}/{number}", now, sid, name, result, detail, started_at))
+
+    def open_outage(self, leg: Leg, failure: Failure, since: float, detected_at: float) -> None:
+        """Whatever else fails before the conversation can go on belongs to the same outage."""
         if self._outage is None:
-            self._outage = self._new_outage(Leg.MODEL, failure, since, now)
+            self._outage = OutageRecord(
+                id=self._new_id(),
+                as_of=detected_at,
+                call_id=self._call.id,
+                leg=leg,
+                cause=failure.cause,
+                detail=failure.detail,
+                started_at=since,
+                detected_at=detected_at,
+            )
             self._out.append(self._outage)
 
     def close_outage(self, result: Result, now: float) -> None:
-        if self._outage is not None:
-            self._out.append(_closed(self._outage, result, now))
+        if (outage := self._outage) is not None:
+            seconds = now - outage.started_at if result is Result.RECOVERED else None
+            self._out.append(
+                replace(outage, as_of=now, ended_at=now, result=result, recovery_seconds=seconds)
+            )
             self._outage = None
-
-    def caller_outage(self, since: float, detected_at: float, result: Result, now: float) -> None:
-        """A closed stream is only known to be an outage once it is over, so it is one record."""
-        outage = self._new_outage(Leg.CALLER, Failure("stream_closed"), since, detected_at)
-        self._out.append(_closed(outage, result, now))
 
     def reset(self, failure: Failure | None, now: float) -> None:
         cause = failure.cause if failure else ""
@@ -90,17 +125,5 @@ class Ledger:
         self._call = replace(call, as_of=now) if self._owner else call
         self._out.append(self._call)
 
-    def _new_outage(self, leg: Leg, failure: Failure, since: float, now: float) -> OutageRecord:
-        return OutageRecord(
-            self._new_id(), now, self._call.id, leg, failure.cause, failure.detail, since, now
-        )
-
     def _new_id(self) -> str:
         return f"{self._random.getrandbits(128):032x}"
-
-
-def _closed(outage: OutageRecord, result: Result, now: float) -> OutageRecord:
-    recovery_seconds = now - outage.started_at if result is Result.RECOVERED else None
-    return replace(
-        outage, as_of=now, ended_at=now, result=result, recovery_seconds=recovery_seconds
-    )

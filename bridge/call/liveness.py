@@ -5,12 +5,13 @@ from collections import deque
 from bridge.call.commands import Command, Ping
 
 PING_SECONDS = 1.0
-QUIET_SECONDS = 2.5
+UNTIMED_PING = 0.0  # the time on a spare's ping, whose pong may come once a call has taken it
 LONGEST_QUIET_SECONDS = 10.0
 
 
 class Liveness:
-    def __init__(self, out: list[Command]) -> None:
+    def __init__(self, out: list[Command], quiet_seconds: float) -> None:
+        self._quiet_seconds = quiet_seconds
         self.last_sign_at = 0.0
         self.ping_at = 0.0
         self._out = out
@@ -22,7 +23,7 @@ class Liveness:
         """None for a provider that has never answered a ping: its silence proves nothing."""
         if not self._pong_seconds:
             return None
-        limit = min(max(QUIET_SECONDS, 3 * max(self._pong_seconds)), LONGEST_QUIET_SECONDS)
+        limit = min(max(self._quiet_seconds, 3 * max(self._pong_seconds)), LONGEST_QUIET_SECONDS)
         return self.last_sign_at + self._excused_seconds + limit
 
     def sign(self, now: float) -> None:
@@ -30,7 +31,8 @@ class Liveness:
         self._excused_seconds = 0.0
 
     def pong(self, ping_sent_at: float, now: float) -> None:
-        self._pong_seconds.append(now - ping_sent_at)
+        if ping_sent_at != UNTIMED_PING:
+            self._pong_seconds.append(now - ping_sent_at)
 
     def excuse(self, seconds: float) -> None:
         """Our own process was not running, so the session cannot be blamed for that time."""

@@ -1,6 +1,7 @@
 """Keeps a configured session available to the call: opens, watches and replaces sessions."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from random import Random
@@ -8,12 +9,15 @@ from random import Random
 from bridge.call import events
 from bridge.call.commands import CloseSession, Command, Configure, OpenSession
 from bridge.call.events import Failure, Remedy
+from bridge.call.health import Health
 from bridge.call.liveness import Liveness
+from bridge.call.profile import Profile
 from bridge.call.reset import ResetPlan
 from bridge.call.retries import Retries
 
 CONNECT_SECONDS = 5.0
 CONFIGURE_SECONDS = 3.0
+MOST_DEAD_SPARES = 2
 
 
 class State(Enum):
@@ -35,10 +39,12 @@ class Candidate:
     """A session that is being prepared."""
 
     number: int
+    provider: int
     opened_at: float
     deadline: float
     stage: Stage = Stage.CONNECTING
     expires_at: float | None = None
+    spare: bool = False
 
 
 # What the leg tells the call
@@ -57,6 +63,11 @@ class Switched:
 
 
 @dataclass(frozen=True, slots=True)
+class ResetBegan:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
 class ResetFailed:
     failure: Failure
 
@@ -66,22 +77,29 @@ class GaveUp:
     failure: Failure
 
 
-Notice = Lost | Switched | ResetFailed | GaveUp
+Notice = Lost | Switched | ResetBegan | ResetFailed | GaveUp
 
 
 class ModelLeg:
-    def __init__(self, out: list[Command], reset_after_seconds: float, random: Random) -> None:
+    def __init__(
+        self, out: list[Command], profile: Profile, providers: Sequence[Health], random: Random
+    ) -> None:
         self.state = State.OFF
         self.session: int | None = None
+        self.started_at = 0.0
         self.notices: deque[Notice] = deque()
-        self.liveness = Liveness(out)
+        self.liveness = Liveness(out, profile.frozen_after_seconds)
         self._out = out
-        self._reset_after_seconds = reset_after_seconds
-        self._retries = Retries(random)
+        self._reset_after_seconds = profile.reset_after_seconds
+        self._retries = Retries(profile.retry_for_seconds, random)
+        self._providers = dict(enumerate(providers))  # less those that have refused this call
+        self._provider = 0  # of the session in use
+        self._failed_resets = 0
+        self._dead_spares = 0
         self._reset = ResetPlan(0.0, 0.0)
         self._candidate: Candidate | None = None
         self._opened = 0
-        self._last_failure = Failure("connect_timeout")
+        self.last_failure = Failure("connect_timeout")
 
     @property
     def deadlines(self) -> list[float | None]:
@@ -93,8 +111,13 @@ class ModelLeg:
         liveness, reset = self.liveness, self._reset
         return [*times, liveness.ping_at, liveness.stalls_at, reset.due_at, reset.forced_at]
 
-    def start(self) -> None:
-        self.state = State.OPENING
+    def start(self, now: float) -> None:
+        self.state, self.started_at = State.OPENING, now
+        if not self._opened and all(health.down for health in self._providers.values()):
+            failure = self._providers[0].failure
+            self.last_failure = Failure("provider_down", failure.cause if failure else "")
+            self.notices.append(Lost(self.last_failure, now))
+            self._give_up()
 
     def stop(self) -> None:
         self._close_candidate()
@@ -109,23 +132,23 @@ class ModelLeg:
             return False
         if not isinstance(event, events.SessionEnded) or event.clean:
             self.liveness.sign(now)
-        match event:
-            case events.Pong(sent_at):
-                self.liveness.pong(sent_at, now)
-            case events.SessionEnded(failure) | events.SessionError(
-                Failure(remedy=Remedy.RECONNECT | Remedy.GIVE_UP) as failure
-            ):
-                self.lose(failure, self.liveness.last_sign_at, now)
+        if isinstance(event, events.Pong):
+            self.liveness.pong(event.ping_sent_at, now)
+        elif failure := events.fatal_to_session(event):
+            self.lose(failure, self.liveness.last_sign_at, now)
         return session == self.session
 
-    def lose(self, failure: Failure, since: float, now: float) -> None:
+    def lose(self, failure: Failure, since: float, now: float, provider: int | None = None) -> None:
         self._close_session()
         self.state = State.OPENING
         self.notices.append(Lost(failure, since))
-        self._last_failure = failure
+        self.last_failure = failure
         self._retries.failed(since, now)
         if failure.remedy is Remedy.GIVE_UP:
-            self._give_up()
+            self._providers.pop(self._provider if provider is None else provider, None)
+            self._retries.next_at = now
+            if not self._providers:
+                self._give_up()
 
     def confirm_stall(self, now: float) -> None:
         """Stops waiting for a quiet session to answer, which makes the stall an outage."""
@@ -151,8 +174,19 @@ class ModelLeg:
             self._give_up()
         elif self._candidate is None and now >= self._retries.next_at:
             self._opened += 1
-            self._candidate = Candidate(self._opened, now, now + CONNECT_SECONDS)
-            self._out.append(OpenSession(self._opened))
+            provider = self._choose_provider()
+            self._candidate = Candidate(self._opened, provider, now, now + CONNECT_SECONDS)
+            self._out.append(OpenSession(self._opened, provider))
+            if self.state is State.RESETTING:
+                self.notices.append(ResetBegan())
+
+    def _choose_provider(self) -> int:
+        """One failure is usually a single bad session. From the second on, the providers take
+        turns, so that no caller has to wait until the first is known to be down."""
+        up = [number for number, health in self._providers.items() if not health.down]
+        choices = up or list(self._providers)
+        failures = self._retries.failures if self.state is State.OPENING else self._failed_resets
+        return choices[max(failures - 1, 0) % len(choices)]
 
     def _judge_session(self, now: float) -> State:
         stalls_at = self.liveness.stalls_at
@@ -163,9 +197,9 @@ class ModelLeg:
     def _prepare(self, candidate: Candidate, event: events.SessionEvent, now: float) -> None:
         configuring = candidate.stage is Stage.CONFIGURING
         match event:
-            case events.SessionCreated(expires_at) if candidate.stage is Stage.CONNECTING:
+            case events.SessionCreated(expires_at, spare) if candidate.stage is Stage.CONNECTING:
                 candidate.stage, candidate.deadline = Stage.CONFIGURING, now + CONFIGURE_SECONDS
-                candidate.expires_at = expires_at
+                candidate.expires_at, candidate.spare = expires_at, spare
                 self._out.append(Configure(candidate.number))
             case events.SessionConfigured(ulaw_both_ways=True) if configuring:
                 candidate.stage = Stage.READY
@@ -176,25 +210,29 @@ class ModelLeg:
             case events.SessionError(Failure(_, detail, Remedy.NONE), True) if configuring:
                 failure = Failure("configuration_refused", detail, Remedy.GIVE_UP)
                 self._candidate_failed(candidate, failure, now)
-            case events.SessionEnded(failure) | events.SessionError(
-                Failure(remedy=Remedy.RECONNECT | Remedy.GIVE_UP) as failure
-            ):
-                self._candidate_failed(candidate, failure, now)
+            case _ if fatal := events.fatal_to_session(event):
+                self._candidate_failed(candidate, fatal, now)
 
     def _candidate_failed(self, candidate: Candidate, failure: Failure, now: float) -> None:
         self._close_candidate()
-        if self.state is State.RESETTING:
+        stale = candidate.spare and failure.remedy is Remedy.RECONNECT
+        if stale and self._dead_spares < MOST_DEAD_SPARES:
+            # Whatever ended a session often ends the spares too. That says nothing about the next.
+            self._dead_spares += 1
+        elif self.state is State.RESETTING:
+            self._failed_resets += 1
             self._reset = self._reset.retried(now)
             self.notices.append(ResetFailed(failure))
         else:
             self.confirm_stall(now)
-            self.lose(failure, candidate.opened_at, now)
+            self.lose(failure, candidate.opened_at, now, candidate.provider)
 
     def _switch(self, candidate: Candidate, now: float) -> None:
         self.confirm_stall(now)
         self.notices.append(Switched(candidate.number, planned=self.state is State.RESETTING))
         self._close_session()
         self.session, self._candidate, self.state = candidate.number, None, State.UP
+        self._provider, self._failed_resets, self._dead_spares = candidate.provider, 0, 0
         self._retries.restored(now)
         self._reset = ResetPlan.for_session(self._reset_after_seconds, candidate.expires_at, now)
         self.liveness.sign(now)
@@ -203,7 +241,7 @@ class ModelLeg:
 
     def _give_up(self) -> None:
         self.stop()
-        self.notices.append(GaveUp(self._last_failure))
+        self.notices.append(GaveUp(self.last_failure))
 
     def _close_session(self) -> None:
         if self.session is not None:

@@ -36,6 +36,7 @@ class _Piece:
 class Playback:
     def __init__(self, out: list[Command]) -> None:
         self.state = State.IDLE
+        self.idle_since = 0.0
         self._out = out
         self._marks_used = 0
         self._pieces: deque[_Piece] = deque()
@@ -89,7 +90,7 @@ class Playback:
             head.clip.played_bytes += max(0, min(head.size_bytes, elapsed_bytes))
         self._pieces = deque()
         self._waiting = []
-        self.state = State.IDLE
+        self.state, self.idle_since = State.IDLE, now
         return cut
 
     def advance(self, now: float) -> None:
@@ -116,7 +117,7 @@ class Playback:
         piece.clip.played_bytes += piece.size_bytes
         self._head_started_at = at
         if not self._pieces:
-            self.state = State.IDLE
+            self.state, self.idle_since = State.IDLE, at
         return piece
 
     def _end_flush(self, now: float) -> None:

@@ -1,9 +1,14 @@
 """What a call is told about itself before it starts."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 BYTES_PER_SECOND = 8000  # μ-law at 8 kHz, on both legs
 BYTES_PER_MS = 8
+
+END_CALL = "end_call"
+TRANSFER_CALL = "transfer_call"
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,10 +20,22 @@ class Identity:
 
 
 @dataclass(frozen=True, slots=True)
-class Profile:
-    """An agent's settings. A call keeps the ones that it started with."""
+class ToolSpec:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    url: str = field(repr=False)
+    secret_header: str
+    secret: str = field(repr=False)
+    timeout_seconds: float
+    read_only: bool
 
-    id: int
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """An agent's settings, which `bridge.models.Agent` explains. A call keeps the ones that it
+    started with."""
+
     name: str
     instructions: str
     greeting: str
@@ -28,7 +45,32 @@ class Profile:
     voice: str
     transcription_model: str
     transfer_number: str
+    may_end_call: bool
+    hears_keypad: bool
+
+    turn_detection: str
+    speech_threshold: float
+    prefix_padding_ms: int
+    silence_ms: int
+    eagerness: str
+    noise_reduction: str
+
+    hold_after_seconds: float
+    frozen_after_seconds: float
+    reply_within_seconds: float
+    retry_for_seconds: float
+    filler_after_seconds: float
+    idle_after_seconds: float
     reset_after_seconds: float
+
+    tools: tuple[ToolSpec, ...]
+    required_tool: str
+    prompt_digests: Mapping[str, str]  # of the agent's own audio, by kind
+
+    @property
+    def built_in_tools(self) -> tuple[str, ...]:
+        offered = {END_CALL: self.may_end_call, TRANSFER_CALL: bool(self.transfer_number)}
+        return tuple(name for name, on in offered.items() if on)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,5 +79,6 @@ class Prompts:
 
     hold: bytes
     apology: bytes
+    filler: bytes
     goodbye: bytes
     transfer: bytes

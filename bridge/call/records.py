@@ -44,6 +44,14 @@ class Result(StrEnum):
 class Speaker(StrEnum):
     CALLER = "caller"
     AGENT = "agent"
+    KEYPAD = "keypad"
+
+
+class ToolResult(StrEnum):
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    UNKNOWN = "unknown"  # the request went out, and it may or may not have taken effect
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +67,16 @@ class CallRecord:
     activity: Activity = Activity.CONNECTING
     outcome: Outcome = Outcome.ACTIVE
     cause: str = ""
+    caller_turns: int = 0
+    required_tool: str = ""
+    missed_tool: bool = False
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    input_audio_tokens: int = 0
+    output_tokens: int = 0
+    output_audio_tokens: int = 0
+    transcription_tokens: int = 0
+    transcription_seconds: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,4 +115,17 @@ class TurnRecord:
     started_at: float
 
 
-Record = CallRecord | OutageRecord | ResetRecord | TurnRecord
+@dataclass(frozen=True, slots=True)
+class ToolRecord:
+    """Arguments and results are left out: they hold whatever the caller said or keyed."""
+
+    id: str
+    as_of: float
+    call_id: str
+    name: str
+    result: ToolResult
+    detail: str
+    started_at: float
+
+
+Record = CallRecord | OutageRecord | ResetRecord | TurnRecord | ToolRecord

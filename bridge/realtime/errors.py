@@ -23,6 +23,9 @@ _FATAL_CLOSE_CODES = {3000, 4000, 4004}
 _DETAIL_LIMIT_CHARS = 300
 # Errors about a key quote part of it.
 _KEY = re.compile(r"sk-\S+|\S*\*{3,}\S*|(?<=API key provided: )\S+")
+# A rate limit gives its wait only in its message: "try again in 20ms", "8.632s" or "1m26.4s".
+_WAIT = re.compile(r"again in ((?:\d+(?:\.\d+)?(?:ms|h|m|s))+)")
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def from_error(code: str, kind: str, message: str) -> Failure:
@@ -30,7 +33,7 @@ def from_error(code: str, kind: str, message: str) -> Failure:
     `type` before, so both are matched."""
     name = next((name for name in (code, kind) if name in _REMEDIES), code or kind or "error")
     detail = _KEY.sub("[key]", message)[:_DETAIL_LIMIT_CHARS]
-    return Failure(name[:64], detail, _REMEDIES.get(name, Remedy.NONE))
+    return Failure(name[:64], detail, _REMEDIES.get(name, Remedy.NONE), _wait_seconds(detail))
 
 
 def from_close(code: int, reason: str) -> Failure:
@@ -46,3 +49,9 @@ def from_close(code: int, reason: str) -> Failure:
 def from_handshake(status: int) -> Failure:
     passing = status in (408, 429) or status >= 500
     return Failure(f"http_{status}", "", Remedy.RECONNECT if passing else Remedy.GIVE_UP)
+
+
+def _wait_seconds(message: str) -> float:
+    wait = _WAIT.search(message)
+    parts = re.findall(r"([\d.]+)([a-z]+)", wait[1]) if wait else []
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)

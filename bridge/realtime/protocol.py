@@ -7,29 +7,32 @@ import orjson
 
 from bridge.call import commands, events
 from bridge.call.profile import Profile
-from bridge.realtime import errors
+from bridge.realtime import configuration, errors
+from bridge.realtime.provider import Provider
 
-_ULAW = {"type": "audio/pcmu"}
 _WAYS = ("input", "output")
-# These take a list of languages. Every other transcription model takes one, and refuses a list.
-_MULTILINGUAL_TRANSCRIBERS = ("gpt-transcribe", "gpt-live-transcribe")
+_SUMMARY = "summary"  # the key, in a response's metadata, of the request's number
 
 
 def append(audio_base64: str) -> str:
     return f'{{"type":"input_audio_buffer.append","audio":"{audio_base64}"}}'
 
 
-def encode(command: commands.ClientEvent, profile: Profile) -> str:
+def encode(command: commands.ClientEvent, profile: Profile, provider: Provider) -> str:
     event: dict[str, Any]
     match command:
         case commands.AppendAudio(_, audio):
             return append(b64encode(audio).decode())
         case commands.Configure():
-            event = {"type": "session.update", "session": _session(profile)}
+            event = {"type": "session.update", "session": configuration.session(profile, provider)}
         case commands.AddMessage(_, role, text):
-            content = [{"type": "input_text", "text": text}]
-            item = {"type": "message", "role": role, "content": content}
+            event = {"type": "conversation.item.create", "item": _message(role, text)}
+        case commands.ToolOutput(_, call_id, output):
+            item = {"type": "function_call_output", "call_id": call_id, "output": output}
             event = {"type": "conversation.item.create", "item": item}
+        case commands.Summarise(_, request, instructions, record):
+            event = _out_of_band("text", instructions, [_message("user", record)])
+            event["response"]["metadata"] = {"purpose": "summary", _SUMMARY: str(request)}
         case commands.CreateResponse():
             event = {"type": "response.create"}
         case commands.CancelResponse(_, response_id):
@@ -48,6 +51,27 @@ def encode(command: commands.ClientEvent, profile: Profile) -> str:
     return orjson.dumps(event).decode()
 
 
+def speak_aside(instructions: str) -> str:
+    return orjson.dumps(_out_of_band("audio", instructions, [])).decode()
+
+
+def _out_of_band(modality: str, instructions: str, items: list[dict[str, Any]]) -> dict[str, Any]:
+    """Such a response reads only its own input, writes nothing to the conversation, and may run
+    beside a spoken one."""
+    response = {
+        "conversation": "none",
+        "output_modalities": [modality],
+        "instructions": instructions,
+        "input": items,
+        "tool_choice": "none",
+    }
+    return {"type": "response.create", "response": response}
+
+
+def _message(role: str, text: str) -> dict[str, Any]:
+    return {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
+
+
 def decode(text: str) -> events.SessionEvent:
     """Lenient, because the provider adds events and fields without notice. Raises ValueError for
     what is not JSON or not base64."""
@@ -62,15 +86,17 @@ def decode(text: str) -> events.SessionEvent:
             )
         case {"type": "session.updated"}:
             formats = [_find(event, "session", "audio", way, "format", "type") for way in _WAYS]
-            return events.SessionConfigured(all(name == _ULAW["type"] for name in formats))
+            return events.SessionConfigured(
+                all(name == configuration.ULAW["type"] for name in formats)
+            )
         case {"type": "input_audio_buffer.speech_started"}:
-            return events.SpeechStarted(_text(event, "item_id"), _ms(event, "audio_start_ms"))
+            return events.SpeechStarted(_text(event, "item_id"), _count(event, "audio_start_ms"))
         case {"type": "input_audio_buffer.speech_stopped"}:
-            return events.SpeechStopped(_ms(event, "audio_end_ms"))
+            return events.SpeechStopped(_count(event, "audio_end_ms"))
         case {"type": "input_audio_buffer.committed"}:
             return events.SpeechCommitted(_text(event, "item_id"))
         case {"type": "conversation.item.input_audio_transcription.completed"}:
-            return events.SpeechTranscribed(_text(event, "item_id"), _text(event, "transcript"))
+            return _transcribed(event)
         case {"type": "error"}:
             ours = _text(event, "error", "type") == "invalid_request_error"
             return events.SessionError(_failure(event.get("error")), ours)
@@ -87,42 +113,51 @@ def _response_event(event: dict[str, Any]) -> events.SessionEvent:
         case "response.output_audio_transcript.done":
             return events.AnswerText(response_id, item_id, _text(event, "transcript"), whole=True)
         case "response.created":
-            return events.ResponseStarted(_text(event, "response", "id"))
+            summary = _text(event, "response", "metadata", _SUMMARY)
+            started = events.SummaryStarted if summary else events.ResponseStarted
+            return started(_text(event, "response", "id"))
         case "response.done":
-            failed = _text(event, "response", "status") == "failed"
-            failure = _failure(_find(event, "response", "status_details", "error"))
-            return events.ResponseDone(_text(event, "response", "id"), failure if failed else None)
+            return _response_done(event.get("response"))
+        # Not `function_call_arguments.done`, which also comes for a call that was cut short.
+        case "response.output_item.done":
+            item = event.get("item")
+            if (_text(item, "type"), _text(item, "status")) == ("function_call", "completed"):
+                call = (_text(item, key) for key in ("call_id", "name", "arguments"))
+                return events.ToolCalled(response_id, *call)
     return events.SignOfLife()
 
 
-def _session(profile: Profile) -> dict[str, Any]:
-    transcription: dict[str, Any] = {"model": profile.transcription_model}
-    if profile.transcription_model.startswith(_MULTILINGUAL_TRANSCRIBERS):
-        transcription["languages"] = [profile.language]
-    else:
-        transcription["language"] = profile.language
-    return {
-        "type": "realtime",
-        "instructions": profile.instructions,
-        "output_modalities": ["audio"],
-        "audio": {
-            "input": {
-                "format": _ULAW,
-                "noise_reduction": {"type": "near_field"},
-                "transcription": transcription,
-                # Spelled out, because the live defaults have differed from the documented ones.
-                "turn_detection": {
-                    "type": "server_vad",
-                    "threshold": 0.5,
-                    "prefix_padding_ms": 300,
-                    "silence_duration_ms": 500,
-                    "create_response": True,
-                    "interrupt_response": True,
-                },
-            },
-            "output": {"format": _ULAW, "voice": profile.voice},
-        },
-    }
+def _response_done(response: object) -> events.SessionEvent:
+    status, usage = _text(response, "status"), _usage(_find(response, "usage"))
+    if request := _text(response, "metadata", _SUMMARY):
+        parts = (part for item in _list(response, "output") for part in _list(item, "content"))
+        text = "".join(_text(part, "text") for part in parts) if status == "completed" else ""
+        return events.SummaryDone(int(request), text, usage)
+    failure = None
+    if status == "failed":
+        failure = _failure(_find(response, "status_details", "error"))
+    elif status == "incomplete":
+        failure = events.Failure("incomplete", _text(response, "status_details", "reason"))
+    return events.ResponseDone(_text(response, "id"), failure, usage)
+
+
+def _usage(usage: object) -> events.Usage:
+    return events.Usage(
+        input_tokens=_count(usage, "input_tokens"),
+        cached_tokens=_count(usage, "input_token_details", "cached_tokens"),
+        input_audio_tokens=_count(usage, "input_token_details", "audio_tokens"),
+        output_tokens=_count(usage, "output_tokens"),
+        output_audio_tokens=_count(usage, "output_token_details", "audio_tokens"),
+    )
+
+
+def _transcribed(event: dict[str, Any]) -> events.SpeechTranscribed:
+    seconds = _find(event, "usage", "seconds")
+    usage = events.Usage(
+        transcription_tokens=_count(event, "usage", "total_tokens"),
+        transcription_seconds=seconds if isinstance(seconds, int | float) else 0.0,
+    )
+    return events.SpeechTranscribed(_text(event, "item_id"), _text(event, "transcript"), usage)
 
 
 def _failure(error: object) -> events.Failure:
@@ -140,6 +175,11 @@ def _text(value: object, *path: str) -> str:
     return found if isinstance(found, str) else ""
 
 
-def _ms(value: object, key: str) -> int:
+def _count(value: object, *path: str) -> int:
+    found = _find(value, *path)
+    return found if isinstance(found, int) and 0 <= found < 2**32 else 0
+
+
+def _list(value: object, key: str) -> list[object]:
     found = _find(value, key)
-    return found if isinstance(found, int) else 0
+    return found if isinstance(found, list) else []

@@ -22,11 +22,16 @@ class Session:
     """Reports each event, and last of all `SessionEnded`, unless it was closed from our side."""
 
     def __init__(
-        self, provider: Provider, model: str, report: Callable[[SessionEvent], None]
+        self,
+        http: aiohttp.ClientSession,
+        provider: Provider,
+        model: str,
+        report: Callable[[SessionEvent], None],
     ) -> None:
-        self._report = report
+        self.provider = provider
+        self.report = report
         self._queue: asyncio.Queue[str | float] = asyncio.Queue(QUEUE_LIMIT)
-        self.task = asyncio.create_task(self._run(provider, model))
+        self.task = asyncio.create_task(self._run(http, model))
 
     def send(self, message: str | float) -> None:
         """Queues an event, or a ping that carries the time at which it was sent."""
@@ -37,14 +42,15 @@ class Session:
     def close(self) -> None:
         self.task.cancel()
 
-    async def _run(self, provider: Provider, model: str) -> None:
-        socket = await _connect(provider, model)
+    async def _run(self, http: aiohttp.ClientSession, model: str) -> None:
+        socket = await _connect(http, self.provider, model)
         if isinstance(socket, Failure):
-            self._report(SessionEnded(socket, clean=False))
+            self.report(SessionEnded(socket, clean=False))
             return
         writer = asyncio.create_task(self._write(socket))
         try:
-            self._report(await self._read(socket))
+            ended = await self._read(socket)
+            self.report(ended)  # looked up only now: a call may have taken over a spare meanwhile
         finally:
             writer.cancel()
             with suppress(TimeoutError):
@@ -74,7 +80,7 @@ class Session:
             except ValueError:
                 logger.warning("Ignored a malformed message from the Realtime provider")
                 event = SignOfLife()
-            self._report(event)
+            self.report(event)
         return SessionEnded(Failure("connection_lost"), clean=False)
 
     async def _write(self, socket: aiohttp.ClientWebSocketResponse) -> None:
@@ -87,11 +93,13 @@ class Session:
                     await socket.ping(repr(message).encode())
 
 
-async def _connect(provider: Provider, model: str) -> aiohttp.ClientWebSocketResponse | Failure:
+async def _connect(
+    http: aiohttp.ClientSession, provider: Provider, model: str
+) -> aiohttp.ClientWebSocketResponse | Failure:
     if not provider.api_key:
         return Failure("no_api_key", "OPENAI_API_KEY is not set", Remedy.GIVE_UP)
     try:
-        return await provider.connect(model)
+        return await provider.connect(http, model)
     except aiohttp.ClientResponseError as error:
         return errors.from_handshake(error.status)
     except (aiohttp.ClientError, OSError) as error:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import orjson
 
-from bridge.call.events import HungUp, MarkReturned
+from bridge.call.events import HungUp, KeyPressed, MarkReturned
+
+_KEYS = frozenset("0123456789*#")
 
 
 @dataclass(slots=True)
@@ -22,7 +24,7 @@ class Start:
     token: str
 
 
-Message = Media | Start | MarkReturned | HungUp
+Message = Media | Start | MarkReturned | KeyPressed | HungUp
 
 
 def decode(text: str) -> Message | None:
@@ -38,6 +40,8 @@ def decode(text: str) -> Message | None:
                 case {"customParameters": {"token": str(token)}}:
                     return Start(stream, call, token)
             return Start(stream, call, "")
+        case {"event": "dtmf", "dtmf": {"digit": str(key)}} if key in _KEYS:
+            return KeyPressed(key)
         case {"event": "stop"}:
             return HungUp()
     return None

@@ -70,6 +70,8 @@ class Webhook:
             raise RefusedError(408, "the body did not arrive") from None
         except TooManyFieldsSent:
             raise RefusedError(413, "the body has too many fields") from None
+        if not self._switchboard.account.auth_token:
+            raise RefusedError(403, "TWILIO_AUTH_TOKEN is not set")
         if not self._switchboard.account.signed_webhook(scope, form):
             raise RefusedError(
                 403, "the signature does not match TWILIO_AUTH_TOKEN and STEADYLINE_PUBLIC_URL"

@@ -1,4 +1,4 @@
-"""The demo's process: a provider, two webhook destinations and a steady flow of calls."""
+"""The demo's process: a provider, a tool, two webhook destinations and a steady flow of calls."""
 
 import asyncio
 import signal
@@ -17,9 +17,11 @@ from simulator.demo.traffic import schedule
 from simulator.phone.exchange import Twilio
 from simulator.provider.server import Realtime
 from simulator.receiver import read_json
+from simulator.restaurant import Restaurant, book_on_second_turn
 
 CONNECT_SECONDS = 1.0
 CONFIGURE_SECONDS = 0.25
+BOOKING_SECONDS = 0.4
 CALL_EVERY_SECONDS = 1.0
 READY_SECONDS = 2.0
 AUDIENCES = {"ops": "OPS", "oncall": "ON-CALL"}
@@ -35,9 +37,16 @@ async def run(listener: socket.socket, twilio: Twilio, api_key: str) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    realtime = Realtime(api_key, CONNECT_SECONDS, CONFIGURE_SECONDS, keep_history=False)
+    realtime = Realtime(
+        api_key,
+        CONNECT_SECONDS,
+        CONFIGURE_SECONDS,
+        keep_history=False,
+        improvise=book_on_second_turn,
+    )
     routes = [
         realtime.route(),
+        Restaurant(BOOKING_SECONDS).route(),
         Control(twilio, realtime).route(),
         web.post("/hooks/{name:ops|oncall}", _show_message),
     ]

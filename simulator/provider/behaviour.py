@@ -1,6 +1,7 @@
 """What a test can change about the server while it runs."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
@@ -52,7 +53,10 @@ class Behaviour:
     # "pcm" applies an update except for its audio formats.
     on_update: Literal["apply", "ignore", "pcm", "error"] = "apply"
     default_answer: Answer = field(default_factory=Answer)
-    out_of_band_answer: Answer = Answer(transcript="The caller is booking a table.")
+    # Given the configuration and the conversation, it may choose an answer that is not scripted.
+    improvise: Callable[[dict[str, Any], list[dict[str, Any]]], Answer | None] | None = None
+    # Without one, it says whatever its instructions end by quoting, or else a stock summary.
+    out_of_band_answer: Answer | None = None
     # Without it, sessions keep no events, audio or answers, and closed ones are forgotten.
     keep_history: bool = True
     next_answers: deque[Answer] = field(default_factory=deque, init=False)

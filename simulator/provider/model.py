@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import itertools
+import re
 from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -100,8 +101,10 @@ class Model:
                 self.conversation.find(item["id"], "response.input")
         if self.muted:
             return
-        answer = answer or (self._next_answer() if in_band else self._behaviour.out_of_band_answer)
+        answer = answer or (self._next_answer() if in_band else self._aside(request))
         line = next(self._replies) if in_band and self.conversation.items else voice.GREETING
+        if in_band and self._items()[-1:] and self._items()[-1]["type"] == "function_call_output":
+            line = voice.REPLIES[-1]
         spoken = voice.speak(answer, line, new_id("item"))
         output = self.config["audio"]["output"] | request.get("audio", {}).get("output", {})
         options = self.config | request | {"audio": {"output": output}}
@@ -115,7 +118,19 @@ class Model:
 
     def _next_answer(self) -> Answer:
         script = self.next_answers or self._behaviour.next_answers
-        return script.popleft() if script else self._behaviour.default_answer
+        if script:
+            return script.popleft()
+        improvise = self._behaviour.improvise
+        improvised = improvise(self.config, self._items()) if improvise else None
+        return improvised or self._behaviour.default_answer
+
+    def _aside(self, request: Event) -> Answer:
+        quoted = re.search(r'"(.+)"$', request.get("instructions", ""))
+        words = quoted[1] if quoted else "The caller is booking a table."
+        return self._behaviour.out_of_band_answer or Answer(transcript=words)
+
+    def _items(self) -> list[Event]:
+        return [item.body for item in self.conversation.items]
 
     def _active(self, response_id: str | None = None) -> Response | None:
         """The unfinished response with this id, or else the conversation's own."""

@@ -37,6 +37,9 @@ class Session:
     ) -> None:
         self.received: list[Event] = []
         self.sent: list[Event] = []
+        # When each of those crossed the socket, on the monotonic clock.
+        self.received_at: list[float] = []
+        self.sent_at: list[float] = []
         self.errors: list[Event] = []
         self.audio = bytearray()
         self.call_sid: str | None = None
@@ -186,6 +189,7 @@ class Session:
                 await self._awake.wait()
                 if kind is WSMsgType.TEXT and self._behaviour.keep_history:
                     self.sent.append(orjson.loads(frame))
+                    self.sent_at.append(time.monotonic())
                 await self._socket.send_frame(frame, kind)
         self._end(None)
 
@@ -207,6 +211,7 @@ class Session:
                 event = _parse(frame)
                 if self._behaviour.keep_history:
                     self.received.append(event)
+                    self.received_at.append(time.monotonic())
                 check_client_event(event)
                 if event["type"] == "input_audio_buffer.append":
                     self._hear(decode_audio(event))

@@ -73,7 +73,7 @@ def _simulator(config: Config, listener: socket.socket, bridge_url: str) -> Chil
     descriptor = listener.fileno()
     arguments = [f"--fd={descriptor}", f"--bridge-url={bridge_url}"]
     keys = {
-        "OPENAI_API_KEY": config.openai_api_key,
+        "OPENAI_API_KEY": config.providers[0].api_key,
         "TWILIO_ACCOUNT_SID": config.twilio_account_sid,
         "TWILIO_AUTH_TOKEN": config.twilio_auth_token,
     }

@@ -4,8 +4,9 @@ import pytest
 
 from alerts import incidents
 from alerts.models import Delivery, Incident, Rule
+from monitoring.store import store
 from tests.forms import admin_form
-from tests.records import add_calls, add_heartbeat, at
+from tests.records import add_calls, add_heartbeat, at, call_record
 
 pytestmark = pytest.mark.django_db
 
@@ -112,6 +113,23 @@ def test_quiet_line_clears_after_three_good_calls_and_a_quarter_of_an_hour():
     # The nine bad calls are within a day, but from before the resolution.
     add_calls(1500, disrupted=1)
     assert evaluate(1520) == {}
+
+
+@pytest.mark.parametrize("cause", ["no_stream", "no_agent"])
+def test_lost_calls_are_no_sign_of_a_recovery(cause):
+    add_calls(0, disrupted=9)
+    evaluate(20)
+    for seconds in range(60, 1500, 60):
+        store([call_record(seconds, seconds + 1, outcome="lost", cause=cause) for _ in range(10)])
+        assert evaluate(seconds + 5)["disconnect_rate"] == "oncall"
+
+
+def test_line_with_one_call_an_hour_pages_when_all_fail():
+    for seconds in range(0, 9 * 4200, 4200):
+        assert told("oncall") == []
+        add_calls(seconds, disrupted=1)
+        evaluate(seconds + 20, seconds + 4000)
+    assert told("oncall")[0] == ("firing", "oncall")
 
 
 def test_no_traffic_is_never_called_a_recovery():

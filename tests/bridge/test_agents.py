@@ -57,6 +57,8 @@ def test_agent_added_in_the_admin_answers_its_number(admin_client, tmp_path):
         ({"numbers-0-number": "+1 (202) 555-0100"}, "already answers this number"),
         ({"transfer_number": "+1 202 555 0100"}, "would loop"),
         ({"answers_any_number": "on"}, "already answers any number"),
+        ({"hold_after_seconds": "-1"}, "greater than or equal to 0.1"),
+        ({"speech_threshold": "50"}, "less than or equal to 0.95"),
         ({"language": "JA"}, "two small letters"),
     ],
 )

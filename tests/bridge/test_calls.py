@@ -1,6 +1,7 @@
 """Whole calls, between the simulated Twilio and the simulated provider."""
 
 import asyncio
+import gc
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,11 @@ import pytest
 from bridge import prompts
 from bridge.call.call import Call
 from bridge.call.records import CallRecord, ResetRecord, TurnRecord
+from bridge.line import Line
+from bridge.realtime.session import Session
 from simulator import Answer, until
+from simulator.demo.caller import Caller
+from simulator.demo.plan import FAULTS, Plan
 from tests.bridge.call.rig import PROFILE
 
 PROMPTS = prompts.audio("en")
@@ -36,6 +41,11 @@ async def test_audio_passes_through_untouched(bridge):
     assert [turn.speaker for turn in turns] == ["agent", "caller", "agent"]
     assert turns[1].text == "A table for two."
     await until(lambda: session.closed)
+    used = [event["response"]["usage"] for event in session.sent_of("response.done")]
+    [record] = bridge.latest(CallRecord, call)
+    assert record.input_tokens == sum(usage["input_tokens"] for usage in used) > 0
+    assert record.output_tokens == sum(usage["output_tokens"] for usage in used) > 0
+    assert record.transcription_seconds > 0
 
 
 async def test_agent_is_chosen_by_the_number_called(bridge):
@@ -107,13 +117,17 @@ async def test_one_broken_call_does_not_touch_another(bridge):
     assert len(broken.answers_heard) == 1
 
 
+@pytest.mark.parametrize("spares", [0])
 async def test_session_is_reset_before_it_expires(bridge):
     bridge.realtime.lifetime_seconds = 5
     call, first = await bridge.greeted_call()
     bridge.realtime.lifetime_seconds = 3600
     await until(lambda: first.closed)
+    second = await bridge.realtime.session_for(call)
+    assert "The caller is booking a table." in context_of(second)
     await call.say()
     await call.wait_answers(2)
+    assert first.errors == second.errors == []
     assert [reset.done for reset in bridge.latest(ResetRecord, call)] == [True]
     assert bridge.outages(call) == []
     assert PROMPTS.apology not in call.heard
@@ -123,6 +137,7 @@ async def test_session_is_reset_before_it_expires(bridge):
     ("refusal", "cause"),
     [("key", "invalid_api_key"), ("quota", "insufficient_quota"), (403, "http_403")],
 )
+@pytest.mark.parametrize("spares", [0])
 async def test_fatal_refusal_is_told_and_transferred(bridge, refusal, cause):
     bridge.profiles["*"] = replace(PROFILE, transfer_number="+12025550199")
     bridge.realtime.refuse(refusal)
@@ -173,15 +188,42 @@ async def test_bug_in_the_core_ends_the_call_with_a_message(bridge, monkeypatch)
     await until(lambda: session.closed)
 
 
+@pytest.mark.parametrize("spares", [0])
 async def test_hang_ups_leave_nothing_behind(bridge):
+    """They fall in connecting, playback and a tool."""
     before = len(asyncio.all_tasks())
-    bridge.realtime.connect_seconds = 0.3
+    bridge.realtime.connect_seconds, bridge.restaurant.delay_seconds = 0.3, 2
+    bridge.realtime.default_answer = Answer(0.5, tool="book_table", arguments={"people": 2})
 
     async def call_for(seconds):
         call = await bridge.twilio.call()
         await asyncio.sleep(seconds)
         await call.hang_up()
 
-    await asyncio.gather(*(call_for(number / 25) for number in range(25)))
+    await asyncio.gather(*(call_for(number / 16) for number in range(25)))
+    assert bridge.restaurant.requests
     await until(lambda: not bridge.switchboard.lines and not bridge.realtime.open_sessions)
     await until(lambda: len(asyncio.all_tasks()) <= before)
+    assert alive(Line | Call | Session) == 0
+
+
+@pytest.mark.parametrize("spares", [0])
+async def test_old_sessions_are_let_go_while_the_call_goes_on(bridge):
+    call, session = await bridge.greeted_call()
+    for _ in range(3):
+        session.abort()
+        session = await bridge.realtime.session_for(call)
+    await until(lambda: alive(Session) == 1)
+
+
+def alive(kind):
+    gc.collect()
+    return sum(issubclass(type(thing), kind) for thing in gc.get_objects())
+
+
+@pytest.mark.parametrize("fault", sorted(set(FAULTS) - {"silence"}))
+async def test_simulates_caller_goes_on_after_each_fault(bridge, fault):
+    bridge.change_agent(reply_within_seconds=3)
+    plan = Plan(seconds=3, fault=fault, at_seconds=1)
+    report = await Caller(await bridge.twilio.call(), bridge.realtime, plan).converse()
+    assert (report.went_on, report.notes) == (True, [])

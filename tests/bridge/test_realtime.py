@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
+from bridge import outbound
 from bridge.call import commands, events
 from bridge.call.events import Remedy
 from bridge.realtime import errors, protocol
@@ -20,18 +21,32 @@ COMMANDS = [
     commands.CancelResponse(1, "resp_1"),
     commands.TruncateItem(1, "item_1", 1200),
     commands.DeleteItem(1, "item_1"),
+    commands.ToolOutput(1, "call_1", "{}"),
+    commands.Summarise(1, 1, "Summarise.", "Caller: ..."),
 ]
+PROVIDER = Provider("wss://example.com", "key")
 
 
 def test_every_event_that_we_send_passes_openais_types():
     assert {type(command) for command in COMMANDS} == set(commands.ClientEvent.__args__)
     for command in COMMANDS:
-        assert_client_event(json.loads(protocol.encode(command, PROFILE)))
+        assert_client_event(json.loads(protocol.encode(command, PROFILE, PROVIDER)))
+    by_meaning = replace(PROFILE, turn_detection="semantic_vad", noise_reduction="")
+    assert_client_event(json.loads(protocol.encode(commands.Configure(1), by_meaning, PROVIDER)))
+    assert_client_event(json.loads(protocol.speak_aside("Say this.")))
+
+
+@pytest.mark.parametrize(
+    ("wait", "seconds"), [("20ms", 0.02), ("8.632s", 8.632), ("1m26.4s", 86.4)]
+)
+def test_rate_limits_wait_is_read_from_its_message(wait, seconds):
+    failure = errors.from_error("rate_limit_exceeded", "", f"Please try again in {wait}. Visit us.")
+    assert failure.retry_after_seconds == pytest.approx(seconds)
 
 
 def test_older_transcription_models_take_one_language():
     profile = replace(PROFILE, transcription_model="whisper-1", language="ja")
-    session = json.loads(protocol.encode(commands.Configure(1), profile))["session"]
+    session = json.loads(protocol.encode(commands.Configure(1), profile, PROVIDER))["session"]
     assert session["audio"]["input"]["transcription"] == {"model": "whisper-1", "language": "ja"}
 
 
@@ -92,7 +107,7 @@ async def test_openai_and_azure_are_each_asked_in_their_way(path, model, header,
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     provider = Provider(f"ws://127.0.0.1:{runner.addresses[0][1]}{path}", "key")
-    await (await provider.connect("agents")).close()
-    await provider.close()
+    async with outbound.client() as http:
+        await (await provider.connect(http, "agents")).close()
     await runner.cleanup()
     assert seen == [(model, value)]

@@ -5,7 +5,9 @@ import aiohttp
 import pytest
 from playwright.async_api import expect
 
+from bridge import wav
 from simulator import until
+from tests.bridge.test_prompts import sound_file
 from tests.end_to_end.product import PASSWORD
 from tests.end_to_end.test_call_to_page import greeted
 
@@ -71,3 +73,22 @@ async def test_without_keys_it_starts_and_says_what_is_missing(page, product):
             async for _ in socket:
                 pass
         assert socket.close_code == 1000
+
+
+async def test_admins_timings_and_upload_reach_new_calls(page, product, twilio, realtime, tmp_path):
+    (tmp_path / "music.wav").write_bytes(sound_file())
+    await log_in(page, f"{product.url}/login/?next=/admin/bridge/agent/1/change/")
+    await page.get_by_role("heading", name="Voice detection").click()
+    await page.get_by_label("Silence that ends a turn").fill("900")
+    await page.locator("[name=prompts-0-kind]").select_option("hold")
+    await page.locator("[name=prompts-0-file]").set_input_files(tmp_path / "music.wav")
+    await page.get_by_role("button", name="Save", exact=True).click()
+    await until(lambda: '"hold"' in (product.home / "agents.json").read_text(), 40)
+
+    call = await greeted(twilio)
+    session = await realtime.session_for(call)
+    assert session.config["audio"]["input"]["turn_detection"]["silence_duration_ms"] == 900
+    realtime.configure_seconds = 2.5
+    await session.close(1011)
+    music = wav.to_ulaw(sound_file(), "hold")
+    await until(lambda: music + music[:800] in call.heard)

@@ -55,7 +55,7 @@ async def test_ten_of_twelve_calls_drop_all_go_on_and_on_call_is_paged_once(
 async def test_slow_provider_brings_hold_music_then_one_apology_then_the_answer(twilio, realtime):
     call = await greeted(twilio)
     heard_before = len(call.heard)
-    realtime.connect_seconds = realtime.configure_seconds = 1.5
+    realtime.connect_seconds = realtime.configure_seconds = 2
     await (await realtime.session_for(call)).close(1011)
     await call.say()
     await call.wait_answers(2, 30)

@@ -37,13 +37,14 @@ async def test_demo_runs_calls_and_simulate_adds_one(product):
         assert await asyncio.to_thread(status_of, product.url + path) == 200
 
     status, output = await product.run(
-        "simulate", "--fault=close", "--seconds=8", "--save=heard.wav"
+        "simulate", "--fault=close", "--seconds=16", "--save=heard.wav"
     )
     assert status == 0, output
     assert soundfile.info(product.folder / "heard.wav").duration > 7
     sid = re.search(r"CA\w{32}", output)[0]
     record = await product.api_until(f"/api/calls/{sid}", lambda body: body["ended_at"])
     assert [outage["result"] for outage in record["outages"]] == ["recovered"]
+    assert [(run["name"], run["result"]) for run in record["tools"]] == [("book_table", "done")]
     await until(lambda: re.search(r"OPS +firing", product.output), 90, "ops to be told")
 
     await product.stop(signal.SIGKILL)

@@ -4,7 +4,7 @@ from itertools import permutations
 import pytest
 
 from bridge.call.records import TurnRecord
-from monitoring import dead_nodes
+from monitoring import presumed
 from monitoring.models import Call, Outage, Turn
 from monitoring.store import store
 from tests.records import add_heartbeat, at, call_record, epoch, outage_record
@@ -33,7 +33,7 @@ def test_bad_record_does_not_take_its_batch_along():
 def sweep_every_ten_seconds(start, end):
     for seconds in range(start, end + 1, 10):
         add_heartbeat(seconds, node="well")
-        dead_nodes.sweep(at(seconds))
+        presumed.sweep_dead_nodes(at(seconds))
 
 
 def test_calls_of_a_dead_node_are_lost_and_count_against_the_figures():
@@ -65,3 +65,19 @@ def test_node_that_was_only_cut_off_corrects_its_call():
     assert Call.objects.get().outcome == "lost"
     store([replace(call, as_of=epoch(30), ended_at=epoch(30), outcome="completed")])
     assert (Call.objects.get().outcome, Outage.objects.count()) == ("completed", 0)
+
+
+def test_calls_stranded_yesterday_ended_yesterday():
+    store([call_record(0)])
+    sweep_every_ten_seconds(86_400, 86_470)
+    assert Call.objects.get().ended_at == Outage.objects.get().ended_at == at(60)
+
+
+def test_call_that_no_stream_followed_is_an_outage_unless_another_node_took_it():
+    gave_up = call_record(0, 30, as_of=epoch(0), outcome="lost", cause="no_stream")
+    carried = call_record(0, 20, id=gave_up.id)
+    for order, outages in [([gave_up], 1), ([gave_up, carried], 0), ([carried, gave_up], 0)]:
+        Call.objects.all().delete()
+        for record in order:
+            store([record])
+        assert Outage.objects.filter(leg="caller", result="failed").count() == outages

@@ -1,5 +1,5 @@
 """Drives a call's core on a virtual clock. It plays Twilio's part in returning marks, and the
-provider's in answering pings."""
+provider's in answering pings and writing summaries."""
 
 from collections import deque
 from dataclasses import replace
@@ -7,11 +7,22 @@ from random import Random
 
 from bridge.call import commands, events
 from bridge.call.call import Call
-from bridge.call.profile import Identity, Profile, Prompts
-from bridge.call.records import CallRecord, OutageRecord, ResetRecord, TurnRecord
+from bridge.call.health import Health
+from bridge.call.profile import Identity, Profile, Prompts, ToolSpec
+from bridge.call.records import CallRecord, OutageRecord, ResetRecord, ToolResult, TurnRecord
 
+BOOK = ToolSpec(
+    name="book_table",
+    description="Books a table.",
+    parameters={"type": "object", "properties": {"people": {}}, "required": ["people"]},
+    url="",
+    secret_header="X-Key",
+    secret="hunter2",
+    timeout_seconds=10,
+    read_only=False,
+)
+LOOK_UP = replace(BOOK, name="look_up", read_only=True)
 PROFILE = Profile(
-    id=1,
     name="Bookings",
     instructions="Take bookings.",
     greeting="Hello, how can I help?",
@@ -21,11 +32,41 @@ PROFILE = Profile(
     voice="marin",
     transcription_model="gpt-transcribe",
     transfer_number="",
+    may_end_call=True,
+    hears_keypad=False,
+    turn_detection="server_vad",
+    speech_threshold=0.5,
+    prefix_padding_ms=300,
+    silence_ms=500,
+    eagerness="auto",
+    noise_reduction="near_field",
+    hold_after_seconds=0.7,
+    frozen_after_seconds=2.5,
+    reply_within_seconds=8,
+    retry_for_seconds=20,
+    filler_after_seconds=1.2,
+    idle_after_seconds=600,
     reset_after_seconds=900,
+    tools=(BOOK, LOOK_UP),
+    required_tool="",
+    prompt_digests={},
 )
 # Each sound is one repeated byte, so that what was heard reads as a word.
-PROMPTS = Prompts(hold=b"h" * 8000, apology=b"s" * 16000, goodbye=b"g" * 8000, transfer=b"t" * 8000)
-SOUNDS = {"h": "hold", "s": "apology", "g": "goodbye", "t": "transfer", "a": "answer"}
+PROMPTS = Prompts(
+    hold=b"h" * 8000,
+    apology=b"s" * 16000,
+    filler=b"f" * 8000,
+    goodbye=b"g" * 8000,
+    transfer=b"t" * 8000,
+)
+SOUNDS = {
+    "h": "hold",
+    "s": "apology",
+    "f": "filler",
+    "g": "goodbye",
+    "t": "transfer",
+    "a": "answer",
+}
 SILENCE, SPEECH = b"\xff", b"\x10"
 CLOSE = events.SessionEnded(events.Failure("close_1011"), clean=True)
 ABORT = events.SessionEnded(events.Failure("connection_lost"), clean=False)
@@ -34,19 +75,23 @@ START = 1000.0
 
 
 class Rig:
-    def __init__(self, seed=1, **profile):
+    def __init__(self, seed=1, providers=1, **profile):
+        self.health = [Health() for _ in range(providers)]
         self.now = START
         self.log = []
         self.heard = bytearray()
         self.pongs = self.marks = self.frames = True
+        self.summary = "The caller wants a table."
         self.appended = {}
         self.open = set()
-        self.session = 0  # the newest
+        self.session = self.last_run = 0  # the newest
         self._queue = deque()
         self._queue_ends_at = self._next_frame_at = self.now
         self._ids = 0
         identity = Identity("CA1", "+12025550123", "+12025550100", self.now)
-        self.call = Call(identity, replace(PROFILE, **profile), PROMPTS, "node", Random(seed))
+        self.call = Call(
+            identity, replace(PROFILE, **profile), PROMPTS, self.health, "node", Random(seed)
+        )
         self._run(self.call.on_timer(self.now))
 
     @classmethod
@@ -66,6 +111,8 @@ class Rig:
     # What happens to the call
 
     def twilio(self, event):
+        if isinstance(event, events.StreamStarted | events.StreamClosed):
+            self._clear()
         self._run(self.call.on_event(event, self.now))
 
     def provider(self, *session_events, session=None):
@@ -85,6 +132,20 @@ class Rig:
         if done:
             self.provider(events.ResponseDone(response), session=session)
         return response, item
+
+    def calls_tool(self, name="book_table", arguments='{"people":2}', after_speaking=0, done=True):
+        if after_speaking:
+            response, _ = self.answer(after_speaking, done=False)
+        else:
+            response = self._id("resp")
+        call_id = self._id("call")
+        self.provider(events.ToolCalled(response, call_id, name, arguments))
+        if done:
+            self.provider(events.ResponseDone(response))
+        return response, call_id
+
+    def tool_returns(self, output="Reference R1", result=ToolResult.DONE):
+        self.twilio(events.ToolFinished(self.last_run, result, output))
 
     def starts_speaking(self, session=None):
         session, item = session or self.session, self._id("item")
@@ -187,6 +248,10 @@ class Rig:
                 case commands.OpenSession(session):
                     self.open.add(session)
                     self.session = session
+                case commands.Summarise(session, request) if self.summary is not None:
+                    replies.append((session, events.SummaryDone(request, self.summary)))
+                case commands.RunTool(run):
+                    self.last_run = run
                 case commands.CloseSession(session):
                     self.open.remove(session)
                 case commands.AppendAudio(session, audio):

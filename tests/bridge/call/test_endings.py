@@ -40,7 +40,9 @@ def test_new_stream_goes_on_with_an_apology_and_no_greeting():
     rig.twilio(events.StreamClosed())
     rig.wait(0.4)
     rig.twilio(events.StreamStarted())
+    rig.wait(0.3)
     rig.session_ready()
+    assert rig.outages[0].recovery_seconds == pytest.approx(0.7, abs=0.02)
     rig.wait(5)
     assert rig.sounds == ["apology"]
     assert "Do not greet" in rig.context
@@ -70,3 +72,22 @@ def test_last_resort_ends_even_if_its_mark_never_returns():
     rig.twilio(events.Dismissed("shutdown"))
     rig.wait(3.1)
     assert rig.sent(commands.Finish) == [commands.Finish()]
+
+
+@pytest.mark.parametrize(("seconds", "outcome"), [(1, "completed"), (4.5, "abandoned")])
+def test_caller_hangs_up_while_the_first_session_hangs(seconds, outcome):
+    rig = Rig()
+    rig.twilio(events.StreamStarted())
+    rig.wait(seconds)
+    rig.twilio(events.HungUp())
+    assert (rig.record.outcome, len(rig.outages)) == (outcome, outcome == "abandoned")
+
+
+@pytest.mark.parametrize("event", [events.HungUp(), events.Dismissed("shutdown")])
+def test_words_that_were_never_answered_are_in_the_transcript(event):
+    rig = Rig.greeted()
+    rig.caller_says("My card was charged twice.")
+    rig.provider(CLOSE)
+    rig.twilio(event)
+    rig.wait(2)
+    assert rig.transcript[1:] == [("caller", "My card was charged twice.")]

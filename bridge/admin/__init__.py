@@ -1,0 +1,3 @@
+from bridge.admin import agents, tools
+
+__all__ = ["agents", "tools"]

@@ -1,0 +1,101 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.urls import URLPattern, path
+
+from bridge import prompts
+from bridge.admin.prompts import PromptInline, listen
+from bridge.models import Agent, PhoneNumber
+from bridge.numbers import PhoneField
+
+DETECTION = [
+    "turn_detection",
+    "speech_threshold",
+    "prefix_padding_ms",
+    "silence_ms",
+    "eagerness",
+    "noise_reduction",
+]
+TIMINGS = [field.name for field in Agent._meta.fields if field.name.endswith("_seconds")]
+
+
+class PhoneNumberForm(forms.ModelForm[PhoneNumber]):
+    class Meta:
+        model = PhoneNumber
+        fields = ["number"]
+        field_classes = {"number": PhoneField}
+
+
+class PhoneNumberInline(admin.TabularInline[PhoneNumber, Agent]):
+    model = PhoneNumber
+    form = PhoneNumberForm
+    extra = 1
+
+
+class AgentForm(forms.ModelForm[Agent]):
+    class Meta:
+        field_classes = {"transfer_number": PhoneField}
+        widgets = {"tools": forms.CheckboxSelectMultiple}
+
+    def clean_transfer_number(self) -> Any:
+        number = self.cleaned_data["transfer_number"]
+        if PhoneNumber.objects.filter(number=number).exists():
+            raise forms.ValidationError("An agent answers this number, so the call would loop.")
+        return number
+
+    def clean(self) -> Any:
+        super().clean()
+        data = self.cleaned_data
+        if data.get("required_tool") and data["required_tool"] not in data.get("tools", ()):
+            self.add_error("required_tool", "Tick this tool above too, or the agent cannot run it.")
+        return data
+
+
+@admin.register(Agent)
+class AgentAdmin(admin.ModelAdmin[Agent]):
+    form = AgentForm
+    inlines = [PhoneNumberInline, PromptInline]
+    actions = ["render_prompts"]
+    list_display = ["name", "answers", "language", "voice", "model"]
+    fieldsets = [
+        (
+            None,
+            {"fields": ["name", "instructions", "speaks_first", "greeting", "language", "voice"]},
+        ),
+        (
+            "Calls",
+            {"fields": ["answers_any_number", "transfer_number", "may_end_call", "hears_keypad"]},
+        ),
+        ("Tools", {"fields": ["tools", "required_tool"]}),
+        ("Model", {"fields": ["model", "transcription_model"], "classes": ["collapse"]}),
+        ("Voice detection", {"fields": [*DETECTION], "classes": ["collapse"]}),
+        ("Timings", {"fields": [*TIMINGS], "classes": ["collapse"]}),
+    ]
+
+    def answers(self, agent: Agent) -> str:
+        numbers = [assigned.number for assigned in agent.numbers.all()]
+        return ", ".join(numbers + ["any other number"] * agent.answers_any_number) or "nothing"
+
+    @admin.action(description="Render the prompts in the agent's own voice", permissions=["change"])
+    def render_prompts(self, request: HttpRequest, agents: QuerySet[Agent]) -> None:
+        """Uploaded files are left as they are."""
+        for agent in agents:
+            if agent.language in prompts.WORDINGS:
+                for kind in prompts.SPOKEN_KINDS:
+                    text = getattr(prompts.wording(agent.language), kind)
+                    agent.prompts.get_or_create(kind=kind, defaults={"text": text})
+            if agent.prompts.exclude(text="").update(pending=True):
+                self.message_user(request, f"{agent} is being rendered. Its page shows the result.")
+            else:
+                advice = f"{agent} has no text to render. Type its prompts on its page."
+                self.message_user(request, advice, messages.WARNING)
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(listen)
+        return [
+            path("prompt/<int:number>.wav", view, name="bridge_prompt_audio"),
+            *super().get_urls(),
+        ]

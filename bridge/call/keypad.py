@@ -1,0 +1,46 @@
+"""Gathers key presses into entries, and keeps them out of what is stored."""
+
+import re
+from collections import deque
+
+PAUSE_SECONDS = 2.0
+LONGEST_ENTRY = 32
+MASK = "•"
+# Hiding every "1" or "12" after a menu choice would leave nothing of the transcript.
+SHORTEST_SECRET = 3
+
+_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_DIGIT = re.compile(rf"\d|\b(?ai:{'|'.join(_WORDS)})\b")
+_DIGITS = re.compile(rf"(?:{_DIGIT.pattern})(?:[\s,.、・\u2013\u2014-]*(?:{_DIGIT.pattern}))*")
+
+
+class Keypad:
+    def __init__(self) -> None:
+        self.deadline: float | None = None
+        self._keys = ""
+        self._entries: deque[str] = deque(maxlen=100)
+
+    def press(self, key: str, now: float) -> None:
+        self._keys = (self._keys + key)[: 4 * LONGEST_ENTRY]
+        complete = key == "#" or len(self._keys) >= LONGEST_ENTRY
+        self.deadline = now if complete else now + PAUSE_SECONDS
+
+    def take_entry(self, now: float) -> str:
+        if self.deadline is None or now < self.deadline:
+            return ""
+        entry, self._keys, self.deadline = self._keys, "", None
+        self._entries += re.findall(rf"\d{{{SHORTEST_SECRET},}}", entry)
+        return entry
+
+    def mask(self, text: str) -> str:
+        """An agent reads numbers back, whole or in part, as figures or as words."""
+        return _DIGITS.sub(self._mask_if_keyed, text) if self._entries else text
+
+    def _mask_if_keyed(self, found: re.Match[str]) -> str:
+        digits = "".join(
+            str(int(digit) if digit.isdecimal() else _WORDS.index(digit.casefold()))
+            for digit in _DIGIT.findall(found[0])
+        )
+        pieces = (digits[at : at + SHORTEST_SECRET] for at in range(len(digits) - 2))
+        keyed = any(piece in entry for piece in pieces for entry in self._entries)
+        return MASK * len(digits) if keyed else found[0]

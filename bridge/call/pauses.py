@@ -1,0 +1,83 @@
+"""Looks after the silences of a working call: a slow tool, a slow reply, a silent caller."""
+
+from enum import Enum, auto
+
+from bridge.call import context
+from bridge.call.dialogue import Dialogue, Ending
+from bridge.call.hold import Hold
+from bridge.call.playback import Clip, Playback, State
+from bridge.call.profile import Profile
+
+HOLD_AFTER_FILLER_SECONDS = 1.5
+HOLD_FOR_REPLY_SECONDS = 3.0
+
+
+class Step(Enum):
+    FILLER = auto()
+    HOLD = auto()
+    PROMPT = auto()
+    LET_GO = auto()
+
+
+class Pauses:
+    def __init__(
+        self, profile: Profile, filler: bytes, dialogue: Dialogue, playback: Playback, hold: Hold
+    ) -> None:
+        self.deadline: float | None = None
+        self._profile = profile
+        self._filler = filler
+        self._dialogue = dialogue
+        self._playback = playback
+        self._hold = hold
+        self._filler_said = False
+        self._prompted_at: float | None = None
+
+    def advance(self, now: float) -> None:
+        self.deadline = None
+        dialogue, responses = self._dialogue, self._dialogue.responses
+        if responses is None or not dialogue.tape.live:
+            return
+        tool_since, reply_since = dialogue.tools.running_since, responses.waiting_since
+        waiting = tool_since is not None or reply_since is not None
+        self._filler_said &= waiting
+        if not (waiting and self._hold.playing):
+            self._hold.end(now)
+        busy = responses.caller_speaking or dialogue.keypad.deadline is not None
+        if busy or self._hold.playing or self._playback.state is not State.IDLE:
+            return
+        step, since, seconds = self._next_step(tool_since, reply_since)
+        self.deadline = max(since, self._playback.idle_since, dialogue.caller_active_at) + seconds
+        if now >= self.deadline:
+            self._take(step, now)
+
+    def _next_step(
+        self, tool_since: float | None, reply_since: float | None
+    ) -> tuple[Step, float, float]:
+        """What comes next, and after how many seconds of silence from when."""
+        if tool_since is not None and not self._filler_said:
+            return Step.FILLER, tool_since, self._profile.filler_after_seconds
+        if tool_since is not None:
+            return Step.HOLD, tool_since, HOLD_AFTER_FILLER_SECONDS
+        if reply_since is not None:
+            return Step.HOLD, reply_since, HOLD_FOR_REPLY_SECONDS
+        if self._prompted_at is None or self._dialogue.caller_active_at > self._prompted_at:
+            return Step.PROMPT, 0.0, self._profile.idle_after_seconds
+        return Step.LET_GO, self._prompted_at, self._profile.idle_after_seconds
+
+    def _take(self, step: Step, now: float) -> None:
+        """The model speaks to a silent caller itself, so that it is in their language."""
+        match step:
+            case Step.FILLER:
+                self._filler_said = True
+                self._playback.play(Clip(), self._filler, now)
+            case Step.HOLD:
+                self._hold.start_at(now)
+            case Step.PROMPT:
+                self._prompted_at = now
+                self._dialogue.instruct(context.STILL_THERE, now)
+            case Step.LET_GO:
+                self._dialogue.ending = Ending.SILENT
+                self._dialogue.instruct(context.LET_GO, now)
+        if step in (Step.PROMPT, Step.LET_GO):
+            self._dialogue.advance(now)
+            self.deadline = now + HOLD_FOR_REPLY_SECONDS

@@ -1,0 +1,180 @@
+from dataclasses import fields
+from typing import Any
+
+from django.core.validators import RegexValidator
+from django.db import models
+
+from bridge.call.profile import Profile
+from bridge.models.tools import Tool
+from bridge.validators import between
+
+VOICES = ("alloy", "ash", "ballad", "cedar", "coral", "echo", "marin", "sage", "shimmer", "verse")
+
+
+class Agent(models.Model):
+    name = models.CharField(max_length=80, unique=True)
+    instructions = models.TextField(
+        max_length=32_000,
+        help_text="Who the agent is, what it may do, and what language it speaks.",
+    )
+    speaks_first = models.BooleanField(default=True)
+    greeting = models.CharField(
+        max_length=500,
+        blank=True,
+        help_text="Its first words, if it speaks first. Left empty, it chooses its own.",
+    )
+    language = models.CharField(
+        max_length=2,
+        default="en",
+        validators=[RegexValidator(r"^[a-z]{2}\Z", "Enter two small letters, such as en or ja.")],
+        help_text="The callers' language, as an ISO 639-1 code. It guides transcription, and picks "
+        "the built-in prompts: Japanese for ja, and otherwise English.",
+    )
+    voice = models.CharField(max_length=40, default="marin", choices=[(v, v) for v in VOICES])
+    model = models.CharField(
+        max_length=100, default="gpt-realtime-2.1", help_text="On Azure, the deployment's name."
+    )
+    transcription_model = models.CharField(
+        max_length=100,
+        default="gpt-transcribe",
+        help_text="Its transcripts are what a new session remembers of the caller's words.",
+    )
+
+    answers_any_number = models.BooleanField(
+        default=False, help_text="Takes the calls to every number that no agent lists."
+    )
+    transfer_number = models.CharField(
+        max_length=40,
+        blank=True,
+        help_text="Where the agent may transfer a caller, and where one is sent when the call "
+        "cannot be saved.",
+    )
+    may_end_call = models.BooleanField("may end the call", default=True)
+    hears_keypad = models.BooleanField(
+        "hears the keypad",
+        default=False,
+        help_text="Passes the keys that a caller presses to the model. They are masked in records.",
+    )
+    tools = models.ManyToManyField(Tool, blank=True, related_name="agents")
+    required_tool = models.ForeignKey(
+        Tool,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="required_by",
+        help_text="A call that completes without a successful run of it is flagged.",
+    )
+
+    turn_detection = models.CharField(
+        max_length=20,
+        default="server_vad",
+        choices=[("server_vad", "By silence"), ("semantic_vad", "By meaning")],
+    )
+    speech_threshold = models.FloatField(
+        default=0.5,
+        validators=between(0.05, 0.95),
+        help_text="By silence only. Raise it for noisy lines.",
+    )
+    prefix_padding_ms = models.PositiveIntegerField(
+        "audio kept before speech",
+        default=300,
+        validators=between(0, 1000),
+        help_text="Milliseconds. By silence only.",
+    )
+    silence_ms = models.PositiveIntegerField(
+        "silence that ends a turn",
+        default=500,
+        validators=between(100, 1800),
+        help_text="Milliseconds. By silence only.",
+    )
+    eagerness = models.CharField(
+        max_length=10,
+        default="auto",
+        choices=[(name, name) for name in ("auto", "low", "medium", "high")],
+        help_text="By meaning only: how soon the agent takes its turn.",
+    )
+    noise_reduction = models.CharField(
+        max_length=20,
+        default="near_field",
+        blank=True,
+        choices=[("near_field", "Handset"), ("far_field", "Speakerphone"), ("", "None")],
+    )
+
+    hold_after_seconds = models.FloatField(
+        "hold music after",
+        default=0.7,
+        validators=between(0.1, 5),
+        help_text="Seconds from noticing a lost session.",
+    )
+    frozen_after_seconds = models.FloatField(
+        "session is frozen after",
+        default=2.5,
+        validators=between(1.5, 10),
+        help_text="Seconds without a frame. It is pinged every second.",
+    )
+    reply_within_seconds = models.FloatField(
+        "reply within",
+        default=8,
+        validators=between(3, 60),
+        help_text="Seconds for a reply to start or go on, before the session is replaced.",
+    )
+    retry_for_seconds = models.FloatField(
+        "retry for",
+        default=20,
+        validators=between(5, 120),
+        help_text="Seconds of outage before the caller gets the last resort.",
+    )
+    filler_after_seconds = models.FloatField(
+        "filler after",
+        default=1.2,
+        validators=between(0.3, 10),
+        help_text="Seconds of silence while a tool runs. Hold music follows.",
+    )
+    idle_after_seconds = models.FloatField(
+        "prompt a silent caller after",
+        default=20,
+        validators=between(3, 600),
+        help_text="Seconds. After as long again, the agent says goodbye and hangs up.",
+    )
+    reset_after_seconds = models.PositiveIntegerField(
+        "reset the session after",
+        default=15 * 60,
+        validators=between(10, 55 * 60),
+        help_text="Seconds. A fresh session keeps a long call quick and cheap.",
+    )
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["answers_any_number"],
+                condition=models.Q(answers_any_number=True),
+                name="one_agent_for_any_number",
+                violation_error_message="Another agent already answers any number.",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def profile(self) -> Profile:
+        related: dict[str, Any] = {
+            "tools": tuple(tool.spec() for tool in self.tools.all()),
+            "required_tool": self.required_tool.name if self.required_tool else "",
+            "prompt_digests": {p.kind: p.digest for p in self.prompts.all() if p.digest},
+        }
+        own = {f.name: getattr(self, f.name) for f in fields(Profile) if f.name not in related}
+        return Profile(**own | related)
+
+
+class PhoneNumber(models.Model):
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="numbers")
+    number = models.CharField(
+        max_length=40,
+        unique=True,
+        error_messages={"unique": "An agent already answers this number."},
+    )
+    assigned_at = models.DateTimeField(auto_now_add=True)
+
+    def __str__(self) -> str:
+        return self.number

@@ -1,0 +1,41 @@
+from django.db import models
+
+from bridge.models.agents import Agent
+
+
+class PromptManager(models.Manager["Prompt"]):
+    def get_queryset(self) -> models.QuerySet["Prompt"]:
+        return super().get_queryset().defer("upload", "audio")
+
+
+class Prompt(models.Model):
+    """An agent's own audio, in place of the built-in. It comes from a file or from text."""
+
+    KINDS = [
+        ("hold", "Hold music"),
+        ("apology", "Apology after an outage"),
+        ("filler", "Filler for a slow tool"),
+        ("goodbye", "Last resort: goodbye"),
+        ("transfer", "Last resort: transfer"),
+    ]
+
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="prompts")
+    kind = models.CharField(max_length=20, choices=KINDS)
+    text = models.CharField(
+        "text to render", max_length=250, blank=True, help_text="Spoken in the agent's voice."
+    )
+    upload = models.BinaryField(default=b"")  # until the worker has converted it
+    pending = models.BooleanField(default=True, editable=False)
+    error = models.TextField(editable=False)
+    changed_at = models.DateTimeField(auto_now=True)
+    audio = models.BinaryField(default=b"")  # raw μ-law
+    digest = models.TextField(editable=False)
+    voice = models.TextField(editable=False)  # that it was rendered in
+
+    objects = PromptManager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["agent", "kind"], name="one_prompt_a_kind")]
+
+    def __str__(self) -> str:
+        return self.get_kind_display()

@@ -1,0 +1,85 @@
+from dataclasses import fields
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.validators import RegexValidator
+from django.db import models
+from jsonschema import Draft202012Validator, SchemaError
+from yarl import URL
+
+from bridge.call.profile import END_CALL, TRANSFER_CALL, ToolSpec
+from bridge.validators import between
+
+
+def no_parameters() -> dict[str, Any]:
+    return {"type": "object", "properties": {}}
+
+
+def validate_name(name: str) -> None:
+    RegexValidator(r"^[A-Za-z0-9_-]+\Z", "Use only letters, digits, _ and -.")(name)
+    if name in (END_CALL, TRANSFER_CALL):
+        raise ValidationError("A built-in tool has this name.")
+
+
+def validate_parameters(schema: Any) -> None:
+    """The provider refuses a whole configuration for one bad schema, and so every call."""
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        raise ValidationError('The schema must be a JSON object with "type": "object".')
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise ValidationError(f"At {error.json_path}: {error.message}.") from None
+
+
+def validate_url(text: str) -> None:
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or " " in text:
+        raise ValidationError("Enter a URL that starts with https:// or http://.")
+    if url.user or url.password:
+        raise ValidationError("Put credentials in the secret, not in the URL.")
+
+
+class Tool(models.Model):
+    name = models.CharField(max_length=64, unique=True, validators=[validate_name])
+    description = models.TextField(
+        max_length=2000, help_text="Tells the model what it does, and when to use it."
+    )
+    parameters = models.JSONField(
+        default=no_parameters,
+        validators=[validate_parameters],
+        help_text="A JSON Schema for the arguments.",
+    )
+    url = models.CharField(
+        "URL", max_length=2000, validators=[validate_url], help_text="It gets a JSON POST."
+    )
+    secret_header = models.CharField(
+        max_length=100,
+        default="Authorization",
+        validators=[RegexValidator(r"^[A-Za-z0-9_-]+\Z", "Enter only a header's name.")],
+    )
+    secret = models.CharField(
+        max_length=4000,
+        blank=True,
+        validators=[RegexValidator(r"^[ -~]*\Z", "A header can hold only plain ASCII.")],
+        help_text="The header's whole value, such as “Bearer abc123”.",
+    )
+    timeout_seconds = models.FloatField(
+        "timeout", default=10, validators=between(0.5, 60), help_text="Seconds."
+    )
+    read_only = models.BooleanField(
+        default=False,
+        help_text="It changes nothing, so it may run again with the same arguments. Otherwise a "
+        "repeat gets the first result.",
+    )
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def spec(self) -> ToolSpec:
+        return ToolSpec(**{field.name: getattr(self, field.name) for field in fields(ToolSpec)})

@@ -1,0 +1,57 @@
+"""An agent, as a session's configuration."""
+
+from typing import Any
+
+from bridge.call.profile import END_CALL, TRANSFER_CALL, Profile
+from bridge.realtime.provider import Provider
+
+ULAW = {"type": "audio/pcmu"}
+# These take a list of languages. Every other transcription model takes one, and refuses a list.
+_MULTILINGUAL_TRANSCRIBERS = ("gpt-transcribe", "gpt-live-transcribe")
+# Neither takes arguments, so no caller can talk the model into dialling a number of their choice.
+_BUILT_IN = {
+    END_CALL: "Hangs up once you have said goodbye. Use it only when the caller has finished.",
+    TRANSFER_CALL: "Transfers the caller to a person, once you have told them so.",
+}
+
+
+def session(profile: Profile, provider: Provider) -> dict[str, Any]:
+    heard = {
+        "format": ULAW,
+        "transcription": _transcription(profile, provider),
+        "turn_detection": _turn_detection(profile),
+    }
+    if profile.noise_reduction:
+        heard["noise_reduction"] = {"type": profile.noise_reduction}
+    tools = [(tool.name, tool.description, tool.parameters) for tool in profile.tools]
+    no_parameters = {"type": "object", "properties": {}}
+    tools += [(name, _BUILT_IN[name], no_parameters) for name in profile.built_in_tools]
+    return {
+        "type": "realtime",
+        "instructions": profile.instructions,
+        "output_modalities": ["audio"],
+        "audio": {"input": heard, "output": {"format": ULAW, "voice": profile.voice}},
+        "tools": [
+            {"type": "function", "name": name, "description": description, "parameters": parameters}
+            for name, description, parameters in tools
+        ],
+    }
+
+
+def _transcription(profile: Profile, provider: Provider) -> dict[str, Any]:
+    model = provider.transcription_model or profile.transcription_model
+    if model.startswith(_MULTILINGUAL_TRANSCRIBERS):
+        return {"model": model, "languages": [profile.language]}
+    return {"model": model, "language": profile.language}
+
+
+def _turn_detection(profile: Profile) -> dict[str, Any]:
+    """Spelled out, because the live defaults have differed from the documented ones."""
+    common = {"type": profile.turn_detection, "create_response": True, "interrupt_response": True}
+    if profile.turn_detection == "semantic_vad":
+        return common | {"eagerness": profile.eagerness}
+    return common | {
+        "threshold": profile.speech_threshold,
+        "prefix_padding_ms": profile.prefix_padding_ms,
+        "silence_duration_ms": profile.silence_ms,
+    }

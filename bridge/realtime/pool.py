@@ -1,0 +1,207 @@
+"""Keeps spare sessions open, so that neither a greeting nor a recovery waits for a handshake.
+
+The spares are also the probe that finds a dead key or provider before a caller does, and that
+finds it well again.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import aiohttp
+
+from bridge.call import events
+from bridge.call.events import Failure, Remedy
+from bridge.call.health import Health
+from bridge.call.liveness import PING_SECONDS, UNTIMED_PING
+from bridge.call.model_leg import CONNECT_SECONDS
+from bridge.realtime.provider import Provider
+from bridge.realtime.session import CLOSE_SECONDS, Session
+
+logger = logging.getLogger(__name__)
+
+TEND_SECONDS = 0.1
+# A bad key or quota is reported just after the upgrade, so a spare proves nothing at first.
+PROVEN_AFTER_SECONDS = 0.5
+QUIET_SECONDS = 4.0
+LONGEST_LIFE_SECONDS = 600.0
+
+Report = Callable[[events.SessionEvent], None]
+
+
+class Spare:
+    """A session that is connected but not configured, so that any agent can take it."""
+
+    def __init__(self, route: "Route") -> None:
+        self.created: events.SessionCreated | None = None
+        self.failure: Failure | None = None
+        self.proven = False
+        self.session = route.connect(self._hear)
+        self._created_at = self._heard_at = self._ping_at = time.monotonic()
+        self._retire_at = self._created_at + CONNECT_SECONDS
+        self._answers_pings = False
+
+    def tend(self, now: float) -> bool:
+        """Returns whether it is still worth keeping."""
+        if self.created is None:
+            if now >= self._retire_at:
+                self.failure = self.failure or Failure("connect_timeout")
+        elif self.failure is None:
+            self.proven = now - self._created_at >= PROVEN_AFTER_SECONDS
+            if now >= self._ping_at:
+                self._ping_at = now + PING_SECONDS
+                self.session.send(UNTIMED_PING)
+        frozen = self._answers_pings and now - self._heard_at > QUIET_SECONDS
+        return not (self.failure or frozen or now >= self._retire_at)
+
+    def _hear(self, event: events.SessionEvent) -> None:
+        now = self._heard_at = time.monotonic()
+        match event:
+            case events.SessionCreated(expires_at):
+                self.created, self._created_at = event, now
+                # It has to leave a call some use of it. Jitter keeps spares from retiring together.
+                life = LONGEST_LIFE_SECONDS
+                if expires_at is not None and expires_at > time.time():
+                    life = min(life, max((expires_at - time.time()) / 2, 2 * PROVEN_AFTER_SECONDS))
+                self._retire_at = now + life * random.uniform(0.7, 1.0)
+            case events.Pong():
+                self._answers_pings = True
+            case _:
+                self.failure = self.failure or events.fatal_to_session(event)
+
+
+class Route:
+    """One model at one provider."""
+
+    def __init__(self, pool: "Pool", name: str, provider: Provider, model: str) -> None:
+        self.health = Health()
+        self.name = f"{name} ({provider.model or model})"
+        self.provider = provider
+        self.spares: list[Spare] = []
+        self._pool = pool
+        self._model = model
+
+    def open(self, report: Report) -> Session:
+        """Gives a call a spare if one is ready, and otherwise a new session."""
+        configured = False
+
+        def watch(event: events.SessionEvent) -> None:
+            nonlocal configured
+            if isinstance(event, events.SessionConfigured):
+                configured = True
+                self._succeeded()
+            elif not configured and (failure := events.fatal_to_session(event)):
+                self._failed(failure)
+            report(event)
+
+        for spare in self.spares:
+            if spare.created is not None and spare.failure is None:
+                self.spares.remove(spare)
+                spare.session.report = watch
+                asyncio.get_running_loop().call_soon(report, replace(spare.created, spare=True))
+                return spare.session
+        return self.connect(watch)
+
+    def connect(self, report: Report) -> Session:
+        session = Session(self._pool.http, self.provider, self._model, report)
+        self._pool.keep(session.task)
+        return session
+
+    def tend(self, wanted: int, now: float) -> None:
+        for spare in self.spares.copy():
+            was_proven, keep = spare.proven, spare.tend(now)
+            if spare.failure and not spare.proven:
+                self._failed(spare.failure)
+            elif spare.proven and not was_proven:
+                self._succeeded()
+            if not keep or (spare.proven and len(self.spares) > wanted):
+                self.spares.remove(spare)
+                spare.session.close()
+        if self.health.failure is not None:
+            # One probe at a time, even for a route that is to have no spares.
+            if now >= self.health.probe_at and all(spare.proven for spare in self.spares):
+                self.spares.append(Spare(self))
+        else:
+            self.spares += [Spare(self) for _ in range(wanted - len(self.spares))]
+
+    def close(self) -> None:
+        while self.spares:
+            self.spares.pop().session.close()
+
+    def _succeeded(self) -> None:
+        if self.health.down:
+            logger.warning("%s is back", self.name)
+        self.health.succeeded()
+
+    def _failed(self, failure: Failure) -> None:
+        was_down = self.health.down
+        self.health.failed(failure, time.monotonic())
+        if self.health.down and not was_down:
+            logger.warning("%s is down: %s %r", self.name, failure.cause, failure.detail)
+
+
+class Pool:
+    def __init__(
+        self, http: aiohttp.ClientSession, providers: Sequence[Provider], spares: int
+    ) -> None:
+        self.http = http
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._providers = providers
+        self._spares = spares
+        self._routes: dict[str, list[Route]] = {}
+
+    def routes(self, model: str) -> list[Route]:
+        """In order of preference. Health is kept by model, so that one agent's mistyped model
+        does not take the provider away from the others."""
+        if model not in self._routes:
+            names = ("The provider", "The fallback provider")
+            self._routes[model] = [
+                Route(self, name, provider, model)
+                for name, provider in zip(names, self._providers, strict=False)
+            ]
+        return self._routes[model]
+
+    def trouble(self) -> str:
+        """What an operator should know, in words."""
+        return " ".join(
+            f"{route.name} is {'down' if route.health.down else 'refusing'}: {failure.cause}."
+            for routes in self._routes.values()
+            for route in routes
+            if (failure := route.health.failure)
+            and route.provider.api_key
+            and (route.health.down or failure.remedy is Remedy.GIVE_UP)
+        )
+
+    def keep(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def run(self, models: Callable[[], Iterable[str]]) -> None:
+        """Tends the spares for the models that agents use, until it is cancelled."""
+        try:
+            while True:
+                self._tend(set(models()), time.monotonic())
+                await asyncio.sleep(TEND_SECONDS)
+        finally:
+            self._tend(set(), time.monotonic())
+
+    async def closed(self) -> None:
+        """Waits for the sessions that have been closed to say goodbye."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=2 * CLOSE_SECONDS)
+
+    def _tend(self, models: set[str], now: float) -> None:
+        for model in self._routes.keys() - models:
+            for route in self._routes.pop(model):
+                route.close()
+        for model in models:
+            # The provider in use has all the spares. The other has one, as a probe.
+            wanted = self._spares
+            for route in self.routes(model):
+                if route.provider.api_key:
+                    route.tend(wanted, now)
+                if route.health.failure is None:
+                    wanted = min(wanted, 1)

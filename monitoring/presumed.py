@@ -1,0 +1,65 @@
+"""Outages that no node could record, so that a crash or a blocked stream cannot improve the
+figures. Each is only presumed, and gives way to any later word from a node."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.db import transaction
+
+from bridge.call.records import Activity, Leg, Outcome, Result, ToolResult
+from monitoring.models import Call, Node, Outage, Routine
+
+DEAD_AFTER = timedelta(seconds=60)
+
+
+@transaction.atomic
+def sweep_dead_nodes(now: datetime) -> None:
+    # While Postgres is away no heartbeat is stored, and every node looks dead when it returns.
+    if now - Routine.ran("dead_nodes", now).unbroken_since < DEAD_AFTER:
+        return
+    stranded = Call.objects.filter(ended_at=None, as_of__lt=now - DEAD_AFTER).exclude(
+        node__in=Node.live(now, DEAD_AFTER)
+    )
+    for call in stranded.select_for_update(skip_locked=True):
+        _give_up(call)
+
+
+def reconcile(calls: Sequence[Call]) -> None:
+    """For calls whose records have just been stored. The node that gave up waiting for a stream
+    cannot know whether another node took it; that its record is still the newest says none did."""
+    Outage.objects.filter(id__in=[_outage_id(call) for call in calls]).delete()
+    for call in calls:
+        if call.cause == "no_stream":
+            _presume_outage(call, call.started_at)
+
+
+def _give_up(call: Call) -> None:
+    """Leaves each `as_of` alone, so that the node's own later records still count as newer."""
+    heartbeat = Node.objects.filter(id=call.node_id).values_list("as_of", flat=True).first()
+    last_seen = max(call.as_of, heartbeat or call.as_of)
+    call.activity, call.outcome, call.cause = Activity.ENDED, Outcome.LOST, "node_lost"
+    # Not now: after a day's downtime, that would page someone about yesterday's calls.
+    call.ended_at = last_seen + DEAD_AFTER
+    call.save()
+    call.tool_runs.filter(result=ToolResult.RUNNING).update(result=ToolResult.UNKNOWN)
+    if not call.outages.filter(ended_at=None).update(result=Result.FAILED, ended_at=call.ended_at):
+        _presume_outage(call, last_seen)
+
+
+def _presume_outage(call: Call, since: datetime) -> None:
+    ended_at = call.ended_at or since
+    Outage(
+        id=_outage_id(call),
+        as_of=ended_at,
+        call=call,
+        leg=Leg.CALLER,
+        cause=call.cause,
+        started_at=since,
+        detected_at=ended_at,
+        ended_at=ended_at,
+        result=Result.FAILED,
+    ).save()
+
+
+def _outage_id(call: Call) -> str:
+    return f"{call.id}/presumed"

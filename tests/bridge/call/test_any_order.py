@@ -1,0 +1,198 @@
+"""Whatever happens to a call, in whatever order, these hold."""
+
+from collections import Counter
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from bridge.call import commands, conversation, events, tape
+from bridge.call.call import State
+from bridge.call.events import Failure, Remedy
+from bridge.call.records import OutageRecord, ToolRecord, ToolResult
+from tests.bridge.call.rig import ABORT, CLOSE, PROMPTS, REFUSED, SILENCE, SPEECH, Rig
+
+ANSWER = b"A"
+
+
+class World:
+    """Plays a provider and a Twilio that may do anything, and keeps its own account of what the
+    caller may hear. Each piece of an answer's audio names its response."""
+
+    def __init__(self, **profile):
+        self.rig = Rig(
+            hears_keypad=True, idle_after_seconds=15, reset_after_seconds=20, providers=2, **profile
+        )
+        self.responses = []  # (session, number)
+        self.cancelled = set()
+        self.cancelled_before = set()
+        self.answer_was_heard = False
+        self._checked = 0
+        self.rig.twilio(events.StreamStarted())
+
+    @property
+    def session(self):
+        return min(self.rig.open, default=self.rig.session)
+
+    def latest(self, back):
+        return self.responses[-1 - back % len(self.responses)] if self.responses else (1, 0)
+
+    def step(self, action, choice):
+        getattr(self, action)(choice)
+        self.check()
+
+    # What may happen
+
+    def wait(self, choice):
+        self.rig.wait([0.02, 0.3, 1, 3, 9][choice], SILENCE)
+
+    def noise(self, choice):
+        self.rig.wait(0.3 * choice, SPEECH)
+
+    def ready(self, choice):
+        self.rig.session_ready(self.rig.now + 12 if choice == 4 else None)
+
+    def half_ready(self, choice):
+        self.rig.provider(events.SessionCreated(spare=bool(choice % 2)))
+
+    def drop(self, choice):
+        fatal = events.SessionError(Failure("insufficient_quota", remedy=Remedy.GIVE_UP))
+        event = [CLOSE, ABORT, REFUSED, CLOSE, fatal][choice]
+        self.rig.provider(event, session=self.session if choice % 3 == 0 else None)
+
+    def error(self, choice):
+        remedy = Remedy.ASK_AGAIN if choice else Remedy.NONE
+        self.rig.provider(events.SessionError(Failure("x", remedy=remedy)), session=self.session)
+
+    def toggle(self, choice):
+        if choice < 2:
+            self.rig.pongs = not self.rig.pongs
+        elif choice == 2:
+            self.rig.marks = not self.rig.marks
+        else:
+            self.rig.summary = None if self.rig.summary else "Notes."
+
+    def respond(self, choice):
+        if self.rig.call._dialogue.responses is None:
+            return
+        self.responses.append((self.session, len(self.responses) + 1))
+        self.rig.provider(events.ResponseStarted(f"r{len(self.responses)}"), session=self.session)
+        if choice:
+            self.audio(0)
+        if choice > 2:
+            self.done(0)
+
+    def audio(self, choice):
+        session, number = self.latest(choice // 3)
+        audio = ANSWER + str(number).encode().rjust(3999)
+        self.rig.provider(
+            events.AnswerAudio(f"r{number}", f"i{number}", audio),
+            events.AnswerText(f"r{number}", f"i{number}", "word " * 300, whole=False),
+            session=session,
+        )
+
+    def done(self, choice):
+        session, number = self.latest(choice // 4)
+        failure = Failure("server_error", remedy=Remedy.NONE) if choice == 3 else None
+        self.rig.provider(events.ResponseDone(f"r{number}", failure), session=session)
+
+    def speech(self, choice):
+        session = self.session
+        if self.rig.call._dialogue.tape.live:
+            self.cancelled |= {number for each, number in self.responses if each == session}
+        if choice:
+            self.rig.caller_says("word " * 200 if choice > 1 else None, 0.2, session)
+        else:
+            self.rig.starts_speaking(session)
+
+    def speech_stops(self, choice):
+        self.rig.provider(events.SpeechStopped(0), session=self.session)
+
+    def tool(self, choice):
+        session, number = self.latest(0)
+        name = ["book_table", "book_table", "look_up", "end_call", "transfer_call"][choice]
+        call = events.ToolCalled(f"r{number}", f"c{number}{choice}", name, '{"people":2}')
+        self.rig.provider(call, session=session)
+
+    def tool_returns(self, choice):
+        self.rig.twilio(events.ToolFinished(self.rig.last_run - choice // 4, ToolResult.DONE, "ok"))
+
+    def key(self, choice):
+        self.rig.twilio(events.KeyPressed("1234#"[choice]))
+
+    def stream(self, choice):
+        replace = [events.StreamClosed(), events.StreamStarted()]
+        for event in [replace, replace[1:], replace[:1], [events.StreamFailed()], replace][choice]:
+            self.rig.twilio(event)
+
+    def end(self, choice):
+        if choice == 4:
+            self.rig.twilio(events.HungUp())
+        elif choice == 3:
+            self.rig.twilio(events.Dismissed("shutdown"))
+
+    # What has to hold. The rig itself checks that nothing is sent to a closed session.
+
+    def check(self):
+        rig, dialogue = self.rig, self.rig.call._dialogue
+        for command in rig.log[self._checked :]:
+            match command:
+                case commands.Play(audio) if audio.startswith(ANSWER):
+                    assert int(audio[1:]) not in self.cancelled_before, "cancelled audio was played"
+                case commands.AddMessage(text=text) if "greet the caller with" in text:
+                    assert not self.answer_was_heard, "a second greeting"
+        self._checked = len(rig.log)
+        self.cancelled_before = set(self.cancelled)
+        self.answer_was_heard = ANSWER in rig.heard
+        assert len(rig.open) <= 2
+        assert len(dialogue.tape) <= tape.REPLAY_LIMIT_BYTES
+        kept_chars = sum(len(turn.text) for turn in dialogue.conversation.turns)
+        assert kept_chars <= conversation.KEPT_CHARS + 3 * conversation.TURN_LIMIT_CHARS
+        assert rig.call.state is State.ENDED or rig.call.deadline > rig.now - 1e-6
+
+    def finish(self):
+        """The caller says no more. The provider does nothing, but tools keep their timeout."""
+        rig = self.rig
+        self.speech_stops(0)
+        for run in range(1, rig.last_run + 1):
+            rig.twilio(events.ToolFinished(run, ToolResult.UNKNOWN, "no answer"))
+        rig.frames = False
+        for _ in range(20):
+            if rig.call.state is not State.ENDED:
+                rig.wait(5)
+        self.check()
+        assert (rig.call.state, rig.open, rig.call.deadline) == (State.ENDED, set(), None)
+        assert len(rig.sent(commands.Finish)) == 1
+        assert rig.record.outcome != "active"
+
+        closings = Counter(each.id for each in rig.sent(OutageRecord) if each.result != "open")
+        assert closings == {outage.id: 1 for outage in rig.outages}
+        apologies = [play for play in rig.sent(commands.Play) if play.audio == PROMPTS.apology]
+        assert len(apologies) <= sum(outage.result == "recovered" for outage in rig.outages)
+        keys = [run.idempotency_key for run in rig.sent(commands.RunTool) if run.idempotency_key]
+        assert len(keys) == len(set(keys))
+        outputs = [(each.session, each.call_id) for each in rig.sent(commands.ToolOutput)]
+        assert len(outputs) == len(set(outputs))
+        assert "running" not in [run.result for run in rig.latest(ToolRecord)]
+
+
+WEIGHTS = {
+    "wait": 5, "ready": 5, "respond": 5, "audio": 3, "done": 3, "speech": 3, "drop": 3, "tool": 2,
+    "tool_returns": 2, "noise": 1, "half_ready": 1, "error": 1, "toggle": 1, "speech_stops": 1,
+    "key": 1, "stream": 1, "end": 1,
+}  # fmt: skip
+STEPS = st.tuples(st.sampled_from(list(Counter(WEIGHTS).elements())), st.integers(0, 4))
+
+
+@settings(
+    max_examples=300,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.lists(STEPS, min_size=20, max_size=120), st.booleans(), st.booleans())
+def test_any_order_of_events_and_faults(steps, speaks_first, may_transfer):
+    world = World(speaks_first=speaks_first, transfer_number="+12025550199" * may_transfer)
+    for action, choice in steps:
+        world.step(action, choice)
+    world.finish()

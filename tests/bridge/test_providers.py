@@ -1,0 +1,93 @@
+"""Spare sessions, the fallback, and providers that are down."""
+
+import asyncio
+
+import pytest
+
+from bridge import prompts
+from bridge.call import health
+from bridge.realtime import pool
+from simulator import until
+
+PROMPTS = prompts.audio("en")
+
+
+@pytest.fixture
+def quickly_down(monkeypatch):
+    monkeypatch.setattr(health, "DOWN_AFTER_SECONDS", 0.5)
+    monkeypatch.setattr(health, "FAILING_PROBE_SECONDS", 0.2)
+    monkeypatch.setattr(health, "DOWN_PROBE_SECONDS", 0.5)
+
+
+async def test_greeting_and_recovery_need_no_new_connection(bridge):
+    bridge.realtime.refuse(503)
+    call, session = await bridge.greeted_call()
+    await session.close(1011)
+    await call.say()
+    await call.wait_answers(2)
+    assert len(bridge.realtime.sessions) == 2
+    assert bridge.outages(call) == [("model", "close_1011", "recovered")]
+
+
+async def test_spares_are_replaced_when_taken_closed_frozen_or_old(bridge, monkeypatch):
+    monkeypatch.setattr(pool, "QUIET_SECONDS", 1.5)
+    realtime = bridge.realtime
+    _, in_use = await bridge.greeted_call()
+    await until(lambda: len(realtime.open_sessions) == 3)
+    closed, frozen = (session for session in realtime.open_sessions if session is not in_use)
+    await asyncio.sleep(1.5)  # until each has answered a ping
+    realtime.lifetime_seconds = 4
+    await closed.close(1000)
+    frozen.freeze()
+    await until(lambda: frozen.closed and len(realtime.sessions) >= 6)
+    assert not any(session.sent_of("error") for session in realtime.sessions), "one expired"
+    assert bridge.pool.trouble() == ""
+
+
+async def test_provider_drops_every_socket_at_once(bridge):
+    call, _ = await bridge.greeted_call()
+    await bridge.spares_ready(2)
+    for session in bridge.realtime.open_sessions:
+        session.abort()
+    await call.say()
+    await call.wait_answers(2)
+    assert bridge.outages(call) == [("model", "connection_lost", "recovered")]
+
+
+@pytest.mark.parametrize(("spares", "has_fallback"), [(0, True)])
+@pytest.mark.parametrize("refusal", ["quota", 503])
+async def test_call_moves_to_the_fallback_with_its_context(bridge, refusal):
+    call, session = await bridge.greeted_call()
+    bridge.realtime.refuse(refusal)
+    await session.close(1011)
+    moved = await bridge.fallback.session_for(call)
+    assert moved.config["model"] == "gpt-realtime-1.5"
+    assert moved.config["audio"]["input"]["transcription"]["model"] == "whisper-1"
+    assert "already in progress" in str(moved.items)
+    assert bridge.outages(call) == [("model", "close_1011", "recovered")]
+
+
+@pytest.mark.parametrize("spares", [2, 0])
+async def test_service_stops_while_the_provider_is_down_and_returns_by_itself(bridge, quickly_down):
+    bridge.realtime.refuse("key")
+    for session in bridge.realtime.open_sessions:
+        session.abort()
+    first = await bridge.twilio.call()
+    await until(lambda: "is down: invalid_api_key" in bridge.pool.trouble())
+    turned_away = await bridge.twilio.call()
+    await asyncio.gather(first.wait_ended(), turned_away.wait_ended())
+    assert turned_away.heard == PROMPTS.goodbye
+    assert await bridge.ending(turned_away) == ("lost", "provider_down")
+
+    bridge.realtime.accept()
+    await until(lambda: not bridge.pool.trouble())
+    await bridge.greeted_call()
+
+
+async def test_agents_mistake_does_not_touch_the_others(bridge, quickly_down):
+    good = bridge.profiles["+12025550100"] = bridge.profiles["*"]
+    bridge.change_agent(model="gpt-realtime-typo")
+    await until(lambda: "(gpt-realtime-typo) is down: model_not_found" in bridge.pool.trouble())
+    assert good.model not in bridge.pool.trouble()
+    call, _ = await bridge.greeted_call(to="+12025550100")
+    assert bridge.outages(call) == []
