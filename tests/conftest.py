@@ -18,10 +18,10 @@ from psycopg.conninfo import conninfo_to_dict
 from steadyline.home import Home
 from steadyline.launcher import postgres, redis, sockets
 from steadyline.launcher.supervisor import Supervisor
+from tests.end_to_end.product import without_settings
 
-for name in list(os.environ):
-    if name.startswith(("STEADYLINE_", "TWILIO_", "OPENAI_", "DATABASE_URL", "REDIS_URL")):
-        del os.environ[name]
+for name in os.environ.keys() - without_settings(os.environ):
+    del os.environ[name]
 HOME = Home(Path(tempfile.mkdtemp(prefix="steadyline tests ")))
 os.environ |= {"STEADYLINE_HOME": str(HOME.path), "DJANGO_SETTINGS_MODULE": "steadyline.settings"}
 with contextlib.chdir(HOME.path):  # away from any .env

@@ -19,11 +19,17 @@ PASSWORD, API_TOKEN = "a password for tests", "api-token"
 ACCOUNT_SID, AUTH_TOKEN, API_KEY = "AC" + "1" * 32, "twilio-token", "sk-test-key"
 
 
+def without_settings(env):
+    """So that nothing here can reach the developer's own services."""
+    ours = ("STEADYLINE_", "TWILIO_", "OPENAI_", "DATABASE_URL", "REDIS_URL")
+    return {name: value for name, value in env.items() if not name.startswith(ours)}
+
+
 class Product:
     def __init__(self, folder, **env):
         self.folder = folder
         self.home = folder / "state folder"
-        self.env = os.environ | {
+        self.env = without_settings(os.environ) | {
             "STEADYLINE_HOME": str(self.home),
             "STEADYLINE_ADMIN_PASSWORD": PASSWORD,
             "STEADYLINE_API_TOKEN": API_TOKEN,
