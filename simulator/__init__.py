@@ -4,6 +4,7 @@ They share no code with the product, so that they cannot share its mistakes.
 See docs/simulator.md.
 """
 
+from simulator.delays import FramesLost, frame_delays
 from simulator.phone.call import Call
 from simulator.phone.exchange import Twilio
 from simulator.phone.playback import Clear, Heard, Spell
@@ -21,6 +22,7 @@ __all__ = [
     "Answer",
     "Call",
     "Clear",
+    "FramesLost",
     "Heard",
     "Problem",
     "Realtime",
@@ -30,6 +32,7 @@ __all__ = [
     "Spell",
     "Spoken",
     "Twilio",
+    "frame_delays",
     "sign",
     "until",
 ]

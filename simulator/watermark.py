@@ -17,7 +17,9 @@ _START = f"{0x1ACFFC1D:032b}".encode()
 _CALL = re.compile(_START + b"([01]{128})")
 _STAMP = re.compile(_START + b"([01]{32})")
 _BITS_TO_ZEROS = bytes.maketrans(b"01", b"\xff\x7f")
-_ZEROS_TO_BITS = bytes({0xFF: ord("0"), 0x7F: ord("1")}.get(n, ord("-")) for n in range(256))
+# A stamp may have cleared the lowest bit.
+_SIGNS = {0xFF: "0", 0xFE: "0", 0x7F: "1", 0x7E: "1"}
+_ZEROS_TO_BITS = bytes(ord(_SIGNS.get(n, "-")) for n in range(256))
 _LOWEST_BITS = b"01" * 128
 _serials = itertools.count(1)
 

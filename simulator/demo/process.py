@@ -1,4 +1,4 @@
-"""The demo's process: a provider, a tool, two webhook destinations and a steady flow of calls."""
+"""The demo's process: a provider, a tool, two webhook destinations, and Twilio with its calls."""
 
 import asyncio
 import signal
@@ -6,7 +6,6 @@ import socket
 import time
 from contextlib import suppress
 
-import aiohttp
 from aiohttp import web
 
 from simulator import loopback
@@ -14,6 +13,7 @@ from simulator.demo.caller import Caller
 from simulator.demo.control import Control
 from simulator.demo.plan import Plan
 from simulator.demo.traffic import schedule
+from simulator.phone.balancer import is_ready
 from simulator.phone.exchange import Twilio
 from simulator.provider.server import Realtime
 from simulator.receiver import read_json
@@ -46,12 +46,17 @@ async def run(listener: socket.socket, twilio: Twilio, api_key: str) -> None:
     )
     routes = [
         realtime.route(),
+        twilio.route(),
         Restaurant(BOOKING_SECONDS).route(),
         Control(twilio, realtime).route(),
         web.post("/hooks/{name:ops|oncall}", _show_message),
     ]
     # The order matters on the way out: callers hang up before their sessions go.
-    async with loopback.serve(routes, listener), asyncio.TaskGroup() as calls, twilio:
+    async with (
+        loopback.serve(routes, listener) as twilio.api_url,
+        asyncio.TaskGroup() as calls,
+        twilio,
+    ):
         traffic = calls.create_task(_place_calls(twilio, realtime, calls))
         await stop.wait()
         traffic.cancel()
@@ -69,7 +74,7 @@ async def _place_calls(twilio: Twilio, realtime: Realtime, calls: asyncio.TaskGr
     for phase, plan in schedule():
         while True:
             next_at = time.monotonic() + CALL_EVERY_SECONDS
-            if await _is_ready(twilio):
+            if await is_ready(twilio.http, twilio.connect_url or twilio.public_url, READY_SECONDS):
                 break
             await asyncio.sleep(next_at - time.monotonic())
         if phase != current:
@@ -77,15 +82,6 @@ async def _place_calls(twilio: Twilio, realtime: Realtime, calls: asyncio.TaskGr
             show("DEMO", str(phase))
         calls.create_task(_call(twilio, realtime, plan))
         await asyncio.sleep(next_at - time.monotonic())
-
-
-async def _is_ready(twilio: Twilio) -> bool:
-    url = (twilio.connect_url or twilio.public_url).rstrip("/") + "/readyz"
-    try:
-        async with twilio.http.get(url, timeout=aiohttp.ClientTimeout(READY_SECONDS)) as response:
-            return response.status == 200
-    except (aiohttp.ClientError, TimeoutError):
-        return False
 
 
 async def _call(twilio: Twilio, realtime: Realtime, plan: Plan) -> None:

@@ -6,6 +6,7 @@ import itertools
 import math
 import struct
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from simulator import ulaw, watermark
@@ -28,6 +29,10 @@ class Call(Line):
         self.ended = False
         # When the caller spoke: (start, end) in seconds.
         self.turns: list[tuple[float, float]] = []
+        # Send frames only while the caller speaks, as some carriers do.
+        self.suppress_silence = False
+        # Given each frame as it leaves, and returns the frame to send.
+        self.on_frame: Callable[[bytes], bytes] | None = None
         self._speech = bytearray()
         self._heard_before_turn = 0
 
@@ -81,20 +86,30 @@ class Call(Line):
         await self.wait_ended(within_seconds)
 
     def start_hanging_up(self) -> None:
-        self._hung_up.set()
+        self._hung_up = True
+        self._interrupted.set()
 
     def abort_stream(self) -> None:
         """Break the stream's connection. The call goes on to the `action` URL."""
         self._open_stream().abort()
 
-    def stop_frames(self, *, marks: bool = False) -> None:
-        """Leave this stream open but silent. With `marks`, those still return."""
+    def stop_stream(self) -> None:
+        """Send `stop` and close the stream. The call goes on to the `action` URL."""
+        self._open_stream().stop()
+
+    def stop_frames(self, marks: bool = False, hears_close: bool = True) -> None:
+        """Leave this stream open but silent. With `marks`, those still return.
+
+        Without `hears_close` it is half-open: Twilio neither answers nor notices a close.
+        """
         stream = self._open_stream()
         stream.sends_frames, stream.returns_marks = False, marks
+        stream.hear_close(hears_close)
 
     def resume_frames(self) -> None:
         stream = self._open_stream()
         stream.sends_frames = stream.returns_marks = True
+        stream.hear_close(True)
 
     async def wait_ended(self, within_seconds: float = 10) -> None:
         await until(lambda: self.ended, within_seconds, "the call to end")
@@ -142,7 +157,7 @@ class Call(Line):
         start = time.monotonic()
         for number in itertools.count(1):
             await asyncio.sleep(start + number * ulaw.FRAME_SECONDS - time.monotonic())
-            frame = silence
+            frame = None if self.suppress_silence else silence
             if self._speech:
                 frame = bytes(
                     self._speech[: ulaw.FRAME_BYTES].ljust(ulaw.FRAME_BYTES, ulaw.SILENCE)
@@ -150,4 +165,6 @@ class Call(Line):
                 del self._speech[: ulaw.FRAME_BYTES]
             self._playback.advance(self.seconds)
             if self._stream:
+                if frame and self.on_frame and self._stream.sends_frames:
+                    frame = self.on_frame(frame)
                 self._stream.tick(frame)

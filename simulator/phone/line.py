@@ -2,24 +2,43 @@
 
 import asyncio
 import time
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import formatdate
+from typing import Any, TypeVar
 from urllib.parse import urljoin
 from xml.etree.ElementTree import Element
 
 from simulator.phone import twiml
 from simulator.phone.playback import Playback
 from simulator.phone.problem import Problem
-from simulator.phone.stream import Stream, new_sid
+from simulator.phone.stream import CLOSED_BY_SERVER, Stream, new_sid
 from simulator.phone.webhooks import Webhooks
+
+T = TypeVar("T")
 
 VOICE_PATH = "/twilio/voice"
 STATUS_PATH = "/twilio/status"
 DOCUMENT_LIMIT = 100
+LONGEST_CALL_SECONDS = 4 * 3600
 
-# A request for the next document: its URL, its method, and fields beside the call's own.
-Next = tuple[str, str, dict[str, str]]
+
+@dataclass(frozen=True)
+class Fetch:
+    """A document to request, with these fields beside the call's own."""
+
+    url: str
+    method: str = "POST"
+    extra: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inline:
+    """A document that came in a REST update."""
+
+    text: str
 
 
 class Line:
@@ -32,16 +51,26 @@ class Line:
         self.dialled: list[str] = []
         self.documents: list[str] = []
         self.streams = 0
+        # For each stream, the node that took it, and its start on the monotonic clock.
+        self.stream_urls: list[str] = []
+        self.stream_started_at: list[float] = []
+        # True while the call is up in silence, after a break that did not reach `action`.
+        self.stranded = False
         self.errors: list[Problem] = []
         # Why streams ended under the caller. Not in `errors`: a bridge closes some on purpose.
         self.stream_losses: list[Problem] = []
         self.started_at = time.monotonic()
+        self.placed_at = datetime.now(UTC)
         self._ended_at: float | None = None
         self._account_sid = account_sid
         self._webhooks = webhooks
         self._playback = Playback()
         self._stream: Stream | None = None
-        self._hung_up = asyncio.Event()
+        self._hung_up = False
+        self._update: Fetch | Inline | None = None
+        self._updated = asyncio.Event()
+        # Set by a hang-up or an update, either of which ends the verb in progress.
+        self._interrupted = asyncio.Event()
         self._callbacks = asyncio.TaskGroup()
 
     @property
@@ -56,7 +85,7 @@ class Line:
             "AccountSid": self._account_sid,
             "ApiVersion": "2010-04-01",
             "CallSid": self.sid,
-            "CallStatus": "completed" if self._hung_up.is_set() else self.status,
+            "CallStatus": "completed" if self._hung_up else self.status,
             "Called": self.to,
             "Caller": self.from_,
             "CallerCity": "",
@@ -64,6 +93,18 @@ class Line:
             "From": self.from_,
             "To": self.to,
         }
+
+    def redirect(self, document: Fetch | Inline) -> None:
+        """Drop whatever the call is doing and follow `document`, as a REST update does."""
+        self._update = document
+        self._updated.set()
+        self._interrupted.set()
+
+    def complete(self) -> None:
+        """End the call, as a REST update does."""
+        self._hung_up = True
+        self._updated.set()
+        self._interrupted.set()
 
     async def _carry(self) -> None:
         """Follow TwiML until the call is over, then report that."""
@@ -82,25 +123,49 @@ class Line:
                 "SequenceNumber": "0",
                 "Timestamp": formatdate(usegmt=True).replace("GMT", "+0000"),
             }
-            await self._notify(self._webhooks.public_url + STATUS_PATH, self.params | report)
+            if self._webhooks.sends_status:
+                await self._notify(self._webhooks.public_url + STATUS_PATH, self.params | report)
 
     async def _follow_documents(self) -> None:
-        request: Next | None = (self._webhooks.public_url + VOICE_PATH, "POST", {})
-        while request:
+        document: Fetch | Inline | None = Fetch(self._webhooks.public_url + VOICE_PATH)
+        while document:
             if len(self.documents) >= DOCUMENT_LIMIT:
                 raise Problem(11215, f"The call fetched {DOCUMENT_LIMIT} documents")
-            url, method, extra = request
-            reply = await self._webhooks.fetch(url, self.params | extra, method)
-            if self._hung_up.is_set():
-                return
-            self.documents.append(reply.body.decode(errors="replace"))
-            request = await self._follow(twiml.parse(reply), url)
+            document = await self._load_and_follow(document)
+            if self._update and not self._hung_up:
+                document, self._update = self._update, None
+                self._updated.clear()
+                self._interrupted.clear()
 
-    async def _follow(self, verbs: list[Element], base: str) -> Next | None:
+    async def _load_and_follow(self, document: Fetch | Inline) -> Fetch | None:
+        if isinstance(document, Inline):
+            self.documents.append(document.text)
+            return await self._follow(twiml.parse_inline(document.text), "")
+        reply = await self._unless_updated(
+            self._webhooks.fetch(document.url, {**self.params, **document.extra}, document.method)
+        )
+        if reply is None or self._interrupted.is_set():
+            return None
+        self.documents.append(reply.body.decode(errors="replace"))
+        return await self._follow(twiml.parse(reply), document.url)
+
+    async def _unless_updated(self, request: Coroutine[Any, Any, T]) -> T | None:
+        """An update does not wait for a node that has stopped answering."""
+        task, updated = asyncio.create_task(request), asyncio.create_task(self._updated.wait())
+        try:
+            await asyncio.wait([task, updated], return_when=asyncio.FIRST_COMPLETED)
+            if not task.done() or (task.exception() and self._updated.is_set()):
+                return None
+            return task.result()
+        finally:
+            task.cancel()
+            updated.cancel()
+
+    async def _follow(self, verbs: list[Element], base: str) -> Fetch | None:
         for verb in verbs:
             if verb.tag == "Reject" and self.status == "ringing":
                 self.status = "busy"
-            if verb.tag in ("Hangup", "Reject") or self._hung_up.is_set():
+            if verb.tag in ("Hangup", "Reject") or self._interrupted.is_set():
                 return None
             target, extra = verb.get("action"), {}
             match verb.tag:
@@ -110,46 +175,82 @@ class Line:
                     self.said.append(twiml.text_of(verb))
                 case "Dial":
                     self.dialled.append(twiml.text_of(verb))
-                    extra = {"DialCallSid": new_sid("CA"), "DialCallStatus": "completed"}
+                    outcome = self._webhooks.dial_status
+                    extra = {"DialCallSid": new_sid("CA"), "DialCallStatus": outcome}
                 case "Pause":
-                    self.status = "in-progress"
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self._hung_up.wait(), int(verb.get("length", "1")))
+                    await self._pause(int(verb.get("length", "1")))
                 case "Connect":
                     await self._connect(verb[0], base)
             if verb.tag != "Redirect":
                 self.status = "in-progress"
             if target:
-                return _resolve(base, target), verb.get("method", "POST"), extra
+                return self._onward(
+                    Fetch(_resolve(base, target), verb.get("method", "POST"), extra)
+                )
         return None
+
+    def _onward(self, action: Fetch) -> Fetch | None:
+        """What becomes of a verb's `action`, given what ended the verb."""
+        if self._updated.is_set():
+            if self._webhooks.action_after_update:
+                self._callbacks.create_task(self._notify(action.url, self.params, action.method))
+            return None
+        if self._hung_up:
+            status = self._webhooks.action_after_hang_up
+            return Fetch(action.url, action.method, {"CallStatus": status}) if status else None
+        return action
+
+    async def _pause(self, seconds: float) -> None:
+        self.status = "in-progress"
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._interrupted.wait(), seconds)
 
     async def _connect(self, noun: Element, base: str) -> None:
         sid = new_sid("MZ")
         try:
-            websocket = await self._webhooks.upgrade(noun.attrib["url"])
+            opened = await self._unless_updated(self._webhooks.open_stream(noun.attrib["url"]))
         except Problem as problem:
             self.errors.append(problem)
             self._report_stream(noun, base, sid, "stream-error", problem)
+            await self._after_break()
             return
+        if opened is None:
+            return
+        websocket, node = opened
         ids = {"accountSid": self._account_sid, "callSid": self.sid}
         self._stream = Stream(sid, websocket, self._playback, lambda: self.seconds, self.errors)
         self._stream.start(ids, {each.attrib["name"]: each.get("value", "") for each in noun})
         self.streams += 1
+        self.stream_urls.append(node)
+        self.stream_started_at.append(time.monotonic())
         self.status = "in-progress"
         self._report_stream(noun, base, sid, "stream-started")
         try:
-            lost = await self._stream.run(self._hung_up, ids)
+            lost = await self._stream.run(self._interrupted, ids, self._webhooks)
         finally:
             self._stream = None
         if lost:
             self.stream_losses.append(lost)
-        self._report_stream(noun, base, sid, "stream-error" if lost else "stream-stopped", lost)
+        broken = lost is not None and lost.code != CLOSED_BY_SERVER
+        error = lost if broken or self._webhooks.reports_our_close_as_error else None
+        self._report_stream(noun, base, sid, "stream-error" if error else "stream-stopped", error)
+        if broken:
+            await self._after_break()
+
+    async def _after_break(self) -> None:
+        if self._webhooks.action_after_break:
+            return
+        self.stranded = True
+        await self._pause(LONGEST_CALL_SECONDS - self.seconds)
+        self.stranded = False
+        if not self._interrupted.is_set():
+            self.complete()
 
     def _report_stream(
         self, noun: Element, base: str, sid: str, event: str, problem: Problem | None = None
     ) -> None:
         """In the background, so that it races the request for `action`."""
-        if not (url := noun.get("statusCallback")):
+        if not (url := noun.get("statusCallback")) or not self._webhooks.sends_stream_status:
             return
         params = {
             "AccountSid": self._account_sid,

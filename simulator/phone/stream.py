@@ -14,10 +14,13 @@ import orjson
 from simulator import ulaw
 from simulator.phone.playback import Playback
 from simulator.phone.problem import Problem
+from simulator.phone.readings import Readings
 
 # A minute of frames. Past it, a bridge that does not read loses audio.
 OUTBOX_LIMIT = 3000
 STOP_SECONDS = 1
+BROKEN = 31903
+CLOSED_BY_SERVER = 31921
 
 
 def new_sid(prefix: str) -> str:
@@ -43,6 +46,10 @@ class Stream:
         self._logged: set[int] = set()
         self._outbox: deque[bytes] = deque()
         self._pending = asyncio.Event()
+        self._stopped = asyncio.Event()
+        self._hears_close = asyncio.Event()
+        self._hears_close.set()
+        self._lost: Problem | None = None
         self._over = False
         self._sequence = 0
         self._chunks = 0
@@ -60,9 +67,9 @@ class Stream:
             customParameters=parameters,
         )
 
-    def tick(self, frame: bytes) -> None:
-        """Send the caller's next 20 ms, and the marks that have been played."""
-        if self.sends_frames:
+    def tick(self, frame: bytes | None) -> None:
+        """Send the caller's next 20 ms, if any, and the marks that have been played."""
+        if frame and self.sends_frames:
             self._chunks += 1
             self._post(
                 "media",
@@ -77,31 +84,54 @@ class Stream:
     def press(self, digit: str) -> None:
         self._post("dtmf", track="inbound_track", digit=digit)
 
+    def hear_close(self, hears: bool) -> None:
+        if hears:
+            self._hears_close.set()
+        else:
+            self._hears_close.clear()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
     def abort(self) -> None:
         """End the TCP connection with no `stop` and no close frame."""
+        self._hears_close.set()
         if connection := self._websocket.get_extra_info("socket"):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
-    async def run(self, hung_up: asyncio.Event, ids: dict[str, str]) -> Problem | None:
-        """Carry the call until the caller hangs up (None) or the socket is lost."""
+    async def run(
+        self, interrupted: asyncio.Event, ids: dict[str, str], readings: Readings
+    ) -> Problem | None:
+        """Carry the call until Twilio ends the stream (None) or notices that it is lost."""
         try:
             async with asyncio.TaskGroup() as group:
-                reading = group.create_task(self._read())
                 writing = group.create_task(self._write())
-                waiting = group.create_task(hung_up.wait())
-                await asyncio.wait([reading, waiting], return_when=asyncio.FIRST_COMPLETED)
-                lost = reading.result() if reading.done() else None
+                jobs = (self._watch(), interrupted.wait(), self._stopped.wait())
+                endings = [group.create_task(job) for job in jobs]
+                await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+                lost = self._lost if self._hears_close.is_set() else None
                 self._fall_silent()
                 writing.cancel()
-                if lost is None:
-                    # With the reader cancelled first, aiohttp would not await the close's reply.
-                    await self._stop(ids)
-                reading.cancel()
-                waiting.cancel()
+                if self._lost is None:
+                    if readings.sends_stop or self._stopped.is_set():
+                        self._post("stop", **ids)
+                else:
+                    self._outbox.clear()
+                    if lost is None:
+                        # Half-open, so the bridge's close goes unanswered.
+                        self.abort()
+                # With the reader cancelled first, aiohttp would not await the close's reply.
+                await self._close()
+                for task in endings:
+                    task.cancel()
             return lost
         finally:
             self.abort()
+
+    async def _watch(self) -> None:
+        self._lost = await self._read()
+        await self._hears_close.wait()
 
     def _fall_silent(self) -> None:
         self._over = True
@@ -110,8 +140,7 @@ class Stream:
         self._playback.drop()
         self._playback.take_due_marks()
 
-    async def _stop(self, ids: dict[str, str]) -> None:
-        self._post("stop", **ids)
+    async def _close(self) -> None:
         with suppress(ConnectionError, TimeoutError):
             async with asyncio.timeout(STOP_SECONDS):
                 await self._flush()
@@ -155,7 +184,7 @@ class Stream:
             try:
                 message = await self._websocket.receive()
             except ConnectionError:
-                return Problem(31903, "The connection broke")
+                return Problem(BROKEN, "The connection broke")
             match message.type:
                 case aiohttp.WSMsgType.TEXT:
                     try:
@@ -165,9 +194,11 @@ class Stream:
                 case aiohttp.WSMsgType.BINARY:
                     self._log(Problem(31950, "A binary frame was sent"))
                 case aiohttp.WSMsgType.CLOSE:
-                    return Problem(31921, f"The server closed the socket with {message.data}")
+                    return Problem(
+                        CLOSED_BY_SERVER, f"The server closed the socket with {message.data}"
+                    )
                 case _:
-                    return Problem(31903, "The connection broke")
+                    return Problem(BROKEN, "The connection broke")
 
     def _obey(self, text: str) -> None:
         if self._over:

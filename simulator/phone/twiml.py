@@ -44,6 +44,25 @@ def parse(reply: Reply) -> list[Element]:
     return list(root)
 
 
+def parse_inline(text: str) -> list[Element]:
+    """The verbs of a document that came over REST, where no URL has a base to be relative to."""
+    verbs = parse(Reply(200, "text/xml", text.encode()))
+    for element in (element for verb in verbs for element in verb.iter()):
+        redirect = text_of(element) if element.tag == "Redirect" else None
+        for url in (redirect, element.get("action"), element.get("statusCallback")):
+            if url and not is_absolute(url):
+                raise Problem(11100, f"Inline TwiML takes only absolute URLs: {url}")
+    return verbs
+
+
+def is_absolute(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
 def text_of(element: Element) -> str:
     return "".join(element.itertext()).strip()
 

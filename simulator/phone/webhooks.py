@@ -2,16 +2,22 @@
 
 import asyncio
 import uuid
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import aiohttp
 from yarl import URL
 
 from simulator import loopback
+from simulator.phone.balancer import Balancer
 from simulator.phone.problem import Problem
+from simulator.phone.readings import Readings
 from simulator.phone.signing import sign
+
+T = TypeVar("T")
 
 USER_AGENT = "TwilioProxy/1.1"
 UPGRADE_SECONDS = 10
@@ -41,24 +47,30 @@ def _policy(url: str) -> tuple[dict[str, int], frozenset[str]]:
     return limits, _FAILURES if "all" in retried else retried
 
 
-class Webhooks:
-    """Signs for `public_url`, and connects to `connect_url` in its place if that is set."""
-
-    http: aiohttp.ClientSession
+class Webhooks(Balancer, Readings):
+    """Signs for `public_url`, and connects in its place to one of `nodes` or to `connect_url`."""
 
     def __init__(self, auth_token: str, public_url: str, connect_url: str | None) -> None:
+        Balancer.__init__(self)
         loopback.require_loopback(connect_url or public_url)
         self.auth_token = auth_token
         self.public_url = public_url.rstrip("/")
         self.connect_url = connect_url
 
-    def _route(self, url: str) -> URL:
+    async def _reach(self, url: str, send: Callable[[URL], Awaitable[T]]) -> tuple[T, str]:
+        """Send to the first node that takes the connection. Return the result and that node."""
         url = url.partition("#")[0]
         if url.startswith("ws"):
             url = url.replace("ws", "http", 1)
-        if self.connect_url and url.startswith(self.public_url + "/"):
-            url = self.connect_url.rstrip("/") + url.removeprefix(self.public_url)
-        return URL(url, encoded=True)
+        if not url.startswith(self.public_url + "/"):
+            elsewhere = URL(url, encoded=True)
+            return await send(elsewhere), str(elsewhere.origin())
+        path = url.removeprefix(self.public_url)
+        *others, last = self._nodes_in_turn() or [self.connect_url or self.public_url]
+        for node in others:
+            with suppress(aiohttp.ClientConnectorError):
+                return await send(URL(node.rstrip("/") + path, encoded=True)), node
+        return await send(URL(last.rstrip("/") + path, encoded=True)), last
 
     async def request(self, url: str, params: Mapping[str, str], method: str = "POST") -> Reply:
         """Return the last reply, whatever its status. Raise Problem if none came."""
@@ -74,19 +86,26 @@ class Webhooks:
         timeout = aiohttp.ClientTimeout(
             total=limits["tt"] / 1000, connect=limits["ct"] / 1000, sock_read=limits["rt"] / 1000
         )
+
+        async def send(target: URL) -> Reply:
+            async with self.http.request(
+                method,
+                target,
+                data=params or None,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+            ) as response:
+                return Reply(response.status, response.content_type, await response.read())
+
+        if self.repeats_webhooks:
+            with suppress(aiohttp.ClientError, TimeoutError):
+                await self._reach(url, send)
         for _ in range(1 + limits["rc"]):
             outcome: Reply | Exception
             try:
-                async with self.http.request(
-                    method,
-                    self._route(url),
-                    data=params or None,
-                    headers=headers,
-                    timeout=timeout,
-                    allow_redirects=False,
-                ) as response:
-                    outcome = Reply(response.status, response.content_type, await response.read())
-                failure = f"{response.status // 100}xx"
+                reply, _node = await self._reach(url, send)
+                outcome, failure = reply, f"{reply.status // 100}xx"
             except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
                 outcome, failure = error, "ct"
             except (aiohttp.SocketTimeoutError, aiohttp.ServerDisconnectedError) as error:
@@ -107,15 +126,27 @@ class Webhooks:
         return reply
 
     async def upgrade(self, url: str) -> aiohttp.ClientWebSocketResponse:
+        websocket, _node = await self.open_stream(url, autoclose=True)
+        return websocket
+
+    async def open_stream(
+        self, url: str, *, autoclose: bool = False
+    ) -> tuple[aiohttp.ClientWebSocketResponse, str]:
+        """The socket, and the node that took it."""
         headers = {
             "User-Agent": "Twilio.TmeWs/1.0",
             "X-Twilio-Signature": sign(self.auth_token, url),
         }
+
+        async def connect(target: URL) -> aiohttp.ClientWebSocketResponse:
+            timeout = aiohttp.ClientWSTimeout(ws_close=1)
+            return await self.http.ws_connect(
+                target, headers=headers, timeout=timeout, autoclose=autoclose
+            )
+
         try:
             async with asyncio.timeout(UPGRADE_SECONDS):
-                return await self.http.ws_connect(
-                    self._route(url), headers=headers, timeout=aiohttp.ClientWSTimeout(ws_close=1)
-                )
+                return await self._reach(url, connect)
         except aiohttp.WSServerHandshakeError as error:
             raise Problem(31920, f"HTTP {error.status} instead of 101 from {url}") from None
         except TimeoutError:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -44,6 +44,7 @@ class Session:
         self.audio = bytearray()
         self.call_sid: str | None = None
         self.last_audio_at = 0.0
+        self.on_audio: Callable[[bytes], None] | None = None
         self.closed = False
         self._behaviour = behaviour
         self._socket = socket
@@ -226,6 +227,8 @@ class Session:
 
     def _hear(self, audio: bytes) -> None:
         self.last_audio_at = time.monotonic()
+        if self.on_audio:
+            self.on_audio(audio)
         if self._behaviour.keep_history:
             self.audio += audio
         if self.call_sid is None:

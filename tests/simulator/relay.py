@@ -25,7 +25,7 @@ class Relay:
         self.realtime_url = realtime_url
         self.recovers = True
         self.ready = True
-        self.probes = 0
+        self.probes = self.streams = 0
         self.answered = False
         self.statuses = []
         self._stack = AsyncExitStack()
@@ -64,6 +64,7 @@ class Relay:
         await phone.prepare(request)
         await phone.receive()
         sid = (await phone.receive_json())["streamSid"]
+        self.streams += 1
         sessions = []
         down = asyncio.create_task(self.down(phone, sid, sessions))
         try:

@@ -23,6 +23,7 @@ from steadyline.management.commands import simulate
 
 from .client import LOUD
 from .relay import ACCOUNT, KEY, TOKEN, Relay
+from .rest_client import calls_at
 
 SPEECH = LOUD * 100
 
@@ -139,7 +140,7 @@ async def test_caller_hangs_up_when_the_client_leaves(demo):
     assert (await until(lambda: demo.relay.statuses))[0]["CallStatus"] == "completed"
 
 
-async def test_process_waits_for_the_bridge_shows_messages_and_hangs_up_on_sigterm():
+async def test_process_waits_for_the_bridge_shows_messages_serves_rest_and_hangs_up_on_sigterm():
     listener = socket.create_server(("127.0.0.1", 0))
     origin = f"127.0.0.1:{listener.getsockname()[1]}"
     secrets = {"OPENAI_API_KEY": KEY, "TWILIO_ACCOUNT_SID": ACCOUNT, "TWILIO_AUTH_TOKEN": TOKEN}
@@ -160,6 +161,11 @@ async def test_process_waits_for_the_bridge_shows_messages_and_hangs_up_on_sigte
             await relay.http.post(f"http://{origin}/hooks/oncall", json=body)
             relay.ready = True
             await until(lambda: relay.answered, 30)
+            calls = calls_at(f"http://{origin}")
+            oldest = (await asyncio.to_thread(calls.list, limit=100))[-1]
+            await asyncio.to_thread(oldest.update, status="completed")
+            assert (await until(lambda: relay.statuses))[0]["CallSid"] == oldest.sid
+            await until(lambda: relay.streams > 1, 30)
         finally:
             process.terminate()
             output, errors = await asyncio.wait_for(process.communicate(), 30)
@@ -169,4 +175,4 @@ async def test_process_waits_for_the_bridge_shows_messages_and_hangs_up_on_sigte
         "DEMO     for 80 s, 15% of new calls lose their session",
     ]
     assert (process.returncode, errors) == (0, b"")
-    assert relay.statuses[0]["CallStatus"] == "completed"
+    assert relay.statuses[1]["CallStatus"] == "completed"

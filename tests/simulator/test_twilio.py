@@ -5,77 +5,12 @@ import base64
 import wave
 
 import pytest
-from aiohttp import web
 from twilio.request_validator import RequestValidator
-from twilio.twiml.voice_response import VoiceResponse
 
 from simulator import Twilio, loopback, sign, until
 
 from .relay import ACCOUNT, TOKEN
-
-PUBLIC, STREAM = "https://calls.example.com", "wss://calls.example.com/stream"
-
-
-def connect(url=STREAM, action="/resume", value="t"):
-    response = VoiceResponse()
-    stream = response.connect(action=action).stream(url=url, status_callback=f"{PUBLIC}/events?v=1")
-    stream.parameter(name="token", value=value)
-    return str(response)
-
-
-class Server:
-    """Answers each path from a list of TwiML documents and HTTP statuses."""
-
-    def __init__(self):
-        self.replies = {"/twilio/voice": [connect()]}
-        self.requests, self.messages, self.signatures = [], [], []
-
-    def forms(self, path):
-        return [form for where, form, _ in self.requests if where == path]
-
-    def events(self, kind):
-        return [message[kind] for message in self.messages if message["event"] == kind]
-
-    def verify(self, request, url, form):
-        signature = request.headers["X-Twilio-Signature"]
-        self.signatures.append(RequestValidator(TOKEN).validate(url, form, signature))
-        self.requests.append((request.path, form, request.headers))
-
-    async def webhook(self, request):
-        self.verify(request, PUBLIC + request.raw_path, dict(await request.post()))
-        reply = (self.replies.get(request.path) or ["<Response/>"]).pop(0)
-        if isinstance(reply, int):
-            return web.Response(status=reply)
-        return web.Response(text=reply, content_type="text/xml")
-
-    async def stream(self, request):
-        self.verify(request, STREAM, {})
-        self.socket = socket = web.WebSocketResponse()
-        await socket.prepare(request)
-        async for message in socket:
-            self.messages.append(message.json())
-        return socket
-
-    async def call(self):
-        call = await self.twilio.call()
-        self.sid = (await until(lambda: self.events("start")))[0]["streamSid"]
-        return call
-
-    async def send(self, event, **fields):
-        await self.socket.send_json({"event": event, "streamSid": self.sid, **fields})
-
-    async def play(self, audio, mark):
-        await self.send("media", media={"payload": base64.b64encode(audio).decode()})
-        await self.send("mark", mark={"name": mark})
-
-
-@pytest.fixture
-async def server():
-    server = Server()
-    routes = [web.get("/stream", server.stream), web.route("*", "/{path:.*}", server.webhook)]
-    async with loopback.serve(routes) as url, Twilio(ACCOUNT, TOKEN, PUBLIC, url) as server.twilio:
-        yield server
-    assert all(server.signatures)
+from .webhook_server import PUBLIC, STREAM, connect
 
 
 @pytest.mark.parametrize("url", [f"{PUBLIC}/a?b=c%20d", f"{PUBLIC}:8443/a", "http://localhost:8/a"])
