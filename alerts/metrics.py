@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from django.db.models import Q
+from django.db.models import Case, F, Q, When
 
+from bridge.call.caller_leg import SILENT_CAUSE, SILENT_SECONDS
 from bridge.call.records import Outcome
 from monitoring import figures
 
@@ -24,6 +25,8 @@ class Metric:
     higher_is_worse: bool = True
     # Samples that look good by the figure's definition, and yet are no sign of a recovery.
     unproven: Q = field(default_factory=Q)
+    # What a rule takes off each sample's value before it judges it.
+    allowance: Case | float = 0.0
 
     @property
     def is_rate(self) -> bool:
@@ -32,6 +35,13 @@ class Metric:
     @property
     def scale(self) -> int:
         return 100 if self.is_rate else 1
+
+    def judged(self, trouble_since: datetime | None) -> figures.Samples:
+        assert self.samples is not None
+        judged: figures.Samples = self.samples(trouble_since).annotate(
+            value=F("value") - self.allowance
+        )
+        return judged
 
     def show(self, value: float) -> str:
         decimals = {"%": 1, "s": 2, "MB": 0}[self.unit]
@@ -67,6 +77,7 @@ METRICS = {
             phrase="mean of {count} recoveries",
             noun="recoveries",
             samples=lambda _: figures.recoveries(),
+            allowance=Case(When(cause=SILENT_CAUSE, then=SILENT_SECONDS), default=0.0),
         ),
         Metric(
             key="heap",

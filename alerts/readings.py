@@ -20,9 +20,9 @@ def plain(rule: Rule, now: datetime) -> Tally:
 
 
 def gather(rule: Rule, now: datetime) -> Readings:
-    lines, samples = rule.policy().lines, rule.metric.samples
+    lines, samples = rule.policy().lines, rule.metric.judged
     data_since = _ago(now, rule.no_data_seconds)
-    if samples is None:
+    if rule.metric.samples is None:
         tally = plain(rule, now)
         has_data = Sample.objects.filter(as_of__gte=data_since).exists()
         return Readings(tally, dict.fromkeys(lines, tally), has_data)

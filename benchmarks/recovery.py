@@ -202,9 +202,8 @@ class Bench:
 
 
 async def main(server):
-    print(
-        f"{server}, Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores\n"
-    )
+    cores = f"{os.cpu_count()} {platform.machine()} cores"
+    print(f"{server}, Python {platform.python_version()}, {cores}\n")
     provider = Realtime(API_KEY, CONNECT_SECONDS, CONFIGURE_SECONDS, default_answer=Answer(1))
     with tempfile.TemporaryDirectory() as folder:
         async with provider as realtime:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import orjson
-from django.db import Error, close_old_connections
+from django.db import close_old_connections
 
 from bridge import prompts
 from bridge.call.profile import Profile, Prompts, ToolSpec
@@ -92,7 +92,7 @@ class Directory:
             try:
                 self.refresh()
                 failing = False
-            except (Error, OSError) as error:
+            except Exception as error:  # if this thread ended, no later change would apply
                 if not failing:
                     logger.warning("Could not refresh the agents; using the last known: %s", error)
                 failing = True

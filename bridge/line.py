@@ -11,13 +11,17 @@ from random import SystemRandom
 from bridge import tool_requests
 from bridge.call import commands, events
 from bridge.call.call import Call
+from bridge.call.checkpoint import Checkpoint
 from bridge.call.profile import Identity, Profile, Prompts
 from bridge.call.records import CallRecord, OutageRecord, Outcome, Record, ToolRecord, ToolResult
+from bridge.errands import Errands
 from bridge.realtime import protocol
 from bridge.realtime.pool import Pool
 from bridge.realtime.session import Session
+from bridge.state_table import State
 from bridge.twilio import messages
 from bridge.twilio.stream import Stream
+from bridge.twilio.tokens import Ticket
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +32,9 @@ class Surroundings:
 
     node_id: str
     pool: Pool
+    errands: Errands
     record: Callable[[Record], None]
-    finished: Callable[["Line", commands.Finish], None]
+    departed: Callable[["Line", commands.Finish | None], None]
 
 
 class Line:
@@ -38,13 +43,10 @@ class Line:
     ) -> None:
         self.identity = identity
         self.profile = profile
-        self.streams_offered = 1
         self.stream_number = 0
         self.stream_sid = ""
         self._around = around
         self._routes = around.pool.routes(profile.model)
-        health = [route.health for route in self._routes]
-        self._call = Call(identity, profile, prompts, health, around.node_id, SystemRandom())
         self._tools: dict[int, asyncio.Task[None]] = {}
         self._stream: Stream | None = None
         self._sessions: dict[int, Session] = {}
@@ -52,26 +54,38 @@ class Line:
         self._timer_at = 0.0
         # The call's clock reads as the time of day, but never jumps when that is corrected.
         self._epoch = time.time() - time.monotonic()
+        health = [route.health for route in self._routes]
+        self.call = Call(
+            identity, profile, prompts, health, around.node_id, SystemRandom(), self._now()
+        )
+
+    def restore(self, checkpoint: Checkpoint, stream: int, seen_at: float) -> None:
+        self.stream_number = stream
+        self.call.restore(checkpoint, stream, seen_at, self._now())
 
     def tell(self, event: events.CallEvent) -> None:
-        self._drive(partial(self._call.on_event, event))
+        self._drive(partial(self.call.on_event, event))
 
     def tick(self) -> None:
         self._timer = None
-        self._drive(self._call.on_timer)
+        self._drive(self.call.on_timer)
 
     def take_stream(self, stream: Stream, number: int) -> None:
         """The newest stream owns the call, even while the old one still looks alive."""
-        if self._stream is not None:
-            self._stream.close()
+        if old := self._let_go_of_stream():
+            old.close()
         self._stream, self.stream_number, self.stream_sid = stream, number, stream.sid
-        self.tell(events.StreamStarted())
+        self.tell(events.StreamStarted(number))
+
+    def refuse_stream(self, number: int, cause: str) -> None:
+        self.stream_number = number
+        self.tell(events.Dismissed(cause, number))
 
     def from_stream(self, stream: Stream, message: messages.Message) -> None:
         if stream is not self._stream:
             return
         if isinstance(message, messages.Media):
-            session = self._call.on_audio(message.audio, time.monotonic() + self._epoch)
+            session = self.call.on_audio(message.audio, time.monotonic() + self._epoch)
             if session is not None:
                 self._sessions[session].send(protocol.append(message.payload))
         elif not isinstance(message, messages.Start):
@@ -82,27 +96,39 @@ class Line:
             self._stream = None
             self.tell(events.StreamClosed())
 
+    def _now(self) -> float:
+        return time.monotonic() + self._epoch
+
     def _from_session(self, number: int, event: events.SessionEvent) -> None:
         if number in self._sessions:
             if isinstance(event, events.SessionError):
-                self._log(logging.INFO, "the provider reported %s", event.failure.cause)
-            self._drive(partial(self._call.on_session, number, event))
+                self._log(logging.INFO, "the provider reported %r", event.failure.cause)
+            self._drive(partial(self.call.on_session, number, event))
 
     def _drive(self, step: Callable[[float], list[commands.Command]]) -> None:
-        now = time.monotonic() + self._epoch
+        now = self._now()
         try:
-            todo = step(now)
+            self._carry_out(step(now), now)
         except Exception:
-            # A bug in the core must not leave a caller in silence, or a call open for ever.
+            # A bug must not leave a caller in silence, or a call open for ever.
             logger.exception("call=%s failed inside Steadyline", self.identity.sid)
-            todo = self._call.abort(now)
-        for command in todo:
-            self._carry_out(command)
+            self._carry_out(self.call.abort(now), now)
         self._set_timer(now)
+
+    def _carry_out(self, todo: list[commands.Command], now: float) -> None:
+        for command in todo:
+            if isinstance(command, Record):
+                self._record(command)
+            elif isinstance(command, commands.ToStream):
+                self._to_stream(command)
+            elif isinstance(command, commands.ToSession):
+                self._to_session(command)
+            else:
+                self._to_node(command, now)
 
     def _set_timer(self, now: float) -> None:
         """A timer that fires early is harmless, so one is only ever brought earlier."""
-        deadline = self._call.deadline
+        deadline = self.call.deadline
         if self._timer is not None and (deadline is None or deadline < self._timer_at):
             self._timer.cancel()
             self._timer = None
@@ -110,31 +136,61 @@ class Line:
             self._timer_at = deadline
             self._timer = asyncio.get_running_loop().call_later(deadline - now, self.tick)
 
-    def _carry_out(self, command: commands.Command) -> None:
+    def _to_stream(self, command: commands.ToStream) -> None:
+        if (stream := self._stream) is None:
+            return
         match command:
             case commands.Play(audio, mark):
-                if self._stream is not None:
-                    self._stream.play(audio, mark)
+                stream.play(audio, mark)
+            case commands.Mark(name):
+                stream.mark(name)
             case commands.Clear():
-                if self._stream is not None:
-                    self._stream.clear()
+                stream.clear()
+            case commands.CloseStream():
+                self._stream = None
+                stream.close()
+
+    def _to_session(self, command: commands.ToSession) -> None:
+        match command:
             case commands.OpenSession(number, provider):
-                self._sessions[number] = self._routes[provider].open(
-                    partial(self._from_session, number)
-                )
+                report = partial(self._from_session, number)
+                self._sessions[number] = self._routes[provider].open(report)
             case commands.CloseSession(number):
                 self._sessions.pop(number).close()
             case commands.Ping(number, sent_at):
                 self._sessions[number].send(sent_at)
-            case commands.Finish():
-                self._finish(command)
-            case commands.RunTool(run):
-                self._tools[run] = asyncio.create_task(self._run_tool(command))
-            case _ if isinstance(command, Record):
-                self._record(command)
-            case _ if isinstance(command, commands.ClientEvent):
+            case _:
                 session = self._sessions[command.session]
                 session.send(protocol.encode(command, self.profile, session.provider))
+
+    def _to_node(self, command: commands.ToNode, now: float) -> None:
+        errands, ticket = self._around.errands, Ticket(self.identity, self.stream_number)
+        state = partial(State, self.identity.sid, self.stream_number, now)
+        match command:
+            case commands.RunTool(run):
+                self._tools[run] = asyncio.create_task(self._run_tool(command))
+            case commands.Save(checkpoint):
+                errands.shared.put(state(checkpoint))
+            case commands.ReplaceStream():
+                errands.replace_stream(ticket, self._let_go_of_stream(), self._told_about(ticket))
+            case commands.AskTwilio():
+                errands.ask_twilio(ticket, self._told_about(ticket))
+            case commands.Finish():
+                errands.finish(
+                    state(finish=command), self._let_go_of_stream(), self.profile.language
+                )
+                self._depart(command)
+            case commands.Release(checkpoint):
+                errands.release(state(checkpoint), self._let_go_of_stream())
+                self._depart(None)
+
+    def _told_about(self, ticket: Ticket) -> Callable[[events.CallEvent], None]:
+        """An errand's findings are about one stream, and a newer one may have started since."""
+        return lambda event: self.tell(event) if self.stream_number == ticket.stream else None
+
+    def _let_go_of_stream(self) -> Stream | None:
+        stream, self._stream = self._stream, None
+        return stream
 
     async def _run_tool(self, command: commands.RunTool) -> None:
         finished = await tool_requests.run(self._around.pool.http, command, self.identity)
@@ -153,15 +209,12 @@ class Line:
                     logging.WARNING, "tool %r: %s, %s", record.name, record.result, record.detail
                 )
 
-    def _finish(self, finish: commands.Finish) -> None:
+    def _depart(self, finish: commands.Finish | None) -> None:
         while self._sessions:
             self._sessions.popitem()[1].close()
         while self._tools:
             self._tools.popitem()[1].cancel()
-        if self._stream is not None:
-            self._stream.close()
-            self._stream = None
-        self._around.finished(self, finish)
+        self._around.departed(self, finish)
 
     def _log(self, level: int, message: str, *args: object) -> None:
         logger.log(level, f"call=%s {message}", self.identity.sid, *args)

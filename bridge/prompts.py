@@ -17,6 +17,7 @@ class Wording:
     filler: str
     goodbye: str
     transfer: str
+    unanswered: str  # Twilio says this one, because the stream is over by then
 
 
 WORDINGS = {
@@ -26,6 +27,7 @@ WORDINGS = {
         filler="One moment, please.",
         goodbye="I'm sorry, we are having technical trouble. Please call again later. Goodbye.",
         transfer="I'm sorry, we are having technical trouble. Please hold while I transfer you.",
+        unanswered="I'm sorry, nobody is available right now. Please call again later. Goodbye.",
     ),
     "ja": Wording(
         locale="ja-JP",
@@ -33,6 +35,7 @@ WORDINGS = {
         filler="少々お待ちください。",
         goodbye="申し訳ございません。ただいま障害が発生しております。後ほどおかけ直しください。",
         transfer="申し訳ございません。ただいま障害が発生しております。担当者におつなぎします。",
+        unanswered="申し訳ございません。ただいま担当者が電話に出られません。後ほどおかけ直しください。",
     ),
 }
 

@@ -1,156 +1,253 @@
 """The calls on this node, and the answer to each thing that Twilio asks about them."""
 
-import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from uuid import uuid4
+from enum import Enum, auto
 
 from bridge.call import events
+from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Finish
 from bridge.call.profile import Identity, Profile
 from bridge.call.records import Activity, CallRecord, Outcome, Record
 from bridge.directory import Directory
+from bridge.errands import Errands
 from bridge.line import Line, Surroundings
 from bridge.realtime.pool import Pool
+from bridge.shared import Shared, UnreachableError
+from bridge.state_table import News, State
 from bridge.twilio import messages, tokens, twiml
 from bridge.twilio.account import Account
+from bridge.twilio.rest import Rest
 from bridge.twilio.stream import Stream
+from bridge.twilio.tokens import Ticket
 
-MOST_STREAMS = 10
+MOST_RESUMES = 20
+MOST_FAILED_OFFERS = 4
 ENDINGS_KEPT = 5000
-LAST_RESORT_SECONDS = 10.0
-# After we close a stream, Twilio still has to ask us what to do with the caller.
-LAST_WEBHOOK_SECONDS = 1.5
+
+
+class Mode(Enum):
+    SERVING = auto()
+    DRAINING = auto()  # leaving, with another node ready for whatever comes
+    HANDING_OVER = auto()
+    CLOSING = auto()  # leaving, with no other node ready
+    CLOSED = auto()  # and its time is up
 
 
 class Switchboard:
     def __init__(
         self,
+        node_id: str,
         account: Account,
         pool: Pool,
         directory: Directory,
         record: Callable[[Record], None],
+        most_calls: int,
     ) -> None:
-        self.node_id = uuid4().hex[:12]
         self.account = account
-        self.draining = False
+        self.mode = Mode.SERVING
         self.lines: dict[str, Line] = {}
+        self.shared = Shared(node_id)
+        self.errands = Errands(account, Rest(pool.http, account), self.shared)
+        self.bad_messages = 0
+        self.last_departure_at = 0.0  # of a caller who is still on the phone
         self._directory = directory
-        self._record = record
-        self._endings: OrderedDict[str, tuple[Finish, str]] = OrderedDict()
-        self._idle = asyncio.Event()
-        self._around = Surroundings(self.node_id, pool, record, self._finished)
+        self._most_calls = most_calls
+        self._endings: OrderedDict[str, Finish] = OrderedDict()
+        self._around = Surroundings(node_id, pool, self.errands, record, self._departed)
 
-    def answer(self, sid: str, caller: str, called: str) -> str:
+    def in_progress(self) -> list[Line]:
+        return [line for line in self.lines.values() if line.call.in_progress]
+
+    def carried(self) -> list[Line]:
+        """Leaves out calls that were only answered here: their streams may be on other nodes."""
+        return [line for line in self.in_progress() if line.stream_number]
+
+    # Webhooks
+
+    def answer(self, identity: Identity) -> str:
         """Twilio may ask twice. The second answer is the same as the first."""
-        if sid not in self.lines and sid not in self._endings:
-            identity = Identity(sid, caller, called, time.time())
-            profile = self._directory.find(called)
-            if profile is None:
-                self._turn_away(identity)
-            else:
-                line = self._open(identity, profile)
-                if self.draining:
-                    line.tell(events.Dismissed("shutdown"))
-        return self._instructions(sid)
+        known = identity.sid in self.lines or identity.sid in self._endings
+        if not known and (profile := self._accept(identity)):
+            self._open(identity, profile).tick()
+        if line := self.lines.get(identity.sid):
+            return twiml.stream(self.account, Ticket(line.identity, 1))
+        return self._ending(identity)
 
-    def resume(self, sid: str, called: str) -> str:
-        """A stream has ended, and the caller is still there."""
-        if line := self.lines.get(sid):
-            line.tell(events.StreamFailed())
-            line.streams_offered += 1
-            if line.streams_offered > MOST_STREAMS:
-                line.tell(events.Dismissed("too_many_streams"))
-        elif sid not in self._endings:
-            # The process that carried this call has died.
-            return _last_resort(self._directory.find(called))
-        return self._instructions(sid)
-
-    def stream_failed(self, sid: str, stream_sid: str) -> None:
+    async def resume(self, identity: Identity, ended: int | None) -> str:
+        """The stream with the number `ended` is over, and the caller is still there."""
+        sid = identity.sid
+        state = await self._state_unless_ours(sid, ended)
         line = self.lines.get(sid)
-        if line is not None and line.stream_sid in ("", stream_sid):
-            line.tell(events.StreamFailed())
+        if finish := self._finish_of(sid, state):
+            return self._ending(identity, finish)
+        known = max(line.stream_number if line else 0, state.stream if state else 0)
+        ended = max(known, 1) if ended is None else ended
+        ticket = Ticket(line.identity if line else identity, ended + 1)
+        if cause := self._reason_to_refuse(ticket, known if line or state else ended):
+            if line := self._take_over(ticket, state):
+                line.refuse_stream(ticket.stream, cause)
+            return self._ending(identity)
+        if line:
+            line.tell(events.ResumeAsked())
+        return twiml.stream(self.account, ticket)
+
+    def after_transfer(self, called: str, answered: bool) -> str:
+        return twiml.after_transfer(answered, self._language(called))
+
+    def stream_failed(self, sid: str, number: int | None, stream_sid: str) -> None:
+        line = self.lines.get(sid)
+        if number is None and line and line.stream_sid in ("", stream_sid):
+            number = max(line.stream_number, 1)
+        if number is not None:
+            self._pass_on(News(sid, failed_stream=number))
 
     def hung_up(self, sid: str) -> None:
-        if line := self.lines.get(sid):
-            line.tell(events.HungUp())
+        self._pass_on(News(sid, hung_up=True))
 
-    def admit(self, start: messages.Start, stream: Stream) -> Line | None:
+    def hear(self, news: News) -> None:
+        """From a webhook here, or from another node by way of Postgres."""
+        if line := self.lines.get(news.sid):
+            if news.stream > line.stream_number:
+                line.tell(events.Superseded())
+            if news.failed_stream and news.failed_stream >= line.stream_number:
+                line.tell(events.StreamFailed(news.failed_stream))
+            if news.hung_up:
+                line.tell(events.HungUp())
+
+    # Streams
+
+    async def admit(self, start: messages.Start, stream: Stream) -> Line | None:
         """Gives the stream to its call, if its token is good and has not been used."""
-        redeemed = tokens.redeem(start.token, start.call_sid)
-        if redeemed is None or start.call_sid in self._endings:
+        ticket = tokens.redeem(start.token, start.call_sid)
+        if ticket is None:
             return None
-        identity, number = redeemed
-        line = self.lines.get(identity.sid)
-        if line is None and number == 1 and (profile := self._directory.find(identity.called)):
-            line = self._open(identity, profile)
-        if line is None or number <= line.stream_number:
+        sid = start.call_sid
+        state = await self._state_unless_ours(sid, ticket.stream - 1)
+        line = self.lines.get(sid)
+        used = max(line.stream_number if line else 0, state.stream if state else 0)
+        if self._finish_of(sid, state) or ticket.stream <= used:
             return None
-        line.take_stream(stream, number)
+        if ticket.stream == 1 and len(self.carried()) >= self._most_calls:
+            self._turn_away(ticket.identity, "node_full", stream=1)
+            return None
+        if line := self._take_over(ticket, state):
+            line.take_stream(stream, ticket.stream)
+            self.apply_mode(line)
         return line
 
-    async def drain(self, seconds: float) -> None:
-        """Lets calls finish, then gives the last resort to those that have not."""
-        self.draining = True
-        await self._until_idle(seconds)
-        if self.lines:
-            for line in list(self.lines.values()):
-                line.tell(events.Dismissed("shutdown"))
-            await self._until_idle(LAST_RESORT_SECONDS)
-            await asyncio.sleep(LAST_WEBHOOK_SECONDS)
+    def apply_mode(self, line: Line) -> None:
+        if self.mode is Mode.HANDING_OVER:
+            line.tell(events.HandOver())
+        elif self.mode is Mode.CLOSED:
+            line.tell(events.Dismissed("shutdown"))
 
-    async def _until_idle(self, seconds: float) -> None:
-        if self.lines:
-            self._idle.clear()
-            timer = asyncio.get_running_loop().call_later(seconds, self._idle.set)
-            await self._idle.wait()
-            timer.cancel()
+    def _accept(self, identity: Identity) -> Profile | None:
+        profile = self._directory.find(identity.called)
+        if profile is None:
+            self._turn_away(identity, "no_agent")
+        elif profile.diverts_calls and profile.transfer_number:
+            self._turn_away(identity, "diverted", Outcome.TRANSFERRED)
+        elif self.mode in (Mode.CLOSING, Mode.CLOSED):
+            self._turn_away(identity, "shutdown")
+        elif len(self.carried()) >= self._most_calls:
+            self._turn_away(identity, "node_full")
+        return None if identity.sid in self._endings else profile
+
+    def _reason_to_refuse(self, ticket: Ticket, last_started: int) -> str:
+        if self.mode is Mode.CLOSED:
+            return "shutdown"
+        if ticket.stream - last_started > MOST_FAILED_OFFERS:
+            return "no_stream"
+        if ticket.stream > MOST_RESUMES + 1:
+            return "too_many_resumes"
+        known = ticket.identity.sid in self.lines or self._directory.find(ticket.identity.called)
+        return "" if known else "no_agent"
+
+    async def _state_unless_ours(self, sid: str, stream: int | None) -> State | None:
+        """Memory is enough when that stream was ours. With Postgres away, a call is taken to have
+        begun, because a second greeting is worse than a needless apology."""
+        line = self.lines.get(sid)
+        if sid in self._endings or (line and line.stream_number == stream):
+            return None
+        try:
+            return await self.shared.read(sid)
+        except UnreachableError:
+            return State(sid, stream, time.time()) if stream and not line else None
+
+    def _finish_of(self, sid: str, state: State | None) -> Finish | None:
+        line = self.lines.get(sid)
+        hung_up = Finish() if line and line.call.hung_up else None
+        return self._endings.get(sid) or hung_up or (state.finish if state else None)
+
+    def _take_over(self, ticket: Ticket, state: State | None) -> Line | None:
+        """The call's line here, made from its checkpoint if another node has had it since."""
+        identity, line = ticket.identity, self.lines.get(ticket.identity.sid)
+        if line and (state is None or state.stream <= line.stream_number):
+            return line
+        if line:
+            line.tell(events.Superseded())
+        profile = self._directory.find(identity.called)
+        if profile is None:
+            self._turn_away(identity, "no_agent", stream=ticket.stream)
+            return None
+        line = self._open(identity, profile)
+        if state is not None:
+            line.restore(state.checkpoint or Checkpoint(), state.stream, state.seen_at)
+        return line
 
     def _open(self, identity: Identity, profile: Profile) -> Line:
-        line = self.lines[identity.sid] = Line(
-            identity, profile, self._directory.prompts(profile), self._around
+        prompts = self._directory.prompts(profile)
+        self.lines[identity.sid] = Line(identity, profile, prompts, self._around)
+        return self.lines[identity.sid]
+
+    def _pass_on(self, news: News) -> None:
+        self.hear(news)
+        self.shared.tell(news)
+
+    def _language(self, called: str) -> str:
+        profile = self._directory.find(called)
+        return profile.language if profile else ""
+
+    def _ending(self, identity: Identity, finish: Finish | None = None) -> str:
+        finish = finish or self._endings.get(identity.sid, Finish(caller_told=False))
+        return twiml.ending(self.account, finish, self._language(identity.called))
+
+    def _turn_away(
+        self, identity: Identity, cause: str, outcome: Outcome = Outcome.LOST, stream: int = 0
+    ) -> None:
+        profile, now = self._directory.find(identity.called), time.time()
+        record = CallRecord(
+            id=identity.sid,
+            as_of=now,
+            node_id=self._around.node_id,
+            agent_name=profile.name if profile else "",
+            caller=identity.caller,
+            called=identity.called,
+            started_at=identity.started_at,
+            ended_at=now,
+            activity=Activity.ENDED,
+            outcome=outcome,
+            cause=cause,
+            stream=stream,
         )
-        line.tick()
-        return line
+        if line := self.lines.get(identity.sid):
+            line.tell(events.Superseded())
+        self._around.record(record)
+        finish = Finish(profile.transfer_number if profile else "", outcome is not Outcome.LOST)
+        self._remember(identity.sid, finish)
+        if stream:
+            self.shared.put(State(identity.sid, stream, now, finish=finish))
 
-    def _instructions(self, sid: str) -> str:
-        if line := self.lines.get(sid):
-            return twiml.stream(self.account, tokens.issue(line.identity, line.streams_offered))
-        return twiml.ending(*self._endings[sid])
-
-    def _turn_away(self, identity: Identity) -> None:
-        at = identity.started_at
-        self._record(
-            CallRecord(
-                id=identity.sid,
-                as_of=at,
-                node_id=self.node_id,
-                agent_name="",
-                caller=identity.caller,
-                called=identity.called,
-                started_at=at,
-                ended_at=at,
-                activity=Activity.ENDED,
-                outcome=Outcome.LOST,
-                cause="no_agent",
-            )
-        )
-        self._remember(identity.sid, Finish(caller_told=False), "")
-
-    def _finished(self, line: Line, finish: Finish) -> None:
+    def _departed(self, line: Line, finish: Finish | None) -> None:
         self.lines.pop(line.identity.sid, None)
-        self._remember(line.identity.sid, finish, line.profile.language)
-        if not self.lines:
-            self._idle.set()
+        if finish is not None:
+            self._remember(line.identity.sid, finish)
+        if not line.call.hung_up:
+            self.last_departure_at = time.monotonic()
 
-    def _remember(self, sid: str, finish: Finish, language: str) -> None:
-        self._endings[sid] = finish, language
+    def _remember(self, sid: str, finish: Finish) -> None:
+        self._endings[sid] = finish
         if len(self._endings) > ENDINGS_KEPT:
             self._endings.popitem(last=False)
-
-
-def _last_resort(profile: Profile | None) -> str:
-    if profile is None:
-        return twiml.ending(Finish(caller_told=False), "")
-    return twiml.ending(Finish(profile.transfer_number, caller_told=False), profile.language)

@@ -1,6 +1,8 @@
 """Makes a tool's HTTP request, once."""
 
 import asyncio
+import logging
+from dataclasses import replace
 
 import aiohttp
 import orjson
@@ -9,9 +11,11 @@ from bridge.call.commands import RunTool
 from bridge.call.events import ToolFinished
 from bridge.call.profile import Identity
 from bridge.call.records import ToolResult
+from bridge.call.tools import MAY_HAVE_RUN
+
+logger = logging.getLogger(__name__)
 
 OUTPUT_LIMIT_BYTES = 8000
-_UNKNOWN = "It may have taken effect. Do not try again; tell the caller that you cannot confirm it."
 
 
 async def run(http: aiohttp.ClientSession, command: RunTool, call: Identity) -> ToolFinished:
@@ -20,11 +24,16 @@ async def run(http: aiohttp.ClientSession, command: RunTool, call: Identity) -> 
         async with asyncio.timeout(tool.timeout_seconds):
             status, text = await _post(http, command, call)
     except aiohttp.ClientConnectorError:
-        return _error(command, ToolResult.FAILED, "the service could not be reached")
+        unsent = _error(command, ToolResult.FAILED, "the service could not be reached")
+        return replace(unsent, sent=False)
     except TimeoutError:
         return _error(command, ToolResult.UNKNOWN, f"no answer within {tool.timeout_seconds:g} s")
     except aiohttp.ClientError:
         return _error(command, ToolResult.UNKNOWN, "the connection broke")
+    except Exception:
+        # Whatever it was, a caller is on hold until there is an output.
+        logger.exception("call=%s tool %r failed inside Steadyline", call.sid, tool.name)
+        return _error(command, ToolResult.UNKNOWN, "the request failed")
     if 200 <= status < 300:
         return ToolFinished(command.run, ToolResult.DONE, text or '{"status":"done"}')
     if status >= 500:
@@ -66,5 +75,5 @@ def _error(command: RunTool, result: ToolResult, detail: str, answer: str = "") 
         if command.tool.read_only:
             result = ToolResult.FAILED
         else:
-            output["note"] = _UNKNOWN
+            output["note"] = MAY_HAVE_RUN
     return ToolFinished(command.run, result, orjson.dumps(output).decode(), detail)

@@ -38,7 +38,9 @@ def to_ulaw(content: bytes, kind: str) -> bytes:
         samples, rate = soundfile.read(BytesIO(content), dtype="float32", always_2d=True)
     except soundfile.SoundFileError:
         raise ValueError("This WAV file is damaged. Export it again.") from None
-    mono = soxr.resample(np.nan_to_num(samples).mean(axis=1), rate, BYTES_PER_SECOND)
+    mono = soxr.resample(
+        np.nan_to_num(samples, posinf=0, neginf=0).mean(axis=1), rate, BYTES_PER_SECOND
+    )
     peak = float(np.abs(mono).max(initial=0))
     if not peak > 0.001:
         raise ValueError("This file is silent.")

@@ -83,6 +83,7 @@ def call(request: HttpRequest, sid: str) -> HttpResponse:
         "cause": found.cause or None,
         "session_resets": found.resets.filter(done=True).count(),
         "outages": list(outages),
+        "bad_messages": found.bad_messages,
         "required_tool": found.required_tool or None,
         "missed_tool": found.missed_tool,
         "tools": [

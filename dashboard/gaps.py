@@ -21,6 +21,7 @@ class Gap:
 _VARIABLES = [
     Gap("OPENAI_API_KEY", "Callers are told that there is technical trouble.", stops_calls=True),
     Gap("TWILIO_AUTH_TOKEN", "Every request from Twilio is refused.", stops_calls=True),
+    Gap("TWILIO_ACCOUNT_SID", "Silent streams may not recover, and missed calls are not found."),
     Gap("STEADYLINE_PUBLIC_URL", "Twilio needs an https address for this server."),
     Gap("STEADYLINE_ONCALL_WEBHOOK", "Nobody is paged."),
     Gap("STEADYLINE_OPS_WEBHOOK", "Ops is not told of incidents."),

@@ -12,6 +12,7 @@ from alerts import wording
 from alerts.evaluator import Tier
 from alerts.models import Delivery, Incident
 from bridge.call.records import Activity, Outcome
+from bridge.models import Agent
 from dashboard import gaps, tiles
 from monitoring.figures import DEFAULT_WINDOW_SECONDS
 from monitoring.models import Call, Node
@@ -60,6 +61,8 @@ def _status(incidents: list[Incident], found: list[gaps.Gap], now: datetime) -> 
         return Status(Tier.OPS, trouble.provider_trouble)
     if any(gap.stops_calls for gap in found):
         return Status(Tier.OPS, "Calls cannot be answered yet.")
+    if diverted := Agent.objects.filter(diverts_calls=True).first():
+        return Status(Tier.OPS, f"New calls for {diverted} are diverted to its transfer number.")
     since = now - timedelta(seconds=DEFAULT_WINDOW_SECONDS)
     if lost := Call.objects.filter(outcome=Outcome.LOST, ended_at__gte=since).count():
         span = wording.duration(DEFAULT_WINDOW_SECONDS)

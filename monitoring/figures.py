@@ -51,7 +51,11 @@ def reconnects() -> Samples:
 
 def recoveries() -> Samples:
     """Recovered outages, in seconds."""
-    return Outage.objects.filter(result=Result.RECOVERED).annotate(value=F("recovery_seconds"))
+    return (
+        Outage.objects.filter(result=Result.RECOVERED)
+        .exclude(recovery_seconds=None)
+        .annotate(value=F("recovery_seconds"))
+    )
 
 
 def count_and_total(samples: Samples, since: datetime) -> tuple[int, float]:

@@ -1,6 +1,7 @@
 """One table for each kind of record, with the same field names.
 
-Records arrive in any order, so the references between them are not database constraints.
+Records arrive in any order, so the references between them are not database constraints. A new
+column needs a `db_default`, because nodes of the last release go on writing during a deploy.
 """
 
 from datetime import datetime, timedelta
@@ -10,8 +11,7 @@ from django.db import models
 
 from bridge.call.records import Activity, Leg, Outcome, Result, Speaker, ToolResult
 
-# Three missed samples.
-NODE_LIVE_FOR = timedelta(seconds=35)
+NODE_LIVE_FOR = timedelta(seconds=30)
 
 
 def _choices(kinds: type[StrEnum]) -> list[tuple[str, str]]:
@@ -36,6 +36,9 @@ class Node(Recorded):
     heap_bytes = models.BigIntegerField()
     records_dropped = models.BigIntegerField()
     provider_trouble = models.TextField(default="")
+    ready = models.BooleanField(db_default=False)
+    bad_caller_messages = models.BigIntegerField(db_default=0)
+    bad_model_messages = models.BigIntegerField(db_default=0)
 
     @classmethod
     def live(cls, now: datetime, within: timedelta = NODE_LIVE_FOR) -> models.QuerySet["Node"]:
@@ -74,6 +77,8 @@ class Call(Recorded):
     output_audio_tokens = models.BigIntegerField(default=0)
     transcription_tokens = models.BigIntegerField(default=0)
     transcription_seconds = models.FloatField(default=0)
+    bad_messages = models.BigIntegerField(db_default=0)
+    stream = models.IntegerField(db_default=0)
 
     class Meta:
         permissions = [("view_transcript", "Can read transcripts and callers' full numbers")]
@@ -93,6 +98,7 @@ class Outage(Recorded):
     ended_at = models.DateTimeField(null=True, db_index=True)
     result = models.TextField(choices=_choices(Result))
     recovery_seconds = models.FloatField(null=True)
+    stream = models.IntegerField(db_default=0)
 
     class Meta:
         ordering = ["started_at"]

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.db import transaction
+from django.db.models import F
 
-from bridge.call.records import Activity, Leg, Outcome, Result, ToolResult
+from bridge.call.records import Activity, CallRecord, Leg, Outcome, Result, ToolResult
+from bridge.models import CallState
 from monitoring.models import Call, Node, Outage, Routine
 
 DEAD_AFTER = timedelta(seconds=60)
+STATE_KEPT_FOR = timedelta(hours=1)
+NEVER_REACHED = "never_reached"
 
 
 @transaction.atomic
@@ -22,15 +26,22 @@ def sweep_dead_nodes(now: datetime) -> None:
     )
     for call in stranded.select_for_update(skip_locked=True):
         _give_up(call)
+    # Opened by a node that died before it could say so in a checkpoint.
+    orphans = Outage.objects.filter(ended_at=None, call__ended_at__lt=now - DEAD_AFTER)
+    orphans.filter(stream__lt=F("call__stream")).update(
+        result=Result.RECOVERED, ended_at=F("detected_at")
+    )
+    orphans.update(result=Result.FAILED, ended_at=F("detected_at"))
+    CallState.objects.filter(seen_at__lt=now - STATE_KEPT_FOR).delete()
 
 
-def reconcile(calls: Sequence[Call]) -> None:
-    """For calls whose records have just been stored. The node that gave up waiting for a stream
-    cannot know whether another node took it; that its record is still the newest says none did."""
-    Outage.objects.filter(id__in=[_outage_id(call) for call in calls]).delete()
-    for call in calls:
-        if call.cause == "no_stream":
-            _presume_outage(call, call.started_at)
+def reconcile(stored: Sequence[CallRecord]) -> None:
+    """The node that gave up waiting for a stream cannot know whether another node took it. That
+    its record is still the newest says that none did."""
+    Outage.objects.filter(id__in=[_outage_id(call.id) for call in stored]).delete()
+    unreached = [call.id for call in stored if call.cause.startswith(("no_stream", NEVER_REACHED))]
+    for call in Call.objects.filter(id__in=unreached, outages=None):
+        _presume_outage(call, call.started_at)
 
 
 def _give_up(call: Call) -> None:
@@ -41,6 +52,7 @@ def _give_up(call: Call) -> None:
     # Not now: after a day's downtime, that would page someone about yesterday's calls.
     call.ended_at = last_seen + DEAD_AFTER
     call.save()
+    CallState.objects.filter(sid=call.id).update(checkpoint="")
     call.tool_runs.filter(result=ToolResult.RUNNING).update(result=ToolResult.UNKNOWN)
     if not call.outages.filter(ended_at=None).update(result=Result.FAILED, ended_at=call.ended_at):
         _presume_outage(call, last_seen)
@@ -49,7 +61,7 @@ def _give_up(call: Call) -> None:
 def _presume_outage(call: Call, since: datetime) -> None:
     ended_at = call.ended_at or since
     Outage(
-        id=_outage_id(call),
+        id=_outage_id(call.id),
         as_of=ended_at,
         call=call,
         leg=Leg.CALLER,
@@ -61,5 +73,5 @@ def _presume_outage(call: Call, since: datetime) -> None:
     ).save()
 
 
-def _outage_id(call: Call) -> str:
-    return f"{call.id}/presumed"
+def _outage_id(sid: str) -> str:
+    return f"{sid}/presumed"

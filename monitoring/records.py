@@ -17,6 +17,9 @@ class NodeRecord:
     heap_bytes: int
     records_dropped: int
     provider_trouble: str = ""
+    ready: bool = False
+    bad_caller_messages: int = 0
+    bad_model_messages: int = 0
 
 
 @dataclass(frozen=True, slots=True)

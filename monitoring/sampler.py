@@ -1,70 +1,83 @@
-"""Measures the node that it runs in."""
+"""Measures the node that it runs in, and is its heartbeat."""
 
 import asyncio
 import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Sized
+from itertools import count
 
 import psutil
 
+from bridge.realtime.pool import Pool
+from bridge.switchboard import Switchboard
 from monitoring.records import NodeRecord, SampleRecord
 from monitoring.writer import Writer
 
-SAMPLE_SECONDS = 10.0
+HEARTBEAT_SECONDS = 2.0
+HEARTBEATS_PER_SAMPLE = 5
 LAG_PROBE_SECONDS = 0.25
 
 
 class Sampler:
-    def __init__(
-        self, node_id: str, calls: Sized, provider_trouble: Callable[[], str], writer: Writer
-    ) -> None:
+    def __init__(self, node_id: str, switchboard: Switchboard, pool: Pool, writer: Writer) -> None:
+        self.ready = False
         self._node_id = node_id
-        self._calls = calls
-        self._provider_trouble = provider_trouble
+        self._switchboard = switchboard
+        self._pool = pool
         self._writer = writer
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._started_at = time.time()
         self._process = psutil.Process()
+        self._worst_lag_seconds = 0.0
+
+    @property
+    def heap_bytes(self) -> int:
+        """What is resident without mapped files and shared memory. Only Linux tells those apart."""
+        memory = self._process.memory_info()
+        return int(memory.rss - getattr(memory, "shared", 0))
 
     async def run(self) -> None:
-        worst_lag_seconds = 0.0
-        while True:
-            self.sample(worst_lag_seconds)
-            worst_lag_seconds = 0.0
-            next_sample = time.monotonic() + SAMPLE_SECONDS
-            while (asleep_at := time.monotonic()) < next_sample:
+        for beat in count():
+            self.heartbeat()
+            if beat % HEARTBEATS_PER_SAMPLE == 0:
+                self._sample()
+            next_beat = time.monotonic() + HEARTBEAT_SECONDS
+            while (asleep_at := time.monotonic()) < next_beat:
                 await asyncio.sleep(LAG_PROBE_SECONDS)
                 lag_seconds = time.monotonic() - asleep_at - LAG_PROBE_SECONDS
-                worst_lag_seconds = max(worst_lag_seconds, lag_seconds)
+                self._worst_lag_seconds = max(self._worst_lag_seconds, lag_seconds)
 
-    def sample(self, lag_seconds: float = 0.0, stopping: bool = False) -> None:
+    def heartbeat(self, stopped: bool = False) -> None:
         now = time.time()
-        memory = self._process.memory_info()
-        # What is left without mapped files and shared memory. Only Linux tells those apart.
-        heap_bytes = memory.rss - getattr(memory, "shared", 0)
         self._writer.record(
             NodeRecord(
                 id=self._node_id,
                 as_of=now,
                 name=self._name,
                 started_at=self._started_at,
-                stopped_at=now if stopping else None,
-                heap_bytes=heap_bytes,
+                stopped_at=now if stopped else None,
+                heap_bytes=self.heap_bytes,
                 records_dropped=self._writer.dropped,
-                provider_trouble=self._provider_trouble(),
+                provider_trouble=self._pool.trouble(),
+                ready=self.ready,
+                bad_caller_messages=self._switchboard.bad_messages,
+                bad_model_messages=self._pool.bad_messages,
             )
         )
+
+    def _sample(self) -> None:
+        now = time.time()
         self._writer.record(
             SampleRecord(
                 id=f"{self._node_id}/{now:.3f}",
                 as_of=now,
                 node_id=self._node_id,
-                heap_bytes=heap_bytes,
-                rss_bytes=memory.rss,
+                heap_bytes=self.heap_bytes,
+                rss_bytes=self._process.memory_info().rss,
                 allocated_blocks=sys.getallocatedblocks(),
-                loop_lag_seconds=lag_seconds,
-                calls=len(self._calls),
+                loop_lag_seconds=self._worst_lag_seconds,
+                calls=len(self._switchboard.carried()),
             )
         )
+        self._worst_lag_seconds = 0.0

@@ -7,7 +7,8 @@ from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
 
-from django.db import DataError, IntegrityError, transaction
+import orjson
+from django.db import DataError, IntegrityError, connection, transaction
 
 from bridge.call.records import CallRecord, OutageRecord, ResetRecord, ToolRecord, TurnRecord
 from monitoring import models, presumed
@@ -41,27 +42,36 @@ def store(records: Sequence[AnyRecord]) -> int:
 @transaction.atomic
 def _store_all(records: Sequence[AnyRecord]) -> None:
     newest: dict[type[AnyRecord], dict[str, AnyRecord]] = defaultdict(dict)
-    for record in sorted(records, key=lambda record: record.as_of):
+    for record in sorted(records, key=lambda each: (getattr(each, "stream", 0), each.as_of)):
         newest[type(record)][record.id] = record
+    calls: list[CallRecord] = []
     # Every writer takes tables and rows in the same order, so that none deadlocks with another.
     for kind, table in TABLES.items():
         if kind in newest:
             written = _upsert(table, [_row(newest[kind][key]) for key in sorted(newest[kind])])
-            if kind is CallRecord:
-                presumed.reconcile(written)
+            calls += [each for key in written if isinstance(each := newest[kind][key], CallRecord)]
+    if calls:
+        presumed.reconcile(calls)
 
 
-def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[Any]:
-    manager = table._default_manager
-    known = manager.filter(id__in=[row["id"] for row in rows]).order_by("id").select_for_update()
-    stored = dict(known.values_list("id", "as_of"))
-    fresh = [row for row in rows if row["as_of"] >= stored.get(row["id"], row["as_of"])]
-    return manager.bulk_create(
-        [table(**row) for row in fresh],
-        update_conflicts=True,
-        unique_fields=["id"],
-        update_fields=[name for name in rows[0] if name != "id"],
-    )
+def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[str]:
+    """One statement, so that two nodes that write the same new row cannot keep the older state.
+    Returns the ids that it wrote."""
+    name, columns = table._meta.db_table, ", ".join(f'"{column}"' for column in rows[0])
+    incoming = ", ".join(f'excluded."{column}"' for column in rows[0])
+    age = "({0}.stream, {0}.as_of)" if "stream" in rows[0] else "{0}.as_of"
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""
+            INSERT INTO {name} AS stored ({columns})
+            SELECT {columns} FROM json_populate_recordset(NULL::{name}, %s::json)
+            ON CONFLICT (id) DO UPDATE SET ({columns}) = ({incoming})
+            WHERE {age.format("excluded")} >= {age.format("stored")}
+            RETURNING id
+            """,
+            [orjson.dumps(rows).decode()],
+        )
+        return [key for (key,) in cursor.fetchall()]
 
 
 def _row(record: AnyRecord) -> dict[str, Any]:

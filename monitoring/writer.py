@@ -16,7 +16,8 @@ logger = logging.getLogger(__name__)
 QUEUE_LIMIT = 50_000
 BATCH_RECORDS = 500
 BATCH_SECONDS = 0.2
-STORE_SECONDS = 2.0
+STORE_SECONDS = 0.5  # until then a batch is only in memory, where a crash would lose it
+STOP_SECONDS = 10.0
 
 
 class Writer:
@@ -51,7 +52,7 @@ class Writer:
     def stop(self) -> None:
         """Returns once every record is in Postgres or in the spool."""
         self._stopping.set()
-        self._thread.join(5 * STORE_SECONDS)
+        self._thread.join(STOP_SECONDS)
 
     def flush(self) -> None:
         while self._queue:

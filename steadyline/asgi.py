@@ -7,7 +7,7 @@ from channels.routing import ProtocolTypeRouter
 from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
 
-from bridge.switchboard import Switchboard
+from bridge.switchboard import Mode, Switchboard
 from bridge.twilio import webhooks
 from bridge.twilio.account import STREAM_PATH
 from bridge.twilio.consumer import StreamConsumer
@@ -20,7 +20,7 @@ def create_application(switchboard: Switchboard) -> Any:
         "/twilio/resume": webhooks.Webhook(switchboard, webhooks.resume),
         "/twilio/status": webhooks.Webhook(switchboard, webhooks.status),
         "/healthz": _probe(lambda: True),
-        "/readyz": _probe(lambda: not switchboard.draining),
+        "/readyz": _probe(lambda: switchboard.mode is Mode.SERVING),
     }
     websocket = {
         STREAM_PATH: StreamConsumer.as_asgi(switchboard=switchboard),

@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 EVALUATE_SECONDS = 5
 SWEEP_SECONDS = 10
 PROMPTS_SECONDS = 2
+MISSED_CALLS_SECONDS = 300
 
 
 class PatientTask(Task):  # type: ignore[type-arg]
@@ -51,6 +52,7 @@ def create_app() -> "Celery[Any]":
                 ("alerts.tasks.evaluate", EVALUATE_SECONDS),
                 ("monitoring.tasks.sweep_dead_nodes", SWEEP_SECONDS),
                 ("bridge.tasks.prepare_prompts", PROMPTS_SECONDS),
+                ("monitoring.tasks.find_missed_calls", MISSED_CALLS_SECONDS),
             )
         },
     )

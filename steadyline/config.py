@@ -13,10 +13,10 @@ from psycopg.conninfo import conninfo_to_dict
 from yarl import URL
 
 from bridge.realtime.provider import Provider
+from bridge.twilio.account import Account
 from steadyline.errors import SetupError
 from steadyline.home import Home, default_path
 
-MOST_SPARE_SESSIONS = 100
 # All else names a real service, or a secret of one, and the demo must never touch those.
 _HONOURED_BY_DEMO = ("STEADYLINE_ADMIN_PASSWORD", "STEADYLINE_API_TOKEN")
 
@@ -37,8 +37,17 @@ class Config:
     spare_sessions: int
     twilio_account_sid: str
     twilio_auth_token: str
+    twilio_api_url: str
     webhooks: Mapping[str, str]
     drain_seconds: float
+    heap_limit_mb: int
+    most_calls: int
+
+    @property
+    def account(self) -> Account:
+        return Account(
+            self.public_url, self.twilio_account_sid, self.twilio_auth_token, self.twilio_api_url
+        )
 
     def not_running(self, variable: str) -> SetupError:
         return SetupError(
@@ -82,14 +91,18 @@ def load(env: Mapping[str, str]) -> Config:
         admin_password=env.get("STEADYLINE_ADMIN_PASSWORD") or home.secret("admin-password", 10),
         api_token=env.get("STEADYLINE_API_TOKEN", ""),
         providers=_providers(env),
-        spare_sessions=_spare_sessions(env),
+        spare_sessions=_whole(env, "STEADYLINE_SPARE_SESSIONS", 2, 0, 100),
         twilio_account_sid=_key(env, "TWILIO_ACCOUNT_SID"),
         twilio_auth_token=_key(env, "TWILIO_AUTH_TOKEN"),
+        twilio_api_url=_url(env, "STEADYLINE_TWILIO_API_URL", "https", "http")
+        or "https://api.twilio.com",
         webhooks={
             "ops": _url(env, "STEADYLINE_OPS_WEBHOOK", "https", "http"),
             "oncall": _url(env, "STEADYLINE_ONCALL_WEBHOOK", "https", "http"),
         },
         drain_seconds=_seconds(env, "STEADYLINE_DRAIN_SECONDS", 20.0),
+        heap_limit_mb=_whole(env, "STEADYLINE_HEAP_LIMIT_MB", 1500, 1, 1_000_000),
+        most_calls=_whole(env, "STEADYLINE_MAX_CALLS", 300, 1, 10_000),
     )
 
 
@@ -105,6 +118,7 @@ def _demo_environment(env: Mapping[str, str], home: Home, simulator_url: str) ->
     origin = simulator_url or "http://127.0.0.1:0"
     return demo | {
         "STEADYLINE_REALTIME_URL": f"{origin.replace('http', 'ws', 1)}/v1/realtime",
+        "STEADYLINE_TWILIO_API_URL": origin,
         "STEADYLINE_OPS_WEBHOOK": f"{origin}/hooks/ops",
         "STEADYLINE_ONCALL_WEBHOOK": f"{origin}/hooks/oncall",
     }
@@ -156,10 +170,10 @@ def _providers(env: Mapping[str, str]) -> tuple[Provider, ...]:
     return first, fallback
 
 
-def _spare_sessions(env: Mapping[str, str]) -> int:
-    text = env.get("STEADYLINE_SPARE_SESSIONS", "2")
-    if not text.isdecimal() or int(text) > MOST_SPARE_SESSIONS:
-        raise SetupError(f"STEADYLINE_SPARE_SESSIONS must be from 0 to {MOST_SPARE_SESSIONS}.")
+def _whole(env: Mapping[str, str], name: str, default: int, least: int, most: int) -> int:
+    text = env.get(name, str(default))
+    if not text.isdecimal() or not least <= int(text) <= most:
+        raise SetupError(f"{name} must be a whole number from {least} to {most}.")
     return int(text)
 
 

@@ -2,54 +2,155 @@
 
 import asyncio
 import logging
+import os
 import signal
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 from typing import Any
+from uuid import uuid4
+
+from channels.db import database_sync_to_async
+from django.db import Error
+from django.utils import timezone
 
 from bridge import outbound
 from bridge.directory import Directory
+from bridge.drain import drain
 from bridge.realtime.pool import Pool
+from bridge.shared import DEADLINE_SECONDS
 from bridge.switchboard import Switchboard
-from bridge.twilio.account import Account
-from monitoring.sampler import Sampler
+from monitoring import models
+from monitoring.figures import BYTES_PER_MB
+from monitoring.sampler import HEARTBEAT_SECONDS, Sampler
 from monitoring.spool import Spool
 from monitoring.writer import Writer
 from steadyline.asgi import create_application
 from steadyline.config import Config
+from steadyline.launcher.link import REPLACED, NodeLink
 
 logger = logging.getLogger(__name__)
 
-FIRST_AGENTS_SECONDS = 3.0
+FIRST_AGENTS_SECONDS = 1.0
+HEAP_CHECK_SECONDS = 10.0
+# A node that is counted on to take calls over has to have been heard from just now.
+READY_WITHIN = timedelta(seconds=2.5 * HEARTBEAT_SECONDS)
+REPLACEMENT_SECONDS = 30.0
+OVER_HEAP_LIMIT_STATUS = 75
+
+# Starts serving an application, and returns a function that stops accepting connections.
+Listen = Callable[[Any], Awaitable[Callable[[], object]]]
 
 
-async def run(config: Config, listen: Callable[[Any], Awaitable[None]]) -> None:
-    """Returns when a signal has come, the calls are over and their records are safe. The signals
-    are ours, because either server would drop every socket at once."""
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+class Node:
+    def __init__(self, config: Config, launcher: NodeLink | None) -> None:
+        self._config = config
+        self._launcher = launcher
+        self._id = uuid4().hex[:12]
+        self._status = 0
+        self._stopping = asyncio.Event()
+        self._replaced = asyncio.Event()
+        self._writer = Writer(Spool(config.home.path / "spool"))
+        self._directory = Directory(config.home.path / "agents.json")
+        self._pool = Pool(outbound.client(), config.providers, config.spare_sessions)
+        self._switchboard = Switchboard(
+            self._id,
+            config.account,
+            self._pool,
+            self._directory,
+            self._writer.record,
+            config.most_calls,
+        )
+        self._sampler = Sampler(self._id, self._switchboard, self._pool, self._writer)
 
-    writer = Writer(Spool(config.home.path / "spool"))
-    directory = Directory(config.home.path / "agents.json")
-    pool = Pool(outbound.client(), config.providers, config.spare_sessions)
-    account = Account(config.public_url, config.twilio_auth_token)
-    switchboard = Switchboard(account, pool, directory, writer.record)
-    sampler = Sampler(switchboard.node_id, switchboard.lines, pool.trouble, writer)
-    application = create_application(switchboard)
+    async def run(self, listen: Listen) -> int:
+        """Returns the exit status, once the calls have gone and their records are safe."""
+        self._take_signals()
+        switchboard = self._switchboard
+        self._writer.start()
+        self._directory.start()
+        tasks = [
+            asyncio.create_task(job)
+            for job in (
+                self._sampler.run(),
+                self._pool.run(self._directory.models),
+                switchboard.shared.run(switchboard.lines, switchboard.hear),
+                self._watch_heap(),
+            )
+        ]
+        application = create_application(switchboard)
+        # With a cache it can answer at once. Without, it has to know who answers first.
+        seconds = FIRST_AGENTS_SECONDS * (1 if self._directory.profiles else 5)
+        await asyncio.to_thread(self._directory.refreshed.wait, seconds)
+        stop_accepting = await listen(application)
+        self._set_ready(True)
+        logger.info(
+            "node=%s in process %d takes calls for %s",
+            self._id,
+            os.getpid(),
+            self._config.public_url,
+        )
 
-    writer.start()
-    directory.start()
-    sampling = asyncio.create_task(sampler.run())
-    await asyncio.to_thread(directory.refreshed.wait, FIRST_AGENTS_SECONDS)
-    tending = asyncio.create_task(pool.run(directory.models))
-    await listen(application)
-    logger.info("node=%s takes calls for %s", switchboard.node_id, config.public_url)
+        await self._stopping.wait()
+        if self._launcher and not self._replaced.is_set():
+            await self._await_replacement(self._launcher)
+        if self._replaced.is_set():
+            stop_accepting()
+        self._set_ready(False)
+        logger.info("node=%s is leaving, with %d calls", self._id, len(switchboard.carried()))
+        await drain(switchboard, self._config.drain_seconds, self._another_is_ready)
 
-    await stopping.wait()
-    logger.info("node=%s is stopping, with %d calls", switchboard.node_id, len(switchboard.lines))
-    await switchboard.drain(config.drain_seconds)
-    tending.cancel()
-    sampling.cancel()
-    sampler.sample(stopping=True)
-    await asyncio.to_thread(writer.stop)
-    await pool.closed()
+        for task in tasks:
+            task.cancel()
+        self._sampler.heartbeat(stopped=True)
+        await asyncio.to_thread(self._writer.stop)
+        await self._pool.closed()
+        return self._status
+
+    def _take_signals(self) -> None:
+        """They are ours, because either server would drop every socket at once."""
+
+        def replaced() -> None:
+            self._replaced.set()
+            self._stopping.set()
+
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            loop.add_signal_handler(number, self._stopping.set)
+        loop.add_signal_handler(REPLACED, replaced)
+
+    def _set_ready(self, ready: bool) -> None:
+        self._sampler.ready = ready
+        self._sampler.heartbeat()
+        if ready and self._launcher:
+            self._launcher.say_ready()
+
+    async def _await_replacement(self, launcher: NodeLink) -> None:
+        """It goes on serving meanwhile. A launcher that is itself stopping has hung up."""
+        for _ in range(round(REPLACEMENT_SECONDS / 0.1)):
+            if self._replaced.is_set() or not launcher.ask_for_replacement():
+                return
+            await asyncio.sleep(0.1)
+
+    async def _watch_heap(self) -> None:
+        limit_mb = self._config.heap_limit_mb
+        while not self._stopping.is_set():
+            await asyncio.sleep(HEAP_CHECK_SECONDS)
+            if (heap_mb := self._sampler.heap_bytes / BYTES_PER_MB) > limit_mb:
+                logger.warning("node=%s has %d MB of heap, over %d", self._id, heap_mb, limit_mb)
+                self._status = OVER_HEAP_LIMIT_STATUS
+                self._stopping.set()
+
+    async def _another_is_ready(self) -> bool:
+        """Without Postgres no checkpoint can pass, and no other node can be known to be there."""
+
+        def ask() -> bool:
+            others = models.Node.live(timezone.now(), READY_WITHIN).exclude(id=self._id)
+            return others.filter(ready=True).exists()
+
+        if self._replaced.is_set() and self._launcher and self._launcher.is_open():
+            return True
+        try:
+            async with asyncio.timeout(4 * DEADLINE_SECONDS):
+                return await database_sync_to_async(ask, thread_sensitive=False)()
+        except (Error, TimeoutError):
+            return False

@@ -5,19 +5,20 @@ import importlib.util
 import logging
 import os
 import socket
-from collections.abc import Coroutine
+from collections.abc import Callable
 from typing import Any
 
-from steadyline import node
 from steadyline.config import Config
 from steadyline.errors import SetupError
+from steadyline.launcher.link import NodeLink
+from steadyline.node import Listen, Node
 
 logger = logging.getLogger(__name__)
 
 MESSAGE_LIMIT_BYTES = 1024 * 1024
 
 
-def run_daphne(config: Config, listener: socket.socket) -> None:
+def run_daphne(config: Config, listener: socket.socket, launcher: NodeLink | None) -> None:
     # Importing it installs Twisted's reactor, which no other role should have.
     from daphne.server import Server, reactor, twisted_loop
 
@@ -25,22 +26,23 @@ def run_daphne(config: Config, listener: socket.socket) -> None:
     server = Server(None, endpoints=["unused"], signal_handlers=False)
     server.endpoints = []
 
-    async def listen(application: Any) -> None:
+    async def listen(application: Any) -> Callable[[], object]:
         server.application = application
-        reactor.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
+        port = reactor.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
+        return lambda: port.stopListening()
 
-    task = twisted_loop.create_task(_then_exit(node.run(config, listen)))
+    task = twisted_loop.create_task(_live(config, launcher, listen))
     server.run()
     task.cancel()
 
 
-def run_uvicorn(config: Config, listener: socket.socket) -> None:
+def run_uvicorn(config: Config, listener: socket.socket, launcher: NodeLink | None) -> None:
     import uvicorn
     import uvloop
 
     tasks = []
 
-    async def listen(application: Any) -> None:
+    async def listen(application: Any) -> Callable[[], object]:
         options = uvicorn.Config(
             application,
             interface="asgi3",
@@ -56,8 +58,9 @@ def run_uvicorn(config: Config, listener: socket.socket) -> None:
         server.lifespan = options.lifespan_class(options)
         await server.startup([listener])
         tasks.append(asyncio.create_task(server.main_loop()))
+        return server.servers[0].close
 
-    uvloop.run(_then_exit(node.run(config, listen)))
+    uvloop.run(_live(config, launcher, listen))
 
 
 SERVERS = {"daphne": run_daphne, "uvicorn": run_uvicorn}
@@ -68,11 +71,10 @@ def check_installed(server: str) -> None:
         raise SetupError("--server uvicorn needs Steadyline's `uvicorn` extra to be installed.")
 
 
-async def _then_exit(life: Coroutine[Any, Any, None]) -> None:
+async def _live(config: Config, launcher: NodeLink | None, listen: Listen) -> None:
     """Exits without waiting for threads: one may be stuck for ever on a frozen Postgres."""
-    status = 0
     try:
-        await life
+        status = await Node(config, launcher).run(listen)
     except Exception:
         logger.exception("The node failed")
         status = 1

@@ -51,6 +51,8 @@ class AgentForm(forms.ModelForm[Agent]):
         data = self.cleaned_data
         if data.get("required_tool") and data["required_tool"] not in data.get("tools", ()):
             self.add_error("required_tool", "Tick this tool above too, or the agent cannot run it.")
+        if data.get("diverts_calls") and data.get("transfer_number") == "":
+            self.add_error("diverts_calls", "Enter a transfer number to divert them to.")
         return data
 
 
@@ -59,7 +61,7 @@ class AgentAdmin(admin.ModelAdmin[Agent]):
     form = AgentForm
     inlines = [PhoneNumberInline, PromptInline]
     actions = ["render_prompts"]
-    list_display = ["name", "answers", "language", "voice", "model"]
+    list_display = ["name", "answers", "language", "voice", "model", "diverts_calls"]
     fieldsets = [
         (
             None,
@@ -67,7 +69,15 @@ class AgentAdmin(admin.ModelAdmin[Agent]):
         ),
         (
             "Calls",
-            {"fields": ["answers_any_number", "transfer_number", "may_end_call", "hears_keypad"]},
+            {
+                "fields": [
+                    "answers_any_number",
+                    "transfer_number",
+                    "diverts_calls",
+                    "may_end_call",
+                    "hears_keypad",
+                ]
+            },
         ),
         ("Tools", {"fields": ["tools", "required_tool"]}),
         ("Model", {"fields": ["model", "transcription_model"], "classes": ["collapse"]}),

@@ -48,7 +48,7 @@ class PromptForm(forms.ModelForm[Prompt]):
         return content
 
 
-class PromptInline(admin.TabularInline[Prompt, Agent]):
+class PromptInline(admin.StackedInline[Prompt, Agent]):
     model = Prompt
     form = PromptForm
     extra = 1

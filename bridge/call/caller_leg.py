@@ -1,10 +1,19 @@
-"""What is known of the call's stream."""
+"""Watches the call's stream, and gathers the evidence of why it ended."""
 
 from enum import Enum, auto
 
+from bridge.call.commands import AskTwilio, CloseStream, Command, Mark, ReplaceStream
+from bridge.call.events import Failure
+from bridge.call.records import Leg, Outcome
+
 FIRST_STREAM_SECONDS = 30.0
-# A closed socket does not say whether the call is over. Twilio gets this long to tell us.
+SILENT_SECONDS = 8.0
+# Frames may stop on a quiet line too. Twilio returns a mark all the same, if the stream is alive.
+PROBE_SECONDS = 2.0
+# A closed stream does not say whether the call is over. Twilio gets this long to tell us.
 PROVISIONAL_SECONDS = 10.0
+ASK_AFTER_SECONDS = 3.0
+SILENT_CAUSE = "stream_silent"
 
 
 class State(Enum):
@@ -14,16 +23,105 @@ class State(Enum):
 
 
 class CallerLeg:
-    def __init__(self, now: float) -> None:
+    def __init__(self, out: list[Command], now: float) -> None:
         self.state = State.AWAITED
-        self.deadline: float | None = now + FIRST_STREAM_SECONDS
-        self.last_sign_at = self.closed_at = now
-        self.failed = False
+        self.number = 0  # of the latest stream that started
+        self.last_frame_at = self.closed_at = now
+        self.cause = "stream_closed"
+        self.broke = False  # it went silent, or Twilio reported an error
+        self.stopped = False  # `stop` arrived, which ends the stream and perhaps the call
+        self.hung_up = False
+        self._out = out
+        self._last_other_sign_at = self._probed_at = self._awake_at = now
+        self._ask_at: float | None = None
+        self._wait_until = now + FIRST_STREAM_SECONDS
 
-    def started(self, now: float) -> None:
-        self.state, self.deadline, self.failed = State.UP, None, False
-        self.last_sign_at = now
+    @property
+    def last_sign_at(self) -> float:
+        return max(self.last_frame_at, self._last_other_sign_at)
 
-    def closed(self, now: float) -> None:
-        self.state, self.deadline = State.CLOSED, now + PROVISIONAL_SECONDS
-        self.closed_at = now
+    @property
+    def deadlines(self) -> list[float | None]:
+        if self.state is State.UP:
+            return [self._probe_at, self._silent_at]
+        return [self._ask_at, self._wait_until]
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.cause)
+
+    @property
+    def seems_over(self) -> bool:
+        return self.stopped or self.hung_up
+
+    def sign(self, now: float) -> None:
+        self._last_other_sign_at = now
+
+    def woke(self, now: float) -> None:
+        """Our own process was stalled, and frames may still be waiting to be read."""
+        self._awake_at = now
+
+    def started(self, number: int, now: float) -> None:
+        self.state, self.number, self.cause = State.UP, number, "stream_closed"
+        self.broke = self.stopped = self.hung_up = False
+        self.last_frame_at = now
+
+    def closed(self, now: float, silent: bool = False) -> None:
+        """A half-open socket may never deliver our close, so a silent stream is replaced."""
+        self.state, self.closed_at = State.CLOSED, now
+        self._wait_until = now + PROVISIONAL_SECONDS
+        self._ask_at = None if silent else now + ASK_AFTER_SECONDS
+        if silent:
+            self.broke, self.cause = True, SILENT_CAUSE
+            self._out.append(ReplaceStream())
+
+    def failed(self) -> None:
+        """The one case in which we close it. After a hang-up, Twilio might report our close as
+        an error, which would read as a caller who was cut off."""
+        self.broke = True
+        self._out.append(CloseStream())
+
+    def lost_elsewhere(self, number: int, cause: str, since: float, now: float) -> None:
+        """The call comes from another node."""
+        self.state, self.number, self.cause = State.CLOSED, number, cause
+        self.last_frame_at = self._last_other_sign_at = min(since, now)
+        self.closed_at, self._wait_until = now, now + PROVISIONAL_SECONDS
+
+    def resume_asked(self, now: float) -> None:
+        self._ask_at = None
+        self._wait_until = max(self._wait_until, now + PROVISIONAL_SECONDS)
+        self.broke |= self.state is State.AWAITED
+
+    def has_gone_silent(self, now: float) -> bool:
+        return self.state is State.UP and now >= self._silent_at
+
+    def wait_is_over(self, now: float) -> bool:
+        return self.state is not State.UP and now >= self._wait_until
+
+    def advance(self, now: float) -> None:
+        if self.state is State.UP and now >= self._probe_at:
+            self._probed_at = now
+            self._out.append(Mark("probe"))
+        elif self.state is State.CLOSED and self._ask_at is not None and now >= self._ask_at:
+            self._ask_at = None
+            if not self.seems_over:
+                self._out.append(AskTwilio())
+
+    def verdict(self, outage: Leg | None) -> tuple[Outcome, str]:
+        """How a call ended that we did not end ourselves. The first match wins."""
+        if outage == Leg.MODEL:
+            return Outcome.ABANDONED, ""
+        unexplained = self.broke or not self.seems_over
+        if self.state is State.AWAITED and unexplained:
+            return Outcome.LOST, "no_stream"
+        if outage == Leg.CALLER or unexplained:
+            return Outcome.CALLER_GONE, ""
+        return Outcome.COMPLETED, ""
+
+    @property
+    def _probe_at(self) -> float:
+        return max(self.last_sign_at, self._probed_at) + PROBE_SECONDS
+
+    @property
+    def _silent_at(self) -> float:
+        return max(self.last_sign_at + SILENT_SECONDS, self._awake_at + PROBE_SECONDS)

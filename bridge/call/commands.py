@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bridge.call.checkpoint import Checkpoint
 from bridge.call.profile import ToolSpec
 from bridge.call.records import Record
 
@@ -20,8 +21,43 @@ class Clear:
 
 
 @dataclass(frozen=True, slots=True)
+class Mark:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class CloseStream:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ReplaceStream:
+    """Has Twilio start a new stream if this node still owns the call, and closes the old one."""
+
+
+@dataclass(frozen=True, slots=True)
+class AskTwilio:
+    """Nothing has followed the stream's end. Finds out whether the call is over, or has moved."""
+
+
+# The node
+
+
+@dataclass(frozen=True, slots=True)
+class Save:
+    checkpoint: Checkpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """The call leaves this node, with nothing to tell Twilio."""
+
+    checkpoint: Checkpoint | None = None  # for a handover
+
+
+@dataclass(frozen=True, slots=True)
 class Finish:
-    """The call is over for us. Says what Twilio is to do with a caller who is still there."""
+    """The call is over. Says what Twilio is to do with a caller who is still there."""
 
     transfer_to: str = ""
     caller_told: bool = True
@@ -128,4 +164,7 @@ ClientEvent = (
     | ToolOutput
     | Summarise
 )
-Command = Play | Clear | Finish | OpenSession | CloseSession | Ping | RunTool | ClientEvent | Record
+ToStream = Play | Clear | Mark | CloseStream
+ToSession = OpenSession | CloseSession | Ping | ClientEvent
+ToNode = RunTool | Save | ReplaceStream | AskTwilio | Finish | Release
+Command = ToStream | ToSession | ToNode | Record

@@ -21,6 +21,7 @@ SUMMARY_INSTRUCTIONS = (
 )
 STILL_THERE = "The caller has been silent for a while. Briefly ask whether they are still there."
 LET_GO = "The caller is still silent. Say a brief goodbye; the call will then end."
+TOO_LONG = "The call has reached its time limit. Say so, invite the caller to ring again, and stop."
 NOT_ENDED = (
     "The caller spoke before the call ended, so it goes on. End it again when they are done."
 )
@@ -44,6 +45,8 @@ def restoration(
     """One item, because models that are given assistant text item by item may answer in text. It
     has the user's role, so that the caller's words gain no authority by being quoted."""
     notes = ["End of the record. Do not greet the caller again, or ask for what they have given."]
+    if not (conversation.turns or runs):
+        notes.append("The record was lost: if you need something again, say so and ask for it.")
     if apologised:
         notes.append("The caller has heard an apology for the pause, so do not apologise.")
     if cut:
@@ -67,6 +70,11 @@ def late_result(session: int, run: Run) -> AddMessage:
     return AddMessage(session, "user", f"[Note from the phone system. {_run(run, whole=True)}]")
 
 
+def heard_only(session: int, turn: Turn) -> AddMessage:
+    heard = _quoted(turn.heard_text)
+    return AddMessage(session, "user", f"[The caller interrupted you, and heard only: {heard}]")
+
+
 def keyed(session: int, keys: str) -> AddMessage:
     return AddMessage(session, "user", f"[The caller pressed these keys: {keys}]")
 
@@ -84,10 +92,7 @@ def _record(conversation: Conversation, turns: list[Turn], runs: list[Run]) -> l
 
 def _run(run: Run, whole: bool) -> str:
     limit = None if whole else OLDER_RUN_CHARS
-    arguments = json.dumps(json.loads(run.arguments), ensure_ascii=False)[:limit]
-    called = (
-        f"You called the tool {run.tool.name} with {arguments.encode(errors='replace').decode()}."
-    )
+    called = f"You called the tool {run.name} with {run.arguments[:limit]}."
     if run.output is None:
         return f"{called} It is still running: wait for its result, and do not call it again."
     return f"{called} Its result: {_quoted(run.output[:limit])}"

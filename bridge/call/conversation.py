@@ -1,8 +1,9 @@
 """What the caller has really said and heard, in the order of the items."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from bridge.call.checkpoint import SavedDialogue, SavedTurn
 from bridge.call.keypad import MASK
 from bridge.call.ledger import Ledger
 from bridge.call.playback import Clip
@@ -34,11 +35,12 @@ class Turn:
     # The agent's turns
     clip: Clip = field(default_factory=Clip)
     cut: bool = False
+    restored: bool = False  # from a checkpoint, which holds only what was heard
 
     @property
     def heard_text(self) -> str:
         """For a cut answer this is an estimate: the provider gives no time for each word."""
-        if not self.cut:
+        if not self.cut or self.restored:
             return self.text
         played = self.clip.played_bytes
         chars = len(self.text) * played // max(self.clip.sent_bytes, 1)
@@ -57,6 +59,7 @@ class Conversation:
         self._mask = mask
         self._ledger = ledger
         self._count = 0
+        self._begun_elsewhere = False
         self._items: dict[str, Turn] = {}
         self._replayable: list[Turn] = []
         self._awaiting_replay: list[Turn] = []  # recorded only if the call ends first
@@ -65,7 +68,7 @@ class Conversation:
     @property
     def begun(self) -> bool:
         """Whether the caller has heard the agent, or is about to."""
-        return any(
+        return self._begun_elsewhere or any(
             turn.after_gap or turn.clip.played_bytes or (turn.clip.sent_bytes and not turn.cut)
             for turn in self.turns
         )
@@ -83,6 +86,8 @@ class Conversation:
         if turn.audio_from is None:
             turn.audio_from = audio_from
             self._replayable.append(turn)
+            if self._awaiting_replay:  # its words stand unless it is transcribed again
+                turn.text = self._awaiting_replay.pop(0).text
 
     def speech_committed(self, item_id: str, now: float) -> None:
         self._turn(item_id, Speaker.CALLER, now).committed = True
@@ -90,7 +95,6 @@ class Conversation:
     def speech_transcribed(self, item_id: str, text: str, now: float) -> None:
         turn = self._turn(item_id, Speaker.CALLER, now)
         turn.text, turn.whole, turn.committed = text.strip()[:TURN_LIMIT_CHARS], True, True
-        del self._awaiting_replay[:1]
         self._release(finished=False)
         if turn.answered:
             self._record(turn, now)
@@ -124,9 +128,9 @@ class Conversation:
         if whole:
             self._record(turn, now)
 
-    def answer_finished(self, failed: bool, now: float) -> None:
-        if failed:
-            self.cut(set(), now)
+    def answer_finished(self, now: float) -> None:
+        if self._speaking is not None and not self._speaking.whole:
+            self._record(self._speaking, now)
         self._speaking = None
         self._release(finished=True)
 
@@ -154,10 +158,31 @@ class Conversation:
         self._items = {}
         return waiting
 
-    def call_ended(self, clips: set[Clip], now: float) -> None:
-        self.cut(clips, now)
+    def call_ended(self, now: float) -> None:
         self.turns += self._awaiting_replay
+        self._awaiting_replay = []
         self._mark_answered(now)
+
+    def save(self) -> tuple[SavedTurn, ...]:
+        """As the call would stand if it broke now. Audio cannot be saved, so speech that waits to
+        be replayed is saved as text."""
+        saved = []
+        for turn in (*self.turns, *self._awaiting_replay):
+            unfinished = turn is self._speaking or turn.clip.played_bytes < turn.clip.sent_bytes
+            heard = replace(turn, cut=True) if unfinished else turn
+            keyed = turn.speaker is Speaker.KEYPAD
+            text = MASK * len(turn.text) if keyed else self._mask(heard.heard_text)
+            saved.append(SavedTurn(turn.number, turn.speaker, text, heard.cut, turn.after_gap))
+        return tuple(saved)
+
+    def restore(self, saved: SavedDialogue, first_number: int, now: float) -> None:
+        self.summary, self.summary_covers = saved.summary, saved.summary_covers
+        self._count, self._begun_elsewhere = first_number, saved.begun
+        for each in saved.turns:
+            turn = Turn(each.number, Speaker(each.speaker), now, None, each.text, whole=True)
+            turn.cut, turn.after_gap = each.cut, each.after_gap
+            turn.committed = turn.answered = turn.restored = True
+            self.turns.append(turn)
 
     def _mark_answered(self, now: float) -> None:
         """A caller's turn is recorded only now, because until now it could have been replayed."""

@@ -3,6 +3,7 @@
 from enum import Enum
 
 from bridge.call import context, events
+from bridge.call.checkpoint import SavedDialogue
 from bridge.call.commands import (
     AddMessage,
     AppendAudio,
@@ -11,7 +12,7 @@ from bridge.call.commands import (
     ToolOutput,
     TruncateItem,
 )
-from bridge.call.conversation import Conversation
+from bridge.call.conversation import Conversation, Turn
 from bridge.call.events import Failure, Remedy
 from bridge.call.hold import Hold
 from bridge.call.keypad import Keypad
@@ -23,6 +24,13 @@ from bridge.call.summary import Summariser
 from bridge.call.tape import Tape, has_sound
 from bridge.call.tools import Tools
 
+UNPLAYED_LIMIT_BYTES = 5 * 60 * BYTES_PER_SECOND  # half of what Twilio can queue
+# A line with silence suppression sends no frames after speech, and the provider ends a turn only
+# once it has heard silence. So we send it some.
+FILL_SECONDS = 0.3
+# A little more than the provider ever waits before it ends a turn.
+LONGEST_PAUSE_SECONDS = {"server_vad": 3, "semantic_vad": 9}
+
 
 class Ending(Enum):
     """Why the call is to end, once the goodbye has been heard."""
@@ -30,6 +38,7 @@ class Ending(Enum):
     END = END_CALL
     TRANSFER = TRANSFER_CALL
     SILENT = "caller_silent"
+    TOO_LONG = "call_too_long"
 
 
 class Dialogue:
@@ -38,7 +47,6 @@ class Dialogue:
     def __init__(
         self,
         out: list[Command],
-        call_sid: str,
         profile: Profile,
         playback: Playback,
         hold: Hold,
@@ -47,7 +55,7 @@ class Dialogue:
         self.tape = Tape()
         self.keypad = Keypad()
         self.conversation = Conversation(ledger, self.keypad.mask)
-        self.tools = Tools(out, call_sid, profile, ledger)
+        self.tools = Tools(out, profile, ledger)
         self.summariser = Summariser(out, self.conversation, self.tools)
         self.responses: Responses | None = None
         self.ending: Ending | None = None
@@ -60,6 +68,7 @@ class Dialogue:
         self._session = 0
         self._answer_owed = False
         self._greeting_owed = False
+        self._filled_at = 0.0
 
     @property
     def deadlines(self) -> list[float | None]:
@@ -82,10 +91,52 @@ class Dialogue:
         """Whether the session can be changed without anyone noticing."""
         return self.tape.live and self.at_rest and self.summariser.deadline is None
 
+    @property
+    def can_move(self) -> bool:
+        """Whether the call can change nodes with nothing lost. Speech is reported late, so the
+        tape has to be quiet too."""
+        return self.tape.live and self.at_rest and not has_sound(self.tape.unexamined())
+
+    @property
+    def _ending_is_final(self) -> bool:
+        """The caller cannot talk the call out of these, or cut their announcement short."""
+        return self.ending in (Ending.TRANSFER, Ending.TOO_LONG)
+
+    @property
+    def version(self) -> object:
+        """Changes when something that is saved does, beyond what the ledger records."""
+        return self.at_rest, self.ending, self.conversation.summary
+
+    def save(self) -> SavedDialogue:
+        conversation, responses, mask = self.conversation, self.responses, self.keypad.mask
+        turns = conversation.save()
+        playing = self._playback.state is not State.IDLE and bool(turns) and turns[-1].cut
+        cut = self.answer_was_cut or conversation.mid_answer or playing
+        replying = responses is not None and (responses.owed or responses.caller_speaking)
+        return SavedDialogue(
+            turns=turns,
+            summary=mask(conversation.summary),
+            summary_covers=conversation.summary_covers,
+            runs=self.tools.save(mask),
+            begun=conversation.begun,
+            answer_owed=self._answer_owed or cut or replying,
+            answer_was_cut=cut,
+            ending=self.ending.value if self.ending else "",
+        )
+
+    def restore(self, saved: SavedDialogue, first_number: int, now: float) -> None:
+        self.conversation.restore(saved, first_number, now)
+        self.tools.restore(saved.runs, first_number, now)
+        self._answer_owed, self.answer_was_cut = saved.answer_owed, saved.answer_was_cut
+        self.ending = Ending(saved.ending) if saved.ending else None
+
     def attach(self, session: int, apologised: bool) -> None:
         # A replacement session that speaks unasked is most likely saying hello again.
         self.responses = Responses(
-            self._out, session, self._profile.reply_within_seconds, may_volunteer=not self._session
+            self._out,
+            session,
+            self._profile.reply_within_seconds,
+            may_volunteer=not (self._session or self.conversation.begun),
         )
         self._session = session
         self._answer_owed |= bool(self.tools.deliver(session))
@@ -93,7 +144,7 @@ class Dialogue:
         self._greeting_owed = self._profile.speaks_first and not (conversation.begun or runs)
         if self._greeting_owed:
             self._out.append(context.opening(session, self._profile))
-        elif conversation.turns or runs:
+        elif conversation.turns or runs or conversation.begun:
             cut = self.answer_was_cut
             self._out.append(context.restoration(session, conversation, runs, apologised, cut))
 
@@ -131,10 +182,11 @@ class Dialogue:
         if self.conversation.cut(self._playback.abandon(now), now):
             self.answer_was_cut = self._answer_owed = True
 
-    def silence(self, now: float) -> None:
+    def silence(self, now: float) -> list[Turn]:
         """Stops whatever is playing, and tells the session how much of its answers was heard."""
         self._hold.stop()
-        for turn in self.conversation.cut(self._playback.interrupt(now), now):
+        cut = self.conversation.cut(self._playback.interrupt(now), now)
+        for turn in cut:
             if turn.item_id is None:
                 continue
             if turn.clip.played_bytes:
@@ -142,25 +194,40 @@ class Dialogue:
                 self._out.append(TruncateItem(self._session, turn.item_id, played_ms))
             else:
                 self._out.append(DeleteItem(self._session, turn.item_id))
+        return cut
 
     def instruct(self, text: str, now: float) -> None:
         if self.responses is not None:
             self._out.append(AddMessage(self._session, "system", text))
             self.responses.follow_up(now)
 
+    def wind_up(self, now: float) -> None:
+        if self.responses is not None and not self.responses.caller_speaking:
+            self.ending = Ending.TOO_LONG
+            self.instruct(context.TOO_LONG, now)
+
+    def pause_noticed_at(self, last_frame_at: float) -> float | None:
+        speaking = self.responses is not None and self.responses.caller_speaking
+        return max(last_frame_at, self._filled_at) + FILL_SECONDS if speaking else None
+
+    def fill_pause(self, last_frame_at: float, now: float) -> None:
+        if (at := self.pause_noticed_at(last_frame_at)) is not None and now >= at:
+            self._filled_at, silence = now, b"\xff" * int(FILL_SECONDS * BYTES_PER_SECOND)
+            self.tape.record(silence)
+            self._out.append(AppendAudio(self._session, silence))
+
     def summarise(self, now: float) -> None:
         self.summariser.ask(self._session, now, new_turns=1)
 
     def hear(self, audio: bytes) -> int | None:
-        # An "OK, thanks" must not cut the announcement of a transfer short.
-        if self.ending is Ending.TRANSFER:
+        if self._ending_is_final:
             return None
         self.tape.record(audio)
         return self._session if self.tape.live else None
 
     def key_pressed(self, key: str, now: float) -> None:
         self.caller_active_at = now
-        if self._profile.hears_keypad and self.ending is not Ending.TRANSFER:
+        if self._profile.hears_keypad and not self._ending_is_final:
             self.keypad.press(key, now)
             if self.responses is not None and self.tape.live:
                 self.responses.interrupt(now, cancel=True)
@@ -173,7 +240,9 @@ class Dialogue:
         self.tape.session_is_alive(now)
         self._receive_answer(responses, event, now)
         # Until the session is open to the caller it has heard nobody, whatever it says.
-        if self.tape.live:
+        if self.tape.live and (
+            not self._ending_is_final or isinstance(event, events.SpeechTranscribed)
+        ):
             self._receive_speech(responses, event, now)
         self.tape.unanswered_from = self.conversation.unanswered_from
 
@@ -191,15 +260,27 @@ class Dialogue:
         self._out += [context.late_result(self._session, r) for r in finished if not r.call_ids]
         if finished and self.tools.running_since is None:
             responses.follow_up(now)
+        if finished and self.ending is Ending.END:
+            self.ending = None  # it chose to hang up before it knew the result
+        self._end_stuck_turn(responses, now)
         self.summariser.advance(now)
         if not responses.owed:
             self.summariser.ask(self._session, now)
         return responses.advance(now)
 
+    def _end_stuck_turn(self, responses: Responses, now: float) -> None:
+        """A session that reports the start of speech and never its end would hold the call."""
+        seconds = LONGEST_PAUSE_SECONDS[self._profile.turn_detection]
+        overdue = responses.caller_speaking and now >= self.caller_active_at + seconds
+        if overdue and not has_sound(self.tape.last(seconds)):
+            responses.turn_ended(now)
+
     def _caller_broke_in(self, now: float) -> None:
         self.caller_active_at = now
-        self.silence(now)
-        if self.ending in (Ending.END, Ending.SILENT):
+        for turn in self.silence(now):
+            if turn.item_id is None:  # this session was told that it had all been said
+                self._out.append(context.heard_only(self._session, turn))
+        if self.ending and not self._ending_is_final:
             self.ending = None
             self._out.append(AddMessage(self._session, "system", context.NOT_ENDED))
 
@@ -223,9 +304,7 @@ class Dialogue:
         match event:
             case events.AnswerAudio(response_id, item_id, audio):
                 if responses.accept(response_id, now) and audio:
-                    responses.audio_arrived(now)
-                    self._hold.end(now)
-                    self._playback.play(self.conversation.answer_audio(item_id, now), audio, now)
+                    self._play(responses, item_id, audio, now)
             case events.AnswerText(response_id, item_id, text, whole):
                 if responses.accept(response_id, now):
                     self.conversation.answer_text(item_id, text, whole, now)
@@ -235,13 +314,22 @@ class Dialogue:
                 responses.accept(response_id, now)
             case events.ResponseDone(response_id, failure):
                 if responses.done(response_id, failure, now):
-                    self.conversation.answer_finished(failure is not None, now)
+                    self.conversation.answer_finished(now)
             case events.SummaryStarted(response_id):
                 responses.ignore(response_id)
             case events.SummaryDone(request, text):
                 self.summariser.arrived(request, text)
             case events.SessionError(Failure(remedy=Remedy.ASK_AGAIN)):
                 responses.request_dropped(now)
+
+    def _play(self, responses: Responses, item_id: str, audio: bytes, now: float) -> None:
+        self._hold.end(now)
+        room_bytes = max(UNPLAYED_LIMIT_BYTES - self._playback.unplayed_bytes, 0)
+        responses.audio_arrived(now)
+        self._playback.play(self.conversation.answer_audio(item_id, now), audio[:room_bytes], now)
+        if len(audio) > room_bytes:
+            responses.interrupt(now, cancel=True)
+            self.conversation.answer_finished(now)
 
     def _tool_called(self, responses: Responses, call: events.ToolCalled, now: float) -> None:
         output: str | None = context.INTERRUPTED

@@ -39,22 +39,49 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class StreamStarted:
-    pass
+    number: int  # each stream of a call has a higher one than the last, on whichever node
 
 
 @dataclass(frozen=True, slots=True)
 class StreamClosed:
-    """The socket ended without `stop`. The call may or may not be over."""
+    """The socket ended. The call may or may not be over."""
+
+
+@dataclass(frozen=True, slots=True)
+class StreamStopped:
+    """Twilio sent `stop`, which it does when either the stream or the call ends."""
 
 
 @dataclass(frozen=True, slots=True)
 class StreamFailed:
-    """Twilio says that the stream broke while the call was still up."""
+    """Twilio reported `stream-error`."""
+
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class ResumeAsked:
+    """Twilio has asked for a new stream, and has been offered one."""
 
 
 @dataclass(frozen=True, slots=True)
 class HungUp:
-    pass
+    """Twilio says that the phone call is over."""
+
+
+@dataclass(frozen=True, slots=True)
+class BadMessage:
+    """From either leg: malformed, binary or out of order."""
+
+
+@dataclass(frozen=True, slots=True)
+class HandOver:
+    """The node is leaving, and another is ready to take the call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Superseded:
+    """A newer stream of this call has started on another node."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +94,12 @@ class Dismissed:
     """The node cannot carry this call any further."""
 
     cause: str
+    stream: int | None = None  # the number of the stream that Twilio asked for, and does not get
+
+
+@dataclass(frozen=True, slots=True)
+class NodeStopping:
+    """No more evidence will be heard."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,12 +113,19 @@ class ToolFinished:
     result: ToolResult
     output: str  # for the model
     detail: str = ""  # for the record
+    sent: bool = True
 
 
 CallEvent = (
     StreamStarted
     | StreamClosed
+    | StreamStopped
     | StreamFailed
+    | ResumeAsked
+    | BadMessage
+    | HandOver
+    | Superseded
+    | NodeStopping
     | HungUp
     | MarkReturned
     | Dismissed
@@ -209,6 +249,7 @@ SessionEvent = (
     | SessionError
     | Pong
     | SignOfLife
+    | BadMessage
     | SpeechStarted
     | SpeechStopped
     | SpeechCommitted

@@ -31,8 +31,11 @@ class Liveness:
         self._excused_seconds = 0.0
 
     def pong(self, ping_sent_at: float, now: float) -> None:
-        if ping_sent_at != UNTIMED_PING:
+        if UNTIMED_PING < ping_sent_at <= now:
             self._pong_seconds.append(now - ping_sent_at)
+
+    def forget_pongs(self) -> None:
+        self._pong_seconds.clear()
 
     def excuse(self, seconds: float) -> None:
         """Our own process was not running, so the session cannot be blamed for that time."""

@@ -164,13 +164,12 @@ class ModelLeg:
             self.liveness.advance(self.session, now)
             self.state = self._judge_session(now)
 
-        give_up_at = self._retries.give_up_at
         if self.state in (State.OFF, State.UP):
             self._close_candidate()
         elif self._candidate and self._candidate.stage is Stage.READY:
             if self.state is not State.RESETTING or between_turns or now >= self._reset.forced_at:
                 self._switch(self._candidate, now)
-        elif give_up_at is not None and now >= give_up_at:
+        elif self._out_of_time(now):
             self._give_up()
         elif self._candidate is None and now >= self._retries.next_at:
             self._opened += 1
@@ -187,6 +186,9 @@ class ModelLeg:
         choices = up or list(self._providers)
         failures = self._retries.failures if self.state is State.OPENING else self._failed_resets
         return choices[max(failures - 1, 0) % len(choices)]
+
+    def _out_of_time(self, now: float) -> bool:
+        return self._retries.give_up_at is not None and now >= self._retries.give_up_at
 
     def _judge_session(self, now: float) -> State:
         stalls_at = self.liveness.stalls_at
@@ -229,6 +231,11 @@ class ModelLeg:
 
     def _switch(self, candidate: Candidate, now: float) -> None:
         self.confirm_stall(now)
+        if self._out_of_time(now):
+            self._give_up()  # or sessions that each come at once, only to fail, would never end
+            return
+        if candidate.provider != self._provider:
+            self.liveness.forget_pongs()
         self.notices.append(Switched(candidate.number, planned=self.state is State.RESETTING))
         self._close_session()
         self.session, self._candidate, self.state = candidate.number, None, State.UP

@@ -30,6 +30,7 @@ class Pauses:
         self._playback = playback
         self._hold = hold
         self._filler_said = False
+        self._waiting_since = 0.0  # through any run of replies and tools
         self._prompted_at: float | None = None
 
     def advance(self, now: float) -> None:
@@ -40,6 +41,7 @@ class Pauses:
         tool_since, reply_since = dialogue.tools.running_since, responses.waiting_since
         waiting = tool_since is not None or reply_since is not None
         self._filler_said &= waiting
+        self._waiting_since = (self._waiting_since or now) if waiting else 0.0
         if not (waiting and self._hold.playing):
             self._hold.end(now)
         busy = responses.caller_speaking or dialogue.keypad.deadline is not None
@@ -59,7 +61,8 @@ class Pauses:
         if tool_since is not None:
             return Step.HOLD, tool_since, HOLD_AFTER_FILLER_SECONDS
         if reply_since is not None:
-            return Step.HOLD, reply_since, HOLD_FOR_REPLY_SECONDS
+            since = min(reply_since, self._waiting_since + HOLD_FOR_REPLY_SECONDS)
+            return Step.HOLD, since, HOLD_FOR_REPLY_SECONDS
         if self._prompted_at is None or self._dialogue.caller_active_at > self._prompted_at:
             return Step.PROMPT, 0.0, self._profile.idle_after_seconds
         return Step.LET_GO, self._prompted_at, self._profile.idle_after_seconds

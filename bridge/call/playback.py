@@ -10,6 +10,8 @@ from bridge.call.profile import BYTES_PER_SECOND
 FLUSH_SECONDS = 0.2
 # Audio whose mark is this late counts as played, so that a lost mark cannot hang a call.
 MARK_GRACE_SECONDS = 2.0
+# Marks are also how a stream shows that it is alive while it plays.
+LONGEST_PIECE_BYTES = 3 * BYTES_PER_SECOND
 
 
 class State(Enum):
@@ -37,6 +39,7 @@ class Playback:
     def __init__(self, out: list[Command]) -> None:
         self.state = State.IDLE
         self.idle_since = 0.0
+        self.unplayed_bytes = 0
         self._out = out
         self._marks_used = 0
         self._pieces: deque[_Piece] = deque()
@@ -55,10 +58,13 @@ class Playback:
 
     def play(self, clip: Clip, audio: bytes, now: float) -> None:
         clip.sent_bytes += len(audio)
-        if self.state is State.FLUSHING:
-            self._waiting.append((clip, audio))
-        else:
-            self._send(clip, audio, now)
+        self.unplayed_bytes += len(audio)
+        for start in range(0, len(audio), LONGEST_PIECE_BYTES):
+            piece = audio[start : start + LONGEST_PIECE_BYTES]
+            if self.state is State.FLUSHING:
+                self._waiting.append((clip, piece))
+            else:
+                self._send(clip, piece, now)
 
     def mark_returned(self, name: str, now: float) -> None:
         if self.state is State.FLUSHING:
@@ -88,6 +94,7 @@ class Playback:
             head = self._pieces[0]
             elapsed_bytes = round((now - self._head_started_at) * BYTES_PER_SECOND)
             head.clip.played_bytes += max(0, min(head.size_bytes, elapsed_bytes))
+        self.unplayed_bytes = 0
         self._pieces = deque()
         self._waiting = []
         self.state, self.idle_since = State.IDLE, now
@@ -115,6 +122,7 @@ class Playback:
     def _finish_head(self, at: float) -> _Piece:
         piece = self._pieces.popleft()
         piece.clip.played_bytes += piece.size_bytes
+        self.unplayed_bytes -= piece.size_bytes
         self._head_started_at = at
         if not self._pieces:
             self.state, self.idle_since = State.IDLE, at

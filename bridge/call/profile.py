@@ -45,6 +45,7 @@ class Profile:
     voice: str
     transcription_model: str
     transfer_number: str
+    diverts_calls: bool
     may_end_call: bool
     hears_keypad: bool
 

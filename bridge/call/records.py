@@ -3,6 +3,9 @@
 Each record is the whole state of one thing, with its own `id` and the time `as_of` which it was
 true. Storing records twice, late or out of order therefore gives the same result. Every field
 named `as_of` or `…_at` is in seconds since the epoch.
+
+A call can move between nodes, and the node that it left may not know yet. So where a record has a
+`stream`, the number of the latest one that its node had seen start, the higher number wins first.
 """
 
 from dataclasses import dataclass
@@ -77,6 +80,8 @@ class CallRecord:
     output_audio_tokens: int = 0
     transcription_tokens: int = 0
     transcription_seconds: float = 0.0
+    bad_messages: int = 0
+    stream: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +97,7 @@ class OutageRecord:
     ended_at: float | None = None
     result: Result = Result.OPEN
     recovery_seconds: float | None = None
+    stream: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ NUDGE_SECONDS = 1.5
 RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 10.0
 MOST_FAILURES = 3
+MOST_WORDLESS = 8  # responses in a row that call a tool and say nothing
 # A caller who breaks in sooner than this has not given the model a chance.
 FAIR_WAIT_SECONDS = 2.0
 
@@ -53,6 +54,7 @@ class Responses:
         self._ask_at: float | None = None
         self._overdue_at = 0.0
         self._failures: list[Failure] = []
+        self._wordless = 0
         # A caller who keeps saying "hello?" ends each wait, but those waits still add up.
         self._unanswered_since: float | None = None
         self._unanswered_seconds = 0.0
@@ -141,7 +143,9 @@ class Responses:
         if not self.accept(response_id, now) or self.state is not State.ACTIVE:
             return False
         response, self.state = self.current, State.IDLE
-        if failure is None and not (response.spoke or response.called_tool):
+        self._wordless = 0 if response.spoke else self._wordless + 1
+        acted = response.spoke or (response.called_tool and self._wordless <= MOST_WORDLESS)
+        if failure is None and not acted:
             failure = Failure("no_audio")
         if failure is not None:
             self._failures.append(failure)

@@ -58,6 +58,12 @@ class Tape:
     def examined_to(self, position: int) -> None:
         self._examined = max(self._examined, position)
 
+    def last(self, seconds: int) -> bytes:
+        return bytes(self._audio[-seconds * BYTES_PER_SECOND :])
+
+    def unexamined(self) -> bytes:
+        return bytes(self._audio[max(self._examined - self.start, 0) :])
+
     def pause(self) -> None:
         self._examined = self._needed_from()
         self._pause_bytes = 0

@@ -3,6 +3,7 @@ from typing import Any
 
 from django.core.validators import RegexValidator
 from django.db import models
+from django.utils import timezone
 
 from bridge.call.profile import Profile
 from bridge.models.tools import Tool
@@ -48,6 +49,11 @@ class Agent(models.Model):
         blank=True,
         help_text="Where the agent may transfer a caller, and where one is sent when the call "
         "cannot be saved.",
+    )
+    diverts_calls = models.BooleanField(
+        "divert new calls",
+        default=False,
+        help_text="Sends new calls straight to the transfer number. Calls in progress go on.",
     )
     may_end_call = models.BooleanField("may end the call", default=True)
     hears_keypad = models.BooleanField(
@@ -175,6 +181,14 @@ class PhoneNumber(models.Model):
         error_messages={"unique": "An agent already answers this number."},
     )
     assigned_at = models.DateTimeField(auto_now_add=True)
+    # Twilio's list of calls to it has been checked up to here.
+    listed_to = models.DateTimeField(null=True, editable=False)
 
     def __str__(self) -> str:
         return self.number
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """A number that is typed over another is newly assigned: its past calls were not ours."""
+        if not PhoneNumber.objects.filter(id=self.pk, number=self.number).exists():
+            self.assigned_at = timezone.now()
+        super().save(*args, **kwargs)

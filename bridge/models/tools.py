@@ -1,6 +1,7 @@
 from dataclasses import fields
 from typing import Any
 
+import orjson
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.db import models
@@ -29,6 +30,11 @@ def validate_parameters(schema: Any) -> None:
         Draft202012Validator.check_schema(schema)
     except SchemaError as error:
         raise ValidationError(f"At {error.json_path}: {error.message}.") from None
+    try:
+        if b"\\u0000" in orjson.dumps(schema):
+            raise TypeError("it holds a NUL character")
+    except TypeError as error:
+        raise ValidationError(f"The schema cannot be sent: {error}.") from None
 
 
 def validate_url(text: str) -> None:

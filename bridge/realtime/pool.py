@@ -27,6 +27,8 @@ TEND_SECONDS = 0.1
 # A bad key or quota is reported just after the upgrade, so a spare proves nothing at first.
 PROVEN_AFTER_SECONDS = 0.5
 QUIET_SECONDS = 4.0
+YOUNG_SECONDS = 10.0
+LONGEST_REFILL_SECONDS = 10
 LONGEST_LIFE_SECONDS = 600.0
 
 Report = Callable[[events.SessionEvent], None]
@@ -40,8 +42,8 @@ class Spare:
         self.failure: Failure | None = None
         self.proven = False
         self.session = route.connect(self._hear)
-        self._created_at = self._heard_at = self._ping_at = time.monotonic()
-        self._retire_at = self._created_at + CONNECT_SECONDS
+        self.created_at = self._heard_at = self._ping_at = time.monotonic()
+        self._retire_at = self.created_at + CONNECT_SECONDS
         self._answers_pings = False
 
     def tend(self, now: float) -> bool:
@@ -50,7 +52,7 @@ class Spare:
             if now >= self._retire_at:
                 self.failure = self.failure or Failure("connect_timeout")
         elif self.failure is None:
-            self.proven = now - self._created_at >= PROVEN_AFTER_SECONDS
+            self.proven = now - self.created_at >= PROVEN_AFTER_SECONDS
             if now >= self._ping_at:
                 self._ping_at = now + PING_SECONDS
                 self.session.send(UNTIMED_PING)
@@ -61,7 +63,7 @@ class Spare:
         now = self._heard_at = time.monotonic()
         match event:
             case events.SessionCreated(expires_at):
-                self.created, self._created_at = event, now
+                self.created, self.created_at = event, now
                 # It has to leave a call some use of it. Jitter keeps spares from retiring together.
                 life = LONGEST_LIFE_SECONDS
                 if expires_at is not None and expires_at > time.time():
@@ -83,6 +85,8 @@ class Route:
         self.spares: list[Spare] = []
         self._pool = pool
         self._model = model
+        self._deaths = 0
+        self._refill_at = 0.0
 
     def open(self, report: Report) -> Session:
         """Gives a call a spare if one is ready, and otherwise a new session."""
@@ -95,11 +99,14 @@ class Route:
                 self._succeeded()
             elif not configured and (failure := events.fatal_to_session(event)):
                 self._failed(failure)
+            elif isinstance(event, events.BadMessage):
+                self._pool.bad_messages += 1
             report(event)
 
         for spare in self.spares:
             if spare.created is not None and spare.failure is None:
                 self.spares.remove(spare)
+                self._deaths = 0
                 spare.session.report = watch
                 asyncio.get_running_loop().call_soon(report, replace(spare.created, spare=True))
                 return spare.session
@@ -117,6 +124,10 @@ class Route:
                 self._failed(spare.failure)
             elif spare.proven and not was_proven:
                 self._succeeded()
+            if spare.failure:
+                # A provider that closes idle sessions must not be dialled in a tight loop.
+                self._deaths = 0 if now - spare.created_at > YOUNG_SECONDS else self._deaths + 1
+                self._refill_at = now + min(max(self._deaths - wanted, 0), LONGEST_REFILL_SECONDS)
             if not keep or (spare.proven and len(self.spares) > wanted):
                 self.spares.remove(spare)
                 spare.session.close()
@@ -124,7 +135,7 @@ class Route:
             # One probe at a time, even for a route that is to have no spares.
             if now >= self.health.probe_at and all(spare.proven for spare in self.spares):
                 self.spares.append(Spare(self))
-        else:
+        elif now >= self._refill_at:
             self.spares += [Spare(self) for _ in range(wanted - len(self.spares))]
 
     def close(self) -> None:
@@ -134,6 +145,8 @@ class Route:
     def _succeeded(self) -> None:
         if self.health.down:
             logger.warning("%s is back", self.name)
+        if self.health.failure:
+            self._deaths, self._refill_at = 0, 0.0
         self.health.succeeded()
 
     def _failed(self, failure: Failure) -> None:
@@ -148,6 +161,7 @@ class Pool:
         self, http: aiohttp.ClientSession, providers: Sequence[Provider], spares: int
     ) -> None:
         self.http = http
+        self.bad_messages = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._providers = providers
         self._spares = spares

@@ -73,9 +73,14 @@ def _message(role: str, text: str) -> dict[str, Any]:
 
 
 def decode(text: str) -> events.SessionEvent:
-    """Lenient, because the provider adds events and fields without notice. Raises ValueError for
-    what is not JSON or not base64."""
-    event = orjson.loads(text)
+    """Lenient, because the provider adds events and fields without notice."""
+    try:
+        return _event(orjson.loads(text))
+    except ValueError:  # not JSON, not base64 or not a number
+        return events.BadMessage()
+
+
+def _event(event: Any) -> events.SessionEvent:
     match event:
         case {"type": str(kind)} if kind.startswith("response."):
             return _response_event(event)
@@ -100,7 +105,9 @@ def decode(text: str) -> events.SessionEvent:
         case {"type": "error"}:
             ours = _text(event, "error", "type") == "invalid_request_error"
             return events.SessionError(_failure(event.get("error")), ours)
-    return events.SignOfLife()
+        case {"type": str()}:
+            return events.SignOfLife()
+    return events.BadMessage()
 
 
 def _response_event(event: dict[str, Any]) -> events.SessionEvent:

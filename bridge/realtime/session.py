@@ -1,18 +1,24 @@
 """One Realtime socket: one task reads it, and one writes to it."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 
 import aiohttp
-from aiohttp import WSMsgType
+from aiohttp import WSCloseCode, WSMsgType
 
-from bridge.call.events import Failure, Pong, Remedy, SessionEnded, SessionEvent, SignOfLife
+from bridge.call.events import (
+    BadMessage,
+    Failure,
+    Pong,
+    Remedy,
+    SessionCreated,
+    SessionEnded,
+    SessionEvent,
+    SignOfLife,
+)
 from bridge.realtime import errors, protocol
 from bridge.realtime.provider import Provider
-
-logger = logging.getLogger(__name__)
 
 CLOSE_SECONDS = 1.0
 QUEUE_LIMIT = 2000  # 40 s of the caller's frames
@@ -58,28 +64,32 @@ class Session:
                     await socket.close()
 
     async def _read(self, socket: aiohttp.ClientWebSocketResponse) -> SessionEnded:
+        created = False
         while not self.task.cancelling():
             message = await socket.receive()
-            try:
-                match message.type:
-                    case WSMsgType.TEXT:
-                        event = protocol.decode(message.data)
-                    case WSMsgType.PONG:
+            event: SessionEvent = SignOfLife()
+            match message.type:
+                case WSMsgType.TEXT:
+                    event = protocol.decode(message.data)
+                case WSMsgType.PONG:
+                    with suppress(ValueError):  # a pong may also be sent unasked
                         event = Pong(float(message.data))
-                    case WSMsgType.PING:
-                        with suppress(OSError):
-                            await socket.pong(message.data)
-                        event = SignOfLife()
-                    case WSMsgType.BINARY:
-                        event = SignOfLife()
-                    case WSMsgType.CLOSE:
-                        failure = errors.from_close(message.data or 1005, message.extra or "")
-                        return SessionEnded(failure, clean=True)
-                    case _:
-                        break
-            except ValueError:
-                logger.warning("Ignored a malformed message from the Realtime provider")
-                event = SignOfLife()
+                case WSMsgType.PING:
+                    with suppress(OSError):
+                        await socket.pong(message.data)
+                case WSMsgType.BINARY:
+                    event = BadMessage()
+                case WSMsgType.CLOSE:
+                    failure = errors.from_close(message.data or 1005, message.extra or "")
+                    return SessionEnded(failure, clean=True)
+                case WSMsgType.ERROR if (
+                    getattr(message.data, "code", 0) == WSCloseCode.MESSAGE_TOO_BIG
+                ):
+                    return SessionEnded(Failure("message_too_big"), clean=True)
+                case _:
+                    break
+            if isinstance(event, SessionCreated):
+                event, created = BadMessage() if created else event, True
             self.report(event)
         return SessionEnded(Failure("connection_lost"), clean=False)
 

@@ -1,4 +1,4 @@
-"""Checks that a request really comes from our Twilio account."""
+"""Our Twilio account, and whether a request really comes from it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,9 @@ class Account:
     so it is rebuilt from the public origin and never from the request's headers."""
 
     public_url: str
+    sid: str
     auth_token: str = field(repr=False)
+    api_url: str
 
     @property
     def stream_url(self) -> str:

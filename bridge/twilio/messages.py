@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from bridge.call.events import HungUp, KeyPressed, MarkReturned
+from bridge.call.events import BadMessage, KeyPressed, MarkReturned, StreamStopped
 
 _KEYS = frozenset("0123456789*#")
 
@@ -24,13 +24,19 @@ class Start:
     token: str
 
 
-Message = Media | Start | MarkReturned | KeyPressed | HungUp
+Message = Media | Start | MarkReturned | KeyPressed | StreamStopped | BadMessage
 
 
 def decode(text: str) -> Message | None:
-    """Returns None for a message that the bridge has no use for, and raises ValueError for one
-    that is not JSON or not base64."""
-    match orjson.loads(text):
+    """Returns None for a message that the bridge has no use for."""
+    try:
+        return _message(orjson.loads(text))
+    except ValueError:  # not JSON, or not base64
+        return BadMessage()
+
+
+def _message(body: object) -> Message | None:
+    match body:
         case {"event": "media", "media": {"payload": str(payload)}}:
             return Media(payload, a2b_base64(payload, strict_mode=True))
         case {"event": "mark", "mark": {"name": str(name)}}:
@@ -43,8 +49,10 @@ def decode(text: str) -> Message | None:
         case {"event": "dtmf", "dtmf": {"digit": str(key)}} if key in _KEYS:
             return KeyPressed(key)
         case {"event": "stop"}:
-            return HungUp()
-    return None
+            return StreamStopped()
+        case {"event": str(kind)} if kind not in ("media", "mark", "start", "dtmf"):
+            return None
+    return BadMessage()
 
 
 def media(stream_sid: str, audio: bytes) -> str:

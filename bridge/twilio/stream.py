@@ -20,7 +20,10 @@ class Stream:
 
     def play(self, audio: bytes, mark: str) -> None:
         self._put(messages.media(self.sid, audio))
-        self._put(messages.mark(self.sid, mark))
+        self.mark(mark)
+
+    def mark(self, name: str) -> None:
+        self._put(messages.mark(self.sid, name))
 
     def clear(self) -> None:
         self._put(messages.clear(self.sid))

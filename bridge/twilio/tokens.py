@@ -4,7 +4,7 @@ The stream's URL never changes, so neither does Twilio's signature of it: anyone
 could open streams, and spend on the model, for ever. The token is what prevents that.
 """
 
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 
 from django.core import signing
 
@@ -14,14 +14,20 @@ LIFE_SECONDS = 20
 _SALT = "bridge.stream"
 
 
-def issue(identity: Identity, stream_number: int) -> str:
-    return signing.dumps([stream_number, *astuple(identity)], salt=_SALT)
+@dataclass(frozen=True)
+class Ticket:
+    identity: Identity
+    stream: int
 
 
-def redeem(token: str, call_sid: str) -> tuple[Identity, int] | None:
+def issue(ticket: Ticket) -> str:
+    return signing.dumps([ticket.stream, *astuple(ticket.identity)], salt=_SALT)
+
+
+def redeem(token: str, call_sid: str) -> Ticket | None:
     try:
-        stream_number, *fields = signing.loads(token, salt=_SALT, max_age=LIFE_SECONDS)
+        stream, *fields = signing.loads(token, salt=_SALT, max_age=LIFE_SECONDS)
     except signing.BadSignature:
         return None
-    identity = Identity(*fields)
-    return (identity, stream_number) if identity.sid == call_sid else None
+    ticket = Ticket(Identity(*fields), stream)
+    return ticket if ticket.identity.sid == call_sid else None

@@ -1,34 +1,48 @@
-"""Our answers to Twilio's webhooks."""
+"""Our instructions to Twilio."""
 
 from twilio.twiml.voice_response import VoiceResponse
 
 from bridge import prompts
 from bridge.call.commands import Finish
+from bridge.twilio import tokens
 from bridge.twilio.account import Account
 
-# By default Twilio retries a webhook once, and only if it could not connect.
-_RETRIES = "#rc=3&rp=ct,5xx"
+# By default Twilio retries a webhook once, and only if it could not connect. Ours are all safe to
+# repeat, and a node may die while it holds one.
+_RETRIES = "#rc=3&rp=ct,rt,5xx"
 
 
-def stream(account: Account, token: str) -> str:
-    """Twilio never reconnects a stream. Without `action` it would hang up when one closes."""
+def stream(account: Account, ticket: tokens.Ticket) -> str:
+    """Twilio never reconnects a stream. Without `action` it would hang up when one closes.
+
+    The callbacks' URLs carry the stream's number and the call's start, and Twilio signs them. So
+    any node can answer them, and give a retry the same answer, even while Postgres is away.
+    """
+    query = f"?stream={ticket.stream}-{round(ticket.identity.started_at * 1000)}"
     response = VoiceResponse()
-    connect = response.connect(action=f"{account.public_url}/twilio/resume{_RETRIES}")
-    media = connect.stream(
-        url=account.stream_url, status_callback=f"{account.public_url}/twilio/status"
-    )
-    media.parameter(name="token", value=token)
+    connect = response.connect(action=f"{account.public_url}/twilio/resume{query}{_RETRIES}")
+    status_url = f"{account.public_url}/twilio/status{query}"
+    media = connect.stream(url=account.stream_url, status_callback=status_url)
+    media.parameter(name="token", value=tokens.issue(ticket))
     return str(response)
 
 
-def ending(finish: Finish, language: str) -> str:
-    response = VoiceResponse()
+def ending(account: Account, finish: Finish, language: str) -> str:
+    response, wording = VoiceResponse(), prompts.wording(language)
     if not finish.caller_told:
-        wording = prompts.wording(language)
-        text = wording.transfer if finish.transfer_to else wording.goodbye
-        response.say(text, language=wording.locale)
+        response.say(
+            wording.transfer if finish.transfer_to else wording.goodbye, language=wording.locale
+        )
     if finish.transfer_to:
-        response.dial(finish.transfer_to)
+        response.dial(finish.transfer_to, action=f"{account.public_url}/twilio/resume{_RETRIES}")
     else:
         response.hangup()
+    return str(response)
+
+
+def after_transfer(answered: bool, language: str) -> str:
+    response, wording = VoiceResponse(), prompts.wording(language)
+    if not answered:
+        response.say(wording.unanswered, language=wording.locale)
+    response.hangup()
     return str(response)

@@ -3,20 +3,24 @@
 import asyncio
 import logging
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
 from django.core.exceptions import TooManyFieldsSent
 from django.http import QueryDict
 
+from bridge.call.profile import Identity
 from bridge.switchboard import Switchboard
+from bridge.twilio.rest import OVER
 
 logger = logging.getLogger(__name__)
 
 BODY_LIMIT_BYTES = 64 * 1024
 BODY_SECONDS = 15.0
 _CALL_SID = re.compile(r"[\w-]{1,64}", re.ASCII)
-_OVER = {"completed", "busy", "failed", "no-answer", "canceled"}
+_STREAM_QUERY = re.compile(rb"stream=(\d{1,3})-(\d{1,14})")
 
 
 class RefusedError(Exception):
@@ -25,42 +29,55 @@ class RefusedError(Exception):
         self.status = status
 
 
-def voice(switchboard: Switchboard, sid: str, form: QueryDict) -> str:
-    return switchboard.answer(sid, _party(form, "From"), _party(form, "To"))
+@dataclass(frozen=True)
+class Request:
+    identity: Identity
+    stream: int | None  # the one that it is about, where our own URL says so
+    form: QueryDict
 
 
-def resume(switchboard: Switchboard, sid: str, form: QueryDict) -> str:
-    if form.get("CallStatus") in _OVER:
-        return status(switchboard, sid, form)
-    return switchboard.resume(sid, _party(form, "To"))
+async def voice(switchboard: Switchboard, request: Request) -> str:
+    return switchboard.answer(request.identity)
 
 
-def status(switchboard: Switchboard, sid: str, form: QueryDict) -> str:
+async def resume(switchboard: Switchboard, request: Request) -> str:
+    """Twilio comes here when a stream has ended, and when a transfer has."""
+    form = request.form
+    if form.get("CallStatus") in OVER:
+        return await status(switchboard, request)
+    if "DialCallStatus" in form:
+        answered = form["DialCallStatus"] in ("completed", "answered")
+        return switchboard.after_transfer(request.identity.called, answered)
+    return await switchboard.resume(request.identity, request.stream)
+
+
+async def status(switchboard: Switchboard, request: Request) -> str:
     """Takes both the number's status callback and the stream's."""
+    sid, form = request.identity.sid, request.form
     if form.get("StreamEvent") == "stream-error":
-        switchboard.stream_failed(sid, str(form.get("StreamSid", "")))
-    elif form.get("CallStatus") in _OVER:
+        switchboard.stream_failed(sid, request.stream, str(form.get("StreamSid", "")))
+    elif form.get("CallStatus") in OVER:
         switchboard.hung_up(sid)
-    return "<Response/>"
+    return "<Response><Hangup/></Response>"
 
 
 class Webhook:
     def __init__(
-        self, switchboard: Switchboard, handler: Callable[[Switchboard, str, QueryDict], str]
+        self, switchboard: Switchboard, handler: Callable[[Switchboard, Request], Awaitable[str]]
     ) -> None:
         self._switchboard = switchboard
         self._handler = handler
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         try:
-            sid, form = await self._read(scope, receive)
+            request = await self._read(scope, receive)
         except RefusedError as refusal:
             logger.warning("Refused %s: %s", scope["path"], refusal)
             await respond(send, refusal.status, "text/plain", f"Refused: {refusal}\n")
         else:
-            await respond(send, 200, "text/xml", self._handler(self._switchboard, sid, form))
+            await respond(send, 200, "text/xml", await self._handler(self._switchboard, request))
 
-    async def _read(self, scope: Any, receive: Any) -> tuple[str, QueryDict]:
+    async def _read(self, scope: Any, receive: Any) -> Request:
         if scope["method"] != "POST":
             raise RefusedError(405, "set the webhook's method to POST")
         try:
@@ -79,7 +96,10 @@ class Webhook:
         sid = str(form.get("CallSid", ""))
         if not _CALL_SID.fullmatch(sid):
             raise RefusedError(400, "CallSid is missing or malformed")
-        return sid, form
+        query = _STREAM_QUERY.fullmatch(scope["query_string"])
+        stream, started_at = (int(query[1]), int(query[2]) / 1000) if query else (None, time.time())
+        identity = Identity(sid, _party(form, "From"), _party(form, "To"), started_at)
+        return Request(identity, stream, form)
 
 
 async def respond(send: Any, status: int, content_type: str, text: str) -> None:

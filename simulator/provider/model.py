@@ -102,7 +102,8 @@ class Model:
         if self.muted:
             return
         answer = answer or (self._next_answer() if in_band else self._aside(request))
-        line = next(self._replies) if in_band and self.conversation.items else voice.GREETING
+        begun = any(item.get("role") != "system" for item in self._items())
+        line = next(self._replies) if in_band and begun else voice.GREETING
         if in_band and self._items()[-1:] and self._items()[-1]["type"] == "function_call_output":
             line = voice.REPLIES[-1]
         spoken = voice.speak(answer, line, new_id("item"))

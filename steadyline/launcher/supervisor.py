@@ -46,6 +46,15 @@ class Child:
     started_at: float = 0.0
     restart_at: float | None = None
     quick_deaths: int = 0
+    retired: bool = False
+
+    @property
+    def pid(self) -> int | None:
+        return self.process.pid if self.process else None
+
+    def send(self, number: signal.Signals) -> None:
+        if self.process:
+            self.process.send_signal(number)
 
     def last_words(self) -> str:
         lines = self.log.read_text(errors="replace").strip().splitlines() if self.log else []
@@ -106,9 +115,15 @@ class Supervisor:
                 raise SetupError(f"{child.name} did not start.{child.last_words()}")
             self._pause()
 
-    def run(self) -> None:
+    def retire(self, child: Child, number: signal.Signals) -> None:
+        """It is not restarted, but until it has gone it is still ours to stop."""
+        child.retired, child.restart_at = True, None
+        child.send(number)
+
+    def run(self, tend_more: Callable[[], None]) -> None:
         while not self.interrupts:
             self.tend()
+            tend_more()
             time.sleep(POLL_SECONDS)
 
     def tend(self, announce: bool = True) -> None:
@@ -116,15 +131,19 @@ class Supervisor:
             self._reaper = self._start_reaper()
             self._tell_reaper()
         now = time.monotonic()
-        for child in self.children:
-            if child.restart_at is not None:
+        for child in self.children.copy():
+            if child.retired:
+                if child.process is None or child.process.poll() is not None:
+                    self.children.remove(child)
+                    self._tell_reaper()
+            elif child.restart_at is not None:
                 if now >= child.restart_at:
                     self._spawn(child)
             elif child.process and (status := child.process.poll()) is not None:
                 stable = now - child.started_at >= STABLE_SECONDS
                 child.quick_deaths = 0 if stable else min(child.quick_deaths + 1, 10)
                 delay = min(FIRST_RESTART_SECONDS * 2**child.quick_deaths, LONGEST_RESTART_SECONDS)
-                child.process, child.restart_at = None, now + delay
+                child.process, child.restart_at = None, now + (0 if stable else delay)
                 self._tell_reaper()
                 if announce:
                     how = f"signal {-status}" if status < 0 else f"status {status}"

@@ -1,22 +1,43 @@
 """Brings the whole product up, in order, and keeps it up."""
 
-import http.client
 import os
 import signal
 import socket
 import sys
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from steadyline import listening
 from steadyline.config import Config
 from steadyline.errors import SetupError
 from steadyline.launcher import lock, postgres, redis, sockets
+from steadyline.launcher.nodes import Nodes
 from steadyline.launcher.supervisor import Child, InterruptedStartError, Stage, Supervisor
 
 WEB_START_SECONDS = 120.0
 # After its calls have drained, a node still plays the last resort and stores its records.
-WEB_STOP_SECONDS = 30.0
+WEB_STOP_SECONDS = 45.0
+
+
+class HangUps:
+    """SIGHUP asks for a restart, unless it means what it used to: the terminal has gone."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._had_terminal = os.isatty(1)
+        self._asked = False
+        signal.signal(signal.SIGHUP, self._hear)
+
+    def take(self) -> bool:
+        asked, self._asked = self._asked, False
+        return asked
+
+    def _hear(self, *_: object) -> None:
+        if self._had_terminal and not os.isatty(1):
+            self._supervisor.interrupt()
+        else:
+            self._asked = True
 
 
 def run(config: Config, host: str, port: int, server: str) -> None:
@@ -26,6 +47,7 @@ def run(config: Config, host: str, port: int, server: str) -> None:
     with Supervisor([held]) as supervisor, suppress(InterruptedStartError):
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, supervisor.interrupt)
+        hang_ups = HangUps(supervisor)
         addresses = _start_services(config, supervisor)
         local_url = listening.local_url(listener)
         public_url = config.public_url if "STEADYLINE_PUBLIC_URL" in config.given else local_url
@@ -38,16 +60,23 @@ def run(config: Config, host: str, port: int, server: str) -> None:
 
         if supervisor.run_once(_role("migrate", "--verbosity=0")):
             raise SetupError("could not migrate the database; the reason is above.")
-        descriptor = listener.fileno()
-        web = _role("web", f"--server={server}", f"--fd={descriptor}", pass_fds=[descriptor])
-        web.grace_seconds = config.drain_seconds + WEB_STOP_SECONDS
-        for child in (web, _role("worker"), _role("beat")):
-            supervisor.start(child)
-        supervisor.wait_until_ready(web, lambda: _is_ready(local_url), WEB_START_SECONDS)
-        print(_banner(config, public_url, local_url), flush=True)
-        if config.demo:
-            supervisor.start(_simulator(config, simulator, local_url))
-        supervisor.run()
+        nodes = Nodes(supervisor, partial(_node, config, server, listener))
+        celery = [supervisor.start(_role(name)) for name in ("worker", "beat")]
+        with closing(nodes.link):
+            supervisor.wait_until_ready(nodes.current, nodes.is_ready, WEB_START_SECONDS)
+            print(_banner(config, public_url, local_url), flush=True)
+            if config.demo:
+                supervisor.start(_simulator(config, simulator, local_url))
+
+            def tend() -> None:
+                if hang_ups.take():
+                    print("Restarting the node, the worker and beat.", flush=True)
+                    nodes.replace()
+                    for child in celery:
+                        child.send(child.stop_signal)
+                nodes.tend()
+
+            supervisor.run(tend)
         print("Stopping. Press Ctrl-C again to stop at once.", flush=True)
 
 
@@ -69,6 +98,13 @@ def _role(name: str, *arguments: str, **options: Any) -> Child:
     return Child(name, command, Stage.ROLES, options=options)
 
 
+def _node(config: Config, server: str, listener: socket.socket, link_fd: int) -> Child:
+    arguments = [f"--server={server}", f"--fd={listener.fileno()}", f"--link-fd={link_fd}"]
+    node = _role("web", *arguments, pass_fds=[listener.fileno(), link_fd])
+    node.grace_seconds = config.drain_seconds + WEB_STOP_SECONDS
+    return node
+
+
 def _simulator(config: Config, listener: socket.socket, bridge_url: str) -> Child:
     descriptor = listener.fileno()
     arguments = [f"--fd={descriptor}", f"--bridge-url={bridge_url}"]
@@ -83,14 +119,6 @@ def _simulator(config: Config, listener: socket.socket, bridge_url: str) -> Chil
         Stage.CALLERS,
         options={"pass_fds": [descriptor], "env": os.environ | keys},
     )
-
-
-def _is_ready(local_url: str) -> bool:
-    address = local_url.removeprefix("http://")
-    with suppress(OSError), closing(http.client.HTTPConnection(address, timeout=1)) as connection:
-        connection.request("GET", "/readyz")
-        return connection.getresponse().status == 200
-    return False
 
 
 def _banner(config: Config, public_url: str, local_url: str) -> str:

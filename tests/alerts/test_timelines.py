@@ -4,6 +4,8 @@ import pytest
 
 from alerts import incidents
 from alerts.models import Delivery, Incident, Rule
+from monitoring import figures
+from monitoring.models import Outage
 from monitoring.store import store
 from tests.forms import admin_form
 from tests.records import add_calls, add_heartbeat, at, call_record
@@ -157,6 +159,13 @@ def test_reconnect_success(failed, tier):
 def test_mean_recovery_waits_for_its_minimum(recoveries, seconds, tier):
     add_calls(0, disrupted=recoveries, seconds=seconds)
     assert evaluate(20).get("mean_recovery") == tier
+
+
+def test_mean_recovery_leaves_out_the_wait_on_a_silent_stream():
+    add_calls(0, disrupted=10, seconds=9)
+    Outage.objects.update(cause="stream_silent")
+    assert "mean_recovery" not in evaluate(20)
+    assert figures.health(300, at(20)).mean_recovery_seconds == 9
 
 
 def test_heap():

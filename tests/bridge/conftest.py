@@ -1,10 +1,11 @@
 import asyncio
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import pytest
 import uvicorn
 
 from bridge import outbound
+from bridge.call import events
 from bridge.call.records import CallRecord, OutageRecord
 from bridge.directory import ANY_NUMBER, Directory
 from bridge.realtime.pool import Pool
@@ -19,34 +20,79 @@ from tests.simulator.openai_types import assert_client_event
 
 PUBLIC_URL = "https://calls.example.com"
 AUTH_TOKEN = "twilio-token"
+ACCOUNT_SID = "AC" + "1" * 32
 API_KEY = "sk-test-key"
 
 
-@dataclass
-class Bridge:
-    """The bridge on a real socket in this process, with no database. Twilio signs for a public
-    https URL, and reaches it over local http as if through a proxy."""
+class Node:
+    """A node's bridge on a real socket in this process. It shares its calls' state through
+    Postgres, and its records go to a list."""
 
-    realtime: Realtime
-    fallback: Realtime
-    restaurant: Restaurant
-    pool: Pool
-    profiles: dict
-    records: list = field(default_factory=list)
-    switchboard: Switchboard = None
-    twilio: Twilio = None
-    url: str = ""
+    def __init__(self, name, bridge, providers, spares, http):
+        self.pool = Pool(http, providers, spares)
+        account = Account(PUBLIC_URL, ACCOUNT_SID, AUTH_TOKEN, bridge.twilio.api_url)
+        directory = Directory(None)
+        directory.profiles = bridge.profiles
+        self.switchboard = Switchboard(
+            name, account, self.pool, directory, bridge.records.append, 30
+        )
+        options = uvicorn.Config(
+            create_application(self.switchboard),
+            interface="asgi3",
+            lifespan="off",
+            ws="websockets-sansio",
+            log_config=None,
+        )
+        self._server, listener = uvicorn.Server(options), listening.listen("127.0.0.1", 0)
+        self.url = listening.local_url(listener)
+        self._serving = asyncio.create_task(self._server.serve([listener]))
+        self._tasks = [
+            asyncio.create_task(self.pool.run(directory.models)),
+            asyncio.create_task(
+                self.switchboard.shared.run(self.switchboard.lines, self.switchboard.hear)
+            ),
+        ]
+
+    async def close(self):
+        for line in list(self.switchboard.lines.values()):
+            line.tell(events.Superseded())
+        await self.switchboard.shared.commit()
+        self._server.should_exit = True
+        for task in self._tasks:
+            task.cancel()
+        await self._serving
+        await self.pool.closed()
+
+
+class Bridge:
+    """Twilio signs for a public https URL, and reaches the nodes over local http as if through a
+    proxy. `switchboard`, `pool` and `url` are those of the first node."""
+
+    def __init__(self, realtime, fallback, restaurant, twilio):
+        self.realtime, self.fallback = realtime, fallback
+        self.restaurant, self.twilio = restaurant, twilio
+        self.profiles = {ANY_NUMBER: replace(PROFILE, tools=(replace(BOOK, url=restaurant.url),))}
+        self.records = []
+        self.nodes = []
+
+    switchboard = property(lambda self: self.nodes[0].switchboard)
+    pool = property(lambda self: self.nodes[0].pool)
+    url = property(lambda self: self.nodes[0].url)
 
     def latest(self, kind, call):
-        mine = [record for record in self.records if isinstance(record, kind)]
-        by_id = {r.id: r for r in mine if getattr(r, "call_id", r.id) == call.sid}
-        return list(by_id.values())
+        """As Postgres would keep them."""
+        mine = [
+            r
+            for r in self.records
+            if isinstance(r, kind) and getattr(r, "call_id", r.id) == call.sid
+        ]
+        return list({r.id: r for r in sorted(mine, key=lambda r: getattr(r, "stream", 0))}.values())
 
     def outages(self, call):
         return [(o.leg, o.cause, o.result) for o in self.latest(OutageRecord, call)]
 
     async def ending(self, call):
-        await until(lambda: self.latest(CallRecord, call)[0].ended_at)
+        await until(lambda: self.latest(CallRecord, call)[0].ended_at, 20)
         record = self.latest(CallRecord, call)[0]
         return record.outcome, record.cause
 
@@ -75,44 +121,32 @@ def has_fallback():
 
 
 @pytest.fixture
-async def bridge(tmp_path, spares, has_fallback):
+def nodes():
+    return 1
+
+
+@pytest.fixture
+async def bridge(committing_db, spares, has_fallback, nodes):
     async with (
         Realtime(API_KEY, default_answer=Answer(0.3)) as realtime,
         Realtime("fallback-key", default_answer=Answer(0.3)) as fallback,
         Restaurant() as restaurant,
         outbound.client() as http,
     ):
-        directory = Directory(tmp_path / "agents.json")
         providers = [Provider(realtime.url, API_KEY)]
         if has_fallback:
             providers.append(
                 Provider(fallback.url, "fallback-key", "gpt-realtime-1.5", "whisper-1")
             )
-        rig = Bridge(
-            realtime, fallback, restaurant, Pool(http, providers, spares), directory.profiles
-        )
-        rig.profiles[ANY_NUMBER] = replace(PROFILE, tools=(replace(BOOK, url=restaurant.url),))
-        account = Account(PUBLIC_URL, AUTH_TOKEN)
-        rig.switchboard = Switchboard(account, rig.pool, directory, rig.records.append)
-        options = uvicorn.Config(
-            create_application(rig.switchboard),
-            interface="asgi3",
-            lifespan="off",
-            ws="websockets-sansio",
-            log_config=None,
-        )
-        server, listener = uvicorn.Server(options), listening.listen("127.0.0.1", 0)
-        rig.url = listening.local_url(listener)
-        serving = asyncio.create_task(server.serve([listener]))
-        tending = asyncio.create_task(rig.pool.run(directory.models))
-        await rig.spares_ready(spares)
-        async with Twilio("AC" + "1" * 32, AUTH_TOKEN, PUBLIC_URL, rig.url) as rig.twilio:
+        async with Twilio(ACCOUNT_SID, AUTH_TOKEN, PUBLIC_URL, "http://127.0.0.1") as twilio:
+            rig = Bridge(realtime, fallback, restaurant, twilio)
+            rig.nodes = [Node(f"node{n}", rig, providers, spares, http) for n in range(nodes)]
+            twilio.connect_url = rig.url
+            if nodes > 1:
+                twilio.nodes = [node.url for node in rig.nodes]
+            await rig.spares_ready(spares)
             yield rig
-        await rig.switchboard.drain(0)
-        server.should_exit = True
-        tending.cancel()
-        await serving
-        await rig.pool.closed()
+        await asyncio.gather(*(node.close() for node in rig.nodes))
     for session in (*realtime.sessions, *fallback.sessions):
         for event in session.received:
             assert_client_event(event)

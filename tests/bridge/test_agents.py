@@ -59,6 +59,7 @@ def test_agent_added_in_the_admin_answers_its_number(admin_client, tmp_path):
         ({"answers_any_number": "on"}, "already answers any number"),
         ({"hold_after_seconds": "-1"}, "greater than or equal to 0.1"),
         ({"speech_threshold": "50"}, "less than or equal to 0.95"),
+        ({"diverts_calls": "on"}, "Enter a transfer number"),
         ({"language": "JA"}, "two small letters"),
     ],
 )

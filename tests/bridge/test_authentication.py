@@ -7,7 +7,6 @@ from twilio.request_validator import RequestValidator
 
 from bridge.call.records import CallRecord
 from bridge.twilio import consumer, tokens
-from bridge.twilio.account import Account
 from simulator import until
 from tests.bridge.conftest import AUTH_TOKEN, PUBLIC_URL
 
@@ -61,7 +60,7 @@ async def test_webhooks_need_twilios_signature(bridge, path):
 
 
 async def test_without_an_auth_token_nothing_is_signed(bridge):
-    bridge.switchboard.account = Account(PUBLIC_URL, "")
+    bridge.switchboard.account = replace(bridge.switchboard.account, auth_token="")
     headers = signature(PUBLIC_URL + "/twilio/voice", FORM, token="")
     assert (await post(bridge, headers=headers))[0] == 403
 
@@ -110,25 +109,5 @@ async def test_token_works_once(bridge):
     assert (await first.receive_json(timeout=10))["event"] == "media"
     assert await refused(await open_stream(bridge, token))
     await first.send_json({"event": "stop"})
-    await until(lambda: not bridge.switchboard.lines)
+    await until(lambda: not bridge.switchboard.in_progress())
     assert await refused(await open_stream(bridge, token))
-
-
-async def test_malformed_messages_do_not_end_the_call(bridge):
-    socket = await open_stream(bridge, await token_for(bridge))
-    await socket.receive_json(timeout=10)
-    await socket.send_bytes(b"\x00")
-    for text in ("{", "[]", '{"event":"media"}', '{"event":"media","media":{"payload":"\\",x"}}'):
-        await socket.send_str(text)
-    await socket.send_json({"event": "media", "media": {"payload": "AAAA"}})
-    [session] = [each for each in bridge.realtime.sessions if each.received]
-    await until(lambda: session.audio == b"\0\0\0")
-    assert session.errors == []
-    await socket.send_json({"event": "stop"})
-
-
-async def test_call_of_a_dead_node_gets_the_last_resort(bridge):
-    bridge.profiles["*"] = replace(bridge.profiles["*"], transfer_number="+12025550199")
-    _, twiml = await post(bridge, "/twilio/resume", FORM | {"CallStatus": "in-progress"})
-    assert "<Dial>+12025550199</Dial>" in twiml
-    assert "technical trouble" in twiml

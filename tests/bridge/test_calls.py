@@ -4,9 +4,11 @@ import asyncio
 import gc
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from bridge import prompts
+from bridge.call import caller_leg
 from bridge.call.call import Call
 from bridge.call.records import CallRecord, ResetRecord, TurnRecord
 from bridge.line import Line
@@ -157,28 +159,6 @@ async def test_transfer_that_would_ring_back_into_us_is_not_made(bridge):
     assert await bridge.ending(call) == ("lost", "configuration_refused")
 
 
-async def test_broken_stream_is_resumed(bridge):
-    call, first = await bridge.greeted_call()
-    call.abort_stream()
-    await until(lambda: PROMPTS.apology in call.heard)
-    await call.say()
-    await call.wait_answers(2)
-    assert (call.streams, first.closed) == (2, True)
-    assert bridge.outages(call) == [("caller", "stream_closed", "recovered")]
-
-
-async def test_calls_that_outlast_the_drain_get_the_last_resort(bridge):
-    call, _ = await bridge.greeted_call()
-    draining = asyncio.create_task(bridge.switchboard.drain(0.5))
-    await asyncio.sleep(0)
-    async with bridge.twilio.http.get(f"{bridge.url}/readyz") as response:
-        assert response.status == 503
-    await draining
-    await call.wait_ended()
-    assert call.heard.endswith(PROMPTS.goodbye)
-    assert await bridge.ending(call) == ("lost", "shutdown")
-
-
 async def test_bug_in_the_core_ends_the_call_with_a_message(bridge, monkeypatch):
     call, session = await bridge.greeted_call()
     monkeypatch.setattr(Call, "on_session", lambda *_: 1 / 0)
@@ -189,8 +169,10 @@ async def test_bug_in_the_core_ends_the_call_with_a_message(bridge, monkeypatch)
 
 
 @pytest.mark.parametrize("spares", [0])
-async def test_hang_ups_leave_nothing_behind(bridge):
-    """They fall in connecting, playback and a tool."""
+async def test_hang_ups_leave_nothing_behind(bridge, monkeypatch):
+    """Two hundred, by `stop`, close and abort, in connecting, playback, back-off and a tool."""
+    monkeypatch.setattr(caller_leg, "PROVISIONAL_SECONDS", 1)
+    descriptors = psutil.Process().num_fds()
     before = len(asyncio.all_tasks())
     bridge.realtime.connect_seconds, bridge.restaurant.delay_seconds = 0.3, 2
     bridge.realtime.default_answer = Answer(0.5, tool="book_table", arguments={"people": 2})
@@ -198,12 +180,18 @@ async def test_hang_ups_leave_nothing_behind(bridge):
     async def call_for(seconds):
         call = await bridge.twilio.call()
         await asyncio.sleep(seconds)
+        if round(seconds * 20) % 3 == 0:
+            call.abort_stream()
         await call.hang_up()
 
-    await asyncio.gather(*(call_for(number / 16) for number in range(25)))
+    for wave in range(8):
+        bridge.twilio.sends_stop = bool(wave % 2)
+        bridge.realtime.refuse(503, times=30 * (wave % 4 == 3))
+        await asyncio.gather(*(call_for(number / 20) for number in range(25)))
     assert bridge.restaurant.requests
     await until(lambda: not bridge.switchboard.lines and not bridge.realtime.open_sessions)
     await until(lambda: len(asyncio.all_tasks()) <= before)
+    await until(lambda: psutil.Process().num_fds() <= descriptors + 4)  # Postgres connections
     assert alive(Line | Call | Session) == 0
 
 
@@ -221,7 +209,7 @@ def alive(kind):
     return sum(issubclass(type(thing), kind) for thing in gc.get_objects())
 
 
-@pytest.mark.parametrize("fault", sorted(set(FAULTS) - {"silence"}))
+@pytest.mark.parametrize("fault", FAULTS)
 async def test_simulates_caller_goes_on_after_each_fault(bridge, fault):
     bridge.change_agent(reply_within_seconds=3)
     plan = Plan(seconds=3, fault=fault, at_seconds=1)

@@ -50,9 +50,14 @@ def test_older_transcription_models_take_one_language():
     assert session["audio"]["input"]["transcription"] == {"model": "whisper-1", "language": "ja"}
 
 
-@pytest.mark.parametrize("text", ['{"type":"new.event"}', '{"type":"response.new"}', "[]", "7"])
+@pytest.mark.parametrize("text", ['{"type":"new.event"}', '{"type":"response.new"}'])
 def test_unknown_events_are_signs_of_life(text):
     assert protocol.decode(text) == events.SignOfLife()
+
+
+@pytest.mark.parametrize("text", ["[]", "7", "{", '{"type":null}'])
+def test_what_is_no_event_is_a_bad_message(text):
+    assert protocol.decode(text) == events.BadMessage()
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,7 @@ def test_secret_is_kept_and_never_shown(admin_client, client, django_user_model)
             {"parameters": '{"type": "object", "properties": {"n": {"type": "int"}}}'},
             "$.properties.n",
         ),
+        ({"parameters": '{"type": "object", "maximum": 99999999999999999999}'}, "cannot be sent"),
         ({"url": "bookings.example.com"}, "starts with https://"),
         ({"url": "https://me:pw@example.com"}, "in the secret"),
         ({"secret_header": "X-Key: 1"}, "only a header"),

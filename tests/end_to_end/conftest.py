@@ -5,7 +5,7 @@ import pytest
 from playwright.async_api import async_playwright
 
 from simulator import Answer, Realtime, Receiver, Twilio
-from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product
+from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
 
 
 @pytest.fixture
@@ -33,19 +33,28 @@ def server():
 
 
 @pytest.fixture
-async def twilio(realtime, receiver, product, server):
+def env():
+    return {}
+
+
+@pytest.fixture
+async def twilio(realtime, receiver, product, server, env):
     """Calls into a `steadyline up` that has all its keys."""
-    product.env |= {
-        "OPENAI_API_KEY": API_KEY,
-        "STEADYLINE_REALTIME_URL": realtime.url,
-        "TWILIO_ACCOUNT_SID": ACCOUNT_SID,
-        "TWILIO_AUTH_TOKEN": AUTH_TOKEN,
-        "STEADYLINE_DRAIN_SECONDS": "0.5",
-        "STEADYLINE_OPS_WEBHOOK": receiver.url("ops"),
-        "STEADYLINE_ONCALL_WEBHOOK": receiver.url("oncall"),
-    }
-    await product.start("up", f"--server={server}")
-    async with Twilio(ACCOUNT_SID, AUTH_TOKEN, product.url) as twilio:
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    async with Twilio(ACCOUNT_SID, AUTH_TOKEN, url) as twilio:
+        product.env |= {
+            "OPENAI_API_KEY": API_KEY,
+            "STEADYLINE_REALTIME_URL": realtime.url,
+            "STEADYLINE_PUBLIC_URL": url,
+            "TWILIO_ACCOUNT_SID": ACCOUNT_SID,
+            "TWILIO_AUTH_TOKEN": AUTH_TOKEN,
+            "STEADYLINE_TWILIO_API_URL": twilio.api_url,
+            "STEADYLINE_DRAIN_SECONDS": "0.5",
+            "STEADYLINE_OPS_WEBHOOK": receiver.url("ops"),
+            "STEADYLINE_ONCALL_WEBHOOK": receiver.url("oncall"),
+            **env,
+        }
+        await product.start("up", f"--server={server}", port=port)
         yield twilio
 
 

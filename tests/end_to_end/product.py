@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -25,6 +26,11 @@ def without_settings(env):
     return {name: value for name, value in env.items() if not name.startswith(ours)}
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 class Product:
     def __init__(self, folder, **env):
         self.folder = folder
@@ -37,6 +43,7 @@ class Product:
         }
         self.program = [sys.executable, "-m", "steadyline"]
         self.options = {}
+        self._nodes = []
         self.process = self.url = None
         self._log = folder / "output.txt"
 
@@ -45,7 +52,8 @@ class Product:
         return self._log.read_text()
 
     async def start(self, *arguments, port=0):
-        with self._log.open("w") as log:
+        self._log.write_text("")
+        with self._log.open("a") as log:
             self.process = self._spawn([*arguments, f"--port={port}"], {}, stdout=log, stderr=log)
 
         def announced():
@@ -55,6 +63,16 @@ class Product:
         self.url = (await until(announced, 120, "the banner"))[-1]
         return self
 
+    async def start_node(self, server, port):
+        """A `web` of its own, beside `up`."""
+        with self._log.open("a") as log:
+            arguments = ["web", f"--server={server}", f"--port={port}"]
+            node = self._spawn(arguments, {}, stdout=log, stderr=log)
+        self._nodes.append(node)
+        announced = f"process {node.pid} takes calls"
+        await until(lambda: announced in self.output, 60, "a node to start")
+        return node
+
     async def run(self, *arguments, **env):
         process = self._spawn(arguments, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         output, _ = await asyncio.to_thread(process.communicate, timeout=120)
@@ -62,6 +80,9 @@ class Product:
 
     async def stop(self, number=signal.SIGINT):
         """Returns once every process is gone."""
+        for node in self._nodes:
+            node.kill()
+            node.wait()
         if self.process is None or self.process.poll() is not None:
             return
         family = psutil.Process(self.process.pid).children(recursive=True)

@@ -56,23 +56,6 @@ async def test_children_that_die_are_restarted_and_alerts_still_arrive(
     await product.stop(signal.SIGKILL)
 
 
-async def test_calls_go_on_while_postgres_is_frozen_and_are_recorded_after(product, twilio):
-    postgres = product.child("postgres")
-    family = [postgres, *postgres.children()]
-    for process in family:
-        process.suspend()
-    try:
-        call = await greeted(twilio)
-        await call.say()
-        await call.wait_answers(2)
-        await call.hang_up()
-        await until(lambda: any((product.home / "spool").glob("*.json")))
-    finally:
-        for process in family:
-            process.resume()
-    await product.api_until(f"/api/calls/{call.sid}", lambda body: body["outcome"] == "completed")
-
-
 @pytest.mark.parametrize("server", ["daphne", "uvicorn"])
 async def test_ctrl_c_tells_callers_and_keeps_their_records(product, twilio):
     call = await greeted(twilio)

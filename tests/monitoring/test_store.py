@@ -74,8 +74,8 @@ def test_calls_stranded_yesterday_ended_yesterday():
 
 
 def test_call_that_no_stream_followed_is_an_outage_unless_another_node_took_it():
-    gave_up = call_record(0, 30, as_of=epoch(0), outcome="lost", cause="no_stream")
-    carried = call_record(0, 20, id=gave_up.id)
+    gave_up = call_record(0, 30, outcome="lost", cause="no_stream")
+    carried = call_record(0, 20, id=gave_up.id, stream=1)
     for order, outages in [([gave_up], 1), ([gave_up, carried], 0), ([carried, gave_up], 0)]:
         Call.objects.all().delete()
         for record in order:

@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 from pathlib import Path
 
@@ -75,3 +77,14 @@ def test_unreadable_file_is_kept_and_blocks_nothing(tmp_path):
     Writer(spool).replay()
     assert Call.objects.count() == 1
     assert [path.name for path in tmp_path.iterdir()] == ["0.unreadable"]
+
+
+def test_full_disk_is_counted_and_leaves_no_wreck(tmp_path, monkeypatch, caplog):
+    def no_space(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", no_space)
+    writer = Writer(Spool(tmp_path))
+    while_postgres_hangs(monkeypatch, writer, batches=3)
+    assert (writer.dropped, list(tmp_path.iterdir())) == (3, [])
+    assert "No space left" in caplog.text

@@ -8,6 +8,7 @@ from django.core.management import BaseCommand, CommandParser
 from django.db import connection
 
 from steadyline import listening, servers
+from steadyline.launcher.link import NodeLink
 
 # Under ASGI each request has a thread, and so a connection, of its own. The pool bounds them.
 # It gives up reconnecting quickly, or its back-off would outlast the fault by minutes.
@@ -21,6 +22,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         listening.add_options(parser)
         parser.add_argument("--fd", type=int, help=argparse.SUPPRESS)
+        parser.add_argument("--link-fd", type=int, help=argparse.SUPPRESS)
 
     def handle(self, *, host: str, port: int, server: str, fd: int | None, **options: Any) -> None:
         if not settings.CONFIG.database_url:
@@ -31,4 +33,5 @@ class Command(BaseCommand):
         if "STEADYLINE_PUBLIC_URL" not in settings.CONFIG.given:
             settings.CONFIG = replace(settings.CONFIG, public_url=listening.local_url(listener))
         connection.settings_dict["OPTIONS"]["pool"] = POOL
-        servers.SERVERS[server](settings.CONFIG, listener)
+        launcher = NodeLink(options["link_fd"]) if options["link_fd"] else None
+        servers.SERVERS[server](settings.CONFIG, listener, launcher)

@@ -10,6 +10,7 @@ from bridge.call.call import Call
 from bridge.call.health import Health
 from bridge.call.profile import Identity, Profile, Prompts, ToolSpec
 from bridge.call.records import CallRecord, OutageRecord, ResetRecord, ToolResult, TurnRecord
+from bridge.state_table import decode, encode
 
 BOOK = ToolSpec(
     name="book_table",
@@ -32,6 +33,7 @@ PROFILE = Profile(
     voice="marin",
     transcription_model="gpt-transcribe",
     transfer_number="",
+    diverts_calls=False,
     may_end_call=True,
     hears_keypad=False,
     turn_detection="server_vad",
@@ -75,9 +77,11 @@ START = 1000.0
 
 
 class Rig:
-    def __init__(self, seed=1, providers=1, **profile):
+    def __init__(self, seed=1, providers=1, now=START, **profile):
         self.health = [Health() for _ in range(providers)]
-        self.now = START
+        self.now = now
+        self.streams = 0
+        self.checkpoint = None
         self.log = []
         self.heard = bytearray()
         self.pongs = self.marks = self.frames = True
@@ -85,19 +89,25 @@ class Rig:
         self.appended = {}
         self.open = set()
         self.session = self.last_run = 0  # the newest
-        self._queue = deque()
+        self.queue = deque()
         self._queue_ends_at = self._next_frame_at = self.now
         self._ids = 0
-        identity = Identity("CA1", "+12025550123", "+12025550100", self.now)
+        identity = Identity("CA1", "+12025550123", "+12025550100", START)
         self.call = Call(
-            identity, replace(PROFILE, **profile), PROMPTS, self.health, "node", Random(seed)
+            identity,
+            replace(PROFILE, **profile),
+            PROMPTS,
+            self.health,
+            "node",
+            Random(seed),
+            self.now,
         )
         self._run(self.call.on_timer(self.now))
 
     @classmethod
     def greeted(cls, **profile):
         rig = cls(**profile)
-        rig.twilio(events.StreamStarted())
+        rig.stream_starts()
         rig.session_ready()
         rig.answer(1, "Hello, how can I help?")
         rig.wait(1.5)
@@ -111,9 +121,23 @@ class Rig:
     # What happens to the call
 
     def twilio(self, event):
-        if isinstance(event, events.StreamStarted | events.StreamClosed):
+        if isinstance(event, events.StreamStarted | events.StreamClosed | events.StreamStopped):
             self._clear()
         self._run(self.call.on_event(event, self.now))
+
+    def stream_starts(self):
+        self.streams += 1
+        self.twilio(events.StreamStarted(self.streams))
+
+    def moved(self, checkpoint=None, **profile):
+        """The same call on another node, whose checkpoint has been through Postgres' format."""
+        other = Rig(now=self.now, **profile)
+        other.log.clear()
+        saved = decode(encode(checkpoint or self.checkpoint))
+        other.call.restore(saved, self.streams, self.now - 0.5, self.now)
+        other.streams = self.streams
+        other.stream_starts()
+        return other
 
     def provider(self, *session_events, session=None):
         session = session or self.session
@@ -166,14 +190,14 @@ class Rig:
     def wait(self, seconds, sound=SILENCE):
         until = self.now + seconds
         while True:
-            mark_at = self._queue[0][0] if self._queue and self.marks else None
+            mark_at = self.queue[0][0] if self.queue and self.marks else None
             due = [self.call.deadline, mark_at, self._next_frame_at + 0.02]
             at = min(time for time in due if time is not None)
             if at > until + 1e-6:
                 break
             self.now = max(self.now, at)
             if at == mark_at:
-                _, play = self._queue.popleft()
+                _, play = self.queue.popleft()
                 self.heard += play.audio
                 self.twilio(events.MarkReturned(play.mark))
             elif at == self.call.deadline:
@@ -250,6 +274,11 @@ class Rig:
                     self.session = session
                 case commands.Summarise(session, request) if self.summary is not None:
                     replies.append((session, events.SummaryDone(request, self.summary)))
+                case commands.Save(checkpoint) | commands.Release(checkpoint):
+                    self.checkpoint = checkpoint
+                case commands.Mark(name):
+                    self._queue_ends_at = max(self._queue_ends_at, self.now)
+                    self.queue.append((self._queue_ends_at, commands.Play(b"", name)))
                 case commands.RunTool(run):
                     self.last_run = run
                 case commands.CloseSession(session):
@@ -258,7 +287,7 @@ class Rig:
                     self._append(session, audio)
                 case commands.Play(audio):
                     self._queue_ends_at = max(self._queue_ends_at, self.now) + len(audio) / 8000
-                    self._queue.append((self._queue_ends_at, command))
+                    self.queue.append((self._queue_ends_at, command))
                 case commands.Clear():
                     replies += self._clear()
                 case commands.Ping(session, sent_at) if self.pongs:
@@ -269,10 +298,10 @@ class Rig:
             self.provider(event, session=session) if session else self.twilio(event)
 
     def _clear(self):
-        if self._queue:
-            ends_at, play = self._queue[0]
+        if self.queue:
+            ends_at, play = self.queue[0]
             self.heard += play.audio[: max(0, len(play.audio) - round((ends_at - self.now) * 8000))]
-        marks = [(None, events.MarkReturned(play.mark)) for _, play in self._queue if self.marks]
-        self._queue.clear()
+        marks = [(None, events.MarkReturned(play.mark)) for _, play in self.queue if self.marks]
+        self.queue.clear()
         self._queue_ends_at = self.now
         return marks

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from bridge.call import commands, conversation, events, tape
 from bridge.call.call import State
+from bridge.call.dialogue import Ending
 from bridge.call.events import Failure, Remedy
 from bridge.call.records import OutageRecord, ToolRecord, ToolResult
 from tests.bridge.call.rig import ABORT, CLOSE, PROMPTS, REFUSED, SILENCE, SPEECH, Rig
@@ -24,10 +25,9 @@ class World:
         )
         self.responses = []  # (session, number)
         self.cancelled = set()
-        self.cancelled_before = set()
         self.answer_was_heard = False
         self._checked = 0
-        self.rig.twilio(events.StreamStarted())
+        self.rig.stream_starts()
 
     @property
     def session(self):
@@ -86,7 +86,7 @@ class World:
         audio = ANSWER + str(number).encode().rjust(3999)
         self.rig.provider(
             events.AnswerAudio(f"r{number}", f"i{number}", audio),
-            events.AnswerText(f"r{number}", f"i{number}", "word " * 300, whole=False),
+            events.AnswerText(f"r{number}", f"i{number}", "word " * 800, whole=False),
             session=session,
         )
 
@@ -97,10 +97,11 @@ class World:
 
     def speech(self, choice):
         session = self.session
-        if self.rig.call._dialogue.tape.live:
+        dialogue = self.rig.call._dialogue
+        if dialogue.tape.live and dialogue.ending is not Ending.TRANSFER:
             self.cancelled |= {number for each, number in self.responses if each == session}
         if choice:
-            self.rig.caller_says("word " * 200 if choice > 1 else None, 0.2, session)
+            self.rig.caller_says("word " * 800 if choice > 1 else None, 0.2, session)
         else:
             self.rig.starts_speaking(session)
 
@@ -120,15 +121,16 @@ class World:
         self.rig.twilio(events.KeyPressed("1234#"[choice]))
 
     def stream(self, choice):
-        replace = [events.StreamClosed(), events.StreamStarted()]
-        for event in [replace, replace[1:], replace[:1], [events.StreamFailed()], replace][choice]:
-            self.rig.twilio(event)
+        rig = self.rig
+        evidence = [events.StreamClosed(), events.StreamStopped(), events.StreamFailed(rig.streams)]
+        if choice < 4:
+            rig.twilio(evidence[choice % 3])
+        if choice != 3:
+            rig.stream_starts()
 
     def end(self, choice):
-        if choice == 4:
-            self.rig.twilio(events.HungUp())
-        elif choice == 3:
-            self.rig.twilio(events.Dismissed("shutdown"))
+        if choice > 1:
+            self.rig.twilio([events.HandOver(), events.Dismissed("x"), events.HungUp()][choice - 2])
 
     # What has to hold. The rig itself checks that nothing is sent to a closed session.
 
@@ -136,43 +138,56 @@ class World:
         rig, dialogue = self.rig, self.rig.call._dialogue
         for command in rig.log[self._checked :]:
             match command:
-                case commands.Play(audio) if audio.startswith(ANSWER):
-                    assert int(audio[1:]) not in self.cancelled_before, "cancelled audio was played"
                 case commands.AddMessage(text=text) if "greet the caller with" in text:
                     assert not self.answer_was_heard, "a second greeting"
         self._checked = len(rig.log)
-        self.cancelled_before = set(self.cancelled)
         self.answer_was_heard = ANSWER in rig.heard
+        # Twilio's queue is what the caller is going to hear.
+        queued = [play.audio for _, play in rig.queue if play.audio]
+        answers = [int(audio[1:]) for audio in queued if audio.startswith(ANSWER)]
+        if rig.call.in_progress:
+            assert not self.cancelled & set(answers), "cancelled audio is played"
+            assert not (answers and queued[0].startswith(b"h")), "an answer waits behind music"
+            if PROMPTS.apology in queued and rig.marks:
+                assert not dialogue.tape.live, "the model hears the caller during the apology"
         assert len(rig.open) <= 2
         assert len(dialogue.tape) <= tape.REPLAY_LIMIT_BYTES
         kept_chars = sum(len(turn.text) for turn in dialogue.conversation.turns)
         assert kept_chars <= conversation.KEPT_CHARS + 3 * conversation.TURN_LIMIT_CHARS
         assert rig.call.state is State.ENDED or rig.call.deadline > rig.now - 1e-6
 
-    def finish(self):
-        """The caller says no more. The provider does nothing, but tools keep their timeout."""
+    def finish(self, sessions_come):
+        """The caller says no more, and tools time out. The provider never answers again, though
+        it may go on opening sessions."""
         rig = self.rig
-        self.speech_stops(0)
         for run in range(1, rig.last_run + 1):
             rig.twilio(events.ToolFinished(run, ToolResult.UNKNOWN, "no answer"))
-        rig.frames = False
-        for _ in range(20):
+        if rig.call._dialogue.tape.live:
+            assert all(run.told for run in rig.call._dialogue.tools.runs), "a result was kept back"
+        rig.frames, rig.marks = False, True
+        for _ in range(100):
             if rig.call.state is not State.ENDED:
-                rig.wait(5)
+                rig.wait(2)
+                if sessions_come:
+                    rig.session_ready()
         self.check()
         assert (rig.call.state, rig.open, rig.call.deadline) == (State.ENDED, set(), None)
-        assert len(rig.sent(commands.Finish)) == 1
-        assert rig.record.outcome != "active"
+        [departure] = rig.sent(commands.Finish | commands.Release)
+        handed_over = getattr(departure, "checkpoint", None)
+        assert (rig.record.outcome == "active") == bool(handed_over)
 
-        closings = Counter(each.id for each in rig.sent(OutageRecord) if each.result != "open")
-        assert closings == {outage.id: 1 for outage in rig.outages}
+        assert sum(outage.result == "open" for outage in rig.outages) <= bool(handed_over)
+        settled = set()  # a verdict on a stream's end may be corrected; these two never are
+        for record in rig.sent(OutageRecord):
+            assert record.id not in settled, "an outage was closed twice"
+            settled |= {record.id} if record.result in ("recovered", "failed") else set()
         apologies = [play for play in rig.sent(commands.Play) if play.audio == PROMPTS.apology]
         assert len(apologies) <= sum(outage.result == "recovered" for outage in rig.outages)
         keys = [run.idempotency_key for run in rig.sent(commands.RunTool) if run.idempotency_key]
         assert len(keys) == len(set(keys))
         outputs = [(each.session, each.call_id) for each in rig.sent(commands.ToolOutput)]
         assert len(outputs) == len(set(outputs))
-        assert "running" not in [run.result for run in rig.latest(ToolRecord)]
+        assert handed_over or "running" not in [run.result for run in rig.latest(ToolRecord)]
 
 
 WEIGHTS = {
@@ -190,9 +205,9 @@ STEPS = st.tuples(st.sampled_from(list(Counter(WEIGHTS).elements())), st.integer
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-@given(st.lists(STEPS, min_size=20, max_size=120), st.booleans(), st.booleans())
-def test_any_order_of_events_and_faults(steps, speaks_first, may_transfer):
+@given(st.lists(STEPS, min_size=20, max_size=120), st.booleans(), st.booleans(), st.booleans())
+def test_any_order_of_events_and_faults(steps, speaks_first, may_transfer, sessions_come):
     world = World(speaks_first=speaks_first, transfer_number="+12025550199" * may_transfer)
     for action, choice in steps:
         world.step(action, choice)
-    world.finish()
+    world.finish(sessions_come)

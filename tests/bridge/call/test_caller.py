@@ -87,6 +87,7 @@ def test_keys_pressed_on_hold_arrive_after_the_apology():
 @pytest.mark.parametrize(
     ("said", "stored"),
     [
+        ("It has oh oh one in it", "It has ••• in it"),
         ("It ends in 1234.", "It ends in ••••."),
         ("Four, one, one, one. Right?", "••••. Right?"),
         ("４１１１-００００ですね", "••••••••ですね"),
@@ -95,7 +96,8 @@ def test_keys_pressed_on_hold_arrive_after_the_apology():
 )
 def test_keys_that_are_read_back_are_masked(said, stored):
     keypad = Keypad()
-    for key in "411100001234#":
-        keypad.press(key, 0)
-    keypad.take_entry(0)
+    for entry in ("41", "110000", "12", "34#"):
+        for key in entry:
+            keypad.press(key, 0)
+        keypad.take_entry(5)
     assert keypad.mask(said) == stored

@@ -46,7 +46,7 @@ def test_limit_follows_the_slowest_recent_pong(pong_seconds, limit_seconds):
 def test_provider_that_never_answers_pings_is_left_alone():
     rig = Rig(speaks_first=False)
     rig.pongs = False
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.session_ready()
     rig.wait(12)
     assert (rig.open, rig.outages) == ({1}, [])
@@ -68,3 +68,30 @@ def test_caller_hangs_up_on_a_frozen_session():
         "abandoned",
         set(),
     )
+
+
+def test_sessions_that_each_freeze_end_in_the_last_resort():
+    rig = frozen()
+    for _ in range(120):
+        rig.wait(0.5)
+        if len(rig.open) == 2:
+            rig.session_ready()
+    assert (rig.record.outcome, rig.outages[-1].result) == ("lost", "failed")
+
+
+def test_fallback_is_not_expected_to_answer_pings_because_the_first_did():
+    rig = Rig.greeted(providers=2)
+    rig.pongs = False
+    rig.provider(events.SessionError(events.Failure("quota", remedy=events.Remedy.GIVE_UP)))
+    rig.session_ready()
+    rig.wait(30)
+    assert (rig.open, len(rig.outages)) == ({2}, 1)
+
+
+def test_speech_that_is_never_reported_to_end():
+    rig = Rig.greeted()
+    rig.starts_speaking()
+    rig.wait(20, SPEECH)
+    assert not rig.sent(commands.CreateResponse)
+    rig.wait(6)
+    assert rig.sent(commands.CreateResponse)

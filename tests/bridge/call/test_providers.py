@@ -54,7 +54,7 @@ def test_providers_take_turns_from_the_second_failure():
 def test_provider_that_is_down_is_skipped_until_a_reset_finds_it_back():
     rig = Rig(providers=2, speaks_first=False, reset_after_seconds=10)
     knock_down(rig.health[0])
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.session_ready()
     rig.health[0].succeeded()
     rig.wait(10.1)
@@ -65,7 +65,7 @@ def test_new_call_goes_straight_to_the_last_resort_while_every_provider_is_down(
     rig = Rig(providers=2)
     for health in rig.health:
         knock_down(health)
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.wait(1.1)
     assert (providers_tried(rig), rig.sounds) == ([], ["goodbye"])
     assert [(o.cause, o.detail, o.result) for o in rig.outages] == [
@@ -75,7 +75,7 @@ def test_new_call_goes_straight_to_the_last_resort_while_every_provider_is_down(
 
 def test_spares_that_have_died_cost_no_wait_and_no_outage():
     rig = Rig()
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     for _ in range(2):
         rig.provider(events.SessionCreated(spare=True), ABORT)
     assert (rig.open, rig.outages) == ({3}, [])

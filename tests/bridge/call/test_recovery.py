@@ -159,7 +159,7 @@ def test_session_drops_again_during_the_apology():
 @pytest.mark.parametrize(("heard_seconds", "greets_again"), [(0, True), (0.5, False)])
 def test_session_drops_around_the_greeting(heard_seconds, greets_again):
     rig = Rig()
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.session_ready()
     rig.answer(heard_seconds * 2, "Hello there, how can I help?", done=False)
     rig.wait(heard_seconds)
@@ -234,7 +234,7 @@ def test_drops_far_apart_never_use_up_the_budget():
 )
 def test_first_session_fails_for_good(refusal, cause):
     rig = Rig(transfer_number="+12025550199")
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.provider(events.SessionCreated(), refusal)
     rig.wait(2)
     assert (rig.sounds, rig.session, rig.appended) == (["transfer"], 1, {})
@@ -245,7 +245,7 @@ def test_first_session_fails_for_good(refusal, cause):
 
 def test_configuration_is_never_confirmed():
     rig = Rig()
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     for _ in range(30):
         rig.provider(events.SessionCreated())
         rig.wait(1)
@@ -255,7 +255,7 @@ def test_configuration_is_never_confirmed():
 
 def test_slow_first_session_is_no_outage():
     rig = Rig()
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.wait(4)
     rig.session_ready()
     rig.answer(1)

@@ -41,7 +41,7 @@ def test_failed_reset_keeps_the_old_session_and_tries_again():
 
 def test_reset_is_forced_before_the_session_expires():
     rig = Rig(speaks_first=False)
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.session_ready(expires_at=rig.now + 20)
     rig.wait(9)
     rig.starts_speaking()

@@ -205,6 +205,7 @@ def test_call_that_completes_without_its_required_tool_is_flagged(result, missed
     if result:
         rig.tool_returns(result=result)
     rig.twilio(events.HungUp())
+    rig.wait(10)
     assert (rig.record.missed_tool, rig.record.caller_turns) == (missed, 1)
     assert [run.result for run in rig.latest(ToolRecord)] == [result or "unknown"]
 
@@ -252,3 +253,38 @@ def test_session_that_fails_after_end_call_is_no_outage(fault):
         rig.provider(CLOSE)
     rig.wait(9)
     assert (rig.record.outcome, rig.outages, rig.session) == ("completed", [], 1)
+
+
+def test_speech_that_was_already_reported_does_not_stall_a_transfer():
+    rig = Rig.greeted(transfer_number="+12025550199")
+    rig.calls_tool("transfer_call", after_speaking=2)
+    rig.starts_speaking()
+    rig.wait(2.1)
+    assert (rig.record.outcome, len(rig.heard)) == ("transferred", 16000)
+
+
+def test_result_that_arrives_after_end_call_keeps_the_call_up():
+    rig = Rig.greeted()
+    response, _ = rig.calls_tool(done=False)
+    rig.provider(events.ToolCalled(response, "b", "end_call", "{}"))
+    rig.tool_returns("Fully booked", ToolResult.FAILED)
+    rig.provider(events.ResponseDone(response))
+    rig.answer(1, "That is full. Would eight do?")
+    rig.wait(5)
+    assert rig.record.outcome == "active"
+
+
+def test_model_that_only_ever_calls_tools_is_a_fault():
+    rig = Rig.greeted()
+    for _ in range(12):
+        rig.calls_tool("refund")
+        rig.wait(1.1)
+    assert ([outage.cause for outage in rig.outages], rig.sounds) == (["no_audio"], ["hold"])
+
+
+def test_request_that_never_left_may_be_tried_again():
+    rig, _, _ = booking()
+    rig.twilio(events.ToolFinished(rig.last_run, ToolResult.FAILED, "unreachable", sent=False))
+    rig.calls_tool()
+    first, second = rig.sent(commands.RunTool)
+    assert first.idempotency_key == second.idempotency_key

@@ -7,7 +7,7 @@ from tests.bridge.call.rig import SPEECH, Rig
 
 def test_agent_greets_once_and_only_after_the_configuration_is_confirmed():
     rig = Rig()
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.provider(events.SessionCreated())
     rig.wait(1, SPEECH)
     assert rig.sent(commands.Configure) == [commands.Configure(1)]
@@ -25,7 +25,7 @@ def test_agent_greets_once_and_only_after_the_configuration_is_confirmed():
 
 def test_agent_that_does_not_speak_first_waits():
     rig = Rig(speaks_first=False)
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.session_ready()
     rig.wait(5)
     assert not rig.sent(commands.CreateResponse)
@@ -110,7 +110,7 @@ def test_next_answer_arrives_during_a_flush(marks_return):
 
 def test_caller_speaks_between_our_request_and_its_response():
     rig = Rig()
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.session_ready()
     rig.starts_speaking()
     response, _ = rig.answer(1)
@@ -138,7 +138,7 @@ def test_provider_answers_a_turn_by_itself():
 
 def test_provider_drops_our_request_because_it_is_busy():
     rig = Rig()
-    rig.twilio(events.StreamStarted())
+    rig.stream_starts()
     rig.session_ready()
     rig.provider(events.SessionError(Failure("busy", remedy=Remedy.ASK_AGAIN), our_request=True))
     rig.wait(1)

@@ -1,0 +1,55 @@
+"""What another node needs in order to go on with a call.
+
+Nodes of different releases read each other's checkpoints during a deploy. A field that is added
+needs a default, and any other change needs a new format number in `bridge.state_table`. Keyed
+digits are masked here as in every record.
+"""
+
+from dataclasses import dataclass
+
+from bridge.call.records import CallRecord, OutageRecord, Speaker
+
+
+@dataclass(frozen=True, slots=True)
+class SavedTurn:
+    number: int
+    speaker: Speaker
+    text: str  # as far as it was heard
+    cut: bool
+    after_gap: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SavedRun:
+    number: int
+    name: str
+    key: str
+    arguments: str
+    started_at: float
+    output: str | None  # None while it runs
+
+
+@dataclass(frozen=True, slots=True)
+class SavedDialogue:
+    turns: tuple[SavedTurn, ...] = ()
+    summary: str = ""
+    summary_covers: int = 0
+    runs: tuple[SavedRun, ...] = ()
+    begun: bool = True
+    answer_owed: bool = False
+    answer_was_cut: bool = False
+    ending: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """With its defaults, it stands for a call of which nothing could be found."""
+
+    dialogue: SavedDialogue = SavedDialogue()
+    call: CallRecord | None = None
+    outage: OutageRecord | None = None
+    ran_required_tool: bool = False
+    handed_over: bool = False
+    # Set once the stream has ended. Without it, the stream was up when its node last spoke.
+    stream_cause: str = ""
+    stream_last_sign_at: float | None = None

@@ -1,0 +1,160 @@
+"""Gives a connected caller a working conversation, and decides what they hear while it is not."""
+
+from collections.abc import Sequence
+from random import Random
+
+from bridge.call import events, model_leg
+from bridge.call.commands import Command
+from bridge.call.dialogue import Dialogue
+from bridge.call.health import Health
+from bridge.call.hold import Hold
+from bridge.call.ledger import Ledger
+from bridge.call.model_leg import ModelLeg
+from bridge.call.pauses import Pauses
+from bridge.call.playback import Clip, Playback
+from bridge.call.profile import Profile, Prompts
+from bridge.call.records import Activity, Leg, Result
+
+# A session takes a second or two even on a good day. With no fault to excuse, that is a pause.
+CALM_HOLD_AFTER_SECONDS = 3.0
+_BILLED = (events.ResponseDone, events.SummaryDone, events.SpeechTranscribed)
+
+
+class Service:
+    def __init__(
+        self,
+        out: list[Command],
+        profile: Profile,
+        prompts: Prompts,
+        providers: Sequence[Health],
+        ledger: Ledger,
+        random: Random,
+    ) -> None:
+        self.model = ModelLeg(out, profile, providers, random)
+        self.playback = Playback(out)
+        self.prompt = Clip()  # the latest apology or last resort
+        self.gave_up: events.Failure | None = None
+        self._profile = profile
+        self._prompts = prompts
+        self._ledger = ledger
+        self._hold = Hold(self.playback, prompts.hold)
+        self.dialogue = Dialogue(out, profile, self.playback, self._hold, ledger)
+        self._pauses = Pauses(profile, prompts.filler, self.dialogue, self.playback, self._hold)
+
+    @property
+    def deadlines(self) -> list[float | None]:
+        parts = (self.playback, self._hold, self._pauses)
+        return [*self.model.deadlines, *self.dialogue.deadlines, *(p.deadline for p in parts)]
+
+    @property
+    def prompt_playing(self) -> bool:
+        return self.prompt.played_bytes < self.prompt.sent_bytes
+
+    @property
+    def activity(self) -> Activity:
+        if self._hold.playing:
+            return Activity.ON_HOLD
+        if self._ledger.outage or self.model.state is model_leg.State.STALLED:
+            return Activity.RECOVERING
+        if self.model.state is model_leg.State.RESETTING:
+            return Activity.RESETTING
+        return Activity.TALKING if self.model.session else Activity.CONNECTING
+
+    def start(self, now: float) -> None:
+        self.model.start(now)
+        troubled = self._ledger.outage is not None
+        seconds = self._profile.hold_after_seconds if troubled else CALM_HOLD_AFTER_SECONDS
+        self._hold.start_at(now + seconds)
+
+    def stream_lost(self, now: float) -> None:
+        """An open session costs money, and there is usually nobody left to use it."""
+        self._stop_model(now)
+        self.dialogue.stream_lost(now)
+        self.prompt = Clip()
+
+    def last_resort(self, audio: bytes, now: float) -> None:
+        self._stop_model(now)
+        self._ledger.close_outage(Result.FAILED, now)
+        self.dialogue.detach()
+        self.dialogue.silence(now)
+        self._play_prompt(audio, now)
+
+    def receive(self, session: int, event: events.SessionEvent, now: float) -> None:
+        if isinstance(event, events.BadMessage):
+            self._ledger.bad_message()
+        if self.model.receive(session, event, now):
+            self.dialogue.receive(event, now)
+            if isinstance(event, _BILLED) and event.usage:
+                self._ledger.spent(event.usage, now)
+
+    def advance(self, now: float) -> None:
+        model, dialogue = self.model, self.dialogue
+        self._take_notices(now)
+        if no_reply := dialogue.advance(now):
+            model.lose(no_reply.failure, no_reply.since, now)
+            self._take_notices(now)
+        model.advance(now, dialogue.between_turns)
+        self._take_notices(now)
+        if self.gave_up:
+            return
+        if not self.prompt_playing:
+            dialogue.open(now)
+        if model.state is model_leg.State.STALLED:
+            self._hold.start_at(now + self._profile.hold_after_seconds)
+        else:
+            self._pauses.advance(now)
+        self._hold.advance(now)
+
+    def _take_notices(self, now: float) -> None:
+        dialogue = self.dialogue
+        while self.model.notices:
+            match self.model.notices.popleft():
+                case model_leg.Lost() if dialogue.ending and dialogue.tools.running_since is None:
+                    # The call is all but over, so there is nothing to recover.
+                    self.model.stop()
+                    self.model.notices.clear()
+                    dialogue.detach()
+                    self._hold.end(now)
+                case model_leg.Lost(failure, since):
+                    self._ledger.open_outage(Leg.MODEL, failure, since, now)
+                    dialogue.ending = None  # the next session has a result to pass on first
+                    dialogue.detach()
+                    self._hold.start_at(now + self._profile.hold_after_seconds)
+                case model_leg.Switched(session, planned):
+                    if planned:
+                        self._ledger.reset(None, now)
+                    self._restore(session, now)
+                case model_leg.ResetBegan():
+                    dialogue.summarise(now)
+                case model_leg.ResetFailed(failure):
+                    self._ledger.reset(failure, now)
+                case model_leg.GaveUp(failure):
+                    self.gave_up = failure
+
+    def _restore(self, session: int, now: float) -> None:
+        self.dialogue.detach()
+        # An apology that is still playing covers this outage too.
+        apologised = self.prompt_playing
+        leg = self._ledger.outage_leg
+        noticed = self._hold.stop() or self.dialogue.answer_was_cut or leg == Leg.CALLER
+        if noticed and not apologised:
+            self.dialogue.silence(now)
+            if leg is not None:
+                self._play_prompt(self._prompts.apology, now)
+                apologised = True
+        self.dialogue.attach(session, apologised)
+        self._ledger.close_outage(Result.RECOVERED, now)
+
+    def _stop_model(self, now: float) -> None:
+        """A wait that might still have come to nothing counts as an outage if it is cut short."""
+        model = self.model
+        model.confirm_stall(now)
+        if model.state is model_leg.State.OPENING and self._hold.playing and not model.notices:
+            self._ledger.open_outage(Leg.MODEL, model.last_failure, model.started_at, now)
+        model.stop()
+        self._take_notices(now)
+
+    def _play_prompt(self, audio: bytes, now: float) -> None:
+        self.prompt = Clip()
+        if audio:
+            self.playback.play(self.prompt, audio, now)

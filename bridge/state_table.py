@@ -1,0 +1,110 @@
+"""Reads and writes the shared state of calls. Every function here waits for Postgres."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+from django.db import connection
+from django.db.models.functions import Greatest
+
+from bridge.call.checkpoint import Checkpoint, SavedDialogue, SavedRun, SavedTurn
+from bridge.call.commands import Finish
+from bridge.call.records import CallRecord, OutageRecord
+from bridge.models import CallState
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+# A node that has been overtaken may not know it yet, and must not undo the new owner's writes.
+_UPSERT = """
+    INSERT INTO bridge_callstate AS stored (sid, stream, node_id, seen_at, checkpoint, finish)
+    VALUES (%s, %s, %s, %s, %s, %s)
+    ON CONFLICT (sid) DO UPDATE SET
+        (stream, node_id, seen_at, checkpoint, finish) =
+        (excluded.stream, excluded.node_id, excluded.seen_at, excluded.checkpoint, excluded.finish)
+    WHERE excluded.stream >= stored.stream
+"""
+
+
+@dataclass(frozen=True)
+class State:
+    sid: str
+    stream: int
+    seen_at: float
+    checkpoint: Checkpoint | None = None
+    finish: Finish | None = None
+
+
+@dataclass(frozen=True)
+class News:
+    """What any node has learnt of a call."""
+
+    sid: str
+    stream: int = 0
+    hung_up: bool = False
+    failed_stream: int = 0
+
+
+def read(sid: str) -> State | None:
+    row = CallState.objects.filter(sid=sid).first()
+    if row is None:
+        return None
+    finish = Finish(**orjson.loads(row.finish)) if row.finish else None
+    finish = finish or (Finish() if row.hung_up else None)
+    return State(sid, row.stream, row.seen_at.timestamp(), decode(row.checkpoint), finish)
+
+
+def write(node_id: str, states: Iterable[State], news: Iterable[News]) -> None:
+    rows = [
+        (
+            state.sid,
+            state.stream,
+            node_id,
+            datetime.fromtimestamp(state.seen_at, UTC),
+            encode(state.checkpoint) if state.checkpoint else "",
+            orjson.dumps(state.finish).decode() if state.finish else "",
+        )
+        for state in states
+    ]
+    if rows:
+        with connection.cursor() as cursor:
+            cursor.executemany(_UPSERT, sorted(rows))
+    for each in news:
+        changes: dict[str, Any] = {"failed_stream": Greatest("failed_stream", each.failed_stream)}
+        CallState.objects.filter(sid=each.sid).update(
+            **{"hung_up": True} if each.hung_up else changes
+        )
+
+
+def poll(node_id: str, sids: Sequence[str], now: float) -> list[News]:
+    """Also vouches for these calls, which dates the outage if this node should die."""
+    rows = CallState.objects.filter(sid__in=sids)
+    rows.filter(node_id=node_id).update(seen_at=datetime.fromtimestamp(now, UTC))
+    return [News(*row) for row in rows.values_list("sid", "stream", "hung_up", "failed_stream")]
+
+
+def encode(checkpoint: Checkpoint) -> str:
+    return orjson.dumps({"format": FORMAT, "checkpoint": checkpoint}).decode()
+
+
+def decode(text: str) -> Checkpoint | None:
+    """A call goes on without its context rather than not at all."""
+    if not text:
+        return None
+    try:
+        saved = orjson.loads(text)
+        if saved["format"] != FORMAT:
+            raise ValueError(f"format {saved['format']}")
+        fields, dialogue = saved["checkpoint"], saved["checkpoint"]["dialogue"]
+        dialogue["turns"] = tuple(SavedTurn(**turn) for turn in dialogue["turns"])
+        dialogue["runs"] = tuple(SavedRun(**run) for run in dialogue["runs"])
+        fields["dialogue"] = SavedDialogue(**dialogue)
+        fields["call"] = fields["call"] and CallRecord(**fields["call"])
+        fields["outage"] = fields["outage"] and OutageRecord(**fields["outage"])
+        return Checkpoint(**fields)
+    except (ValueError, TypeError, KeyError) as error:
+        logger.error("Could not read a checkpoint: %r", error)
+        return None

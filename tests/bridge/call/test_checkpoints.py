@@ -1,0 +1,168 @@
+from pathlib import Path
+
+import pytest
+
+from bridge.call import commands, events
+from bridge.call.checkpoint import Checkpoint
+from bridge.call.records import ToolRecord
+from bridge.state_table import decode, encode
+from tests.bridge.call.rig import CLOSE, SPEECH, Rig
+
+
+def talked(**profile):
+    rig = Rig.greeted(**profile)
+    rig.caller_says("Friday at seven.")
+    rig.answer(1, "For how many?")
+    rig.wait(1.5)
+    return rig
+
+
+def test_another_node_goes_on_after_a_crash():
+    first = talked()
+    first.provider(events.SummaryDone(0, "", events.Usage(input_tokens=70)))
+    rig = first.moved()
+    rig.wait(0.25)
+    rig.session_ready()
+    rig.wait(5)
+    assert 'Caller: "Friday at seven."\nYou: "For how many?"\n[' in rig.context
+    assert (rig.sounds, rig.sent(commands.CreateResponse)) == (["apology"], [])
+    [outage] = rig.outages
+    assert (outage.leg, outage.cause, outage.result) == ("caller", "node_lost", "recovered")
+    assert outage.recovery_seconds == pytest.approx(0.75)
+    assert (rig.record.stream, rig.record.input_tokens, rig.record.caller_turns) == (2, 70, 1)
+
+
+@pytest.mark.parametrize("answer_seconds", [0, 4])
+def test_crash_with_an_answer_owed_or_playing(answer_seconds):
+    first = talked()
+    first.caller_says("Two people.")
+    if answer_seconds:
+        first.answer(answer_seconds, "Your reference is R1.")
+    first.provider(events.SummaryDone(0, "", events.Usage()))
+    rig = first.moved()
+    rig.session_ready()
+    rig.wait(2.1)
+    assert ("Two people." in rig.context, "R1" in rig.context) == (True, False)
+    assert len(rig.sent(commands.CreateResponse)) == 1
+
+
+def test_crash_before_the_greeting_was_heard():
+    first = Rig()
+    first.stream_starts()
+    rig = first.moved()
+    rig.session_ready()
+    assert "greet the caller with" in rig.context
+
+
+def test_call_of_which_nothing_was_found_is_not_greeted_again():
+    rig = talked().moved(Checkpoint())
+    rig.session_ready()
+    assert "The record was lost" in rig.context
+    assert "Do not greet" in rig.context
+
+
+def test_tool_in_flight_is_restored_as_unknown_and_never_sent_again():
+    first = talked()
+    first.calls_tool()
+    rig = first.moved()
+    rig.session_ready()
+    rig.wait(2.1)
+    assert "result unknown" in rig.context
+    assert rig.sent(commands.CreateResponse)
+    rig.calls_tool()
+    assert not rig.sent(commands.RunTool)
+    assert "result unknown" in rig.sent(commands.ToolOutput)[0].output
+    [running], [unknown] = first.latest(ToolRecord), rig.latest(ToolRecord)
+    assert (unknown.id, unknown.result) == (running.id, "unknown")
+
+
+def test_required_tool_is_remembered():
+    first = talked(required_tool="book_table")
+    first.calls_tool()
+    first.tool_returns()
+    rig = first.moved(required_tool="book_table")
+    rig.session_ready()
+    rig.twilio(events.HungUp())
+    assert (rig.record.outcome, rig.record.missed_tool) == ("completed", False)
+
+
+def test_open_outage_is_carried_on_and_not_counted_twice():
+    first = talked()
+    first.provider(CLOSE)
+    rig = first.moved()
+    rig.session_ready()
+    assert [(o.id, o.result) for o in rig.outages] == [(first.outages[0].id, "recovered")]
+
+
+def test_both_nodes_mean_the_same_outage_and_the_new_owner_wins():
+    first = talked()
+    first.twilio(events.StreamClosed())
+    rig = first.moved()
+    rig.session_ready()
+    first.wait(10)
+    [old], [new] = first.outages, rig.outages
+    assert (old.id, old.result, new.cause) == (new.id, "caller_gone", "stream_closed")
+    assert (new.stream, rig.record.stream) == (old.stream + 1, first.record.stream + 1)
+
+
+def test_superseded_node_lets_go_without_a_verdict():
+    rig = talked()
+    rig.twilio(events.Superseded())
+    assert (rig.record.outcome, rig.outages, rig.open) == ("active", [], set())
+    assert rig.sent(commands.Release) == [commands.Release()]
+
+
+def test_keyed_digits_are_not_in_a_checkpoint():
+    rig = talked(hears_keypad=True)
+    for key in "73915#":
+        rig.twilio(events.KeyPressed(key))
+    rig.calls_tool(arguments='{"people":2,"card":73915}')
+    rig.tool_returns("Charged 73915")
+    rig.answer(0.5, "Seven three nine one five, done.")
+    rig.wait(1)
+    assert "Charged •••••" in encode(rig.checkpoint)
+    assert "73915" not in encode(rig.checkpoint)
+    assert "three" not in encode(rig.checkpoint)
+
+
+def test_handover_waits_for_the_end_of_the_turn_and_is_no_outage():
+    first = talked()
+    first.wait(0.2, SPEECH)  # not yet reported
+    first.twilio(events.HandOver())
+    first.caller_says("Two people.")
+    first.answer(2, "Noted.")
+    first.wait(1.9)
+    assert not first.sent(commands.Release)
+    first.wait(0.2)
+    assert (first.record.outcome, first.outages, first.open) == ("active", [], set())
+    rig = first.moved()
+    rig.wait(1.3)
+    rig.session_ready()
+    rig.wait(5)
+    assert 'You: "Noted."' in rig.context
+    assert (rig.sounds, rig.outages, rig.sent(commands.CreateResponse)) == ([], [], [])
+
+
+def test_handover_does_not_wait_for_ever():
+    first = talked()
+    first.answer(30)
+    first.twilio(events.HandOver())
+    first.wait(10.1)
+    rig = first.moved()
+    rig.session_ready()
+    assert "cut off" in rig.context
+    assert (rig.outages, len(rig.sent(commands.CreateResponse))) == ([], 1)
+
+
+def test_checkpoint_of_format_1_opens_whole():
+    checkpoint = decode(Path(__file__).with_name("checkpoint-format-1.json").read_text())
+    rig = talked().moved(checkpoint)
+    rig.session_ready()
+    for fact in ('Notes so far: "Two at seven."', "Reference R1", 'Caller: "予約です"'):
+        assert fact in rig.context
+    assert [(outage.id, outage.result) for outage in rig.outages] == [("o1", "recovered")]
+    assert rig.record.input_tokens == 70
+
+
+def test_checkpoint_that_cannot_be_read_is_as_good_as_none():
+    assert decode('{"format": 99}') is decode("{") is None

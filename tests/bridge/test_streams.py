@@ -1,0 +1,193 @@
+"""Calls that outlive their streams, on one node and on two behind a balancer."""
+
+import asyncio
+import time
+
+import pytest
+from channels.db import database_sync_to_async
+
+from bridge import prompts, state_table
+from bridge.call import caller_leg
+from bridge.drain import drain
+from bridge.models import CallState
+from simulator import Answer, until
+
+PROMPTS, WORDS = prompts.audio("en"), prompts.wording("en")
+on_one_node_and_two = pytest.mark.parametrize("nodes", [1, 2])
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    for name, seconds in {"SILENT": 2, "PROBE": 0.3, "ASK_AFTER": 1, "PROVISIONAL": 4}.items():
+        monkeypatch.setattr(caller_leg, f"{name}_SECONDS", seconds)
+
+
+async def talked(bridge):
+    bridge.realtime.transcribe_seconds = 0
+    bridge.realtime.script_transcripts("Friday at seven.")
+    call, _ = await bridge.greeted_call()
+    await call.say()
+    await call.wait_answers(2)
+    await call.wait_quiet()
+    return call
+
+
+def next_goes_elsewhere(bridge, call):
+    bridge.twilio.nodes = [node.url for node in bridge.nodes if node.url != call.stream_urls[-1]]
+
+
+async def assert_goes_on(bridge, call, apologies=1):
+    await until(lambda: call.streams == 2, 20)
+    session = await bridge.realtime.session_for(call)
+    await call.say()
+    await call.wait_answers(3)
+    await call.wait_quiet()
+    assert "Friday at seven." in str(session.items[0])
+    assert (len(session.answers), call.heard.count(PROMPTS.apology)) == (1, apologies)
+    await call.hang_up()
+    assert (await bridge.ending(call), call.errors, call.streams) == (("completed", ""), [], 2)
+
+
+@on_one_node_and_two
+@pytest.mark.parametrize(
+    ("fault", "reading"),
+    [
+        ("abort_stream", {}),
+        ("abort_stream", {"repeats_webhooks": True}),
+        ("abort_stream", {"action_after_break": False, "sends_stream_status": False}),
+        ("stop_stream", {}),
+    ],
+)
+async def test_closed_stream_is_resumed(bridge, hasty, fault, reading):
+    vars(bridge.twilio).update(reading)
+    call = await talked(bridge)
+    next_goes_elsewhere(bridge, call)
+    getattr(call, fault)()
+    await assert_goes_on(bridge, call)
+    [(leg, _, result)] = bridge.outages(call)
+    assert (leg, result) == ("caller", "recovered")
+
+
+@on_one_node_and_two
+@pytest.mark.parametrize("action_after_update", [False, True])
+async def test_half_open_stream_is_replaced_over_rest(bridge, hasty, action_after_update):
+    bridge.twilio.action_after_update = action_after_update
+    call = await talked(bridge)
+    next_goes_elsewhere(bridge, call)
+    call.stop_frames(hears_close=False)
+    await assert_goes_on(bridge, call)
+    assert bridge.outages(call) == [("caller", "stream_silent", "recovered")]
+
+
+@pytest.mark.parametrize("trouble", [{"api_status": 500}, {"api_delay_seconds": 60}])
+async def test_silent_stream_is_closed_when_twilios_api_fails(bridge, hasty, trouble):
+    vars(bridge.twilio).update(trouble)
+    call = await talked(bridge)
+    call.stop_frames()
+    await assert_goes_on(bridge, call)
+
+
+async def test_node_that_cannot_confirm_it_is_the_owner_only_closes(bridge, hasty, monkeypatch):
+    call = await talked(bridge)
+    monkeypatch.setattr(state_table, "read", lambda _: time.sleep(1))
+    call.stop_frames()
+    await assert_goes_on(bridge, call)
+    assert not bridge.twilio.api_requests
+
+
+async def test_quiet_line_is_left_alone_and_is_still_answered(bridge, hasty):
+    call, _ = await bridge.greeted_call()
+    call.suppress_silence = True
+    await asyncio.sleep(3)
+    await call.say()
+    await call.wait_answers(2)
+    assert (call.streams, bridge.outages(call), list(bridge.twilio.api_requests)) == (1, [], [])
+
+
+@on_one_node_and_two
+@pytest.mark.parametrize(
+    "reading",
+    [
+        {"action_after_hang_up": "in-progress"},
+        {"action_after_hang_up": None, "sends_status": False},
+        {"sends_stop": False, "action_after_hang_up": None},
+        {"sends_stop": False, "action_after_hang_up": None, "sends_status": False},
+    ],
+)
+async def test_hang_up_is_completed_however_little_twilio_says(bridge, hasty, reading):
+    vars(bridge.twilio).update(reading)
+    call, session = await bridge.greeted_call()
+    next_goes_elsewhere(bridge, call)
+    await call.hang_up()
+    await until(lambda: session.closed)
+    await until(lambda: not any(node.switchboard.carried() for node in bridge.nodes))
+    assert (await bridge.ending(call), bridge.outages(call)) == (("completed", ""), [])
+
+
+async def test_caller_who_is_gone_with_the_stream(bridge, hasty):
+    bridge.twilio.action_after_break = False
+    call, _ = await bridge.greeted_call()
+    call.abort_stream()
+    await until(lambda: call.stranded)
+    await call.hang_up()
+    await until(lambda: not bridge.switchboard.lines)
+    assert await bridge.ending(call) == ("caller_gone", "")
+    assert bridge.outages(call) == [("caller", "stream_closed", "caller_gone")]
+    await bridge.switchboard.shared.commit()
+    state = await database_sync_to_async(CallState.objects.get, thread_sensitive=False)()
+    assert state.checkpoint == ""
+
+
+@pytest.mark.parametrize("nodes", [2])
+@pytest.mark.parametrize("postgres_answers", [True, False])
+async def test_call_that_we_ended_is_not_resumed_elsewhere(bridge, monkeypatch, postgres_answers):
+    call, _ = await bridge.greeted_call()
+    next_goes_elsewhere(bridge, call)
+    if not postgres_answers:
+        monkeypatch.setattr(state_table, "write", lambda *_: time.sleep(1))
+    bridge.realtime.script(Answer(0.3, tool="end_call"))
+    await call.say()
+    await call.wait_ended()
+    assert (call.streams, await bridge.ending(call)) == (1, ("completed", "end_call"))
+
+
+@pytest.mark.parametrize("nodes", [2])
+async def test_draining_node_hands_its_call_over_between_turns(bridge):
+    call = await talked(bridge)
+    [leaving] = [node for node in bridge.nodes if node.url == call.stream_urls[0]]
+
+    async def another_is_ready():
+        return True
+
+    await drain(leaving.switchboard, 1, another_is_ready)
+    await assert_goes_on(bridge, call, apologies=0)
+    assert (bridge.outages(call), len(set(call.stream_urls))) == ([], 2)
+
+
+async def test_with_no_other_node_callers_get_the_last_resort(bridge):
+    call, _ = await bridge.greeted_call()
+
+    async def another_is_ready():
+        return False
+
+    draining = asyncio.create_task(drain(bridge.switchboard, 1, another_is_ready))
+    await asyncio.sleep(0.5)
+    async with bridge.twilio.http.get(f"{bridge.url}/readyz") as response:
+        assert response.status == 503
+    late = await bridge.twilio.call()
+    await draining
+    await call.wait_ended()
+    assert (call.heard.endswith(PROMPTS.goodbye), late.said) == (True, [WORDS.goodbye])
+    assert await bridge.ending(call) == await bridge.ending(late) == ("lost", "shutdown")
+
+
+@pytest.mark.parametrize(
+    ("dial_status", "said"), [("completed", []), ("no-answer", [WORDS.unanswered])]
+)
+async def test_diverted_call_and_a_transfer_that_nobody_answers(bridge, dial_status, said):
+    bridge.change_agent(diverts_calls=True, transfer_number="+12025550199")
+    bridge.twilio.dial_status = dial_status
+    call = await bridge.twilio.call()
+    await call.wait_ended()
+    assert (call.streams, call.dialled, call.said) == (0, ["+12025550199"], said)
+    assert await bridge.ending(call) == ("transferred", "diverted")
