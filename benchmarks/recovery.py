@@ -5,30 +5,17 @@
 It takes about five minutes, and exits with 1 if a target is missed.
 """
 
-import argparse
 import asyncio
-import os
-import platform
-import random
-import statistics
-import sys
-import tempfile
 import time
 from itertools import pairwise
-from pathlib import Path
 
 import aiohttp
 
-from simulator import Answer, Realtime, Twilio, until
-from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product
+from benchmarks.bench import CROWD, Bench, main, times_of
+from simulator import Answer, until
+from tests.end_to_end.product import API_KEY
 
-CONNECT_SECONDS, CONFIGURE_SECONDS = 1.0, 0.25
 REPEATS = 12
-CROWD = 50
-
-
-def times_of(events, times, kind):
-    return [at for event, at in zip(events, times, strict=True) if event["type"] == kind]
 
 
 def longest_silence(call, start, end):
@@ -39,43 +26,7 @@ def longest_silence(call, start, end):
     return max(max(after[0] - before[1] for before, after in pairwise(edges)), 0)
 
 
-class Bench:
-    def __init__(self, product, realtime, twilio):
-        self.product, self.realtime, self.twilio = product, realtime, twilio
-        self.random = random.Random(1)
-        self.missed = False
-
-    def report(self, name, values, target, unit="s", floor=None):
-        """The worst value is what is held against the target."""
-        worst = max(values)
-        self.missed |= worst > target
-        ratio = f"{statistics.median(values) / floor:.2f}" if floor else ""
-        figures = [f"{value:.3g} {unit}".strip() for value in (statistics.median(values), worst)]
-        verdict = f"≤ {target:g} {unit}".strip() + ("" if worst <= target else " MISSED")
-        print("|", " | ".join([name, str(len(values)), *figures, verdict, ratio]), "|", flush=True)
-
-    async def greeted(self):
-        call = await self.twilio.call()
-        await call.wait_answers(1, 20)
-        await call.wait_quiet()
-        return call, await self.realtime.session_for(call)
-
-    async def crowd(self, calls):
-        async def arrives(number):
-            await asyncio.sleep(number * 0.05)
-            return await self.greeted()
-
-        return await asyncio.gather(*map(arrives, range(calls)))
-
-    async def settle(self):
-        """Lets the spares be replaced, and puts the fault anywhere between two pings."""
-        await asyncio.sleep(CONNECT_SECONDS + 0.5 + self.random.random())
-
-    async def restored_at(self, call):
-        """When the next session, its configuration confirmed, was given the call's context."""
-        session = await self.realtime.session_for(call, 30)
-        return times_of(session.received, session.received_at, "conversation.item.create")[0]
-
+class Recovery(Bench):
     async def floors(self):
         """What a bare client waits for this provider: to configure, and to connect as well."""
         update = {"type": "session.update", "session": {"type": "realtime"}}
@@ -168,13 +119,7 @@ class Bench:
         assert record["outages"] == [], record
         return lost, cut + abs(len(answers) - len(spoken) - 1), record["session_resets"]
 
-    async def change_agent(self, **fields):
-        code = f"from bridge.models import Agent; Agent.objects.update(**{fields!r})"
-        assert await self.product.run("shell", "--no-imports", "-c", code) == (0, "")
-        await asyncio.sleep(3)
-
     async def run(self):
-        await self.change_agent(idle_after_seconds=600)
         configure, connect = await self.floors()
         print("| Measure | Runs | Median | Worst | Target | Median ÷ a bare client's wait |")
         print("|---|---|---|---|---|---|")
@@ -201,29 +146,5 @@ class Bench:
         self.report("Answers cut or doubled in those calls", cut, 0, "")
 
 
-async def main(server):
-    cores = f"{os.cpu_count()} {platform.machine()} cores"
-    print(f"{server}, Python {platform.python_version()}, {cores}\n")
-    provider = Realtime(API_KEY, CONNECT_SECONDS, CONFIGURE_SECONDS, default_answer=Answer(1))
-    with tempfile.TemporaryDirectory() as folder:
-        async with provider as realtime:
-            product = Product(
-                Path(folder),
-                OPENAI_API_KEY=API_KEY,
-                STEADYLINE_REALTIME_URL=realtime.url,
-                TWILIO_AUTH_TOKEN=AUTH_TOKEN,
-            )
-            try:
-                await product.start("up", f"--server={server}")
-                async with Twilio(ACCOUNT_SID, AUTH_TOKEN, product.url) as twilio:
-                    bench = Bench(product, realtime, twilio)
-                    await bench.run()
-            finally:
-                await product.stop()
-    return bench.missed
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--server", choices=["daphne", "uvicorn"], default="daphne")
-    sys.exit(asyncio.run(main(parser.parse_args().server)))
+    main(Recovery, __doc__)

@@ -200,8 +200,10 @@ class Line:
     def _record(self, record: Record) -> None:
         self._around.record(record)
         match record:
-            case OutageRecord(leg=leg, cause=cause, result=result, detail=detail):
-                self._log(logging.INFO, "%s leg outage (%s) is %s %r", leg, cause, result, detail)
+            case OutageRecord(leg=leg, cause=cause, result=result, detail=detail) if (
+                record.ended_at
+            ):
+                self._log(logging.INFO, "%s leg outage (%s): %s %r", leg, cause, result, detail)
             case CallRecord(outcome=Outcome.LOST, cause=cause):
                 self._log(logging.WARNING, "was lost (%s)", cause)
             case ToolRecord(result=ToolResult.FAILED | ToolResult.UNKNOWN):

@@ -1,4 +1,4 @@
-"""The shared state of calls, as the event loop sees it: no wait is longer than half a second."""
+"""The shared state of calls, as the event loop sees it: every wait has a short deadline."""
 
 import asyncio
 import logging
@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from operator import methodcaller
 from typing import TypeVar
 
 from django.db import Error, close_old_connections
@@ -17,6 +19,7 @@ from bridge.state_table import News, State
 logger = logging.getLogger(__name__)
 
 DEADLINE_SECONDS = 0.5
+PATIENT_SECONDS = 3.0
 POLL_SECONDS = 1.0
 BATCH_SECONDS = 0.02
 MOST_PENDING = 5000
@@ -35,9 +38,11 @@ class Shared:
         self._news: deque[News] = deque(maxlen=MOST_PENDING)
         self._committed = asyncio.Event()  # of the batch that is being gathered
         self._work = asyncio.Event()
-        # Apart, so that a writer stuck on a frozen Postgres keeps no reader waiting behind it.
+        self._asking: dict[asyncio.Future[dict[str, State]], str] = {}
+        self._reading: asyncio.Task[None] | None = None
+        self._let_down = False
         self._writer = ThreadPoolExecutor(1, "state-writer")
-        self._readers = ThreadPoolExecutor(3, "state-reader")
+        self._reader = ThreadPoolExecutor(1, "state-reader")
 
     def put(self, state: State) -> None:
         self._states[state.sid] = state
@@ -58,12 +63,25 @@ class Shared:
             return False
         return True
 
-    async def read(self, sid: str) -> State | None:
+    async def read(self, sid: str, patient: bool = False) -> State | None:
+        """Calls that ask at the same time share one query. A call whose context is at stake may
+        be patient with a Postgres that is only busy, but not once it has let a reader down."""
+        answer: asyncio.Future[dict[str, State]] = asyncio.get_running_loop().create_future()
+        self._asking[answer] = sid
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._answer_readers())
+        patient = patient and not self._let_down
         try:
-            async with asyncio.timeout(DEADLINE_SECONDS):
-                return await _on(self._readers, lambda: state_table.read(sid))
-        except (Error, TimeoutError):
+            states = await asyncio.wait_for(
+                answer, PATIENT_SECONDS if patient else DEADLINE_SECONDS
+            )
+        except (Error, TimeoutError) as error:
+            self._let_down |= patient
+            logger.warning("call=%s could not read its shared state: %s", sid, type(error).__name__)
             raise UnreachableError from None
+        finally:
+            del self._asking[answer]
+        return states.get(sid)
 
     async def run(self, sids: Collection[str], hear: Callable[[News], None]) -> None:
         """Writes, and asks for news of the calls in `sids`, until it is cancelled."""
@@ -84,6 +102,19 @@ class Shared:
                     logger.warning("Checkpoints wait in memory, for lack of Postgres: %r", error)
                 away = True
             await asyncio.sleep(POLL_SECONDS / 4 if away else BATCH_SECONDS)
+
+    async def _answer_readers(self) -> None:
+        while waiting := {answer: sid for answer, sid in self._asking.items() if not answer.done()}:
+            settle: Callable[[asyncio.Future[dict[str, State]]], None]
+            try:
+                states = await _on(self._reader, partial(state_table.read, set(waiting.values())))
+                self._let_down = False
+                settle = methodcaller("set_result", states)
+            except Error as error:
+                settle = methodcaller("set_exception", error)
+            for answer in waiting:
+                if not answer.done():
+                    settle(answer)
 
     async def _poll(self, sids: list[str]) -> list[News]:
         return await _on(self._writer, lambda: state_table.poll(self._node_id, sids, time.time()))

@@ -48,13 +48,14 @@ class News:
     failed_stream: int = 0
 
 
-def read(sid: str) -> State | None:
-    row = CallState.objects.filter(sid=sid).first()
-    if row is None:
-        return None
+def read(sids: Iterable[str]) -> dict[str, State]:
+    return {row.sid: _state(row) for row in CallState.objects.filter(sid__in=sids)}
+
+
+def _state(row: CallState) -> State:
     finish = Finish(**orjson.loads(row.finish)) if row.finish else None
     finish = finish or (Finish() if row.hung_up else None)
-    return State(sid, row.stream, row.seen_at.timestamp(), decode(row.checkpoint), finish)
+    return State(row.sid, row.stream, row.seen_at.timestamp(), decode(row.checkpoint), finish)
 
 
 def write(node_id: str, states: Iterable[State], news: Iterable[News]) -> None:

@@ -124,7 +124,7 @@ class Switchboard:
         if ticket is None:
             return None
         sid = start.call_sid
-        state = await self._state_unless_ours(sid, ticket.stream - 1)
+        state = await self._state_unless_ours(sid, ticket.stream - 1, patient=ticket.stream > 1)
         line = self.lines.get(sid)
         used = max(line.stream_number if line else 0, state.stream if state else 0)
         if self._finish_of(sid, state) or ticket.stream <= used:
@@ -165,14 +165,16 @@ class Switchboard:
         known = ticket.identity.sid in self.lines or self._directory.find(ticket.identity.called)
         return "" if known else "no_agent"
 
-    async def _state_unless_ours(self, sid: str, stream: int | None) -> State | None:
+    async def _state_unless_ours(
+        self, sid: str, stream: int | None, patient: bool = False
+    ) -> State | None:
         """Memory is enough when that stream was ours. With Postgres away, a call is taken to have
         begun, because a second greeting is worse than a needless apology."""
         line = self.lines.get(sid)
         if sid in self._endings or (line and line.stream_number == stream):
             return None
         try:
-            return await self.shared.read(sid)
+            return await self.shared.read(sid, patient)
         except UnreachableError:
             return State(sid, stream, time.time()) if stream and not line else None
 

@@ -89,10 +89,19 @@ async def test_silent_stream_is_closed_when_twilios_api_fails(bridge, hasty, tro
 
 async def test_node_that_cannot_confirm_it_is_the_owner_only_closes(bridge, hasty, monkeypatch):
     call = await talked(bridge)
-    monkeypatch.setattr(state_table, "read", lambda _: time.sleep(1))
+    monkeypatch.setattr(state_table, "read", lambda _: time.sleep(1) or {})
     call.stop_frames()
     await assert_goes_on(bridge, call)
     assert not bridge.twilio.api_requests
+
+
+@pytest.mark.parametrize("nodes", [2])
+async def test_busy_postgres_does_not_cost_a_call_its_context(bridge, monkeypatch):
+    call, read = await talked(bridge), state_table.read
+    next_goes_elsewhere(bridge, call)
+    monkeypatch.setattr(state_table, "read", lambda sids: time.sleep(0.8) or read(sids))
+    call.abort_stream()
+    await assert_goes_on(bridge, call)
 
 
 async def test_quiet_line_is_left_alone_and_is_still_answered(bridge, hasty):

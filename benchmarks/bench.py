@@ -1,0 +1,97 @@
+"""What the benchmarks share: a real `steadyline up`, the simulator around it, and a table."""
+
+import argparse
+import asyncio
+import os
+import platform
+import random
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from simulator import Answer, Realtime, Twilio
+from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
+
+CONNECT_SECONDS, CONFIGURE_SECONDS = 1.0, 0.25
+CROWD = 50
+
+
+def times_of(events, times, kind):
+    return [at for event, at in zip(events, times, strict=True) if event["type"] == kind]
+
+
+class Bench:
+    def __init__(self, product, realtime, twilio, server):
+        self.product, self.realtime, self.twilio = product, realtime, twilio
+        self.server = server
+        self.random = random.Random(1)
+        self.missed = False
+
+    def report(self, name, values, target, unit="s", floor=None):
+        """The worst value is what is held against the target."""
+        worst = max(values)
+        self.missed |= worst > target
+        ratio = f"{statistics.median(values) / floor:.2f}" if floor else ""
+        figures = [f"{value:.3g} {unit}".strip() for value in (statistics.median(values), worst)]
+        verdict = f"≤ {target:g} {unit}".strip() + ("" if worst <= target else " MISSED")
+        print("|", " | ".join([name, str(len(values)), *figures, verdict, ratio]), "|", flush=True)
+
+    async def greeted(self):
+        call = await self.twilio.call()
+        await call.wait_answers(1, 20)
+        await call.wait_quiet()
+        return call, await self.realtime.session_for(call)
+
+    async def crowd(self, calls):
+        async def arrives(number):
+            await asyncio.sleep(number * 0.05)
+            return await self.greeted()
+
+        return await asyncio.gather(*map(arrives, range(calls)))
+
+    async def settle(self):
+        """Lets the spares be replaced, and puts the fault anywhere between two pings."""
+        await asyncio.sleep(CONNECT_SECONDS + 0.5 + self.random.random())
+
+    async def restored_at(self, call):
+        """When the next session, its configuration confirmed, was given the call's context."""
+        session = await self.realtime.session_for(call, 30)
+        return times_of(session.received, session.received_at, "conversation.item.create")[0]
+
+    async def change_agent(self, **fields):
+        code = f"from bridge.models import Agent; Agent.objects.update(**{fields!r})"
+        assert await self.product.run("shell", "--no-imports", "-c", code) == (0, "")
+        await asyncio.sleep(3)
+
+
+async def _measure(kind, server):
+    cores = f"{os.cpu_count()} {platform.machine()} cores"
+    print(f"{server}, Python {platform.python_version()}, {cores}\n")
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    provider = Realtime(API_KEY, CONNECT_SECONDS, CONFIGURE_SECONDS, default_answer=Answer(1))
+    with tempfile.TemporaryDirectory() as folder:
+        async with provider as realtime, Twilio(ACCOUNT_SID, AUTH_TOKEN, url) as twilio:
+            product = Product(
+                Path(folder),
+                OPENAI_API_KEY=API_KEY,
+                STEADYLINE_REALTIME_URL=realtime.url,
+                STEADYLINE_PUBLIC_URL=url,
+                STEADYLINE_TWILIO_API_URL=twilio.api_url,
+                TWILIO_ACCOUNT_SID=ACCOUNT_SID,
+                TWILIO_AUTH_TOKEN=AUTH_TOKEN,
+            )
+            try:
+                await product.start("up", f"--server={server}", port=port)
+                bench = kind(product, realtime, twilio, server)
+                await bench.change_agent(idle_after_seconds=600)
+                await bench.run()
+            finally:
+                await product.stop()
+    return bench.missed
+
+
+def main(kind, description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--server", choices=["daphne", "uvicorn"], default="daphne")
+    sys.exit(asyncio.run(_measure(kind, parser.parse_args().server)))
