@@ -1,5 +1,6 @@
 """The `steadyline` command: Django's `manage.py`, with set-up mistakes told in one line."""
 
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -40,6 +41,8 @@ def _run(arguments: list[str]) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "steadyline.settings"
     if arguments[0] in DEMO_COMMANDS:
         os.environ["STEADYLINE_DEMO"] = "1"
+    if arguments[0] == "web":
+        gc.disable()  # callers may be waiting for this start; the node turns it on again
     # Imported here, so that a Ctrl-C during this slow step is caught too.
     from django.conf import settings
     from django.core.management import execute_from_command_line

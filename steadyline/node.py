@@ -1,6 +1,7 @@
 """The life of one web process."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -30,7 +31,8 @@ from steadyline.launcher.link import REPLACED, NodeLink
 
 logger = logging.getLogger(__name__)
 
-FIRST_AGENTS_SECONDS = 1.0
+# How long a new node waits for the agents from Postgres, without a cache of them and with one.
+FIRST_AGENTS_SECONDS, CACHED_AGENTS_SECONDS = 5.0, 0.5
 HEAP_CHECK_SECONDS = 10.0
 # A node that is counted on to take calls over has to have been heard from just now.
 READY_WITHIN = timedelta(seconds=2.5 * HEARTBEAT_SECONDS)
@@ -78,8 +80,10 @@ class Node:
             )
         ]
         application = create_application(switchboard)
-        # With a cache it can answer at once. Without, it has to know who answers first.
-        seconds = FIRST_AGENTS_SECONDS * (1 if self._directory.profiles else 5)
+        # What start-up made lives for ever. Walking it in each full collection would stall calls.
+        gc.freeze()
+        gc.enable()
+        seconds = CACHED_AGENTS_SECONDS if self._directory.profiles else FIRST_AGENTS_SECONDS
         await asyncio.to_thread(self._directory.refreshed.wait, seconds)
         stop_accepting = await listen(application)
         self._set_ready(True)

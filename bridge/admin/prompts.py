@@ -8,7 +8,6 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils.html import format_html
 
-from bridge import wav
 from bridge.models import Agent, Prompt
 
 
@@ -38,6 +37,8 @@ class PromptForm(forms.ModelForm[Prompt]):
         return self.cleaned_data
 
     def _read(self, file: UploadedFile, kind: str) -> bytes:
+        from bridge import wav  # NumPy would slow every node's start
+
         if (file.size or 0) > wav.FILE_LIMIT_BYTES:
             raise forms.ValidationError({"file": f"The limit is {wav.FILE_LIMIT_BYTES >> 20} MB."})
         content: bytes = file.read()
@@ -70,6 +71,8 @@ class PromptInline(admin.StackedInline[Prompt, Agent]):
 
 
 def listen(request: HttpRequest, number: int) -> HttpResponse:
+    from bridge import wav
+
     if not request.user.has_perm("bridge.view_prompt"):
         return HttpResponse(status=403)
     audio = bytes(get_object_or_404(Prompt, id=number).audio)

@@ -5,7 +5,6 @@ import orjson
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.db import models
-from jsonschema import Draft202012Validator, SchemaError
 from yarl import URL
 
 from bridge.call.profile import END_CALL, TRANSFER_CALL, ToolSpec
@@ -24,6 +23,8 @@ def validate_name(name: str) -> None:
 
 def validate_parameters(schema: Any) -> None:
     """The provider refuses a whole configuration for one bad schema, and so every call."""
+    from jsonschema import Draft202012Validator, SchemaError  # it would slow every node's start
+
     if not isinstance(schema, dict) or schema.get("type") != "object":
         raise ValidationError('The schema must be a JSON object with "type": "object".')
     try:

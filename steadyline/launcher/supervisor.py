@@ -15,7 +15,7 @@ from typing import Any, Self
 from steadyline.errors import SetupError
 from steadyline.launcher import reaper
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.02
 FIRST_RESTART_SECONDS = 0.25
 LONGEST_RESTART_SECONDS = 5.0
 STABLE_SECONDS = 10.0
