@@ -163,7 +163,6 @@ class Call:
             self._report(now)
             limits = [self._too_long_at, self._too_long_at + LAST_GOODBYE_SECONDS]
             times = [*caller.deadlines, *service.deadlines, *limits, self._hand_over_by]
-            times.append(self._dialogue.pause_noticed_at(caller.last_frame_at))
             self.deadline = min((at for at in times if at is not None and at > now), default=None)
         commands = self._out.copy()
         self._out.clear()
@@ -171,10 +170,9 @@ class Call:
 
     def _serve(self, now: float) -> None:
         service, dialogue = self._service, self._dialogue
-        dialogue.fill_pause(self._caller.last_frame_at, now)
         if now >= self._too_long_at and dialogue.tape.live and dialogue.ending is None:
             dialogue.wind_up(now)
-        service.advance(now)
+        service.advance(self._caller.last_frame_at, now)
         if service.gave_up:
             self._leave(service.gave_up.cause, now)
         elif dialogue.ending and dialogue.at_rest:

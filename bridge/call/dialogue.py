@@ -25,11 +25,6 @@ from bridge.call.tape import Tape, has_sound
 from bridge.call.tools import Tools
 
 UNPLAYED_LIMIT_BYTES = 5 * 60 * BYTES_PER_SECOND  # half of what Twilio can queue
-# A line with silence suppression sends no frames after speech, and the provider ends a turn only
-# once it has heard silence. So we send it some.
-FILL_SECONDS = 0.3
-# A little more than the provider ever waits before it ends a turn.
-LONGEST_PAUSE_SECONDS = {"server_vad": 3, "semantic_vad": 9}
 
 
 class Ending(Enum):
@@ -68,7 +63,6 @@ class Dialogue:
         self._session = 0
         self._answer_owed = False
         self._greeting_owed = False
-        self._filled_at = 0.0
 
     @property
     def deadlines(self) -> list[float | None]:
@@ -105,7 +99,7 @@ class Dialogue:
     @property
     def version(self) -> object:
         """Changes when something that is saved does, beyond what the ledger records."""
-        return self.at_rest, self.ending, self.conversation.summary
+        return self.at_rest, self.ending, self.conversation.mid_answer, self.conversation.summary
 
     def save(self) -> SavedDialogue:
         conversation, responses, mask = self.conversation, self.responses, self.keypad.mask
@@ -206,15 +200,9 @@ class Dialogue:
             self.ending = Ending.TOO_LONG
             self.instruct(context.TOO_LONG, now)
 
-    def pause_noticed_at(self, last_frame_at: float) -> float | None:
-        speaking = self.responses is not None and self.responses.caller_speaking
-        return max(last_frame_at, self._filled_at) + FILL_SECONDS if speaking else None
-
-    def fill_pause(self, last_frame_at: float, now: float) -> None:
-        if (at := self.pause_noticed_at(last_frame_at)) is not None and now >= at:
-            self._filled_at, silence = now, b"\xff" * int(FILL_SECONDS * BYTES_PER_SECOND)
-            self.tape.record(silence)
-            self._out.append(AppendAudio(self._session, silence))
+    def pad(self, silence: bytes) -> None:
+        self.tape.record(silence)
+        self._out.append(AppendAudio(self._session, silence))
 
     def summarise(self, now: float) -> None:
         self.summariser.ask(self._session, now, new_turns=1)
@@ -262,18 +250,10 @@ class Dialogue:
             responses.follow_up(now)
         if finished and self.ending is Ending.END:
             self.ending = None  # it chose to hang up before it knew the result
-        self._end_stuck_turn(responses, now)
         self.summariser.advance(now)
         if not responses.owed:
             self.summariser.ask(self._session, now)
         return responses.advance(now)
-
-    def _end_stuck_turn(self, responses: Responses, now: float) -> None:
-        """A session that reports the start of speech and never its end would hold the call."""
-        seconds = LONGEST_PAUSE_SECONDS[self._profile.turn_detection]
-        overdue = responses.caller_speaking and now >= self.caller_active_at + seconds
-        if overdue and not has_sound(self.tape.last(seconds)):
-            responses.turn_ended(now)
 
     def _caller_broke_in(self, now: float) -> None:
         self.caller_active_at = now

@@ -14,6 +14,7 @@ from bridge.call.pauses import Pauses
 from bridge.call.playback import Clip, Playback
 from bridge.call.profile import Profile, Prompts
 from bridge.call.records import Activity, Leg, Result
+from bridge.call.turn_end import TurnEnd
 
 # A session takes a second or two even on a good day. With no fault to excuse, that is a pause.
 CALM_HOLD_AFTER_SECONDS = 3.0
@@ -39,11 +40,12 @@ class Service:
         self._ledger = ledger
         self._hold = Hold(self.playback, prompts.hold)
         self.dialogue = Dialogue(out, profile, self.playback, self._hold, ledger)
+        self._turn_end = TurnEnd(profile, self.dialogue)
         self._pauses = Pauses(profile, prompts.filler, self.dialogue, self.playback, self._hold)
 
     @property
     def deadlines(self) -> list[float | None]:
-        parts = (self.playback, self._hold, self._pauses)
+        parts = (self.playback, self._hold, self._pauses, self._turn_end)
         return [*self.model.deadlines, *self.dialogue.deadlines, *(p.deadline for p in parts)]
 
     @property
@@ -87,9 +89,10 @@ class Service:
             if isinstance(event, _BILLED) and event.usage:
                 self._ledger.spent(event.usage, now)
 
-    def advance(self, now: float) -> None:
+    def advance(self, last_frame_at: float, now: float) -> None:
         model, dialogue = self.model, self.dialogue
         self._take_notices(now)
+        self._turn_end.advance(last_frame_at, now)
         if no_reply := dialogue.advance(now):
             model.lose(no_reply.failure, no_reply.since, now)
             self._take_notices(now)

@@ -121,7 +121,9 @@ class Rig:
     # What happens to the call
 
     def twilio(self, event):
-        if isinstance(event, events.StreamStarted | events.StreamClosed | events.StreamStopped):
+        if isinstance(
+            event, events.StreamStarted | events.StreamClosed | events.StreamStopped | events.HungUp
+        ):
             self._clear()
         self._run(self.call.on_event(event, self.now))
 
@@ -190,7 +192,7 @@ class Rig:
     def wait(self, seconds, sound=SILENCE):
         until = self.now + seconds
         while True:
-            mark_at = self.queue[0][0] if self.queue and self.marks else None
+            mark_at = self.queue[0][0] if self.queue else None
             due = [self.call.deadline, mark_at, self._next_frame_at + 0.02]
             at = min(time for time in due if time is not None)
             if at > until + 1e-6:
@@ -199,7 +201,8 @@ class Rig:
             if at == mark_at:
                 _, play = self.queue.popleft()
                 self.heard += play.audio
-                self.twilio(events.MarkReturned(play.mark))
+                if self.marks:
+                    self.twilio(events.MarkReturned(play.mark))
             elif at == self.call.deadline:
                 self._run(self.call.on_timer(self.now))
             else:

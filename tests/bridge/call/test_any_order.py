@@ -148,7 +148,7 @@ class World:
         if rig.call.in_progress:
             assert not self.cancelled & set(answers), "cancelled audio is played"
             assert not (answers and queued[0].startswith(b"h")), "an answer waits behind music"
-            if PROMPTS.apology in queued and rig.marks:
+            if PROMPTS.apology in queued:
                 assert not dialogue.tape.live, "the model hears the caller during the apology"
         assert len(rig.open) <= 2
         assert len(dialogue.tape) <= tape.REPLAY_LIMIT_BYTES

@@ -46,12 +46,16 @@ def test_crash_with_an_answer_owed_or_playing(answer_seconds):
     assert len(rig.sent(commands.CreateResponse)) == 1
 
 
-def test_crash_before_the_greeting_was_heard():
+@pytest.mark.parametrize("greeting_began", [False, True])
+def test_crash_around_the_greeting(greeting_began):
     first = Rig()
     first.stream_starts()
+    first.session_ready()
+    if greeting_began:
+        first.answer(1, done=False)
     rig = first.moved()
     rig.session_ready()
-    assert "greet the caller with" in rig.context
+    assert ("greet the caller with" in rig.context) is not greeting_began
 
 
 def test_call_of_which_nothing_was_found_is_not_greeted_again():
