@@ -54,24 +54,16 @@ class Turn:
 class Conversation:
     def __init__(self, ledger: Ledger, mask: Callable[[str], str]) -> None:
         self.turns: list[Turn] = []
+        self.begun = False  # the agent has spoken. Marks can be late, so it may have been heard
         self.summary = ""
         self.summary_covers = 0  # the number of the last turn in it
         self._mask = mask
         self._ledger = ledger
         self._count = 0
-        self._begun_elsewhere = False
         self._items: dict[str, Turn] = {}
         self._replayable: list[Turn] = []
         self._awaiting_replay: list[Turn] = []  # recorded only if the call ends first
         self._speaking: Turn | None = None  # the answer that is being generated
-
-    @property
-    def begun(self) -> bool:
-        """Whether the caller has heard the agent, or is about to."""
-        return self._begun_elsewhere or any(
-            turn.after_gap or turn.clip.played_bytes or (turn.clip.sent_bytes and not turn.cut)
-            for turn in self.turns
-        )
 
     @property
     def unanswered_from(self) -> int | None:
@@ -102,7 +94,7 @@ class Conversation:
     def answer_audio(self, item_id: str, now: float) -> Clip:
         turn = self._turn(item_id, Speaker.AGENT, now)
         if turn is not self._speaking:
-            self._speaking = turn
+            self._speaking, self.begun = turn, True
             self.acted(now)
         return turn.clip
 
@@ -177,7 +169,7 @@ class Conversation:
 
     def restore(self, saved: SavedDialogue, first_number: int, now: float) -> None:
         self.summary, self.summary_covers = saved.summary, saved.summary_covers
-        self._count, self._begun_elsewhere = first_number, saved.begun
+        self._count, self.begun = first_number, saved.begun
         for each in saved.turns:
             turn = Turn(each.number, Speaker(each.speaker), now, None, each.text, whole=True)
             turn.cut, turn.after_gap = each.cut, each.after_gap
