@@ -12,32 +12,47 @@ CHECK_SECONDS = 0.25
 LAST_CALLS_SECONDS = 25.0
 # After we close a stream, Twilio still has to ask some node what to do with the caller.
 LAST_WEBHOOK_SECONDS = 1.5
+# A node with a successor keeps its calls this long, rather than pass them on without context.
+POSTGRES_PATIENCE_SECONDS = 600.0
 
 
 async def drain(
-    switchboard: Switchboard, seconds: float, another_is_ready: Callable[[], Awaitable[bool]]
+    switchboard: Switchboard,
+    seconds: float,
+    another_is_ready: Callable[[], Awaitable[bool]],
+    stop_accepting: Callable[[], object],
 ) -> None:
     """Calls may finish for `seconds`. The rest are handed over, or get the last resort."""
     time_up_at = time.monotonic() + seconds
+    patience_ends_at = time_up_at + POSTGRES_PATIENCE_SECONDS
     switchboard.mode = Mode.DRAINING
-    while (now := time.monotonic()) < time_up_at + LAST_CALLS_SECONDS:
-        # A call that has only been answered here may yet bring its stream here.
-        expected = any(
-            time.time() - line.identity.started_at < LAST_WEBHOOK_SECONDS
-            for line in switchboard.in_progress()
-        )
-        busy = switchboard.carried() or switchboard.errands.running or expected
-        if not busy and now > switchboard.last_departure_at + LAST_WEBHOOK_SECONDS:
-            break
+    while _is_busy(switchboard) and time.monotonic() < time_up_at + LAST_CALLS_SECONDS:
         await asyncio.sleep(CHECK_SECONDS)
-        if switchboard.mode is not Mode.CLOSED:
-            time_is_up = time.monotonic() >= time_up_at
-            if await another_is_ready():
-                switchboard.mode = Mode.HANDING_OVER if time_is_up else Mode.DRAINING
-            else:
-                switchboard.mode = Mode.CLOSED if time_is_up else Mode.CLOSING
+        ready = switchboard.mode is not Mode.CLOSED and await another_is_ready()
+        now = time.monotonic()
+        if ready and not switchboard.shared.is_well and now < patience_ends_at:
+            time_up_at = max(time_up_at, now + CHECK_SECONDS)
+        if now < time_up_at:
+            switchboard.mode = Mode.DRAINING if ready else Mode.CLOSING
+        else:
+            switchboard.mode = Mode.HANDING_OVER if ready else Mode.CLOSED
+        if switchboard.still_sent_streams:
+            stop_accepting()  # a balancer that has not noticed /readyz does notice a refusal
         for line in switchboard.carried():
-            switchboard.apply_mode(line)
+            if switchboard.mode is Mode.HANDING_OVER:
+                line.tell(events.HandOver())
+            elif switchboard.mode is Mode.CLOSED:
+                line.tell(events.Dismissed("shutdown"))
     for line in list(switchboard.lines.values()):
         line.tell(events.NodeStopping())
     await switchboard.shared.commit()
+
+
+def _is_busy(switchboard: Switchboard) -> bool:
+    # A call that has only just been answered here may yet bring its stream here.
+    expected = any(
+        time.time() - line.identity.started_at < LAST_WEBHOOK_SECONDS
+        for line in switchboard.in_progress()
+    )
+    last_webhook = time.monotonic() < switchboard.last_departure_at + LAST_WEBHOOK_SECONDS
+    return bool(switchboard.carried() or switchboard.errands.running or expected or last_webhook)

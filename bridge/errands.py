@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from bridge.call import events
+from bridge.call.profile import Identity
 from bridge.shared import Shared, UnreachableError
 from bridge.state_table import State
 from bridge.twilio import twiml
@@ -17,6 +20,7 @@ from bridge.twilio.tokens import Ticket
 logger = logging.getLogger(__name__)
 
 HANDOVER_COMMIT_SECONDS = 2.0
+RESCUE_AFTER_SECONDS = 3.0
 
 Tell = Callable[[events.CallEvent], None]
 
@@ -39,18 +43,36 @@ class Errands:
         async def ask() -> None:
             if await self._rest.is_over(ticket.identity.sid):
                 tell(events.HungUp())
-            # The caller is still there, and Twilio has not asked any node for a new stream.
-            elif await self._still_owner(ticket, tell):
+                return
+            tell(events.StillThere())
+            if await self._still_owner(ticket, tell):
                 await self._offer_next_stream(ticket, tell)
 
         self._start(ticket.identity.sid, ask())
+
+    def rescue(self, sid: str, stream: int) -> None:
+        """Twilio has reported the failure of a stream that was not ours. If its node has died,
+        and Twilio asks no node for another, nobody else is going to offer one."""
+
+        async def rescue() -> None:
+            await asyncio.sleep(RESCUE_AFTER_SECONDS)
+            with suppress(UnreachableError):
+                state = await self.shared.read(sid)
+                if state is None or state.finish or state.stream != stream:
+                    return
+                call = state.checkpoint.call if state.checkpoint else None
+                if call and state.seen_at < time.time() - RESCUE_AFTER_SECONDS:
+                    identity = Identity(sid, call.caller, call.called, call.started_at)
+                    await self._offer_next_stream(Ticket(identity, stream), lambda _: None)
+
+        self._start(sid, rescue())
 
     def finish(self, state: State, stream: Stream | None, language: str) -> None:
         """Once the stream closes, Twilio may ask any node what is next. If Postgres cannot tell
         them in time that the call is over, Twilio is told directly."""
 
         async def publish() -> None:
-            if not await self.shared.commit() and state.finish:
+            if state.finish and not await self.shared.commit():
                 await self._rest.redirect(
                     state.sid, twiml.ending(self._account, state.finish, language)
                 )
@@ -60,15 +82,12 @@ class Errands:
         if stream is not None:
             self._start(state.sid, publish(), then_close=stream)
 
-    def release(self, state: State, stream: Stream | None) -> None:
-        async def hand_over() -> None:
-            if state.checkpoint and not await self.shared.commit(HANDOVER_COMMIT_SECONDS):
-                logger.warning("call=%s is handed over without its checkpoint", state.sid)
+    def hand_over(self, sid: str, stream: Stream | None) -> None:
+        async def commit() -> None:
+            if not await self.shared.commit(HANDOVER_COMMIT_SECONDS):
+                logger.warning("call=%s is handed over without its latest checkpoint", sid)
 
-        if state.stream:
-            self.shared.put(state)
-        if stream is not None:
-            self._start(state.sid, hand_over(), then_close=stream)
+        self._start(sid, commit(), then_close=stream)
 
     async def _still_owner(self, ticket: Ticket, tell: Tell) -> bool:
         """A node that cannot be sure must not touch the call: that could cut a working stream."""

@@ -180,8 +180,10 @@ class Line:
                     state(finish=command), self._let_go_of_stream(), self.profile.language
                 )
                 self._depart(command)
-            case commands.Release(checkpoint):
-                errands.release(state(checkpoint), self._let_go_of_stream())
+            case commands.HandStreamOver():
+                errands.hand_over(self.identity.sid, self._let_go_of_stream())
+            case commands.Release():
+                errands.finish(state(), self._let_go_of_stream(), self.profile.language)
                 self._depart(None)
 
     def _told_about(self, ticket: Ticket) -> Callable[[events.CallEvent], None]:

@@ -41,8 +41,14 @@ class Shared:
         self._asking: dict[asyncio.Future[dict[str, State]], str] = {}
         self._reading: asyncio.Task[None] | None = None
         self._let_down = False
+        self._polled_at = 0.0
         self._writer = ThreadPoolExecutor(1, "state-writer")
         self._reader = ThreadPoolExecutor(1, "state-reader")
+
+    @property
+    def is_well(self) -> bool:
+        """Known only while there are calls to poll for."""
+        return time.monotonic() < self._polled_at + 2.5 * POLL_SECONDS
 
     def put(self, state: State) -> None:
         self._states[state.sid] = state
@@ -85,17 +91,17 @@ class Shared:
 
     async def run(self, sids: Collection[str], hear: Callable[[News], None]) -> None:
         """Writes, and asks for news of the calls in `sids`, until it is cancelled."""
-        poll_at, away = 0.0, False
+        away = False
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._work.wait(), POLL_SECONDS)
+                await asyncio.wait_for(self._work.wait(), POLL_SECONDS / 4)
             self._work.clear()
             try:
                 await self._write()
-                if sids and time.monotonic() >= poll_at:
-                    poll_at = time.monotonic() + POLL_SECONDS * 0.9
+                if sids and time.monotonic() >= self._polled_at + POLL_SECONDS * 0.9:
                     for news in await self._poll(list(sids)):
                         hear(news)
+                    self._polled_at = time.monotonic()
                 away = False
             except Error as error:
                 if not away:

@@ -51,6 +51,7 @@ class Switchboard:
         self.shared = Shared(node_id)
         self.errands = Errands(account, Rest(pool.http, account), self.shared)
         self.bad_messages = 0
+        self.still_sent_streams = False
         self.last_departure_at = 0.0  # of a caller who is still on the phone
         self._directory = directory
         self._most_calls = most_calls
@@ -98,6 +99,8 @@ class Switchboard:
 
     def stream_failed(self, sid: str, number: int | None, stream_sid: str) -> None:
         line = self.lines.get(sid)
+        if number and not line and sid not in self._endings and self.mode is Mode.SERVING:
+            self.errands.rescue(sid, number)
         if number is None and line and line.stream_sid in ("", stream_sid):
             number = max(line.stream_number, 1)
         if number is not None:
@@ -134,14 +137,8 @@ class Switchboard:
             return None
         if line := self._take_over(ticket, state):
             line.take_stream(stream, ticket.stream)
-            self.apply_mode(line)
+            self.still_sent_streams |= self.mode is Mode.HANDING_OVER
         return line
-
-    def apply_mode(self, line: Line) -> None:
-        if self.mode is Mode.HANDING_OVER:
-            line.tell(events.HandOver())
-        elif self.mode is Mode.CLOSED:
-            line.tell(events.Dismissed("shutdown"))
 
     def _accept(self, identity: Identity) -> Profile | None:
         profile = self._directory.find(identity.called)
@@ -176,7 +173,8 @@ class Switchboard:
         try:
             return await self.shared.read(sid, patient)
         except UnreachableError:
-            return State(sid, stream, time.time()) if stream and not line else None
+            carried = line and line.stream_number
+            return State(sid, stream, time.time()) if stream and not carried else None
 
     def _finish_of(self, sid: str, state: State | None) -> Finish | None:
         line = self.lines.get(sid)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef
 
 from bridge.call.records import Activity, CallRecord, Leg, Outcome, Result, ToolResult
 from bridge.models import CallState
@@ -32,6 +32,10 @@ def sweep_dead_nodes(now: datetime) -> None:
         result=Result.RECOVERED, ended_at=F("detected_at")
     )
     orphans.update(result=Result.FAILED, ended_at=F("detected_at"))
+    # Checkpoints that no node was left to delete.
+    left = CallState.objects.filter(seen_at__lt=now - DEAD_AFTER).exclude(checkpoint="")
+    ended = Call.objects.filter(id=OuterRef("sid")).exclude(ended_at=None)
+    left.filter(Exists(ended)).update(checkpoint="")
     CallState.objects.filter(seen_at__lt=now - STATE_KEPT_FOR).delete()
 
 
@@ -52,7 +56,6 @@ def _give_up(call: Call) -> None:
     # Not now: after a day's downtime, that would page someone about yesterday's calls.
     call.ended_at = last_seen + DEAD_AFTER
     call.save()
-    CallState.objects.filter(sid=call.id).update(checkpoint="")
     call.tool_runs.filter(result=ToolResult.RUNNING).update(result=ToolResult.UNKNOWN)
     if not call.outages.filter(ended_at=None).update(result=Result.FAILED, ended_at=call.ended_at):
         _presume_outage(call, last_seen)

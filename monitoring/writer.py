@@ -2,8 +2,11 @@
 
 import logging
 import threading
+import time
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 from django.db import Error, close_old_connections
 
@@ -17,6 +20,7 @@ QUEUE_LIMIT = 50_000
 BATCH_RECORDS = 500
 BATCH_SECONDS = 0.2
 STORE_SECONDS = 0.5  # until then a batch is only in memory, where a crash would lose it
+RETRY_SECONDS = 1.0
 STOP_SECONDS = 10.0
 
 
@@ -29,15 +33,16 @@ class Writer:
         self._queue: deque[AnyRecord] = deque()
         self._overflowed = 0  # counted on the event loop
         self._unstored = 0  # counted on the gathering thread
+        self._refused = 0  # counted on the other
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="records", daemon=True)
         self._database = ThreadPoolExecutor(1, "records-postgres")
-        self._storing: Future[int] | None = None
-        self._away = False
+        self._storing: Future[bool] | None = None
+        self._failed_at = 0.0
 
     @property
     def dropped(self) -> int:
-        return self._overflowed + self._unstored
+        return self._overflowed + self._unstored + self._refused
 
     def record(self, record: AnyRecord) -> None:
         """Never waits."""
@@ -65,41 +70,47 @@ class Writer:
                     logger.error("Dropped %d records: %s", len(batch), error)
 
     def replay(self) -> None:
+        if self._is_busy() or time.monotonic() < self._failed_at + RETRY_SECONDS:
+            return
         try:
             paths, records = self._spool.oldest(BATCH_RECORDS)
-            if paths and self._try_to_store(records):
-                for path in paths:
-                    path.unlink(missing_ok=True)
         except OSError as error:
-            logger.error("Could not replay the spool: %s", error)
+            logger.error("Could not read the spool: %s", error)
+            return
+        if paths:
+            self._try_to_store(records, paths)
 
     def _run(self) -> None:
         while not self._stopping.wait(BATCH_SECONDS):
+            # In this order, so that new records cannot starve the spool of a slow Postgres.
+            self.replay()
             self.flush()
-            # While Postgres is away, new records are enough to find out when it is back.
-            if not self._away:
-                self.replay()
         self.flush()
 
-    def _try_to_store(self, records: list[AnyRecord]) -> bool:
-        if self._storing is not None and not self._storing.done():
+    def _is_busy(self) -> bool:
+        return self._storing is not None and not self._storing.done()
+
+    def _try_to_store(self, records: list[AnyRecord], spooled: Sequence[Path] = ()) -> bool:
+        if self._is_busy():
             return False
-        self._storing = self._database.submit(_store, records)
+        self._storing = self._database.submit(self._store, records, spooled)
         try:
-            self._unstored += self._storing.result(STORE_SECONDS)
-        except (Error, TimeoutError) as error:
-            if not self._away:
-                logger.warning("Postgres is away, so records go to the spool: %r", error)
-            self._away = True
-        else:
-            if self._away:
-                logger.info("Postgres is back")
-            self._away = False
-        return not self._away
+            return self._storing.result(STORE_SECONDS)
+        except TimeoutError:
+            return False
 
-
-def _store(records: list[AnyRecord]) -> int:
-    try:
-        return store(records)
-    finally:
-        close_old_connections()
+    def _store(self, records: list[AnyRecord], spooled: Sequence[Path]) -> bool:
+        """Finishes its work even when nobody waits for it any more."""
+        try:
+            self._refused += store(records)
+            for path in spooled:
+                path.unlink(missing_ok=True)
+        except (Error, OSError) as error:
+            if not self._failed_at:
+                logger.warning("Records go to the spool for now: %r", error)
+            self._failed_at = time.monotonic()
+            return False
+        finally:
+            close_old_connections()
+        self._failed_at = 0.0
+        return True

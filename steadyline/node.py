@@ -101,7 +101,7 @@ class Node:
             stop_accepting()
         self._set_ready(False)
         logger.info("node=%s is leaving, with %d calls", self._id, len(switchboard.carried()))
-        await drain(switchboard, self._config.drain_seconds, self._another_is_ready)
+        await drain(switchboard, self._config.drain_seconds, self._another_is_ready, stop_accepting)
 
         for task in tasks:
             task.cancel()
@@ -141,11 +141,13 @@ class Node:
             await asyncio.sleep(HEAP_CHECK_SECONDS)
             if (heap_mb := self._sampler.heap_bytes / BYTES_PER_MB) > limit_mb:
                 logger.warning("node=%s has %d MB of heap, over %d", self._id, heap_mb, limit_mb)
-                self._status = OVER_HEAP_LIMIT_STATUS
-                self._stopping.set()
+                # A node that is too large is still better than none.
+                if not (self._launcher and self._launcher.ask_for_replacement()):
+                    self._status = OVER_HEAP_LIMIT_STATUS
+                    self._stopping.set()
 
     async def _another_is_ready(self) -> bool:
-        """Without Postgres no checkpoint can pass, and no other node can be known to be there."""
+        """Only a successor under the same launcher can be known of without Postgres."""
 
         def ask() -> bool:
             others = models.Node.live(timezone.now(), READY_WITHIN).exclude(id=self._id)

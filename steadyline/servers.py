@@ -29,6 +29,7 @@ def run_daphne(config: Config, listener: socket.socket, launcher: NodeLink | Non
     async def listen(application: Any) -> Callable[[], object]:
         server.application = application
         port = reactor.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
+        listener.close()  # Twisted has a copy of its own
         return lambda: port.stopListening()
 
     task = twisted_loop.create_task(_live(config, launcher, listen))

@@ -96,11 +96,16 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"line": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
+    "filters": {"brief": {"()": "steadyline.logs.Brief"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
         "psycopg.pool": {"level": "ERROR"},
+        **{
+            name: {"filters": ["brief"]}
+            for name in ("celery.beat", "celery.worker.consumer.consumer", "steadyline.celery")
+        },
         # The demo's terminal is for its own story.
         **{
             name: {"level": "WARNING" if CONFIG.demo else "INFO"}

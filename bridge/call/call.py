@@ -1,7 +1,6 @@
 """One call on one node: its streams, its checkpoints, and how it ends or moves on."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from random import Random
 
@@ -54,7 +53,6 @@ class Call:
         self._too_long_at = identity.started_at + LONGEST_CALL_SECONDS
         self._lost_to = ""
         self._hand_over_by: float | None = None
-        self._was_handed_over = False
         self._saved: object = None
 
     @property
@@ -70,7 +68,7 @@ class Call:
         """Before anything else, for a call whose stream `stream` was on another node."""
         self._ledger.restore(checkpoint, stream)
         self._dialogue.restore(checkpoint.dialogue, (stream + 1) * NUMBERS_PER_STREAM, now)
-        self._was_handed_over = checkpoint.handed_over
+        self._caller.handed_over = checkpoint.handed_over
         cause = checkpoint.stream_cause or ("node_lost" if checkpoint.call else "stream_closed")
         self._caller.lost_elsewhere(stream, cause, checkpoint.stream_last_sign_at or seen_at, now)
 
@@ -98,7 +96,7 @@ class Call:
             case events.NodeStopping() if not self.in_progress:
                 self._dialogue.tools.call_ended(now)
                 self._depart(Finish() if self.hung_up else Release())
-            case events.HandOver():
+            case events.HandOver() if self._caller.state is caller_leg.State.UP:
                 self._hand_over_by = self._hand_over_by or now + HANDOVER_WAIT_SECONDS
             case events.Superseded():
                 self._stream_closed(now)
@@ -135,6 +133,8 @@ class Call:
                 caller.failed()
             case events.ResumeAsked():
                 caller.resume_asked(now)
+            case events.StillThere():
+                caller.still_there(now)
             case events.HungUp():
                 self._stream_closed(now)
                 caller.hung_up = True
@@ -184,7 +184,8 @@ class Call:
             self._leave(Ending.TOO_LONG.value, now)
         elif self._hand_over_by and (now >= self._hand_over_by or dialogue.can_move):
             service.stream_lost(now)
-            self._depart(Release(replace(self._checkpoint(), handed_over=True)))
+            self._caller.hand_over(now)
+            self._hand_over_by = None
 
     def _await_stream(self, now: float) -> None:
         """A stream's end is provisional. It is recorded as soon as the call seems over, and
@@ -192,7 +193,7 @@ class Call:
         caller = self._caller
         if caller.seems_over or caller.wait_is_over(now):
             outcome, cause = caller.verdict(self._ledger.outage_leg)
-            if outcome is Outcome.CALLER_GONE:
+            if caller.state is caller_leg.State.CLOSED and outcome is not Outcome.COMPLETED:
                 self._open_caller_outage()
             self._record_end(outcome, cause, now)
         if caller.wait_is_over(now):
@@ -220,6 +221,7 @@ class Call:
             call=ledger.call,
             outage=ledger.outage,
             ran_required_tool=ledger.ran_required_tool,
+            handed_over=caller.handed_over,
             stream_cause=caller.cause if closed else "",
             stream_last_sign_at=caller.last_sign_at if closed else None,
         )
@@ -228,9 +230,8 @@ class Call:
         self._stream_closed(now)
         if self.state is not State.SERVING:
             return
-        if self._caller.state is caller_leg.State.CLOSED and not self._was_handed_over:
+        if self._caller.state is caller_leg.State.CLOSED and not self._caller.handed_over:
             self._open_caller_outage()
-        self._was_handed_over = False
         self._caller.started(number, now)
         self._ledger.claim(number, now)
         self._service.start(now)
@@ -252,7 +253,7 @@ class Call:
         self._ledger.open_outage(Leg.CALLER, caller.failure, caller.last_sign_at, caller.closed_at)
 
     def _dismiss(self, cause: str, stream: int | None, now: float) -> None:
-        if self._caller.state is caller_leg.State.CLOSED and not self._was_handed_over:
+        if self._caller.state is caller_leg.State.CLOSED and not self._caller.handed_over:
             self._open_caller_outage()
         if stream is not None:
             self._ledger.claim(stream, now)

@@ -2,7 +2,14 @@
 
 from enum import Enum, auto
 
-from bridge.call.commands import AskTwilio, CloseStream, Command, Mark, ReplaceStream
+from bridge.call.commands import (
+    AskTwilio,
+    CloseStream,
+    Command,
+    HandStreamOver,
+    Mark,
+    ReplaceStream,
+)
 from bridge.call.events import Failure
 from bridge.call.records import Leg, Outcome
 
@@ -13,6 +20,7 @@ PROBE_SECONDS = 2.0
 # A closed stream does not say whether the call is over. Twilio gets this long to tell us.
 PROVISIONAL_SECONDS = 10.0
 ASK_AFTER_SECONDS = 3.0
+LONGEST_STRANDED_SECONDS = 60.0
 SILENT_CAUSE = "stream_silent"
 
 
@@ -31,6 +39,8 @@ class CallerLeg:
         self.broke = False  # it went silent, or Twilio reported an error
         self.stopped = False  # `stop` arrived, which ends the stream and perhaps the call
         self.hung_up = False
+        self.handed_over = False
+        self._stranded = False
         self._out = out
         self._last_other_sign_at = self._probed_at = self._awake_at = now
         self._ask_at: float | None = None
@@ -63,14 +73,14 @@ class CallerLeg:
 
     def started(self, number: int, now: float) -> None:
         self.state, self.number, self.cause = State.UP, number, "stream_closed"
-        self.broke = self.stopped = self.hung_up = False
+        self.broke = self.stopped = self.hung_up = self.handed_over = self._stranded = False
         self.last_frame_at = now
 
     def closed(self, now: float, silent: bool = False) -> None:
         """A half-open socket may never deliver our close, so a silent stream is replaced."""
         self.state, self.closed_at = State.CLOSED, now
         self._wait_until = now + PROVISIONAL_SECONDS
-        self._ask_at = None if silent else now + ASK_AFTER_SECONDS
+        self._ask_at = now + ASK_AFTER_SECONDS * (2 if silent else 1)
         if silent:
             self.broke, self.cause = True, SILENT_CAUSE
             self._out.append(ReplaceStream())
@@ -78,8 +88,18 @@ class CallerLeg:
     def failed(self) -> None:
         """The one case in which we close it. After a hang-up, Twilio might report our close as
         an error, which would read as a caller who was cut off."""
-        self.broke = True
+        self.broke |= not self.handed_over
         self._out.append(CloseStream())
+
+    def hand_over(self, now: float) -> None:
+        """We go on watching until another node has the call, as after any other close."""
+        self.closed(now)
+        self.handed_over = True
+        self._out.append(HandStreamOver())
+
+    def still_there(self, now: float) -> None:
+        self._stranded = True
+        self._wait_until = min(now + PROVISIONAL_SECONDS, self.closed_at + LONGEST_STRANDED_SECONDS)
 
     def lost_elsewhere(self, number: int, cause: str, since: float, now: float) -> None:
         """The call comes from another node."""
@@ -103,7 +123,7 @@ class CallerLeg:
             self._probed_at = now
             self._out.append(Mark("probe"))
         elif self.state is State.CLOSED and self._ask_at is not None and now >= self._ask_at:
-            self._ask_at = None
+            self._ask_at = now + ASK_AFTER_SECONDS
             if not self.seems_over:
                 self._out.append(AskTwilio())
 
@@ -114,6 +134,8 @@ class CallerLeg:
         unexplained = self.broke or not self.seems_over
         if self.state is State.AWAITED and unexplained:
             return Outcome.LOST, "no_stream"
+        if self._stranded and not self.seems_over:
+            return Outcome.LOST, self.cause
         if outage == Leg.CALLER or unexplained:
             return Outcome.CALLER_GONE, ""
         return Outcome.COMPLETED, ""

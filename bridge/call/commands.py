@@ -36,6 +36,11 @@ class ReplaceStream:
 
 
 @dataclass(frozen=True, slots=True)
+class HandStreamOver:
+    """Closes the stream once the checkpoint has been committed."""
+
+
+@dataclass(frozen=True, slots=True)
 class AskTwilio:
     """Nothing has followed the stream's end. Finds out whether the call is over, or has moved."""
 
@@ -51,8 +56,6 @@ class Save:
 @dataclass(frozen=True, slots=True)
 class Release:
     """The call leaves this node, with nothing to tell Twilio."""
-
-    checkpoint: Checkpoint | None = None  # for a handover
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,5 +169,5 @@ ClientEvent = (
 )
 ToStream = Play | Clear | Mark | CloseStream
 ToSession = OpenSession | CloseSession | Ping | ClientEvent
-ToNode = RunTool | Save | ReplaceStream | AskTwilio | Finish | Release
+ToNode = RunTool | Save | ReplaceStream | HandStreamOver | AskTwilio | Finish | Release
 Command = ToStream | ToSession | ToNode | Record

@@ -65,6 +65,11 @@ class ResumeAsked:
 
 
 @dataclass(frozen=True, slots=True)
+class StillThere:
+    """Twilio says that the phone call is up, but it could not be given a new stream."""
+
+
+@dataclass(frozen=True, slots=True)
 class HungUp:
     """Twilio says that the phone call is over."""
 
@@ -122,6 +127,7 @@ CallEvent = (
     | StreamStopped
     | StreamFailed
     | ResumeAsked
+    | StillThere
     | BadMessage
     | HandOver
     | Superseded

@@ -1,7 +1,7 @@
 """Keeps one node serving the launcher's socket, and changes it without dropping a call."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from steadyline.launcher import link
 from steadyline.launcher.supervisor import Child, Supervisor
@@ -17,14 +17,17 @@ class Nodes:
         self._make_node = make_node
         self._ready_pid = 0
         self._next: Child | None = None
+        self._along_with: Sequence[Child] = ()
         self.current = self._start()
 
     def is_ready(self) -> bool:
         self.tend()
         return self.current.pid == self._ready_pid
 
-    def replace(self) -> None:
+    def replace(self, along_with: Sequence[Child] = ()) -> None:
+        """The others are restarted only once the new node has shown that a start can succeed."""
         self._next = self._next or self._start()
+        self._along_with = along_with or self._along_with
 
     def tend(self) -> None:
         for word, pid in self.link.messages():
@@ -35,8 +38,11 @@ class Nodes:
                 if self._next and pid == self._next.pid:
                     self._supervisor.retire(self.current, link.REPLACED)
                     self.current, self._next = self._next, None
+                    for child in self._along_with:
+                        child.send(child.stop_signal)
+                    self._along_with = ()
         if self._next and self._next.quick_deaths >= MOST_QUICK_DEATHS:
-            print("The new node does not start, so the old one stays.", file=sys.stderr)
+            print("The new node does not start; its reason is above.", file=sys.stderr)
             self._supervisor.retire(self._next, self._next.stop_signal)
             self._next = None
 

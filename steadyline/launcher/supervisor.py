@@ -117,7 +117,8 @@ class Supervisor:
 
     def retire(self, child: Child, number: signal.Signals) -> None:
         """It is not restarted, but until it has gone it is still ours to stop."""
-        child.retired, child.restart_at = True, None
+        # It goes first, because Twilio can no longer reach it and needs its successor to answer.
+        child.retired, child.restart_at, child.stage = True, None, Stage.CALLERS
         child.send(number)
 
     def run(self, tend_more: Callable[[], None]) -> None:

@@ -71,9 +71,7 @@ def run(config: Config, host: str, port: int, server: str) -> None:
             def tend() -> None:
                 if hang_ups.take():
                     print("Restarting the node, the worker and beat.", flush=True)
-                    nodes.replace()
-                    for child in celery:
-                        child.send(child.stop_signal)
+                    nodes.replace(along_with=celery)
                 nodes.tend()
 
             supervisor.run(tend)

@@ -53,6 +53,9 @@ class Node:
             ),
         ]
 
+    def stop_accepting(self):
+        self._server.servers[0].close()
+
     async def close(self):
         for line in list(self.switchboard.lines.values()):
             line.tell(events.Superseded())

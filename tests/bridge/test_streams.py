@@ -5,6 +5,7 @@ import time
 
 import pytest
 from channels.db import database_sync_to_async
+from django.db import OperationalError
 
 from bridge import prompts, state_table
 from bridge.call import caller_leg
@@ -160,31 +161,89 @@ async def test_call_that_we_ended_is_not_resumed_elsewhere(bridge, monkeypatch, 
     assert (call.streams, await bridge.ending(call)) == (1, ("completed", "end_call"))
 
 
+def draining(node, another_is_ready):
+    async def answer():
+        return another_is_ready
+
+    return asyncio.create_task(drain(node.switchboard, 1, answer, node.stop_accepting))
+
+
+def node_of(bridge, call):
+    return next(node for node in bridge.nodes if node.url == call.stream_urls[-1])
+
+
 @pytest.mark.parametrize("nodes", [2])
-async def test_draining_node_hands_its_call_over_between_turns(bridge):
+@pytest.mark.parametrize("half_open", [False, True])
+async def test_draining_node_hands_its_call_over(bridge, half_open):
     call = await talked(bridge)
-    [leaving] = [node for node in bridge.nodes if node.url == call.stream_urls[0]]
-
-    async def another_is_ready():
-        return True
-
-    await drain(leaving.switchboard, 1, another_is_ready)
+    if half_open:
+        call.stop_frames(hears_close=False)
+    await draining(node_of(bridge, call), another_is_ready=True)
     await assert_goes_on(bridge, call, apologies=0)
     assert (bridge.outages(call), len(set(call.stream_urls))) == ([], 2)
 
 
+@pytest.mark.parametrize("nodes", [2])
+async def test_balancer_that_ignores_readyz_sends_the_call_back_only_once(bridge):
+    bridge.twilio.checks_readiness = False
+    call = await talked(bridge)
+    leaving = node_of(bridge, call)
+    [staying] = set(bridge.nodes) - {leaving}
+    bridge.twilio.nodes = [leaving.url]
+    drained = draining(leaving, another_is_ready=True)
+    await until(lambda: call.streams == 2)
+    bridge.twilio.nodes = [leaving.url, leaving.url, staying.url]
+    await drained
+    assert call.stream_urls == [leaving.url, leaving.url, staying.url]
+    assert bridge.outages(call) == []
+
+
+@pytest.mark.parametrize("nodes", [2])
+async def test_handover_waits_for_postgres(bridge, monkeypatch):
+    call = await talked(bridge)
+    with monkeypatch.context() as patch:
+        patch.setattr(state_table, "poll", away)
+        await until(lambda: not node_of(bridge, call).switchboard.shared.is_well)
+        drained = draining(node_of(bridge, call), another_is_ready=True)
+        await asyncio.sleep(3)
+        assert call.streams == 1
+    await drained
+    await assert_goes_on(bridge, call, apologies=0)
+
+
+def away(*_):
+    raise OperationalError
+
+
+@pytest.mark.parametrize("nodes", [2])
+async def test_node_that_only_answered_does_not_greet_again_without_postgres(bridge, monkeypatch):
+    for name in ("read", "write", "poll"):
+        monkeypatch.setattr(state_table, name, away)
+    call, _ = await bridge.greeted_call()
+    next_goes_elsewhere(bridge, call)
+    call.abort_stream()
+    await until(lambda: PROMPTS.apology in call.heard)
+    session = await bridge.realtime.session_for(call)
+    assert ("The record was lost" in str(session.items), session.answers) == (True, [])
+
+
+async def test_twilios_api_is_asked_again_after_an_error(bridge, hasty):
+    bridge.twilio.action_after_break, bridge.twilio.api_status = False, 500
+    call = await talked(bridge)
+    call.abort_stream()
+    await until(lambda: bridge.twilio.api_requests)
+    bridge.twilio.api_status = None
+    await assert_goes_on(bridge, call)
+
+
 async def test_with_no_other_node_callers_get_the_last_resort(bridge):
     call, _ = await bridge.greeted_call()
-
-    async def another_is_ready():
-        return False
-
-    draining = asyncio.create_task(drain(bridge.switchboard, 1, another_is_ready))
+    drained = draining(bridge.nodes[0], another_is_ready=False)
     await asyncio.sleep(0.5)
     async with bridge.twilio.http.get(f"{bridge.url}/readyz") as response:
         assert response.status == 503
     late = await bridge.twilio.call()
-    await draining
+    await drained
     await call.wait_ended()
     assert (call.heard.endswith(PROMPTS.goodbye), late.said) == (True, [WORDS.goodbye])
     assert await bridge.ending(call) == await bridge.ending(late) == ("lost", "shutdown")

@@ -38,8 +38,9 @@ async def goes_on(product, realtime, call):
     return [(outage["leg"], outage["cause"], outage["result"]) for outage in record["outages"]]
 
 
-@on_both_servers
-async def test_only_node_is_killed(product, twilio, realtime):
+@pytest.mark.parametrize(("server", "reaches_action"), [("daphne", True), ("uvicorn", False)])
+async def test_only_node_is_killed(product, twilio, realtime, reaches_action):
+    twilio.action_after_break = reaches_action
     call = await talked(twilio, realtime)
     product.child("web").kill()
     assert await goes_on(product, realtime, call) == [("caller", "node_lost", "recovered")]
@@ -72,6 +73,30 @@ async def test_node_over_its_heap_limit_is_replaced_and_ops_is_told(
     await lowering
     [message] = await until(lambda: receiver.messages("ops"), 30)
     assert (message["rule"], message["tier"]) == ("heap", "ops")
+
+
+async def test_restart_that_cannot_succeed_stops_nothing(product, twilio):
+    call = await greeted(twilio)
+    before = [product.child(name) for name in ("web", "worker", "beat")]
+    (product.folder / ".env").write_text("STEADYLINE_MAX_CALLS=many")
+    product.process.send_signal(signal.SIGHUP)
+    await until(lambda: "does not start" in product.output, 60)
+    assert "STEADYLINE_MAX_CALLS must be" in product.output
+    assert all(process.is_running() for process in before)
+    await call.hang_up()
+
+
+@pytest.mark.parametrize("env", [{"STEADYLINE_DRAIN_SECONDS": "3"}])
+async def test_caller_is_transferred_when_ctrl_c_follows_a_restart(product, twilio):
+    change = "from bridge.models import Agent; Agent.objects.update(transfer_number='+12025550199')"
+    await product.run("shell", "-c", change)
+    await until(lambda: "0199" in (product.home / "agents.json").read_text())
+    call = await greeted(twilio)
+    product.process.send_signal(signal.SIGHUP)
+    await until(lambda: "is leaving" in product.output, 60)
+    await product.stop()
+    await call.wait_ended()
+    assert call.dialled == ["+12025550199"]
 
 
 async def two_nodes(product, twilio, server):

@@ -4,6 +4,7 @@ from itertools import permutations
 import pytest
 
 from bridge.call.records import TurnRecord
+from bridge.models import CallState
 from monitoring import presumed
 from monitoring.models import Call, Outage, Turn
 from monitoring.store import store
@@ -81,3 +82,12 @@ def test_call_that_no_stream_followed_is_an_outage_unless_another_node_took_it()
         for record in order:
             store([record])
         assert Outage.objects.filter(leg="caller", result="failed").count() == outages
+
+
+def test_checkpoints_that_no_node_was_left_to_delete():
+    hung_up, stranded, live = call_record(0, 5), call_record(0), call_record(0, node_id="well")
+    store([hung_up, stranded, live])
+    for call in (hung_up, stranded, live):
+        CallState.objects.create(sid=call.id, stream=1, seen_at=at(5), checkpoint="words")
+    sweep_every_ten_seconds(0, 90)
+    assert CallState.objects.get(checkpoint="words").sid == live.id

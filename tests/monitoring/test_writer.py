@@ -1,6 +1,8 @@
 import errno
 import os
 import shutil
+import time
+from itertools import chain, islice
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from django.db import connection, transaction
 from monitoring import writer as writer_module
 from monitoring.models import Call, Node, Sample
 from monitoring.spool import Spool
+from monitoring.store import store
 from monitoring.writer import Writer
 from tests.records import call_record
 
@@ -88,3 +91,20 @@ def test_full_disk_is_counted_and_leaves_no_wreck(tmp_path, monkeypatch, caplog)
     while_postgres_hangs(monkeypatch, writer, batches=3)
     assert (writer.dropped, list(tmp_path.iterdir())) == (3, [])
     assert "No space left" in caplog.text
+
+
+def test_slow_postgres_still_gets_every_record(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer_module, "STORE_SECONDS", 0.05)
+    monkeypatch.setattr(writer_module, "store", lambda records: time.sleep(0.1) or store(records))
+    writer = Writer(Spool(tmp_path))
+    writer.start()
+    first = [call_record() for _ in range(20)]
+    stored = Call.objects.filter(id__in=[call.id for call in first])
+    for record in chain(first, islice(iter(call_record, None), 600)):
+        writer.record(record)
+        time.sleep(0.05)
+        if stored.count() == 20:
+            break
+    writer.stop()
+    writer._storing.result(10)
+    assert stored.count() == 20

@@ -277,7 +277,7 @@ class Rig:
                     self.session = session
                 case commands.Summarise(session, request) if self.summary is not None:
                     replies.append((session, events.SummaryDone(request, self.summary)))
-                case commands.Save(checkpoint) | commands.Release(checkpoint):
+                case commands.Save(checkpoint):
                     self.checkpoint = checkpoint
                 case commands.Mark(name):
                     self._queue_ends_at = max(self._queue_ends_at, self.now)

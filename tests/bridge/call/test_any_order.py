@@ -172,11 +172,9 @@ class World:
                     rig.session_ready()
         self.check()
         assert (rig.call.state, rig.open, rig.call.deadline) == (State.ENDED, set(), None)
-        [departure] = rig.sent(commands.Finish | commands.Release)
-        handed_over = getattr(departure, "checkpoint", None)
-        assert (rig.record.outcome == "active") == bool(handed_over)
-
-        assert sum(outage.result == "open" for outage in rig.outages) <= bool(handed_over)
+        assert len(rig.sent(commands.Finish | commands.Release)) == 1
+        assert rig.record.outcome != "active"
+        assert "open" not in [outage.result for outage in rig.outages]
         settled = set()  # a verdict on a stream's end may be corrected; these two never are
         for record in rig.sent(OutageRecord):
             assert record.id not in settled, "an outage was closed twice"
@@ -187,7 +185,7 @@ class World:
         assert len(keys) == len(set(keys))
         outputs = [(each.session, each.call_id) for each in rig.sent(commands.ToolOutput)]
         assert len(outputs) == len(set(outputs))
-        assert handed_over or "running" not in [run.result for run in rig.latest(ToolRecord)]
+        assert "running" not in [run.result for run in rig.latest(ToolRecord)]
 
 
 WEIGHTS = {

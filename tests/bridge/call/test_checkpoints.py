@@ -136,7 +136,7 @@ def test_handover_waits_for_the_end_of_the_turn_and_is_no_outage():
     first.caller_says("Two people.")
     first.answer(2, "Noted.")
     first.wait(1.9)
-    assert not first.sent(commands.Release)
+    assert not first.sent(commands.HandStreamOver)
     first.wait(0.2)
     assert (first.record.outcome, first.outages, first.open) == ("active", [], set())
     rig = first.moved()
@@ -145,6 +145,14 @@ def test_handover_waits_for_the_end_of_the_turn_and_is_no_outage():
     rig.wait(5)
     assert 'You: "Noted."' in rig.context
     assert (rig.sounds, rig.outages, rig.sent(commands.CreateResponse)) == ([], [], [])
+
+
+def test_caller_hangs_up_during_a_handover():
+    rig = talked()
+    for event in (events.HandOver(), events.StreamFailed(1), events.HungUp()):
+        rig.twilio(event)
+    assert rig.sent(commands.HandStreamOver)
+    assert (rig.record.outcome, rig.outages) == ("completed", [])
 
 
 def test_handover_does_not_wait_for_ever():

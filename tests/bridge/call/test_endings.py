@@ -59,13 +59,23 @@ def test_new_stream_corrects_any_verdict(evidence):
     assert [(o.leg, o.result) for o in rig.outages] == [("caller", "recovered")]
 
 
-@pytest.mark.parametrize(("evidence", "asks"), [([], 1), ([ACTION], 0), ([HUNG_UP], 0)])
+@pytest.mark.parametrize(("evidence", "asks"), [([], 3), ([ACTION], 0), ([HUNG_UP], 0)])
 def test_twilio_is_asked_only_when_it_has_said_nothing(evidence, asks):
     rig = Rig.greeted()
     for event in (CLOSED, *evidence):
         rig.twilio(event)
-    rig.wait(9)
+    rig.wait(9.5)
     assert len(rig.sent(commands.AskTwilio)) == asks
+
+
+def test_caller_who_is_there_and_cannot_be_reached_is_lost_and_not_gone():
+    rig = Rig.greeted()
+    rig.twilio(CLOSED)
+    for _ in range(21):
+        assert rig.record.outcome == "active" or rig.now > START + 60
+        rig.twilio(events.StillThere())
+        rig.wait(3)
+    assert (rig.record.outcome, rig.outages[0].result) == ("lost", "failed")
 
 
 def test_stream_without_frames_or_marks_is_replaced_after_eight_seconds():
