@@ -80,12 +80,12 @@ class Node:
             )
         ]
         application = create_application(switchboard)
-        # What start-up made lives for ever. Walking it in each full collection would stall calls.
-        gc.freeze()
-        gc.enable()
         seconds = CACHED_AGENTS_SECONDS if self._directory.profiles else FIRST_AGENTS_SECONDS
         await asyncio.to_thread(self._directory.refreshed.wait, seconds)
         stop_accepting = await listen(application)
+        # What start-up made lives for ever. Walking it in each full collection would stall calls.
+        gc.freeze()
+        gc.enable()
         self._set_ready(True)
         logger.info(
             "node=%s in process %d takes calls for %s",

@@ -19,22 +19,23 @@ MESSAGE_LIMIT_BYTES = 1024 * 1024
 
 
 def run_daphne(config: Config, listener: socket.socket, launcher: NodeLink | None) -> None:
-    # Importing it installs Twisted's reactor, which no other role should have.
-    from daphne.server import Server, reactor, twisted_loop
-
-    # Daphne insists on an endpoint, but its own cannot adopt an IPv6 socket or wait for the node.
-    server = Server(None, endpoints=["unused"], signal_handlers=False)
-    server.endpoints = []
-
     async def listen(application: Any) -> Callable[[], object]:
-        server.application = application
+        # Twisted joins the node's loop, and only now: the spares connect while it is imported.
+        from twisted.internet import asyncioreactor
+
+        asyncioreactor.install(asyncio.get_running_loop())  # type: ignore[no-untyped-call]
+        from daphne.server import Server, reactor
+
+        # Daphne insists on an endpoint, but its own cannot adopt an IPv6 socket.
+        server = Server(application, endpoints=["unused"])
+        server.endpoints, server.abort_start = [], True
+        server.run()  # sets itself up, and returns
+        reactor.startRunning(installSignalHandlers=False)
         port = reactor.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
         listener.close()  # Twisted has a copy of its own
         return lambda: port.stopListening()
 
-    task = twisted_loop.create_task(_live(config, launcher, listen))
-    server.run()
-    task.cancel()
+    asyncio.run(_live(config, launcher, listen))
 
 
 def run_uvicorn(config: Config, listener: socket.socket, launcher: NodeLink | None) -> None:

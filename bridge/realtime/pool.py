@@ -89,7 +89,7 @@ class Route:
         self._refill_at = 0.0
 
     def open(self, report: Report) -> Session:
-        """Gives a call a spare if one is ready, and otherwise a new session."""
+        """Gives a call a spare if there is one, and otherwise a new session."""
         configured = False
 
         def watch(event: events.SessionEvent) -> None:
@@ -103,14 +103,18 @@ class Route:
                 self._pool.bad_messages += 1
             report(event)
 
-        for spare in self.spares:
-            if spare.created is not None and spare.failure is None:
-                self.spares.remove(spare)
-                self._deaths = 0
-                spare.session.report = watch
-                asyncio.get_running_loop().call_soon(report, replace(spare.created, spare=True))
-                return spare.session
-        return self.connect(watch)
+        # One that is still connecting has a head start too, unless it is a probe that may hang.
+        well = self.health.failure is None
+        usable = (s for s in self.spares if s.failure is None and (s.created or well))
+        spare = min(usable, key=lambda spare: spare.created is None, default=None)
+        if spare is None:
+            return self.connect(watch)
+        self.spares.remove(spare)
+        self._deaths = 0
+        spare.session.report = watch
+        if spare.created:
+            asyncio.get_running_loop().call_soon(report, replace(spare.created, spare=True))
+        return spare.session
 
     def connect(self, report: Report) -> Session:
         session = Session(self._pool.http, self.provider, self._model, report)

@@ -29,6 +29,17 @@ async def test_greeting_and_recovery_need_no_new_connection(bridge):
     assert bridge.outages(call) == [("model", "close_1011", "recovered")]
 
 
+async def test_call_takes_a_spare_that_is_still_connecting(bridge):
+    realtime = bridge.realtime
+    realtime.connect_seconds = 3
+    for session in realtime.open_sessions:
+        session.abort()
+    await until(lambda: realtime.attempts == 4)
+    realtime.refuse(503)
+    call, _ = await bridge.greeted_call()
+    assert bridge.outages(call) == []
+
+
 async def test_spares_are_replaced_when_taken_closed_frozen_or_old(bridge, monkeypatch):
     monkeypatch.setattr(pool, "QUIET_SECONDS", 1.5)
     realtime = bridge.realtime
