@@ -83,7 +83,7 @@ class Switchboard:
         line = self.lines.get(sid)
         if finish := self._finish_of(sid, state):
             return self._ending(identity, finish)
-        known = max(line.stream_number if line else 0, state.stream if state else 0)
+        known = _latest_stream(line, state)
         ended = max(known, 1) if ended is None else ended
         ticket = Ticket(line.identity if line else identity, ended + 1)
         if cause := self._reason_to_refuse(ticket, known if line or state else ended):
@@ -129,7 +129,7 @@ class Switchboard:
         sid = start.call_sid
         state = await self._state_unless_ours(sid, ticket.stream - 1, patient=ticket.stream > 1)
         line = self.lines.get(sid)
-        used = max(line.stream_number if line else 0, state.stream if state else 0)
+        used = _latest_stream(line, state)
         if self._finish_of(sid, state) or ticket.stream <= used:
             return None
         if ticket.stream == 1 and len(self.carried()) >= self._most_calls:
@@ -251,3 +251,8 @@ class Switchboard:
         self._endings[sid] = finish
         if len(self._endings) > ENDINGS_KEPT:
             self._endings.popitem(last=False)
+
+
+def _latest_stream(line: Line | None, state: State | None) -> int:
+    """The number of the last stream that is known to have started, here or elsewhere."""
+    return max(line.stream_number if line else 0, state.stream if state else 0)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.conf import settings
-from django.db.models import Q, Sum
+from django.db.models import Q
 
 from alerts import incidents
 from bridge.models import Agent
+from monitoring import figures
 from monitoring.models import Node, Routine
 
 
@@ -37,7 +38,7 @@ def find(now: datetime) -> list[Gap]:
     ]
     if not Agent.objects.filter(Q(answers_any_number=True) | Q(numbers__isnull=False)).exists():
         gaps.append(Gap("No agent answers a number.", "Add one under Settings.", stops_calls=True))
-    if dropped := Node.live(now).aggregate(records=Sum("records_dropped"))["records"]:
+    if dropped := figures.dropped_records(now):
         gaps.append(Gap(f"{dropped} records were dropped.", "The figures leave them out."))
     return gaps
 

@@ -69,6 +69,12 @@ def heap_mb(now: datetime) -> float | None:
     return None if heap_bytes is None else heap_bytes / BYTES_PER_MB
 
 
+def dropped_records(now: datetime) -> int | None:
+    """By the live nodes, since they started."""
+    dropped: int | None = Node.live(now).aggregate(records=Sum("records_dropped"))["records"]
+    return dropped
+
+
 @dataclass(frozen=True)
 class Recovery:
     recovered: int

@@ -15,7 +15,7 @@ def families(now: datetime) -> Iterator[GaugeMetricFamily]:
     """A figure with no data is left out, because a zero would read as good news."""
     health = figures.health(figures.DEFAULT_WINDOW_SECONDS, now)
     heap_bytes = health.heap_mb and health.heap_mb * figures.BYTES_PER_MB
-    dropped = Node.live(now).aggregate(records=Sum("records_dropped"))["records"]
+    dropped = figures.dropped_records(now)
     lately = f"over the last {figures.DEFAULT_WINDOW_SECONDS} s."
     for name, value, meaning in (
         ("active_calls", health.active_calls, "Calls in progress."),

@@ -94,8 +94,7 @@ class Call:
             case events.Dismissed(cause, stream):
                 self._dismiss(cause, stream, now)
             case events.NodeStopping() if not self.in_progress:
-                self._dialogue.tools.call_ended(now)
-                self._depart(Finish() if self.hung_up else Release())
+                self._stop_waiting(now)
             case events.HandOver() if self._caller.state is caller_leg.State.UP:
                 self._hand_over_by = self._hand_over_by or now + HANDOVER_WAIT_SECONDS
             case events.Superseded():
@@ -197,8 +196,11 @@ class Call:
                 self._open_caller_outage()
             self._record_end(outcome, cause, now)
         if caller.wait_is_over(now):
-            self._dialogue.tools.call_ended(now)
-            self._depart(Finish() if caller.hung_up else Release())
+            self._stop_waiting(now)
+
+    def _stop_waiting(self, now: float) -> None:
+        self._dialogue.tools.call_ended(now)
+        self._depart(Finish() if self.hung_up else Release())
 
     def _report(self, now: float) -> None:
         ledger, caller = self._ledger, self._caller

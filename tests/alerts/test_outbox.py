@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from channels.db import database_sync_to_async
 from django.db import connection
 from django.utils import timezone
 
@@ -11,10 +10,7 @@ from alerts import incidents, outbox, webhook
 from alerts.models import Delivery, Incident
 from simulator import Receiver
 from tests.records import add_calls, at
-
-
-def off_loop(function, *arguments):
-    return database_sync_to_async(function, thread_sensitive=False)(*arguments)
+from tests.threads import off_loop
 
 
 def post_two_messages_each():

@@ -4,7 +4,6 @@ from io import BytesIO
 import numpy as np
 import pytest
 import soundfile
-from channels.db import database_sync_to_async
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from bridge import prompts, wav
@@ -14,6 +13,7 @@ from bridge.realtime.provider import Provider
 from bridge.tasks import prepare_prompts
 from simulator import Answer, Realtime
 from tests.forms import admin_form
+from tests.threads import off_loop
 
 
 def sound_file(rate=44_100, channels=2, seconds=1.0, tones=(440,), level=0.3, **kind):
@@ -113,9 +113,6 @@ def test_anything_else_is_refused_with_a_reason(admin_client, kind, content, rea
 async def test_prompts_are_rendered_in_the_agents_voice_and_follow_it(
     committing_db, admin_client, configure, tmp_path
 ):
-    def off_loop(function):
-        return database_sync_to_async(function, thread_sensitive=False)()
-
     def prepare_all():
         for _ in prompts.SPOKEN_KINDS:
             prepare_prompts()

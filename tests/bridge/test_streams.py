@@ -4,7 +4,6 @@ import asyncio
 import time
 
 import pytest
-from channels.db import database_sync_to_async
 from django.db import OperationalError
 
 from bridge import prompts, state_table
@@ -12,6 +11,7 @@ from bridge.call import caller_leg
 from bridge.drain import drain
 from bridge.models import CallState
 from simulator import Answer, until
+from tests.threads import off_loop
 
 PROMPTS, WORDS = prompts.audio("en"), prompts.wording("en")
 on_one_node_and_two = pytest.mark.parametrize("nodes", [1, 2])
@@ -144,7 +144,7 @@ async def test_caller_who_is_gone_with_the_stream(bridge, hasty):
     assert await bridge.ending(call) == ("caller_gone", "")
     assert bridge.outages(call) == [("caller", "stream_closed", "caller_gone")]
     await bridge.switchboard.shared.commit()
-    state = await database_sync_to_async(CallState.objects.get, thread_sensitive=False)()
+    state = await off_loop(CallState.objects.get)
     assert state.checkpoint == ""
 
 

@@ -1,7 +1,6 @@
 from datetime import timedelta
 
 import pytest
-from channels.db import database_sync_to_async
 from django.utils import timezone
 
 from bridge.models import Agent, PhoneNumber
@@ -11,16 +10,13 @@ from monitoring.models import Call
 from monitoring.store import store
 from simulator import Twilio
 from tests.records import call_record
+from tests.threads import off_loop
 
 OURS, SID = "+12025550100", "AC" + "1" * 32
 
 
 def ago(minutes):
     return timezone.now() - timedelta(minutes=minutes)
-
-
-def off_loop(function, *arguments):
-    return database_sync_to_async(function, thread_sensitive=False)(*arguments)
 
 
 def look(twilio):
