@@ -1,78 +1,98 @@
-"""Applies the evaluator's decisions: each change and its messages are one transaction."""
+"""Applies the evaluator's decisions. An evaluation and its messages are one transaction."""
 
 import logging
 from datetime import datetime
 
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, transaction
 
-from alerts import outbox, readings, wording
-from alerts.evaluator import Reason, Tier, evaluate, judged_value
+from alerts import lock, pages, readings, wording
+from alerts.core.evaluator import Decision, Reason, Tier, evaluate
+from alerts.gauges import EVALUATION
+from alerts.metrics import MONITORING_DOWN
 from alerts.models import Incident, Rule
+from alerts.readings import Evidence, Figure
 from monitoring.models import Routine
 
 logger = logging.getLogger(__name__)
 
-ROUTINE = "alerts"
+
+def evaluate_all(now: datetime) -> bool:
+    """Returns whether every rule was evaluated. Rules are read afresh, so that an admin's change
+    applies at once."""
+    with transaction.atomic():
+        if not lock.take(wait=False):
+            return False
+        # A list, so that one rule that fails keeps no other from being evaluated.
+        whole = all([_try_to_evaluate(rule, now) for rule in Rule.known()])  # noqa: C419
+        pages.bring_up_to_date(now)
+        if whole:
+            Routine.ran(EVALUATION, now)
+    return whole
 
 
-def evaluate_all(now: datetime) -> None:
-    for rule_id in Rule.objects.values_list("id", flat=True):
+def move(incident: Incident, decision: Decision, summary: str, now: datetime) -> None:
+    """Records a change of tier."""
+    after = decision.standing
+    incident.reason, incident.summary, incident.latest = decision.reason, summary, summary
+    if decision.eased:
+        incident.eased_at = now
+    if after:
+        incident.tier, incident.peak_tier = after.tier, after.peak
+    else:
+        incident.resolved_at = now
+    incident.save()
+    incident.changes.create(
+        at=now, tier=after.tier if after else "", reason=decision.reason, summary=summary
+    )
+    pages.after_move(incident, rose=decision.reason is Reason.BREACHED, now=now)
+    logger.info("incident=%s %s", incident.pk, summary)
+
+
+def _try_to_evaluate(rule: Rule, now: datetime) -> bool:
+    try:
         with transaction.atomic():
-            # Read afresh, so that an admin's change applies at once. Locked, so that any number
-            # of beats and workers make one incident.
-            if rule := Rule.objects.select_for_update(skip_locked=True).filter(id=rule_id).first():
-                _evaluate(rule, now)
-    Routine.ran(ROUTINE, now)
-
-
-@transaction.atomic
-def resolve_by_hand(incident: Incident, who: str, now: datetime) -> None:
-    rule = Rule.objects.select_for_update().get(id=incident.rule_id)
-    incident.refresh_from_db()
-    if incident.resolved_at is None:
-        incident.reason, incident.summary = Reason.BY_HAND, f"{rule}: resolved by {who}."
-        _move(incident, Tier(incident.tier), None, readings.plain(rule, now).mean, now)
+            _evaluate(rule, now)
+    except (OperationalError, InterfaceError):
+        raise
+    except Exception:
+        logger.exception("Could not evaluate the rule %s", rule.key)
+        return False
+    return True
 
 
 def _evaluate(rule: Rule, now: datetime) -> None:
     incident = rule.incidents.filter(resolved_at=None).first()
+    if incident is None and rule.key == MONITORING_DOWN:
+        return  # only a node can open it
+    evidence = readings.gather(rule, now)
+    if isinstance(evidence, readings.FromGauges):
+        evidence.keep()
     before = incident.standing() if incident else None
-    policy, found = rule.policy(), readings.gather(rule, now)
-    decision = evaluate(policy, before, found, now.timestamp())
+    decision = evaluate(evidence.policy, before, evidence.readings, evidence.floor, now.timestamp())
     after = decision.standing
     if incident is None and after is None:
         return
 
-    incident = incident or Incident(rule=rule, opened_at=now, peak_tier=Tier.RECORD)
-    incident.reason = decision.reason
+    incident = incident or Incident(rule=rule, opened_at=now)
     incident.calm_since = dict(after.calm_since) if after else {}
-    old, new = before.tier if before else None, after.tier if after else None
-    if old is new:
-        incident.save(update_fields=["reason", "calm_since"])
-    elif new and decision.reason is Reason.BREACHED:
-        incident.summary = wording.breach(rule, new, found.stretched[new])
-        _move(incident, old, new, judged_value(policy, new, found.stretched[new]), now)
-    else:
-        incident.summary = wording.easing(rule, decision, found)
-        _move(incident, old, new, found.plain.mean, now)
+    if after and after.tier is not Tier.ONCALL:
+        incident.why_unpaged = wording.below_oncall(evidence)
+    if after and decision.reason is Reason.BREACHED:
+        figure = evidence.judged(after.tier)
+        _take(incident, evidence, after.tier, figure)
+        move(incident, decision, f"{rule}: {figure.words}.", now)
+    elif before and after and after.tier is before.tier:
+        breaching = decision.reason is Reason.NOT_YET_CLEAR
+        figure = evidence.judged(after.tier) if breaching else evidence.plain(after.tier)
+        _take(incident, evidence, after.tier, figure)
+        incident.reason, incident.latest = decision.reason, f"{rule}: {figure.words}."
+        incident.save()
+    elif before:
+        _take(incident, evidence, before.tier, evidence.plain(before.tier))
+        move(incident, decision, wording.easing(evidence, before.tier, decision), now)
 
 
-def _move(
-    incident: Incident, old: Tier | None, new: Tier | None, value: float | None, now: datetime
-) -> None:
-    # An incident that lapses before anyone was told has settled nothing. Keeping its evidence is
-    # what lets a line with one call an hour, all failing, reach on-call.
-    lapsed_untold = incident.reason == Reason.NO_DATA and incident.peak_tier == Tier.RECORD
-    if incident.reason != Reason.BREACHED and not lapsed_untold:
-        incident.eased_at = now
-    if new is None:
-        incident.resolved_at = now
-    else:
-        incident.tier = new
-        incident.peak_tier = max(new, Tier(incident.peak_tier), key=lambda tier: tier.rank)
-    incident.save()
-    incident.changes.create(
-        at=now, tier=new or "", reason=incident.reason, summary=incident.summary
-    )
-    outbox.post(incident, old, new, value, now)
-    logger.info("incident=%s %s", incident.pk, incident.summary)
+def _take(incident: Incident, evidence: Evidence, tier: Tier, figure: Figure) -> None:
+    line = evidence.policy.lines.get(tier)
+    incident.value, incident.threshold = figure.value, line.threshold if line else None
+    incident.calls_path = incident.calls_path or figure.calls_path

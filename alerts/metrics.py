@@ -1,91 +1,251 @@
-"""The figures that a rule can watch."""
+"""The figures that a rule can watch.
 
-from collections.abc import Callable
+To add one, add it to `METRICS` and give it a runbook in docs/alerts.md. `migrate` then creates its
+rule, and the admin, its preview, the API and Prometheus all follow.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from typing import Any
 
 from django.db.models import Case, F, Q, When
 
+from alerts import gauges
+from alerts.core.evaluator import Tier
 from bridge.call.caller_leg import SILENT_CAUSE, SILENT_SECONDS
 from bridge.call.records import Outcome
+from bridge.switchboard import BAD_SIGNATURES_KEPT
 from monitoring import figures
 
+MONITORING_DOWN = "monitoring_down"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Metric:
     key: str
     title: str
-    unit: str  # as people type a threshold
-    # Says what a tally holds. It may use {count} and {total}.
-    phrase: str
-    noun: str
-    # The samples, leaving out any trouble from before the given time. None for the heap, which is
-    # read as it is now and has no window.
-    samples: Callable[[datetime | None], figures.Samples] | None
+    unit: str
+    defaults: Mapping[str, Any]  # the fields of its first rule
+    per_agent: bool = True
+    tiers: tuple[Tier, ...] = tuple(Tier)
     higher_is_worse: bool = True
+    inclusive: bool = False
+    most: float | None = None  # the highest threshold that could be reached
+    # Trouble with the alerts themselves must neither hide in another page nor hide one.
+    joins: bool = True
+
+    def unit_of(self, tier: Tier) -> str:
+        return self.unit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampled(Metric):
+    """The mean of a value over the calls or outages in a window."""
+
+    samples: Callable[[], figures.Samples]
+    noun: str
+    phrase: str  # says what a tally holds, from its {samples} and {total}
+    # The field of a bad call that says most about it. Without one, its outages' causes do.
+    blame: str = ""
+    # Calls in progress count too, and turn bad at their first outage.
+    live: bool = False
     # Samples that look good by the figure's definition, and yet are no sign of a recovery.
-    unproven: Q = field(default_factory=Q)
-    # What a rule takes off each sample's value before it judges it.
-    allowance: Case | float = 0.0
-
-    @property
-    def is_rate(self) -> bool:
-        return self.unit == "%"
-
-    @property
-    def scale(self) -> int:
-        return 100 if self.is_rate else 1
-
-    def judged(self, trouble_since: datetime | None) -> figures.Samples:
-        assert self.samples is not None
-        judged: figures.Samples = self.samples(trouble_since).annotate(
-            value=F("value") - self.allowance
-        )
-        return judged
-
-    def show(self, value: float) -> str:
-        decimals = {"%": 1, "s": 2, "MB": 0}[self.unit]
-        number = f"{round(value * self.scale, decimals):,g}"
-        return f"{number}%" if self.is_rate else f"{number} {self.unit}"
+    unproven: Q = field(default_factory=lambda: Q(pk=""))
+    # The figure is the number of bad samples in a row.
+    streak: bool = False
 
 
-METRICS = {
-    metric.key: metric
-    for metric in (
-        Metric(
-            key="disconnect_rate",
-            title="Disconnect rate",
-            unit="%",
-            phrase="{total:.0f} of {count} calls disrupted",
-            noun="calls",
-            samples=figures.disconnects,
-            unproven=Q(outcome=Outcome.LOST, value=0),
+Read = Callable[[gauges.Look], gauges.Finding | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gauge:
+    label: str  # what a threshold is a limit to
+    unit: str
+    read: Read
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gauged(Metric):
+    read: Read
+    label: str = ""
+    oncall: Gauge | None = None  # where on-call is paged for another figure than ops is told of
+    window_means: str = ""  # empty if it has none
+
+    def gauge(self, tier: Tier) -> Gauge:
+        usual = Gauge(label=self.label, unit=self.unit, read=self.read)
+        return self.oncall if tier is Tier.ONCALL and self.oncall else usual
+
+    def unit_of(self, tier: Tier) -> str:
+        return self.gauge(tier).unit
+
+
+def _lines(
+    record: float | None = None, ops: float | None = None, oncall: float | None = None, **more: int
+) -> dict[str, Any]:
+    return {"record_threshold": record, "ops_threshold": ops, "oncall_threshold": oncall, **more}
+
+
+def _recoveries() -> figures.Samples:
+    """Nothing that we do can shorten the wait that shows a stream to have gone silent."""
+    wait = Case(When(cause=SILENT_CAUSE, then=SILENT_SECONDS), default=0.0)
+    samples: figures.Samples = figures.recoveries().annotate(value=F("value") - wait)
+    return samples
+
+
+_ALL = (
+    Sampled(
+        key="disconnect_rate",
+        title="Disconnect rate",
+        unit="%",
+        defaults=_lines(5, 10, 20, minimum=100, oncall_minimum=40),
+        samples=figures.disconnects,
+        noun="calls",
+        phrase="{total:,.0f} of {samples:,} calls disrupted",
+        live=True,
+        unproven=Q(outcome=Outcome.LOST),
+    ),
+    Sampled(
+        key="reconnect_success",
+        title="Reconnect success",
+        unit="%",
+        defaults=_lines(record=95, oncall=80, minimum=30, oncall_minimum=30),
+        samples=figures.reconnects,
+        noun="outages",
+        phrase="{total:,.0f} of {samples:,} outages recovered",
+        higher_is_worse=False,
+    ),
+    Sampled(
+        key="mean_recovery",
+        title="Mean recovery time",
+        unit="s",
+        defaults=_lines(3, 5, minimum=10, oncall_minimum=10),
+        samples=_recoveries,
+        noun="recoveries",
+        phrase="mean of {samples:,} recoveries",
+    ),
+    Gauged(
+        key="heap",
+        title="Heap usage",
+        unit="MB",
+        defaults=_lines(ops=500, oncall=1000),
+        read=gauges.heap,
+        per_agent=False,
+    ),
+    Gauged(
+        key="session_overdue",
+        title="Session overdue",
+        unit="s",
+        defaults=_lines(ops=120),
+        read=gauges.session_overdue,
+        label="time past its reset",
+    ),
+    Sampled(
+        key="missed_tool",
+        title="Missed tool",
+        unit="%",
+        defaults=_lines(record=0),
+        samples=lambda: figures.missed_tools().filter(caller_turns__gte=3),
+        noun="calls",
+        phrase="{total:,.0f} of {samples:,} calls ended without the required tool",
+        blame="required_tool",
+    ),
+    Sampled(
+        key="abandonment",
+        title="Abandonment",
+        unit="%",
+        defaults=_lines(ops=5, minimum=100, oncall_minimum=100),
+        samples=figures.abandonments,
+        noun="calls",
+        phrase="{total:,.0f} of {samples:,} callers hung up during an outage",
+        unproven=Q(outcome=Outcome.LOST),
+    ),
+    Sampled(
+        key="lost_in_a_row",
+        title="Calls lost in a row",
+        unit="calls",
+        defaults=_lines(oncall=3),
+        samples=figures.losses,
+        noun="calls",
+        phrase="the last {total:,.0f} could not be served",
+        blame="cause",
+        streak=True,
+        inclusive=True,
+    ),
+    Gauged(
+        key="provider_refused",
+        title="Provider refuses us",
+        unit="s",
+        defaults=_lines(oncall=0),
+        read=gauges.provider_refused,
+        label="time refused",
+    ),
+    Gauged(
+        key="provider_down",
+        title="Provider down",
+        unit="s",
+        defaults=_lines(ops=0, oncall=60),
+        read=gauges.first_provider_down,
+        label="time on the fallback",
+        oncall=Gauge(
+            label="time with every provider down", unit="s", read=gauges.every_provider_down
         ),
-        Metric(
-            key="reconnect_success",
-            title="Reconnect success",
-            unit="%",
-            phrase="{total:.0f} of {count} outages recovered",
-            noun="outages",
-            samples=lambda _: figures.reconnects(),
-            higher_is_worse=False,
+    ),
+    Gauged(
+        key="node_lost",
+        title="Node lost",
+        unit="nodes",
+        defaults=_lines(ops=0, oncall=60),
+        read=gauges.vanished_nodes,
+        label="nodes that vanished",
+        oncall=Gauge(label="time with no node ready", unit="s", read=gauges.no_node_ready),
+        window_means="for which a node that has vanished counts",
+        per_agent=False,
+    ),
+    Gauged(
+        key="webhooks_refused",
+        title="Twilio's webhooks refused",
+        unit="bad signatures",
+        defaults=_lines(ops=3, window_seconds=600),
+        read=gauges.bad_signatures,
+        window_means="in which there has to be no good signature",
+        per_agent=False,
+        inclusive=True,
+        most=BAD_SIGNATURES_KEPT,
+    ),
+    Gauged(
+        key="records_dropped",
+        title="Records dropped",
+        unit="records",
+        defaults=_lines(ops=0),
+        read=gauges.records_dropped,
+        window_means="for which a node that has dropped a record counts",
+        per_agent=False,
+    ),
+    Gauged(
+        key=MONITORING_DOWN,
+        title="Monitoring down",
+        unit="s",
+        defaults=_lines(oncall=60, hold_seconds=0, repeat_minutes=0),
+        read=gauges.last_evaluation,
+        label="time without an evaluation",
+        tiers=(Tier.ONCALL,),
+        per_agent=False,
+        joins=False,
+    ),
+    Gauged(
+        key="destination_failing",
+        title="Destination failing",
+        unit="destinations",
+        defaults=_lines(ops=0, oncall=0, window_seconds=120, hold_seconds=0, repeat_minutes=0),
+        read=gauges.failing_destinations,
+        label="destinations failing",
+        oncall=Gauge(
+            label="with all of ops's given up on", unit="destinations", read=gauges.ops_cut_off
         ),
-        Metric(
-            key="mean_recovery",
-            title="Mean recovery time",
-            unit="s",
-            phrase="mean of {count} recoveries",
-            noun="recoveries",
-            samples=lambda _: figures.recoveries(),
-            allowance=Case(When(cause=SILENT_CAUSE, then=SILENT_SECONDS), default=0.0),
-        ),
-        Metric(
-            key="heap",
-            title="Heap usage",
-            unit="MB",
-            phrase="the largest live node",
-            noun="nodes",
-            samples=None,
-        ),
-    )
-}
+        window_means="for which a destination may fail while it is being retried",
+        per_agent=False,
+        joins=False,
+    ),
+)
+METRICS: dict[str, Sampled | Gauged] = {metric.key: metric for metric in _ALL}

@@ -1,21 +1,21 @@
-"""Messages are rows first, and are sent from there: at least once, in order for each audience."""
+"""Messages are rows first, and are sent from there: at least once, and in order for each
+destination."""
 
 import logging
 from datetime import datetime, timedelta
-from uuid import uuid4
 
-from django.conf import settings
+from django.db import connection, transaction
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from alerts import webhook
-from alerts.evaluator import Tier
-from alerts.models import Delivery, Incident
+from alerts import messages, senders
+from alerts.core.telling import State
+from alerts.models import Delivery, Destination
 
 logger = logging.getLogger(__name__)
 
-AUDIENCES = (Tier.ONCALL, Tier.OPS)
 # If a worker dies while it sends, another tries once this has passed.
-CLAIM = timedelta(seconds=2 * webhook.TIMEOUT_SECONDS)
+CLAIM = timedelta(seconds=senders.DEADLINE_SECONDS + 3)
 FIRST_RETRY_SECONDS = 2
 LONGEST_RETRY_SECONDS = 60
 GIVE_UP_AFTER = timedelta(hours=24)
@@ -23,77 +23,97 @@ GIVE_UP_AFTER = timedelta(hours=24)
 # must not hold up those behind it.
 MOST_REFUSALS = 5
 
-
-def post(
-    incident: Incident, old: Tier | None, new: Tier | None, value: float | None, now: datetime
-) -> None:
-    """An audience hears of every change while the incident is at its tier or above, and gets its
-    all-clear when the incident drops below."""
-    lines = incident.rule.policy().lines
-    for audience in AUDIENCES:
-        firing = new is not None and new.rank >= audience.rank
-        tier = new if firing else old
-        if tier is None or tier.rank < audience.rank:
-            continue
-        message_id = uuid4()
-        body = {
-            "id": str(message_id),
-            "incident": incident.pk,
-            "rule": incident.rule.key,
-            "tier": tier,
-            "state": "firing" if firing else "resolved",
-            "summary": incident.summary,
-            "value": value,
-            "threshold": lines[tier].threshold if tier in lines else None,
-            "url": settings.CONFIG.public_url + incident.get_absolute_url(),
-            "audience": audience,
-            "reason": incident.reason,
-            "at": now.isoformat(),
-        }
-        incident.deliveries.create(
-            message_id=message_id, audience=audience, body=body, created_at=now, due_at=now
-        )
+_PENDING = Delivery.objects.filter(state=Delivery.State.PENDING)
 
 
-def audiences_due(now: datetime) -> set[str]:
-    due = Delivery.objects.filter(state=Delivery.State.PENDING, due_at__lte=now)
-    return set(due.values_list("audience", flat=True))
+def destinations_waiting() -> set[int | None]:
+    return set(_PENDING.values_list("destination", flat=True))
 
 
-def send_due(audience: str) -> float | None:
-    """Sends until none is left or one fails. Returns the seconds until that one's retry."""
-    pending = Delivery.objects.filter(audience=audience, state=Delivery.State.PENDING)
+def retry_seconds(attempts: int, error: senders.SendError) -> float:
+    backoff = min(FIRST_RETRY_SECONDS * 2 ** min(attempts - 1, 10), LONGEST_RETRY_SECONDS)
+    return float(max(backoff, error.retry_after_seconds))
+
+
+def send_due(destination_id: int | None) -> float | None:
+    """Sends until none is left or one has to wait. Returns the seconds that it has to."""
+    pending = _PENDING.filter(destination=destination_id).select_related("destination")
     while delivery := pending.first():
         now = timezone.now()
-        unclaimed = pending.filter(id=delivery.pk, attempts=delivery.attempts, due_at__lte=now)
-        delivery.attempts += 1
-        if not unclaimed.update(attempts=delivery.attempts, due_at=now + CLAIM):
-            return None
-        if (retry_seconds := _attempt(delivery)) is not None:
-            return retry_seconds
+        unclaimed = pending.filter(id=delivery.pk, attempts=delivery.attempts)
+        if reason := _reason_to_skip(delivery):
+            unclaimed.update(state=Delivery.State.SKIPPED, error=reason)
+        elif delivery.due_at > now:
+            return (delivery.due_at - now).total_seconds()
+        elif unclaimed.update(attempts=delivery.attempts + 1, due_at=now + CLAIM):
+            delivery.attempts += 1
+            _attempt(delivery)
     return None
 
 
-def _attempt(delivery: Delivery) -> float | None:
-    url = settings.CONFIG.webhooks[delivery.audience]
-    retry_seconds = None
+def post_test(destination: Destination, who: str, now: datetime) -> Delivery:
+    """Followed by its all-clear, so that it leaves no alert open."""
+    body = messages.blank("test", "Steadyline", destination.audience, f"test/{now:%s}", now)
+    words = f"A test from {who}. If you can read this, {destination} works."
+    body |= {"summary": words, "reason": "test"}
+    retry_now(destination, now)
+    delivery = messages.post(destination, None, body, now)
+    if destination.kind == "pagerduty":
+        over = messages.blank("test", "Steadyline", destination.audience, "", now)
+        over |= {"state": State.RESOLVED, "reason": "test", "dedup_key": body["dedup_key"]}
+        messages.post(destination, None, over, now)
+    return delivery
+
+
+def retry_now(destination: Destination, now: datetime) -> None:
+    """Leaves alone one that may be under way."""
+    _PENDING.filter(destination=destination).exclude(error="").update(due_at=now)
+
+
+def _reason_to_skip(delivery: Delivery) -> str:
+    destination = delivery.destination
+    if destination is None:
+        return "the destination was deleted"
+    if not destination.enabled and delivery.incident_id:
+        return "the destination was switched off"
+    if delivery.incident_id and delivery.body["state"] != State.FIRING:
+        earlier = destination.deliveries.filter(incident=delivery.incident_id, id__lt=delivery.pk)
+        if not earlier.filter(state=Delivery.State.SENT).exists():
+            return "it was never told of the incident"
+    return ""
+
+
+def _attempt(delivery: Delivery) -> None:
+    destination = delivery.destination
+    assert destination is not None
+    mine = Delivery.objects.filter(id=delivery.pk, attempts=delivery.attempts)
+    row = Destination.objects.filter(id=destination.pk)
+    mine.update(error="")
+    if not connection.in_atomic_block:
+        connection.close()  # or each slow destination would hold a connection
     try:
-        if not url:
-            raise webhook.SendError(f"STEADYLINE_{delivery.audience.upper()}_WEBHOOK is not set")
-        webhook.send(url, delivery.body)
-    except webhook.SendError as error:
-        logger.warning(
-            "incident=%s %s was not told: %s", delivery.incident_id, delivery.audience, error
-        )
-        delivery.error = str(error)
+        if not destination.address.url:
+            raise senders.SendError(f"{destination} is not set", refused=True)
+        senders.send(destination.address, delivery.body)
+    except senders.SendError as error:
+        logger.warning("incident=%s %s was not told: %s", delivery.incident_id, destination, error)
+        now = timezone.now()
         refused = error.refused and delivery.attempts >= MOST_REFUSALS
-        if not url or refused or timezone.now() - delivery.created_at > GIVE_UP_AFTER:
-            delivery.state = Delivery.State.FAILED
-        else:
-            backoff = min(FIRST_RETRY_SECONDS * 2 ** (delivery.attempts - 1), LONGEST_RETRY_SECONDS)
-            retry_seconds = max(backoff, error.retry_after_seconds)
-            delivery.due_at = timezone.now() + timedelta(seconds=retry_seconds)
+        is_test = delivery.incident_id is None
+        gave_up = refused or now - delivery.created_at > GIVE_UP_AFTER
+        retry_at = now + timedelta(seconds=retry_seconds(delivery.attempts, error))
+        with transaction.atomic():
+            if gave_up or is_test:
+                mine.update(state=Delivery.State.FAILED, error=str(error), due_at=now)
+            else:
+                mine.update(error=str(error), due_at=retry_at)
+            row.update(error=str(error), error_at=now)
+            if not is_test:  # whoever sent a test is looking at its result
+                row.update(failing_since=Coalesce("failing_since", now))
+            if gave_up:
+                row.update(gave_up=True)
     else:
-        delivery.state, delivery.sent_at, delivery.error = Delivery.State.SENT, timezone.now(), ""
-    delivery.save(update_fields=["state", "sent_at", "due_at", "error"])
-    return retry_seconds
+        now = timezone.now()
+        with transaction.atomic():
+            _PENDING.filter(id=delivery.pk).update(state=Delivery.State.SENT, sent_at=now, error="")
+            row.update(sent_at=now, failing_since=None, gave_up=False)

@@ -1,21 +1,21 @@
 """Postgres holds all the state, so a task that is lost or run twice does no harm."""
 
 from celery import shared_task
+from django.conf import settings
 from django.utils import timezone
 
-from alerts import incidents, outbox
+from alerts import background, incidents, previews
 
 
 @shared_task
 def evaluate() -> None:
     try:
-        incidents.evaluate_all(timezone.now())
+        if incidents.evaluate_all(timezone.now()) and settings.CONFIG.dead_man_url:
+            background.ping(settings.CONFIG.dead_man_url)
     finally:
-        for audience in outbox.audiences_due(timezone.now()):
-            deliver.delay(audience)
+        background.deliver()
 
 
 @shared_task
-def deliver(audience: str) -> None:
-    if (retry_seconds := outbox.send_due(audience)) is not None:
-        deliver.apply_async((audience,), countdown=retry_seconds)
+def answer_previews() -> None:
+    previews.answer_next(timezone.now())

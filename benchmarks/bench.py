@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from simulator import Answer, Realtime, Twilio
+from simulator import Answer, Realtime, Receiver, Twilio
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
 
 CONNECT_SECONDS, CONFIGURE_SECONDS = 1.0, 0.25
@@ -21,12 +21,8 @@ def times_of(events, times, kind):
     return [at for event, at in zip(events, times, strict=True) if event["type"] == kind]
 
 
-class Bench:
-    def __init__(self, product, realtime, twilio, server):
-        self.product, self.realtime, self.twilio = product, realtime, twilio
-        self.server = server
-        self.random = random.Random(1)
-        self.missed = False
+class Table:
+    missed = False
 
     def report(self, name, values, target, unit="s", floor=None):
         """The worst value is what is held against the target."""
@@ -36,6 +32,13 @@ class Bench:
         figures = [f"{value:.3g} {unit}".strip() for value in (statistics.median(values), worst)]
         verdict = f"≤ {target:g} {unit}".strip() + ("" if worst <= target else " MISSED")
         print("|", " | ".join([name, str(len(values)), *figures, verdict, ratio]), "|", flush=True)
+
+
+class Bench(Table):
+    def __init__(self, product, realtime, twilio, receiver, server):
+        self.product, self.realtime, self.twilio = product, realtime, twilio
+        self.receiver, self.server = receiver, server
+        self.random = random.Random(1)
 
     async def greeted(self):
         call = await self.twilio.call()
@@ -60,8 +63,7 @@ class Bench:
         return times_of(session.received, session.received_at, "conversation.item.create")[0]
 
     async def change_agent(self, **fields):
-        code = f"from bridge.models import Agent; Agent.objects.update(**{fields!r})"
-        assert await self.product.run("shell", "--no-imports", "-c", code) == (0, "")
+        await self.product.shell(f"Agent.objects.update(**{fields!r})")
         await asyncio.sleep(3)
 
 
@@ -71,7 +73,11 @@ async def _measure(kind, server):
     url = f"http://127.0.0.1:{(port := free_port())}"
     provider = Realtime(API_KEY, CONNECT_SECONDS, CONFIGURE_SECONDS, default_answer=Answer(1))
     with tempfile.TemporaryDirectory() as folder:
-        async with provider as realtime, Twilio(ACCOUNT_SID, AUTH_TOKEN, url) as twilio:
+        async with (
+            provider as realtime,
+            Twilio(ACCOUNT_SID, AUTH_TOKEN, url) as twilio,
+            Receiver() as receiver,
+        ):
             product = Product(
                 Path(folder),
                 OPENAI_API_KEY=API_KEY,
@@ -80,10 +86,11 @@ async def _measure(kind, server):
                 STEADYLINE_TWILIO_API_URL=twilio.api_url,
                 TWILIO_ACCOUNT_SID=ACCOUNT_SID,
                 TWILIO_AUTH_TOKEN=AUTH_TOKEN,
+                STEADYLINE_ONCALL_WEBHOOK=receiver.url("oncall"),
             )
             try:
                 await product.start("up", f"--server={server}", port=port)
-                bench = kind(product, realtime, twilio, server)
+                bench = kind(product, realtime, twilio, receiver, server)
                 await bench.change_agent(idle_after_seconds=600)
                 await bench.run()
             finally:

@@ -45,8 +45,8 @@ class Directory:
         own = {kind: audio for kind, audio in found.items() if audio}
         return replace(prompts.audio(profile.language), **own)
 
-    def models(self) -> set[str]:
-        return {profile.model for profile in self.profiles.values()}
+    def agents(self) -> dict[str, Profile]:
+        return {profile.name: profile for profile in self.profiles.values()}
 
     def start(self) -> None:
         self.read_cache()

@@ -154,7 +154,7 @@ class Line:
         match command:
             case commands.OpenSession(number, provider):
                 report = partial(self._from_session, number)
-                self._sessions[number] = self._routes[provider].open(report)
+                self._sessions[number] = self._routes[provider].open(self.profile.name, report)
             case commands.CloseSession(number):
                 self._sessions.pop(number).close()
             case commands.Ping(number, sent_at):

@@ -1,10 +1,11 @@
 """The calls on this node, and the answer to each thing that Twilio asks about them."""
 
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from enum import Enum, auto
 
+from bridge import conditions
 from bridge.call import events
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Finish
@@ -25,6 +26,7 @@ from bridge.twilio.tokens import Ticket
 MOST_RESUMES = 20
 MOST_FAILED_OFFERS = 4
 ENDINGS_KEPT = 5000
+BAD_SIGNATURES_KEPT = 20
 
 
 class Mode(Enum):
@@ -51,6 +53,8 @@ class Switchboard:
         self.shared = Shared(node_id)
         self.errands = Errands(account, Rest(pool.http, account), self.shared)
         self.bad_messages = 0
+        self.signed_at: float | None = None  # the latest webhook with a good signature
+        self.badly_signed_at: deque[float] = deque(maxlen=BAD_SIGNATURES_KEPT)
         self.still_sent_streams = False
         self.last_departure_at = 0.0  # of a caller who is still on the phone
         self._directory = directory
@@ -64,6 +68,14 @@ class Switchboard:
     def carried(self) -> list[Line]:
         """Leaves out calls that were only answered here: their streams may be on other nodes."""
         return [line for line in self.in_progress() if line.stream_number]
+
+    def conditions(self) -> list[conditions.Condition]:
+        bad_signature = conditions.Kind.BAD_SIGNATURE
+        return [
+            *conditions.of_providers(self._around.pool, self._directory.agents()),
+            *conditions.of_sessions(self.carried()),
+            *(conditions.Condition(bad_signature, at) for at in self.badly_signed_at),
+        ]
 
     # Webhooks
 

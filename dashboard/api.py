@@ -18,7 +18,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from alerts.evaluator import Tier
+from alerts import standings
 from alerts.models import Incident
 from bridge.call.events import Usage
 from monitoring import figures, prometheus
@@ -101,22 +101,33 @@ def call(request: HttpRequest, sid: str) -> HttpResponse:
 @_for_programs
 def incidents(request: HttpRequest) -> HttpResponse:
     open_first = F("resolved_at").desc(nulls_first=True)
-    found = Incident.objects.select_related("rule").order_by(open_first, "-id")[:MOST_INCIDENTS]
+    found = Incident.objects.select_related("rule__agent").order_by(open_first, "-id")[
+        :MOST_INCIDENTS
+    ]
     listed = [
         {
             "id": incident.pk,
             "rule": incident.rule.key,
+            "agent": incident.rule.agent_name,
             "tier": incident.tier,
             "peak_tier": incident.peak_tier,
             "state": incident.state,
             "reason": incident.reason,
             "summary": incident.summary,
+            "acknowledged_by": incident.acknowledged_by or None,
+            "silenced": incident.silenced,
+            "page": incident.page_id,
             "opened_at": incident.opened_at,
             "resolved_at": incident.resolved_at,
         }
         for incident in found
     ]
     return JsonResponse({"incidents": listed})
+
+
+@_for_programs
+def rules(request: HttpRequest) -> HttpResponse:
+    return JsonResponse({"rules": [asdict(each) for each in standings.of_all(timezone.now())]})
 
 
 @_for_programs
@@ -127,8 +138,4 @@ def metrics(request: HttpRequest) -> HttpResponse:
 class _Fleet(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield from prometheus.families(timezone.now())
-        tiers = list(Incident.objects.filter(resolved_at=None).values_list("tier", flat=True))
-        family = GaugeMetricFamily("steadyline_open_incidents", "Open incidents.", labels=["tier"])
-        for tier in Tier:
-            family.add_metric([tier], tiers.count(tier))
-        yield family
+        yield from standings.families(timezone.now())

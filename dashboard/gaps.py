@@ -6,7 +6,9 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import Q
 
-from alerts import incidents
+from alerts.core.evaluator import Tier
+from alerts.gauges import EVALUATION
+from alerts.models import Destination
 from bridge.models import Agent
 from monitoring import figures
 from monitoring.models import Node, Routine
@@ -24,9 +26,13 @@ _VARIABLES = [
     Gap("TWILIO_AUTH_TOKEN", "Every request from Twilio is refused.", stops_calls=True),
     Gap("TWILIO_ACCOUNT_SID", "Silent streams may not recover, and missed calls are not found."),
     Gap("STEADYLINE_PUBLIC_URL", "Twilio needs an https address for this server."),
-    Gap("STEADYLINE_ONCALL_WEBHOOK", "Nobody is paged."),
-    Gap("STEADYLINE_OPS_WEBHOOK", "Ops is not told of incidents."),
 ]
+_AUDIENCES = {
+    Tier.ONCALL: Gap("On-call has no destination.", "Nobody is paged. Add one under Settings."),
+    Tier.OPS: Gap(
+        "Ops has no destination.", "It is not told of incidents. Add one under Settings."
+    ),
+}
 
 
 def find(now: datetime) -> list[Gap]:
@@ -38,6 +44,14 @@ def find(now: datetime) -> list[Gap]:
     ]
     if not Agent.objects.filter(Q(answers_any_number=True) | Q(numbers__isnull=False)).exists():
         gaps.append(Gap("No agent answers a number.", "Add one under Settings.", stops_calls=True))
+    destinations = Destination.in_use()
+    told_first = {each.audience for each in destinations if not each.backup_after_minutes}
+    gaps += [gap for audience, gap in _AUDIENCES.items() if audience not in told_first]
+    gaps += [
+        Gap(f"Messages to {each} are failing:", f"{each.error}.")
+        for each in destinations
+        if each.failing_since
+    ]
     if dropped := figures.dropped_records(now):
         gaps.append(Gap(f"{dropped} records were dropped.", "The figures leave them out."))
     return gaps
@@ -47,6 +61,6 @@ def alerts_are_running(now: datetime) -> bool:
     """A node that has only just started gives the worker time to start too."""
     lately = now - Routine.LONGEST_GAP
     return (
-        Routine.objects.filter(name=incidents.ROUTINE, ran_at__gte=lately).exists()
+        Routine.objects.filter(name=EVALUATION, ran_at__gte=lately).exists()
         or not Node.live(now).filter(started_at__lt=lately).exists()
     )

@@ -44,7 +44,7 @@ class Feed:
             build = database_sync_to_async(snapshot.sections, thread_sensitive=False)
             return orjson.dumps({"sections": await build(timezone.now())}).decode()
         except Error:
-            return '{"problem":"Postgres cannot be reached"}'
+            return '{"problem":"Postgres cannot be reached, so alerts are not being evaluated"}'
 
 
 class LiveConsumer(AsyncWebsocketConsumer):

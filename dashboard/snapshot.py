@@ -8,9 +8,9 @@ from django.db.models import Count, Q
 from django.template.defaultfilters import pluralize
 from django.template.loader import render_to_string
 
-from alerts import wording
-from alerts.evaluator import Tier
+from alerts.core.evaluator import Tier
 from alerts.models import Delivery, Incident
+from alerts.units import duration
 from bridge.call.records import Activity, Outcome
 from bridge.models import Agent
 from dashboard import gaps, tiles
@@ -29,7 +29,7 @@ class Status:
 
 
 def sections(now: datetime) -> dict[str, str]:
-    incidents = list(Incident.objects.filter(resolved_at=None).select_related("rule"))
+    incidents = list(Incident.objects.filter(resolved_at=None).select_related("rule__agent"))
     incidents.sort(key=lambda incident: -Tier(incident.tier).rank)
     found = gaps.find(now)
     live = Call.objects.filter(ended_at=None)
@@ -65,7 +65,7 @@ def _status(incidents: list[Incident], found: list[gaps.Gap], now: datetime) -> 
         return Status(Tier.OPS, f"New calls for {diverted} are diverted to its transfer number.")
     since = now - timedelta(seconds=DEFAULT_WINDOW_SECONDS)
     if lost := Call.objects.filter(outcome=Outcome.LOST, ended_at__gte=since).count():
-        span = wording.duration(DEFAULT_WINDOW_SECONDS)
+        span = duration(DEFAULT_WINDOW_SECONDS)
         return Status(Tier.OPS, f"{lost} call{pluralize(lost)} lost in the last {span}.")
     if incidents:
         return Status(Tier.RECORD, f"{incidents[0].rule} is being watched. Nobody needs to act.")

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 from django.conf import settings
 from django.contrib.auth.decorators import login_required
 from django.core.paginator import Paginator
@@ -7,7 +9,8 @@ from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 
-from alerts.models import Incident
+from alerts import samples
+from alerts.metrics import METRICS, Sampled
 from dashboard import snapshot
 from monitoring.models import Call
 
@@ -24,7 +27,11 @@ def overview(request: HttpRequest) -> HttpResponse:
 @never_cache
 @login_required
 def calls(request: HttpRequest) -> HttpResponse:
-    newest = Call.objects.annotate(outage_count=Count("outages")).order_by("-started_at")
+    found = Call.objects.all()
+    if isinstance(metric := METRICS.get(request.GET.get("figure", "")), Sampled):
+        since = datetime.fromtimestamp(int(request.GET.get("from", 0)), UTC)
+        found = samples.calls_behind(metric, request.GET.get("agent"), since)
+    newest = found.annotate(outage_count=Count("outages")).order_by("-started_at")
     page = Paginator(newest, PAGE_ROWS).get_page(request.GET.get("page"))
     return render(request, "dashboard/calls.html", {"page": page})
 
@@ -33,18 +40,3 @@ def calls(request: HttpRequest) -> HttpResponse:
 @login_required
 def call(request: HttpRequest, sid: str) -> HttpResponse:
     return render(request, "dashboard/call.html", {"call": get_object_or_404(Call, id=sid)})
-
-
-@never_cache
-@login_required
-def incidents(request: HttpRequest) -> HttpResponse:
-    newest = Incident.objects.select_related("rule")
-    page = Paginator(newest, PAGE_ROWS).get_page(request.GET.get("page"))
-    return render(request, "dashboard/incidents.html", {"page": page})
-
-
-@never_cache
-@login_required
-def incident(request: HttpRequest, number: int) -> HttpResponse:
-    found = get_object_or_404(Incident, id=number)
-    return render(request, "dashboard/incident.html", {"incident": found})

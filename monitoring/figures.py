@@ -20,11 +20,12 @@ from django.db.models import (
     When,
 )
 
-from bridge.call.records import Leg, Result
+from bridge.call.records import Leg, Outcome, Result
 from monitoring.models import Call, Node, Outage, Reset
 
 BYTES_PER_MB = 1024 * 1024
 DEFAULT_WINDOW_SECONDS = 300
+WENT_WELL = (Outcome.COMPLETED, Outcome.TRANSFERRED)
 
 # Calls or outages, each with a `value`. A figure is the mean of the values in a window.
 Samples = QuerySet[Any]
@@ -35,12 +36,9 @@ def in_window(since: datetime) -> Q:
     return Q(ended_at=None) | Q(ended_at__gte=since)
 
 
-def disconnects(outages_since: datetime | None = None) -> Samples:
+def disconnects() -> Samples:
     """Calls: 1 for each that has had an outage."""
-    outages = Outage.objects.filter(call=OuterRef("pk"))
-    if outages_since is not None:
-        outages = outages.filter(in_window(outages_since))
-    return Call.objects.annotate(value=_one_if(Exists(outages)))
+    return Call.objects.annotate(value=_one_if(Exists(Outage.objects.filter(call=OuterRef("pk")))))
 
 
 def reconnects() -> Samples:
@@ -56,6 +54,23 @@ def recoveries() -> Samples:
         .exclude(recovery_seconds=None)
         .annotate(value=F("recovery_seconds"))
     )
+
+
+def abandonments() -> Samples:
+    """Ended calls: 1 for each that was abandoned."""
+    return Call.objects.exclude(ended_at=None).annotate(value=_one_if(Q(outcome=Outcome.ABANDONED)))
+
+
+def missed_tools() -> Samples:
+    """Completed calls of agents that require a tool: 1 for each that never ran it."""
+    required = Call.objects.filter(outcome=Outcome.COMPLETED).exclude(required_tool="")
+    return required.annotate(value=_one_if(Q(missed_tool=True)))
+
+
+def losses() -> Samples:
+    """Calls that show whether we can serve one: 1 for each that was lost."""
+    telling = Call.objects.filter(outcome__in=[*WENT_WELL, Outcome.LOST])
+    return telling.annotate(value=_one_if(Q(outcome=Outcome.LOST)))
 
 
 def count_and_total(samples: Samples, since: datetime) -> tuple[int, float]:

@@ -39,6 +39,10 @@ class Node(Recorded):
     ready = models.BooleanField(db_default=False)
     bad_caller_messages = models.BigIntegerField(db_default=0)
     bad_model_messages = models.BigIntegerField(db_default=0)
+    ready_at = models.DateTimeField(null=True)
+    signed_at = models.DateTimeField(null=True)
+    conditions = models.JSONField(db_default=[])
+    lost_at = models.DateTimeField(null=True)  # when it was judged to have vanished
 
     @classmethod
     def live(cls, now: datetime, within: timedelta = NODE_LIVE_FOR) -> models.QuerySet["Node"]:

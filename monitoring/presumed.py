@@ -12,6 +12,7 @@ from bridge.models import CallState
 from monitoring.models import Call, Node, Outage, Routine
 
 DEAD_AFTER = timedelta(seconds=60)
+NEWS_FOR = timedelta(hours=24)
 STATE_KEPT_FOR = timedelta(hours=1)
 NEVER_REACHED = "never_reached"
 
@@ -21,6 +22,8 @@ def sweep_dead_nodes(now: datetime) -> None:
     # While Postgres is away no heartbeat is stored, and every node looks dead when it returns.
     if now - Routine.ran("dead_nodes", now).unbroken_since < DEAD_AFTER:
         return
+    silent = Node.objects.filter(stopped_at=None, as_of__range=(now - NEWS_FOR, now - DEAD_AFTER))
+    silent.exclude(lost_at__gt=F("as_of")).update(lost_at=now)
     stranded = Call.objects.filter(ended_at=None, as_of__lt=now - DEAD_AFTER).exclude(
         node__in=Node.live(now, DEAD_AFTER)
     )

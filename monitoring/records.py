@@ -1,6 +1,8 @@
 """The records that a node keeps of itself. They follow the rules of `bridge.call.records`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bridge.call.records import Record
 
@@ -20,6 +22,9 @@ class NodeRecord:
     ready: bool = False
     bad_caller_messages: int = 0
     bad_model_messages: int = 0
+    ready_at: float | None = None  # the latest time that it was
+    signed_at: float | None = None
+    conditions: Sequence[dict[str, Any]] = ()  # of `bridge.conditions`
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,12 @@ import os
 import socket
 import sys
 import time
+from dataclasses import asdict
 from itertools import count
 
 import psutil
 
+from bridge.conditions import Condition, Kind
 from bridge.realtime.pool import Pool
 from bridge.switchboard import Switchboard
 from monitoring.records import NodeRecord, SampleRecord
@@ -26,10 +28,12 @@ class Sampler:
         self._switchboard = switchboard
         self._pool = pool
         self._writer = writer
-        self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self.name = f"{socket.gethostname()}:{os.getpid()}"
         self._started_at = time.time()
         self._process = psutil.Process()
         self._worst_lag_seconds = 0.0
+        self._ready_at: float | None = None
+        self._dropped, self._dropped_at = 0, 0.0
 
     @property
     def heap_bytes(self) -> int:
@@ -50,11 +54,18 @@ class Sampler:
 
     def heartbeat(self, stopped: bool = False) -> None:
         now = time.time()
+        if self.ready:
+            self._ready_at = now
+        if self._writer.dropped > self._dropped:
+            self._dropped, self._dropped_at = self._writer.dropped, now
+        conditions = self._switchboard.conditions()
+        if self._dropped:
+            conditions.append(Condition(Kind.DROPPED, self._dropped_at))
         self._writer.record(
             NodeRecord(
                 id=self._node_id,
                 as_of=now,
-                name=self._name,
+                name=self.name,
                 started_at=self._started_at,
                 stopped_at=now if stopped else None,
                 heap_bytes=self.heap_bytes,
@@ -63,6 +74,9 @@ class Sampler:
                 ready=self.ready,
                 bad_caller_messages=self._switchboard.bad_messages,
                 bad_model_messages=self._pool.bad_messages,
+                ready_at=self._ready_at,
+                signed_at=self._switchboard.signed_at,
+                conditions=[asdict(condition) for condition in conditions],
             )
         )
 

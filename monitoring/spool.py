@@ -32,6 +32,10 @@ class Spool:
 
     def __init__(self, folder: Path, limit_bytes: int = LIMIT_BYTES) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
+        # What an older release set aside in mid-deploy, this one may be able to read.
+        for path in folder.glob("*.unreadable"):
+            with suppress(FileNotFoundError):
+                path.replace(path.with_suffix(".json"))
         self._folder = folder
         self._limit_bytes = limit_bytes
         self._used_bytes = self._measure()

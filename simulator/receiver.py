@@ -1,9 +1,11 @@
 """A receiver of JSON webhooks."""
 
+import asyncio
+import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from aiohttp import web
 
@@ -12,10 +14,18 @@ from simulator import loopback
 HISTORY = 1000
 
 
+class Request(NamedTuple):
+    at: float  # seconds since the epoch
+    headers: Mapping[str, str]
+    content: bytes
+
+
 class Receiver:
     """Takes JSON POSTs at `url(name)`, and keeps the latest thousand for each name."""
 
     def __init__(self) -> None:
+        self.delay_seconds: dict[str, float] = {}
+        self.requests: dict[str, deque[Request]] = defaultdict(lambda: deque(maxlen=HISTORY))
         self._origin = ""
         self._stack = AsyncExitStack()
         self._attempts: dict[str, deque[tuple[int, Any]]] = defaultdict(
@@ -24,7 +34,7 @@ class Receiver:
         self._replies: dict[str, deque[web.Response]] = defaultdict(deque)
 
     async def __aenter__(self) -> Self:
-        routes = [web.post("/hooks/{name}", self._handle)]
+        routes = [web.post("/hooks/{name}", self._handle), web.get("/hooks/{name}", self._handle)]
         self._origin = await self._stack.enter_async_context(loopback.serve(routes))
         return self
 
@@ -42,13 +52,19 @@ class Receiver:
         """Every body, with the status that it was given."""
         return list(self._attempts[name])
 
-    def script(self, name: str, *statuses: int, headers: Mapping[str, str] | None = None) -> None:
+    def script(
+        self, name: str, *statuses: int, headers: Mapping[str, str] | None = None, text: str = ""
+    ) -> None:
         """Answer the next requests with these statuses. Later ones get 200 again."""
-        self._replies[name].extend(web.Response(status=s, headers=headers) for s in statuses)
+        self._replies[name].extend(
+            web.Response(status=s, headers=headers, text=text) for s in statuses
+        )
 
     async def _handle(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
-        body = await read_json(request)
+        self.requests[name].append(Request(time.time(), request.headers, await request.read()))
+        body = await read_json(request) if request.method == "POST" else {}
+        await asyncio.sleep(self.delay_seconds.get(name, 0))
         replies = self._replies[name]
         reply = replies.popleft() if replies else web.Response(text="ok")
         self._attempts[name].append((reply.status, body))

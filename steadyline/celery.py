@@ -6,13 +6,13 @@ from celery import Celery, Task
 from django.conf import settings
 from django.db import OperationalError
 
+from alerts.core.replay import EVALUATE_SECONDS
 from steadyline.errors import first_line
 
 logger = logging.getLogger(__name__)
 
-EVALUATE_SECONDS = 5
 SWEEP_SECONDS = 10
-PROMPTS_SECONDS = 2
+ADMIN_WORK_SECONDS = 2
 MISSED_CALLS_SECONDS = 300
 
 
@@ -51,7 +51,8 @@ def create_app() -> "Celery[Any]":
             for task, seconds in (
                 ("alerts.tasks.evaluate", EVALUATE_SECONDS),
                 ("monitoring.tasks.sweep_dead_nodes", SWEEP_SECONDS),
-                ("bridge.tasks.prepare_prompts", PROMPTS_SECONDS),
+                ("bridge.tasks.prepare_prompts", ADMIN_WORK_SECONDS),
+                ("alerts.tasks.answer_previews", ADMIN_WORK_SECONDS),
                 ("monitoring.tasks.find_missed_calls", MISSED_CALLS_SECONDS),
             )
         },

@@ -6,19 +6,21 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import psycopg
 from dotenv import dotenv_values
 from psycopg.conninfo import conninfo_to_dict
 from yarl import URL
 
+from alerts.senders import webhook
 from bridge.realtime.provider import Provider
 from bridge.twilio.account import Account
 from steadyline.errors import SetupError
 from steadyline.home import Home, default_path
 
 # All else names a real service, or a secret of one, and the demo must never touch those.
-_HONOURED_BY_DEMO = ("STEADYLINE_ADMIN_PASSWORD", "STEADYLINE_API_TOKEN")
+_HONOURED_BY_DEMO = ("STEADYLINE_ADMIN_PASSWORD", "STEADYLINE_API_TOKEN", "STEADYLINE_TIME_ZONE")
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +41,9 @@ class Config:
     twilio_auth_token: str
     twilio_api_url: str
     webhooks: Mapping[str, str]
+    webhook_secret: str
+    dead_man_url: str
+    time_zone: str
     drain_seconds: float
     heap_limit_mb: int
     most_calls: int
@@ -100,6 +105,9 @@ def load(env: Mapping[str, str]) -> Config:
             "ops": _url(env, "STEADYLINE_OPS_WEBHOOK", "https", "http"),
             "oncall": _url(env, "STEADYLINE_ONCALL_WEBHOOK", "https", "http"),
         },
+        webhook_secret=_webhook_secret(env),
+        dead_man_url=_url(env, "STEADYLINE_DEAD_MAN_URL", "https", "http"),
+        time_zone=_time_zone(env),
         drain_seconds=_seconds(env, "STEADYLINE_DRAIN_SECONDS", 20.0),
         heap_limit_mb=_whole(env, "STEADYLINE_HEAP_LIMIT_MB", 1500, 1, 1_000_000),
         most_calls=_whole(env, "STEADYLINE_MAX_CALLS", 300, 1, 10_000),
@@ -214,6 +222,22 @@ def _key(env: Mapping[str, str], name: str) -> str:
     if not (key.isascii() and key.isprintable()):
         raise SetupError(f"{name} holds a line break or a curly quote. Paste it again.")
     return key
+
+
+def _webhook_secret(env: Mapping[str, str]) -> str:
+    secret = _key(env, "STEADYLINE_WEBHOOK_SECRET")
+    try:
+        webhook.secret_bytes(secret)
+    except ValueError as error:
+        raise SetupError(f"STEADYLINE_WEBHOOK_SECRET is not valid. {error}") from None
+    return secret
+
+
+def _time_zone(env: Mapping[str, str]) -> str:
+    try:
+        return ZoneInfo(env.get("STEADYLINE_TIME_ZONE", "UTC")).key
+    except (ValueError, KeyError, OSError):
+        raise SetupError("STEADYLINE_TIME_ZONE must name a zone, such as Asia/Tokyo.") from None
 
 
 def _seconds(env: Mapping[str, str], name: str, default: float) -> float:

@@ -5,6 +5,7 @@ from django.db import transaction
 
 from alerts.models import Rule
 from bridge.models import Agent, Tool
+from steadyline import groups
 from steadyline.config import Config
 
 ADMIN = "admin"
@@ -13,6 +14,7 @@ DEMO_TOOL = "book_table"
 
 @transaction.atomic
 def prepare(config: Config) -> None:
+    groups.prepare()
     if not User.objects.exists():
         User.objects.create_superuser(ADMIN, password=config.admin_password)
         if config.demo:

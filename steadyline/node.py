@@ -14,6 +14,7 @@ from channels.db import database_sync_to_async
 from django.db import Error
 from django.utils import timezone
 
+from alerts.watcher import Watcher
 from bridge import outbound
 from bridge.directory import Directory
 from bridge.drain import drain
@@ -74,7 +75,7 @@ class Node:
             asyncio.create_task(job)
             for job in (
                 self._sampler.run(),
-                self._pool.run(self._directory.models),
+                self._pool.run(self._directory.agents),
                 switchboard.shared.run(switchboard.lines, switchboard.hear),
                 self._watch_heap(),
             )
@@ -87,6 +88,7 @@ class Node:
         gc.freeze()
         gc.enable()
         self._set_ready(True)
+        Watcher(self._config.home.path, self._sampler.name).start()
         logger.info(
             "node=%s in process %d takes calls for %s",
             self._id,

@@ -24,7 +24,7 @@ INSTALLED_APPS = [
     "alerts",
     "monitoring",
     "bridge",
-    "django.contrib.admin",
+    "steadyline.admin_site.Config",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -71,7 +71,14 @@ DATABASES: dict[str, dict[str, Any]] = {
         "PASSWORD": _database.pop("password", ""),
         "HOST": _database.pop("host", ""),
         "PORT": _database.pop("port", ""),
-        "OPTIONS": {"connect_timeout": 5, **_database},
+        # Without these, a query to a host that has vanished would wait for hours.
+        "OPTIONS": {
+            "connect_timeout": 5,
+            "keepalives_idle": 10,
+            "keepalives_interval": 5,
+            "tcp_user_timeout": 30_000,
+            **_database,
+        },
         "CONN_HEALTH_CHECKS": True,
     }
 }
@@ -84,7 +91,7 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
 
-TIME_ZONE = "UTC"
+TIME_ZONE = CONFIG.time_zone
 USE_I18N = False
 
 STATIC_URL = "/static/"
@@ -104,7 +111,12 @@ LOGGING = {
         "psycopg.pool": {"level": "ERROR"},
         **{
             name: {"filters": ["brief"]}
-            for name in ("celery.beat", "celery.worker.consumer.consumer", "steadyline.celery")
+            for name in (
+                "celery.beat",
+                "celery.worker.consumer.consumer",
+                "steadyline.celery",
+                "alerts.background",
+            )
         },
         # The demo's terminal is for its own story.
         **{

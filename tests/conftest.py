@@ -62,7 +62,6 @@ def django_db_modify_db_settings(services):
 def _new_rows_afterwards(django_db_setup, django_db_blocker):
     yield
     with django_db_blocker.unblock():
-        import_module("alerts.migrations.0002_default_rules").create_rules(apps, None)
         import_module("bridge.migrations.0002_default_agent").create_agent(apps, None)
 
 

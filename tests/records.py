@@ -1,5 +1,6 @@
 """Makes records at a given number of seconds after START, and stores them as a node would."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -51,18 +52,20 @@ def outage_record(call, start, seconds=1.0, result="recovered", leg="model"):
     )
 
 
-def add_calls(start, good=0, disrupted=0, **outage):
+def add_calls(start, good=0, disrupted=0, agent_name="Default", **outage):
     """Calls of ten seconds."""
-    calls = [call_record(start, start + 10) for _ in range(good + disrupted)]
+    calls = [call_record(start, start + 10, agent_name=agent_name) for _ in range(good + disrupted)]
     store([*calls, *(outage_record(call, start + 1, **outage) for call in calls[good:])])
     return calls
 
 
-def add_heartbeat(seconds, heap_mb=100, node="node", stopped=False):
+def add_heartbeat(seconds, heap_mb=100, node="node", stopped=False, **fields):
     now, heap = epoch(seconds), heap_mb * 1024 * 1024
+    record = NodeRecord(node, now, node, epoch(0), now if stopped else None, heap, 0, ready=True)
     store(
-        [
-            NodeRecord(node, now, node, epoch(0), now if stopped else None, heap, 0),
-            SampleRecord(f"{node}/{now}", now, node, heap, heap, 1, 0.0, 0),
-        ]
+        [replace(record, **fields), SampleRecord(f"{node}/{now}", now, node, heap, heap, 1, 0.0, 0)]
     )
+
+
+def condition(kind, since, agent_name="Default", detail=""):
+    return {"kind": kind, "since": epoch(since), "agent_name": agent_name, "detail": detail}

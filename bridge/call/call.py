@@ -64,6 +64,10 @@ class Call:
     def hung_up(self) -> bool:
         return self._caller.hung_up
 
+    @property
+    def reset_due_at(self) -> float | None:
+        return self._service.model.reset_due_at
+
     def restore(self, checkpoint: Checkpoint, stream: int, seen_at: float, now: float) -> None:
         """Before anything else, for a call whose stream `stream` was on another node."""
         self._ledger.restore(checkpoint, stream)

@@ -270,6 +270,17 @@ SessionEvent = (
 )
 
 
+def refusal(event: SessionEvent) -> Failure | None:
+    """Of a configuration that awaits its answer. One bad field discards the whole update, and the
+    socket stays open."""
+    match event:
+        case SessionConfigured(ulaw_both_ways=False):
+            return Failure("configuration_refused", "audio is not μ-law", Remedy.GIVE_UP)
+        case SessionError(Failure(_, detail, Remedy.NONE), True):
+            return Failure("configuration_refused", detail, Remedy.GIVE_UP)
+    return None
+
+
 def fatal_to_session(event: SessionEvent) -> Failure | None:
     match event:
         case SessionEnded(failure) | SessionError(

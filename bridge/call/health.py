@@ -1,6 +1,6 @@
 """Whether one provider can serve one model. All of a node's calls share it."""
 
-from bridge.call.events import Failure
+from bridge.call.events import Failure, Remedy
 
 DOWN_AFTER_FAILURES = 3
 DOWN_AFTER_SECONDS = 10.0
@@ -14,7 +14,12 @@ class Health:
         self.failure: Failure | None = None  # the latest, until a connection succeeds
         self.probe_at = 0.0
         self._failures = 0
-        self._failing_since = 0.0
+        self.failing_since = 0.0
+
+    @property
+    def refuses(self) -> bool:
+        """One stray 403 is not worth waking anyone for, so the next probe has to agree."""
+        return bool(self.failure and self.failure.remedy is Remedy.GIVE_UP and self._failures > 1)
 
     def succeeded(self) -> None:
         self.down, self.failure, self.probe_at, self._failures = False, None, 0.0, 0
@@ -22,11 +27,10 @@ class Health:
     def failed(self, failure: Failure, now: float) -> None:
         """It takes time as well as a count, because fifty calls can fail in the same instant."""
         if not self._failures:
-            self._failing_since = now
+            self.failing_since = now
         self._failures += 1
         self.failure = failure
         self.down = (
-            self._failures >= DOWN_AFTER_FAILURES
-            and now - self._failing_since >= DOWN_AFTER_SECONDS
+            self._failures >= DOWN_AFTER_FAILURES and now - self.failing_since >= DOWN_AFTER_SECONDS
         )
         self.probe_at = now + (DOWN_PROBE_SECONDS if self.down else FAILING_PROBE_SECONDS)

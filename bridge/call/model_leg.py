@@ -96,7 +96,7 @@ class ModelLeg:
         self._provider = 0  # of the session in use
         self._failed_resets = 0
         self._dead_spares = 0
-        self._reset = ResetPlan(0.0, 0.0)
+        self._reset = ResetPlan(0.0, 0.0, 0.0)
         self._candidate: Candidate | None = None
         self._opened = 0
         self.last_failure = Failure("connect_timeout")
@@ -110,6 +110,11 @@ class ModelLeg:
             return [*times, self._retries.next_at, self._retries.give_up_at]
         liveness, reset = self.liveness, self._reset
         return [*times, liveness.ping_at, liveness.stalls_at, reset.due_at, reset.forced_at]
+
+    @property
+    def reset_due_at(self) -> float | None:
+        """However often it has been put off since."""
+        return None if self.session is None else self._reset.first_due_at
 
     def start(self, now: float) -> None:
         self.state, self.started_at = State.OPENING, now
@@ -205,13 +210,8 @@ class ModelLeg:
                 self._out.append(Configure(candidate.number))
             case events.SessionConfigured(ulaw_both_ways=True) if configuring:
                 candidate.stage = Stage.READY
-            case events.SessionConfigured() if configuring:
-                failure = Failure("configuration_refused", "audio is not μ-law", Remedy.GIVE_UP)
-                self._candidate_failed(candidate, failure, now)
-            # One bad field discards the whole update, and the socket stays open.
-            case events.SessionError(Failure(_, detail, Remedy.NONE), True) if configuring:
-                failure = Failure("configuration_refused", detail, Remedy.GIVE_UP)
-                self._candidate_failed(candidate, failure, now)
+            case _ if configuring and (refusal := events.refusal(event)):
+                self._candidate_failed(candidate, refusal, now)
             case _ if fatal := events.fatal_to_session(event):
                 self._candidate_failed(candidate, fatal, now)
 

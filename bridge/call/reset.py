@@ -13,15 +13,16 @@ SHORTEST_LIFE_SECONDS = 2.0
 class ResetPlan:
     due_at: float  # prepare the next session, and switch once nobody speaks
     forced_at: float  # switch whoever speaks
+    first_due_at: float
 
     @classmethod
     def for_session(cls, after_seconds: float, expires_at: float | None, now: float) -> "ResetPlan":
         due_at = now + after_seconds
         if expires_at is None or expires_at - now < SHORTEST_LIFE_SECONDS:
-            return cls(due_at, due_at + LONGEST_WAIT_SECONDS)
+            return cls(due_at, due_at + LONGEST_WAIT_SECONDS, due_at)
         margin = min(EXPIRY_MARGIN_SECONDS, (expires_at - now) / 2)
         due_at = min(due_at, expires_at - margin)
-        return cls(due_at, min(due_at + LONGEST_WAIT_SECONDS, expires_at - margin / 6))
+        return cls(due_at, min(due_at + LONGEST_WAIT_SECONDS, expires_at - margin / 6), due_at)
 
     def retried(self, now: float) -> "ResetPlan":
         """Tries again sooner when the session is about to expire."""
@@ -29,4 +30,4 @@ class ResetPlan:
         delay = (
             min(RETRY_SECONDS, max(1.0, left_seconds / 4)) if left_seconds > 0 else RETRY_SECONDS
         )
-        return ResetPlan(now + delay, self.forced_at)
+        return ResetPlan(now + delay, self.forced_at, self.first_due_at)

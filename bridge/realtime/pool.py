@@ -8,8 +8,8 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import aiohttp
 
@@ -18,8 +18,10 @@ from bridge.call.events import Failure, Remedy
 from bridge.call.health import Health
 from bridge.call.liveness import PING_SECONDS, UNTIMED_PING
 from bridge.call.model_leg import CONNECT_SECONDS
+from bridge.call.profile import Profile
 from bridge.realtime.provider import Provider
 from bridge.realtime.session import CLOSE_SECONDS, Session
+from bridge.realtime.trial import trial
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +32,18 @@ QUIET_SECONDS = 4.0
 YOUNG_SECONDS = 10.0
 LONGEST_REFILL_SECONDS = 10
 LONGEST_LIFE_SECONDS = 600.0
+RETRIAL_SECONDS = 10.0
 
 Report = Callable[[events.SessionEvent], None]
+
+
+@dataclass
+class Refusal:
+    """Of one agent's configuration."""
+
+    failure: Failure
+    since: float
+    retry_at: float
 
 
 class Spare:
@@ -83,19 +95,22 @@ class Route:
         self.name = f"{name} ({provider.model or model})"
         self.provider = provider
         self.spares: list[Spare] = []
+        self.refusals: dict[str, Refusal] = {}  # by agent
         self._pool = pool
         self._model = model
         self._deaths = 0
         self._refill_at = 0.0
 
-    def open(self, report: Report) -> Session:
+    def open(self, agent: str, report: Report) -> Session:
         """Gives a call a spare if there is one, and otherwise a new session."""
         configured = False
 
         def watch(event: events.SessionEvent) -> None:
             nonlocal configured
-            if isinstance(event, events.SessionConfigured):
+            refusal = None if configured else events.refusal(event)
+            if refusal or isinstance(event, events.SessionConfigured):
                 configured = True
+                self._note_refusal(agent, refusal)
                 self._succeeded()
             elif not configured and (failure := events.fatal_to_session(event)):
                 self._failed(failure)
@@ -142,9 +157,30 @@ class Route:
         elif now >= self._refill_at:
             self.spares += [Spare(self) for _ in range(wanted - len(self.spares))]
 
+    def retry_refusals(self, profiles: dict[str, Profile], now: float) -> None:
+        """So that a mended agent is known to be well without a caller having to try it."""
+
+        async def retry(profile: Profile) -> None:
+            if (await trial(self._pool.http, self.provider, profile)).failure is None:
+                self._note_refusal(profile.name, None)
+
+        for agent, refusal in self.refusals.copy().items():
+            if agent not in profiles:
+                del self.refusals[agent]
+            elif now >= refusal.retry_at:
+                refusal.retry_at = now + RETRIAL_SECONDS
+                self._pool.keep(asyncio.create_task(retry(profiles[agent])))
+
     def close(self) -> None:
         while self.spares:
             self.spares.pop().session.close()
+
+    def _note_refusal(self, agent: str, failure: Failure | None) -> None:
+        if failure is None:
+            self.refusals.pop(agent, None)
+        else:
+            now = time.monotonic()
+            self.refusals.setdefault(agent, Refusal(failure, now, now + RETRIAL_SECONDS))
 
     def _succeeded(self) -> None:
         if self.health.down:
@@ -197,21 +233,22 @@ class Pool:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def run(self, models: Callable[[], Iterable[str]]) -> None:
+    async def run(self, agents: Callable[[], dict[str, Profile]]) -> None:
         """Tends the spares for the models that agents use, until it is cancelled."""
         try:
             while True:
-                self._tend(set(models()), time.monotonic())
+                self._tend(agents(), time.monotonic())
                 await asyncio.sleep(TEND_SECONDS)
         finally:
-            self._tend(set(), time.monotonic())
+            self._tend({}, time.monotonic())
 
     async def closed(self) -> None:
         """Waits for the sessions that have been closed to say goodbye."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2 * CLOSE_SECONDS)
 
-    def _tend(self, models: set[str], now: float) -> None:
+    def _tend(self, agents: dict[str, Profile], now: float) -> None:
+        models = {profile.model for profile in agents.values()}
         for model in self._routes.keys() - models:
             for route in self._routes.pop(model):
                 route.close()
@@ -221,5 +258,6 @@ class Pool:
             for route in self.routes(model):
                 if route.provider.api_key:
                     route.tend(wanted, now)
+                    route.retry_refusals(agents, now)
                 if route.health.failure is None:
                     wanted = min(wanted, 1)

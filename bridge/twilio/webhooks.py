@@ -87,12 +87,7 @@ class Webhook:
             raise RefusedError(408, "the body did not arrive") from None
         except TooManyFieldsSent:
             raise RefusedError(413, "the body has too many fields") from None
-        if not self._switchboard.account.auth_token:
-            raise RefusedError(403, "TWILIO_AUTH_TOKEN is not set")
-        if not self._switchboard.account.signed_webhook(scope, form):
-            raise RefusedError(
-                403, "the signature does not match TWILIO_AUTH_TOKEN and STEADYLINE_PUBLIC_URL"
-            )
+        self._check_signature(scope, form)
         sid = str(form.get("CallSid", ""))
         if not _CALL_SID.fullmatch(sid):
             raise RefusedError(400, "CallSid is missing or malformed")
@@ -100,6 +95,18 @@ class Webhook:
         stream, started_at = (int(query[1]), int(query[2]) / 1000) if query else (None, time.time())
         identity = Identity(sid, _party(form, "From"), _party(form, "To"), started_at)
         return Request(identity, stream, form)
+
+    def _check_signature(self, scope: Any, form: QueryDict) -> None:
+        switchboard = self._switchboard
+        if not switchboard.account.auth_token:
+            reason = "TWILIO_AUTH_TOKEN is not set"
+        elif not switchboard.account.signed_webhook(scope, form):
+            reason = "the signature does not match TWILIO_AUTH_TOKEN and STEADYLINE_PUBLIC_URL"
+        else:
+            switchboard.signed_at = time.time()
+            return
+        switchboard.badly_signed_at.append(time.time())
+        raise RefusedError(403, reason)
 
 
 async def respond(send: Any, status: int, content_type: str, text: str) -> None:

@@ -3,6 +3,9 @@ from datetime import datetime
 from django import template
 from django.utils.html import format_html
 
+from alerts.core.evaluator import Tier
+from alerts.models import Incident
+
 register = template.Library()
 
 
@@ -18,6 +21,11 @@ def clock(at: datetime) -> str:
 def age(at: datetime) -> str:
     """The page's script keeps it counting, so that the HTML need not change every second."""
     return format_html('<time datetime="{}" data-age></time>', at.isoformat())
+
+
+@register.filter
+def paged(incident: Incident) -> bool:
+    return incident.deliveries.filter(audience=Tier.ONCALL).exists()
 
 
 @register.filter

@@ -1,27 +1,35 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 
 import pytest
 from django.db import connection
 from django.utils import timezone
+from django.utils.http import http_date
 
-from alerts import incidents, outbox, webhook
-from alerts.models import Delivery, Incident
-from simulator import Receiver
+from alerts import actions, background, incidents, outbox
+from alerts.models import Delivery, Destination, Incident
+from simulator import Receiver, until
+from tests.alerts.timeline import add_destination
 from tests.records import add_calls, at
 from tests.threads import off_loop
 
 
-def post_two_messages_each():
+def post_page():
     add_calls(0, disrupted=9)
     incidents.evaluate_all(at(20))
-    incidents.resolve_by_hand(Incident.objects.get(), "admin", at(30))
     Delivery.objects.update(created_at=timezone.now())
 
 
-def make_due():
-    Delivery.objects.update(due_at=timezone.now())
+def post_all_clear():
+    actions.resolve(Incident.objects.get(rule__key="disconnect_rate"), "admin", at(30))
+    Delivery.objects.update(created_at=timezone.now())
+
+
+def send(audience, wait=False):
+    if wait:
+        Delivery.objects.filter(state="pending").update(due_at=timezone.now())
+    seconds = outbox.send_due(Destination.objects.get(audience=audience, from_environment=True).pk)
+    return seconds and round(seconds)
 
 
 def states(audience):
@@ -32,62 +40,113 @@ def states(audience):
 async def receiver(committing_db, configure):
     async with Receiver() as receiver:
         configure(webhooks={name: receiver.url(name) for name in ("ops", "oncall")})
-        await off_loop(post_two_messages_each)
+        await off_loop(post_page)
         yield receiver
 
 
 async def test_retries_keep_the_id_and_the_order_and_delay_nobody_else(receiver):
+    await off_loop(post_all_clear)
     receiver.script("oncall", 429, headers={"Retry-After": "30"})
     receiver.script("oncall", 500, 302)
+    receiver.script(
+        "oncall", 503, headers={"Retry-After": http_date(timezone.now().timestamp() + 900)}
+    )
     waits = []
-    for _ in range(3):
-        waits.append(await off_loop(outbox.send_due, "oncall"))
-        assert await off_loop(outbox.send_due, "oncall") is None
-        await off_loop(make_due)
-    assert waits == [30, 4, 8]
-    await off_loop(outbox.send_due, "ops")
+    for attempts in range(1, 5):
+        waits.append(await off_loop(send, "oncall", True))
+        await off_loop(send, "oncall")
+        assert len(receiver.attempts("oncall")) == attempts
+    assert waits == [
+        pytest.approx(30, abs=1),
+        pytest.approx(4, abs=1),
+        pytest.approx(8, abs=1),
+        pytest.approx(900, abs=30),
+    ]
+    await off_loop(send, "ops")
     assert (len(receiver.messages("ops")), receiver.messages("oncall")) == (2, [])
 
-    await off_loop(outbox.send_due, "oncall")
+    await off_loop(send, "oncall", True)
     assert [body["state"] for body in receiver.messages("oncall")] == ["firing", "resolved"]
-    assert len({body["id"] for _, body in receiver.attempts("oncall")[:4]}) == 1
+    assert len({body["id"] for _, body in receiver.attempts("oncall")[:5]}) == 1
 
 
 async def test_workers_that_race_send_each_message_once(receiver):
-    await asyncio.gather(*(off_loop(outbox.send_due, "oncall") for _ in range(6)))
+    await off_loop(post_all_clear)
+    await asyncio.gather(*(off_loop(send, "oncall") for _ in range(6)))
     assert [body["state"] for _, body in receiver.attempts("oncall")] == ["firing", "resolved"]
 
 
-async def test_message_of_a_worker_that_died_in_mid_send_is_sent_again(receiver, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(webhook, "send", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            await off_loop(outbox.send_due, "oncall")
-    later = timezone.now() + outbox.CLAIM + timedelta(seconds=1)
-    monkeypatch.setattr(timezone, "now", lambda: later)
-    await off_loop(outbox.send_due, "oncall")
-    assert len(receiver.messages("oncall")) == 2
+async def test_twelve_destinations_that_hang_delay_no_other(receiver):
+    def add():
+        for number in range(12):
+            add_destination(f"dead {number}", url=receiver.url("dead"))
+        add_destination("last", url=receiver.url("last"))
+        incidents.evaluate_all(at(25))
+        background.deliver()
+
+    receiver.delay_seconds["dead"] = 3
+    await off_loop(add)
+    await until(lambda: len(receiver.requests["dead"]) == 12 and receiver.messages("last"))
+    assert receiver.attempts("dead") == []
+    await until(lambda: not any(thread.is_alive() for thread in background._threads.values()), 20)
 
 
-async def test_message_that_is_always_refused_makes_way(receiver):
-    receiver.script("oncall", *[400] * outbox.MOST_REFUSALS)
+async def refuse_for_good(receiver, audience):
+    receiver.script(audience, *[400] * outbox.MOST_REFUSALS)
     for _ in range(outbox.MOST_REFUSALS):
-        await off_loop(make_due)
-        await off_loop(outbox.send_due, "oncall")
-    refused = ("failed", "the receiver answered HTTP 400")
-    assert await off_loop(states, "oncall") == [refused, ("sent", "")]
+        await off_loop(send, audience, True)
+
+
+async def test_message_that_is_always_refused_makes_way_and_gets_no_all_clear(receiver):
+    await off_loop(post_all_clear)
+    await refuse_for_good(receiver, "oncall")
+    assert await off_loop(states, "oncall") == [
+        ("failed", "the receiver answered HTTP 400"),
+        ("skipped", "it was never told of the incident"),
+    ]
+
+
+@pytest.mark.parametrize(("broken", "other"), [("oncall", "ops"), ("ops", "oncall")])
+async def test_permanent_failure_is_reported_through_the_others_until_it_is_mended(
+    receiver, broken, other
+):
+    def heard(audience):
+        return [(body["rule"], body["state"]) for body in receiver.messages(audience)]
+
+    async def tick(seconds):
+        await off_loop(incidents.evaluate_all, at(seconds))
+        await off_loop(send, other)
+
+    def test_it():
+        destination = Destination.objects.get(audience=broken)
+        outbox.post_test(destination, "admin", at(30))
+        send(broken)
+
+    await refuse_for_good(receiver, broken)
+    await tick(25)
+    assert heard(other) == [("disconnect_rate", "firing"), ("destination_failing", "firing")]
+    report = receiver.messages(other)[1]["summary"]
+    assert f"STEADYLINE_{broken.upper()}_WEBHOOK" in report
+    assert "HTTP 400" in report
+
+    await off_loop(test_it)
+    await tick(35)
+    await off_loop(send, broken)
+    assert heard(other)[-1] == ("destination_failing", "resolved")
+    assert ("disconnect_rate", "firing") in heard(broken)
 
 
 def test_errors_say_what_is_wrong_without_the_url(db, configure, caplog, unused_tcp_port):
     configure(webhooks={"ops": "", "oncall": f"http://127.0.0.1:{unused_tcp_port}/hunter2"})
-    post_two_messages_each()
-    assert (outbox.send_due("ops"), outbox.send_due("oncall")) == (None, 2)
-    assert states("ops") == [("failed", "STEADYLINE_OPS_WEBHOOK is not set")] * 2
-    assert states("oncall")[0] == ("pending", "the connection failed (ClientConnectorError)")
+    post_page()
+    send("oncall")
+    assert states("ops") == []
+    assert states("oncall") == [("pending", "the connection failed (ClientConnectorError)")]
     assert "hunter2" not in caplog.text
 
 
-def test_evaluators_that_race_make_one_incident_and_one_message(committing_db):
+def test_evaluators_that_race_make_one_incident_and_one_message(committing_db, configure):
+    configure(webhooks={"ops": "", "oncall": "http://127.0.0.1:1/"})
     add_calls(0, disrupted=9)
 
     def evaluate(_):

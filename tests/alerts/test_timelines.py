@@ -2,26 +2,15 @@
 
 import pytest
 
-from alerts import incidents
-from alerts.models import Delivery, Incident, Rule
+from alerts import actions
+from alerts.models import Delivery, Incident
 from monitoring import figures
 from monitoring.models import Outage
 from monitoring.store import store
-from tests.forms import admin_form
+from tests.alerts.timeline import evaluate, told
 from tests.records import add_calls, add_heartbeat, at, call_record
 
-pytestmark = pytest.mark.django_db
-
-
-def evaluate(*times):
-    for seconds in times:
-        incidents.evaluate_all(at(seconds))
-    return {i.rule.key: i.tier for i in Incident.objects.filter(resolved_at=None)}
-
-
-def told(audience):
-    bodies = Delivery.objects.filter(audience=audience).values_list("body", flat=True)
-    return [(body["state"], body["tier"]) for body in bodies]
+pytestmark = pytest.mark.usefixtures("webhooks")
 
 
 def traffic(start, end, per_minute, disrupted):
@@ -58,8 +47,8 @@ def test_message_gives_the_plain_figure_and_the_judged_one():
     evaluate(20, 25, 30)
     body = Delivery.objects.get(audience="oncall").body
     assert body["summary"] == (
-        "Disconnect rate is 83.3%: 10 of 12 calls disrupted in 5 min. "
-        "The on-call limit is 20%, and over the minimum of 40 calls it is 25%."
+        "Disconnect rate: 10 of 12 calls disrupted in 5 min (83.3%, or 25% over the minimum of 40, "
+        "limit 20%); 10 on the model leg, close 1011; since 03:00 UTC."
     )
     assert (body["rule"], body["value"], body["threshold"]) == ("disconnect_rate", 0.25, 0.2)
     assert body["url"] == f"http://127.0.0.1:8000/incidents/{body['incident']}/"
@@ -177,48 +166,9 @@ def test_heap():
         assert evaluate(seconds).get("heap") == tier
 
 
-def edit_rule(client, key, **fields):
-    url = f"/admin/alerts/rule/{Rule.objects.get(key=key).pk}/change/"
-    return client.post(url, admin_form(client, url) | fields)
-
-
-def test_threshold_changed_in_the_admin_applies_at_the_next_evaluation(admin_client):
-    add_calls(0, good=92, disrupted=8)
-    assert evaluate(20) == {"disconnect_rate": "record"}
-    edit_rule(admin_client, "disconnect_rate", ops_threshold="7.5 %")
-    assert evaluate(25) == {"disconnect_rate": "ops"}
-    edit_rule(admin_client, "disconnect_rate", ops_threshold="")
-    assert evaluate(30) == {"disconnect_rate": "record"}
-    assert told("ops") == [("firing", "ops"), ("resolved", "ops")]
-    edit_rule(admin_client, "disconnect_rate", enabled="")
-    assert evaluate(35) == {}
-
-
-@pytest.mark.parametrize("typed", ["1200", "1,200 MB", "１２００", "1200mb"])
-def test_thresholds_as_people_type_them(admin_client, typed):
-    edit_rule(admin_client, "heap", oncall_threshold=typed)
-    assert Rule.objects.get(key="heap").oncall_threshold == 1200
-
-
-@pytest.mark.parametrize(
-    ("key", "fields", "reason"),
-    [
-        ("disconnect_rate", {"ops_threshold": "25"}, "cannot be below the ops line, 25"),
-        ("reconnect_success", {"oncall_threshold": "99"}, "cannot be above the record line, 95"),
-        ("disconnect_rate", {"oncall_threshold": "120"}, "from 0 to 100"),
-        ("mean_recovery", {"record_threshold": "1,5"}, "with a point"),
-        ("mean_recovery", {"record_threshold": "nan"}, "Enter a number"),
-        ("disconnect_rate", {"window_seconds": "7200"}, "shorter than the window"),
-        ("disconnect_rate", {"window_seconds": ""}, "required"),
-    ],
-)
-def test_admin_refuses_with_a_reason(admin_client, key, fields, reason):
-    assert reason in edit_rule(admin_client, key, **fields).text
-
-
 def test_incident_resolved_by_hand_does_not_reopen_on_the_same_calls():
     add_calls(0, disrupted=9)
     evaluate(20)
-    incidents.resolve_by_hand(Incident.objects.get(), "admin", at(30))
+    actions.resolve(Incident.objects.get(), "admin", at(30))
     assert evaluate(35) == {}
     assert told("oncall") == [("firing", "oncall"), ("resolved", "oncall")]

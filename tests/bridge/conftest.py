@@ -47,7 +47,7 @@ class Node:
         self.url = listening.local_url(listener)
         self._serving = asyncio.create_task(self._server.serve([listener]))
         self._tasks = [
-            asyncio.create_task(self.pool.run(directory.models)),
+            asyncio.create_task(self.pool.run(directory.agents)),
             asyncio.create_task(
                 self.switchboard.shared.run(self.switchboard.lines, self.switchboard.hear)
             ),

@@ -6,8 +6,10 @@ import pytest
 
 from bridge import prompts
 from bridge.call import health
+from bridge.call.records import ResetRecord
 from bridge.realtime import pool
 from simulator import until
+from tests.bridge.call.rig import PROFILE
 
 PROMPTS = prompts.audio("en")
 
@@ -97,8 +99,47 @@ async def test_service_stops_while_the_provider_is_down_and_returns_by_itself(br
 
 async def test_agents_mistake_does_not_touch_the_others(bridge, quickly_down):
     good = bridge.profiles["+12025550100"] = bridge.profiles["*"]
-    bridge.change_agent(model="gpt-realtime-typo")
+    bridge.change_agent(name="Mistyped", model="gpt-realtime-typo")
     await until(lambda: "(gpt-realtime-typo) is down: model_not_found" in bridge.pool.trouble())
     assert good.model not in bridge.pool.trouble()
     call, _ = await bridge.greeted_call(to="+12025550100")
     assert bridge.outages(call) == []
+    assert conditions(bridge) == {("refused", "Mistyped"), ("all_down", "Mistyped")}
+
+
+def conditions(bridge):
+    return {(each.kind, each.agent_name) for each in bridge.switchboard.conditions()}
+
+
+@pytest.mark.parametrize("has_fallback", [True])
+async def test_node_reports_which_providers_are_down(bridge, quickly_down):
+    for provider, kind in [(bridge.realtime, "first_down"), (bridge.fallback, "all_down")]:
+        provider.refuse(503)
+        for session in provider.open_sessions:
+            session.abort()
+        await until(lambda kind=kind: conditions(bridge) == {(kind, PROFILE.name)})
+    bridge.realtime.accept()
+    await until(lambda: not conditions(bridge))
+
+
+@pytest.mark.parametrize("how", ["error", "pcm"])
+async def test_refused_configuration_is_reported_until_a_trial_passes(bridge, monkeypatch, how):
+    monkeypatch.setattr(pool, "RETRIAL_SECONDS", 0.5)
+    bridge.realtime.on_update = how
+    call = await bridge.twilio.call()
+    assert await bridge.ending(call) == ("lost", "configuration_refused")
+    assert conditions(bridge) == {("refused", PROFILE.name)}
+    bridge.realtime.on_update = "apply"
+    await until(lambda: not conditions(bridge))
+
+
+@pytest.mark.parametrize("spares", [0])
+async def test_session_is_overdue_from_its_first_reset_time_however_often_that_is_put_off(bridge):
+    bridge.change_agent(reset_after_seconds=2)
+    call, _ = await bridge.greeted_call()
+    bridge.realtime.refuse(503)
+    await until(lambda: any(not reset.done for reset in bridge.latest(ResetRecord, call)))
+    [late] = bridge.switchboard.conditions()
+    assert (late.kind, late.detail) == ("overdue", call.sid)
+    bridge.realtime.accept()
+    await until(lambda: not conditions(bridge), 20)

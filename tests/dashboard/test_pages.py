@@ -22,7 +22,7 @@ def test_pages_need_a_login(client, path):
 def test_overview_says_what_is_missing(viewer):
     page = viewer.get("/").text
     assert "Calls cannot be answered yet." in page
-    for name in ("OPENAI_API_KEY", "TWILIO_AUTH_TOKEN", "STEADYLINE_ONCALL_WEBHOOK"):
+    for name in ("OPENAI_API_KEY", "TWILIO_AUTH_TOKEN"):
         assert f"{name} is not set." in page
     assert page.count("No data") == 4
 
@@ -47,11 +47,9 @@ def test_incident_is_on_every_page_that_should_show_it(admin_client):
     add_calls(0, disrupted=9)
     incidents.evaluate_all(at(55))
     incident = Incident.objects.get()
-    for path in ("/", "/incidents/", incident.get_absolute_url(), "/admin/alerts/incident/"):
+    for path in ("/", "/incidents/", incident.get_absolute_url()):
         assert "9 of 9 calls disrupted" in admin_client.get(path).text
-    admin_client.post(
-        "/admin/alerts/incident/", {"action": "resolve", "_selected_action": incident.pk}
-    )
+    admin_client.post(f"{incident.get_absolute_url()}resolve")
     assert "resolved by admin" in admin_client.get(incident.get_absolute_url()).text
 
 

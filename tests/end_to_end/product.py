@@ -43,7 +43,7 @@ class Product:
         }
         self.program = [sys.executable, "-m", "steadyline"]
         self.options = {}
-        self._nodes = []
+        self._roles = []
         self.process = self.url = None
         self._log = folder / "output.txt"
 
@@ -65,13 +65,21 @@ class Product:
 
     async def start_node(self, server, port):
         """A `web` of its own, beside `up`."""
-        with self._log.open("a") as log:
-            arguments = ["web", f"--server={server}", f"--port={port}"]
-            node = self._spawn(arguments, {}, stdout=log, stderr=log)
-        self._nodes.append(node)
+        node = self.start_role("web", f"--server={server}", f"--port={port}")
         announced = f"process {node.pid} takes calls"
         await until(lambda: announced in self.output, 60, "a node to start")
         return node
+
+    def start_role(self, *arguments):
+        with self._log.open("a") as log:
+            self._roles.append(self._spawn(arguments, {}, stdout=log, stderr=log))
+        return self._roles[-1]
+
+    async def shell(self, code):
+        """Returns what it printed. Every model is imported."""
+        status, output = await self.run("shell", "--verbosity=0", "-c", code)
+        assert status == 0, output
+        return output
 
     async def run(self, *arguments, **env):
         process = self._spawn(arguments, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -80,9 +88,9 @@ class Product:
 
     async def stop(self, number=signal.SIGINT):
         """Returns once every process is gone."""
-        for node in self._nodes:
-            node.kill()
-            node.wait()
+        for role in self._roles:
+            role.kill()
+            role.wait()
         if self.process is None or self.process.poll() is not None:
             return
         family = psutil.Process(self.process.pid).children(recursive=True)

@@ -1,3 +1,4 @@
+import sys
 import warnings
 from typing import Any
 
@@ -14,6 +15,8 @@ class Command(BaseCommand):
     def handle(self, **options: Any) -> None:
         # That warning is about pickled tasks under root. Ours are JSON.
         warnings.filterwarnings("ignore", category=SecurityWarning)
+        # So that a preview, which only computes, slows no evaluation that waits for Postgres.
+        sys.setswitchinterval(0.0005)
         # Tasks spend their time waiting on sockets, so threads do, and leave no child processes.
         pool = ["--pool=threads", "--concurrency=6"]
         alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]

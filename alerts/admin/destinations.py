@@ -1,0 +1,171 @@
+import time
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import render
+from django.utils import timezone
+from django.utils.html import format_html
+
+from alerts import outbox
+from alerts.admin.audit import AuditedAdmin
+from alerts.core.replay import EVALUATE_SECONDS
+from alerts.models import Delivery, Destination
+from alerts.senders import DEADLINE_SECONDS, KINDS, email, webhook
+from alerts.units import clock
+
+
+class DestinationForm(forms.ModelForm[Destination]):
+    """A secret can be replaced, and never read back."""
+
+    kind = ""  # of a new destination, chosen on the page before
+
+    def __init__(self, *args: Any, instance: Destination | None = None, **kwargs: Any) -> None:
+        kwargs["instance"] = instance or Destination(kind=self.kind)
+        super().__init__(*args, **kwargs)
+        self._specs = {
+            n: s for n, s in KINDS[self.instance.kind].fields.items() if n in self.fields
+        }
+        for name, spec in self._specs.items():
+            field, stored = self.fields[name], getattr(self.instance, name)
+            field.label, field.help_text, field.required = spec.label, spec.help, spec.required
+            if not spec.secret:
+                self.initial[name] = stored or spec.default
+                continue
+            field.widget = forms.PasswordInput({"autocomplete": "new-password", "size": 60})
+            if stored:
+                field.required, field.help_text = (
+                    False,
+                    "One is stored. Leave this empty to keep it.",
+                )
+
+    def clean(self) -> None:
+        super().clean()
+        data = self.cleaned_data
+        for name, spec in self._specs.items():
+            try:
+                if data.get(name):
+                    spec.check(data[name])
+            except ValueError as error:
+                self.add_error(name, str(error))
+        if self.instance.kind == "email":
+            if not data.get("user"):
+                self.instance.key = data["key"] = ""
+            elif data.get("url", "").startswith(email.PLAIN):
+                self.add_error("user", f"{email.PLAIN}:// would send the password unencrypted.")
+        # Or whoever may edit a destination could have its secret sent to a server of their own.
+        moved = "url" in self.changed_data and self.instance.kind != "webhook"
+        if moved and self.instance.key and data.get("key") == "":
+            self.add_error("key", "Enter this again, because the server has changed.")
+        for name, spec in self._specs.items():
+            if spec.secret and data.get(name) == "":
+                data[name] = getattr(self.instance, name)
+
+    @property
+    def changed_data(self) -> list[str]:
+        kept = [n for n, spec in self._specs.items() if spec.secret and not self[n].data]
+        return [name for name in super().changed_data if name not in kept]
+
+
+@admin.register(Destination)
+class DestinationAdmin(AuditedAdmin):
+    form = DestinationForm
+    list_display = ["name", "kind", "audience", "enabled", "backup", "last_sent", "last_error"]
+    actions = ["send_test"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Destination]:
+        named = [each.pk for each in Destination.objects.all() if each.address.url]
+        return Destination.objects.filter(Q(from_environment=False) | Q(id__in=named))
+
+    def get_form(
+        self, request: HttpRequest, obj: Any = None, change: bool = False, **more: Any
+    ) -> Any:
+        form: Any = super().get_form(request, obj, change, **more)
+        form.kind = request.GET.get("type")
+        return form
+
+    def get_fieldsets(self, request: HttpRequest, obj: Destination | None = None) -> Any:
+        kind = KINDS[obj.kind if obj else request.GET["type"]]
+        # Django shows someone who may only view a field its value, whatever the widget.
+        hidden = obj and (obj.from_environment or not self.has_change_permission(request, obj))
+        return [
+            (None, {"fields": ["name", "audience", "enabled", "backup_after_minutes"]}),
+            *([] if hidden else [(kind.title, {"fields": list(kind.fields)})]),
+            *([("How it is doing", {"fields": ["last_sent", "last_error"]})] if obj else []),
+        ]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Destination | None = None) -> Any:
+        fixed = ["name", "audience"] if obj and obj.from_environment else []
+        return [*fixed, "last_sent", "last_error"]
+
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> Any:
+        if request.GET.get("type") in KINDS:
+            return super().add_view(request, form_url, extra_context)
+        choices = {key: kind.title for key, kind in KINDS.items()}
+        context = {"title": "Add a destination", "parameter": "type", "choices": choices}
+        return render(
+            request, "admin/alerts/choose.html", self.admin_site.each_context(request) | context
+        )
+
+    def save_model(self, request: HttpRequest, obj: Destination, form: Any, change: bool) -> None:
+        if obj.kind == "webhook" and not (obj.key or obj.from_environment):
+            obj.key = webhook.new_secret()
+            words = "Its signing secret is <code>{}</code>. Copy it now: it is not shown again."
+            messages.warning(request, format_html(words, obj.key))
+        obj.save()
+        outbox.retry_now(obj, timezone.now())
+
+    def response_change(self, request: HttpRequest, obj: Destination) -> HttpResponse:
+        if "_test" not in request.POST:
+            return super().response_change(request, obj)
+        # The worker sees the test only once this request's transaction has been committed.
+        return HttpResponseRedirect(request.path)
+
+    def changeform_view(
+        self,
+        request: HttpRequest,
+        object_id: str | None = None,
+        form_url: str = "",
+        extra_context: Any = None,
+    ) -> HttpResponse:
+        response = super().changeform_view(request, object_id, form_url, extra_context)
+        if "_test" in request.POST and object_id and isinstance(response, HttpResponseRedirect):
+            self.send_test(request, self.get_queryset(request).filter(id=object_id))
+        return response
+
+    @admin.action(description="Send a test", permissions=["change"])
+    def send_test(self, request: HttpRequest, selected: QuerySet[Destination]) -> None:
+        """The worker sends it, so that it shows what a real message would meet."""
+        who, now = request.user.get_username(), timezone.now()
+        tests = Delivery.objects.filter(id__in=[outbox.post_test(d, who, now).pk for d in selected])
+        untried = tests.filter(state=Delivery.State.PENDING).exclude(destination__error_at__gt=now)
+        deadline = time.monotonic() + EVALUATE_SECONDS + DEADLINE_SECONDS
+        while untried.exists() and time.monotonic() < deadline:
+            time.sleep(0.25)
+        for test in tests.select_related("destination"):
+            destination = test.destination
+            if test.sent_at:
+                messages.success(request, f"{destination} accepted the test.")
+            elif destination and destination.error_at and destination.error_at > now:
+                messages.error(request, f"{destination} failed: {destination.error}.")
+            else:
+                messages.warning(request, f"The test for {destination} still waits for the worker.")
+
+    def backup(self, destination: Destination) -> str:
+        minutes = destination.backup_after_minutes
+        return f"after {minutes} min" if minutes else "no"
+
+    def last_sent(self, destination: Destination) -> str:
+        return clock(destination.sent_at, timezone.now()) if destination.sent_at else "never"
+
+    def last_error(self, destination: Destination) -> str:
+        if destination.error_at is None:
+            return "none"
+        mended = destination.sent_at and destination.sent_at > destination.error_at
+        words = f"{clock(destination.error_at, timezone.now())}: {destination.error}"
+        return f"{words}. It has worked since." if mended else words
+
+    def has_delete_permission(self, request: HttpRequest, obj: Destination | None = None) -> bool:
+        return not (obj and obj.from_environment) and super().has_delete_permission(request, obj)

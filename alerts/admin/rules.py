@@ -1,0 +1,164 @@
+import re
+import unicodedata
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.forms.models import model_to_dict
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, render
+from django.urls import path, reverse
+from django.utils import timezone
+from django.utils.html import format_html
+
+from alerts import previews, readings, wording
+from alerts.admin.audit import AuditedAdmin
+from alerts.core.evaluator import Tier
+from alerts.metrics import METRICS, Gauged
+from alerts.models import Preview, Rule
+from alerts.units import show
+
+
+class ThresholdField(forms.FloatField):
+    """Takes "20", "20 %" or "1,000 MB". "1,5" could mean two things, so it is refused."""
+
+    widget = forms.TextInput(attrs={"inputmode": "decimal", "size": 8})
+    default_error_messages = {"invalid": "Enter a number, with a point for any decimals."}
+    unit = ""
+
+    def prepare_value(self, value: Any) -> Any:
+        return f"{value:.10g}" if isinstance(value, float) else value
+
+    def to_python(self, value: Any) -> Any:
+        text = unicodedata.normalize("NFKC", value or "").strip().lower()
+        text = text.removesuffix(self.unit.lower()).strip()
+        return super().to_python(re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text))
+
+
+class RuleForm(forms.ModelForm[Rule]):
+    key = ""  # of a new rule, chosen on the page before
+
+    class Meta:
+        field_classes = {f"{tier}_threshold": ThresholdField for tier in Tier}
+
+    def __init__(self, *args: Any, instance: Rule | None = None, **kwargs: Any) -> None:
+        kwargs["instance"] = instance or _copy_of_rule_for_all(self.key)
+        super().__init__(*args, **kwargs)
+        metric, evidence = self.instance.metric, readings.gather(self.instance, timezone.now())
+        for tier in Tier:
+            if isinstance(field := self.fields.get(f"{tier}_threshold"), ThresholdField):
+                field.unit, now = metric.unit_of(tier), evidence.plain(tier).value
+                side = "above" if metric.higher_is_worse else "below"
+                figure = metric.gauge(tier).label if isinstance(metric, Gauged) else ""
+                words = [f"{field.label}:", figure, "at" if metric.inclusive else side]
+                field.label = " ".join([*filter(None, words), f"({field.unit})"])
+                current = "no data" if now is None else show(now, field.unit)
+                field.help_text = format_html(
+                    "<strong>Now: {}.</strong> {}", current, field.help_text
+                )
+        if isinstance(metric, Gauged) and "window_seconds" in self.fields:
+            self.fields["window_seconds"].help_text = f"Seconds {metric.window_means}."
+        if "agent" in self.fields:
+            self.fields["agent"].required = True
+
+    def clean_agent(self) -> Any:
+        agent = self.cleaned_data["agent"]
+        if Rule.objects.filter(key=self.instance.key, agent=agent).exists():
+            raise forms.ValidationError("This agent already has a rule for this figure.")
+        return agent
+
+
+def _copy_of_rule_for_all(key: str) -> Rule:
+    return Rule(**model_to_dict(Rule.objects.get(key=key, agent=None), exclude=["id", "agent"]))
+
+
+@admin.register(Rule)
+class RuleAdmin(AuditedAdmin):
+    form = RuleForm
+    list_display = ["__str__", "enabled", "now", "lines"]
+    readonly_fields = ["now"]
+    actions = None
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Rule]:
+        return Rule.known()
+
+    def get_form(
+        self, request: HttpRequest, obj: Any = None, change: bool = False, **more: Any
+    ) -> Any:
+        form: Any = super().get_form(request, obj, change, **more)
+        form.key = request.GET.get("figure")
+        return form
+
+    def get_fieldsets(self, request: HttpRequest, obj: Rule | None = None) -> Any:
+        metric = obj.metric if obj else METRICS[request.GET["figure"]]
+        lines = [f"{tier}_threshold" for tier in metric.tiers]
+        thresholds = {
+            "fields": ["enabled", "now" if obj else "agent", *lines],
+            "description": "A change applies at the next evaluation, within 5 seconds. "
+            "Leave a line empty to switch that tier off.",
+        }
+        easing = ["margin_percent", "hold_seconds", "no_data_seconds"]
+        if isinstance(metric, Gauged):
+            evidence = ["window_seconds"] if metric.window_means else []
+        elif metric.streak:
+            evidence = []
+        else:
+            evidence = ["window_seconds", "minimum", "oncall_minimum"]
+            easing.append("quiet_seconds")
+        return [
+            (metric.title, thresholds),
+            *([("Evidence", {"fields": evidence})] if evidence else []),
+            ("Stepping down", {"fields": easing}),
+            ("Paging", {"fields": ["repeat_minutes", "acknowledge_minutes", "own_runbook"]}),
+        ]
+
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> Any:
+        choices = {key: metric.title for key, metric in METRICS.items() if metric.per_agent}
+        if request.GET.get("figure") in choices:
+            return super().add_view(request, form_url, extra_context)
+        context = {"title": "Add a rule for one agent", "parameter": "figure", "choices": choices}
+        return render(
+            request, "admin/alerts/choose.html", self.admin_site.each_context(request) | context
+        )
+
+    def changeform_view(
+        self,
+        request: HttpRequest,
+        object_id: str | None = None,
+        form_url: str = "",
+        extra_context: Any = None,
+    ) -> HttpResponse:
+        if "_preview" not in request.POST:
+            return super().changeform_view(request, object_id, form_url, extra_context)
+        rule = self.get_object(request, object_id) if object_id else None
+        if not self.has_change_permission(request, rule) or (object_id and not rule):
+            raise PermissionDenied
+        form = self.get_form(request, rule)(request.POST, instance=rule)
+        if not form.is_valid():
+            problems = (f"{form[name].label}: {each[0]}" for name, each in form.errors.items())
+            return JsonResponse({"answer": " ".join(problems)})
+        preview = previews.ask(form.instance, timezone.now())
+        return JsonResponse({"ask_again": reverse("admin:alerts_rule_preview", args=[preview.pk])})
+
+    def get_urls(self) -> Any:
+        def preview(request: HttpRequest, number: int) -> HttpResponse:
+            answer = get_object_or_404(Preview, id=number).answer
+            return JsonResponse({"answer": answer} if answer else {"ask_again": request.path})
+
+        view = self.admin_site.admin_view(preview)
+        return [
+            path("preview/<int:number>/", view, name="alerts_rule_preview"),
+            *super().get_urls(),
+        ]
+
+    def now(self, rule: Rule) -> str:
+        evidence = readings.gather(rule, timezone.now())
+        return "; ".join(dict.fromkeys(evidence.plain(tier).words for tier in Tier))
+
+    def lines(self, rule: Rule) -> str:
+        return ", ".join(wording.lines(rule)) or "none"
+
+    def has_delete_permission(self, request: HttpRequest, obj: Rule | None = None) -> bool:
+        return bool(obj and obj.agent_id) and super().has_delete_permission(request, obj)

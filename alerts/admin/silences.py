@@ -1,0 +1,47 @@
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.db.models.functions import Least
+from django.http import HttpRequest
+from django.utils import timezone
+
+from alerts.admin.audit import AuditedAdmin
+from alerts.metrics import METRICS
+from alerts.models import Silence
+
+
+class SilenceForm(forms.ModelForm[Silence]):
+    key = forms.ChoiceField(
+        label="Figure",
+        required=False,
+        choices=[("", "Every rule"), *((key, metric.title) for key, metric in METRICS.items())],
+    )
+
+
+@admin.register(Silence)
+class SilenceAdmin(AuditedAdmin):
+    form = SilenceForm
+    fields = ["key", "agent", "reason", "starts_at", "ends_at"]
+    list_display = ["__str__", "reason", "author", "starts_at", "ends_at", "in_force"]
+    actions = ["end"]
+
+    def get_changeform_initial_data(self, request: HttpRequest) -> Any:
+        return {"ends_at": timezone.now() + timedelta(hours=1)}
+
+    def save_model(self, request: HttpRequest, obj: Silence, form: Any, change: bool) -> None:
+        obj.author = request.user.get_username()  # whoever last changed it answers for it
+        obj.save()
+
+    @admin.action(description="End the selected silences now", permissions=["change"])
+    def end(self, request: HttpRequest, selected: QuerySet[Silence]) -> None:
+        now = timezone.now()
+        for silence in selected.filter(ends_at__gt=now):
+            self.log_change(request, silence, "Ended early.")
+        selected.update(starts_at=Least("starts_at", now), ends_at=Least("ends_at", now))
+
+    @admin.display(boolean=True)
+    def in_force(self, silence: Silence) -> bool:
+        return silence.starts_at <= timezone.now() < silence.ends_at

@@ -1,0 +1,1 @@
+"""The logic of alerts. It does no I/O, knows no Django and reads no clock."""

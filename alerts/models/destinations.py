@@ -1,0 +1,107 @@
+from datetime import datetime
+from uuid import uuid4
+
+from django.conf import settings
+from django.db import models
+
+from alerts.models.incidents import Incident
+from alerts.models.rules import TIERS
+from alerts.senders import KINDS, Address
+from bridge.validators import between
+
+
+class Destination(models.Model):
+    name = models.CharField(max_length=80, unique=True)
+    kind = models.TextField(choices=[(key, kind.title) for key, kind in KINDS.items()])
+    audience = models.TextField(
+        choices=TIERS[1:], help_text="Ops also hears of everything that on-call is paged for."
+    )
+    enabled = models.BooleanField(default=True)
+    backup_after_minutes = models.PositiveIntegerField(
+        "backup after",
+        default=0,
+        validators=between(0, 24 * 60),
+        help_text="Minutes without an acknowledgement before it is told. 0 is at once.",
+    )
+    url = models.CharField("URL", max_length=2000, blank=True)
+    key = models.CharField(max_length=500, blank=True)
+    user = models.CharField(max_length=254, blank=True)
+    sender = models.CharField("from", max_length=254, blank=True)
+    recipients = models.CharField("to", max_length=2000, blank=True)
+    # Its URL is an environment variable's, and is never stored.
+    from_environment = models.BooleanField(default=False, editable=False)
+
+    sent_at = models.DateTimeField(null=True, editable=False)
+    error = models.TextField(editable=False)  # the last, even if it has worked since
+    error_at = models.DateTimeField(null=True, editable=False)
+    failing_since = models.DateTimeField(null=True, editable=False)
+    gave_up = models.BooleanField(default=False, editable=False)  # on a message, since then
+
+    class Meta:
+        ordering = ["audience", "backup_after_minutes", "name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def in_use(cls) -> list["Destination"]:
+        return [each for each in cls.objects.all() if each.is_in_use]
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.enabled and bool(self.address.url)
+
+    @property
+    def address(self) -> Address:
+        if self.from_environment:
+            return environment_address(self.audience)
+        return Address(self.kind, self.url, self.key, self.user, self.sender, self.recipients)
+
+    def is_failing(self, since: datetime) -> bool:
+        return self.failing_since is not None and (self.gave_up or self.failing_since <= since)
+
+
+def environment_address(audience: str) -> Address:
+    return Address("webhook", settings.CONFIG.webhooks[audience], settings.CONFIG.webhook_secret)
+
+
+def environment_name(audience: str) -> str:
+    return f"STEADYLINE_{audience.upper()}_WEBHOOK"
+
+
+class Delivery(models.Model):
+    """The outbox: one message to one destination."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        SENT = "sent"
+        FAILED = "failed"
+        SKIPPED = "skipped"
+
+    message_id = models.UUIDField(default=uuid4, unique=True)
+    # A test has no incident.
+    incident = models.ForeignKey(Incident, models.CASCADE, null=True, related_name="deliveries")
+    destination = models.ForeignKey(
+        Destination, models.SET_NULL, null=True, related_name="deliveries"
+    )
+    destination_name = models.TextField(default="", db_default="")  # it outlives the destination
+    audience = models.TextField(choices=TIERS[1:])
+    body = models.JSONField()
+    state = models.TextField(choices=State, default=State.PENDING)
+    created_at = models.DateTimeField()
+    due_at = models.DateTimeField()
+    attempts = models.PositiveIntegerField(default=0)
+    sent_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["id"]
+        verbose_name_plural = "deliveries"
+        indexes = [
+            models.Index(
+                fields=["destination", "id"], condition=models.Q(state="pending"), name="waiting"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return str(self.message_id)

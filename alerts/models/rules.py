@@ -1,0 +1,200 @@
+import math
+from itertools import pairwise
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.validators import URLValidator
+from django.db import models
+
+from alerts import units
+from alerts.core.evaluator import Line, Policy, Tier
+from alerts.metrics import METRICS, MONITORING_DOWN, Gauged, Sampled
+from bridge.models import Agent
+from bridge.validators import between
+
+DAY_SECONDS = 24 * 60 * 60
+SHORTEST_WATCH_SECONDS = 15  # three evaluations
+TIERS = [(Tier.RECORD.value, "record"), (Tier.OPS.value, "ops"), (Tier.ONCALL.value, "on-call")]
+
+
+class Rule(models.Model):
+    """Thresholds are in people's units: %, s or MB. A tier with none is switched off."""
+
+    key = models.TextField("figure")
+    agent = models.ForeignKey(
+        Agent,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        help_text="The rule for all agents goes on counting this one's calls too.",
+    )
+    enabled = models.BooleanField(default=True)
+    record_threshold = models.FloatField(
+        "record", null=True, blank=True, help_text="Stored and shown. Nobody is told."
+    )
+    ops_threshold = models.FloatField("ops", null=True, blank=True, help_text="Ops is told.")
+    oncall_threshold = models.FloatField(
+        "on-call", null=True, blank=True, help_text="On-call is paged, and ops is told."
+    )
+    window_seconds = models.PositiveIntegerField(
+        "window",
+        default=300,
+        validators=between(5, DAY_SECONDS),
+        help_text="Seconds. With too few samples in it, it stretches back up to 24 hours.",
+    )
+    minimum = models.PositiveIntegerField(
+        default=1,
+        validators=between(1, 10_000),
+        help_text="Samples to judge over. In a rate, those still missing count as healthy.",
+    )
+    oncall_minimum = models.PositiveIntegerField(
+        "minimum for on-call", default=1, validators=between(1, 10_000)
+    )
+    margin_percent = models.PositiveIntegerField(
+        "margin",
+        default=20,
+        validators=between(0, 90),
+        help_text="Percent. At 20, a line at 10% clears at 8%, and a line at 95% clears at 96%.",
+    )
+    hold_seconds = models.PositiveIntegerField(
+        "hold",
+        default=120,
+        validators=between(0, DAY_SECONDS),
+        help_text="Seconds that the figure has to stay clear before the incident steps down.",
+    )
+    quiet_seconds = models.PositiveIntegerField(
+        "quiet time",
+        default=15 * 60,
+        validators=between(5, DAY_SECONDS),
+        help_text="Seconds. On a quiet line, 3 good samples and this long without a bad one "
+        "also count as clear.",
+    )
+    no_data_seconds = models.PositiveIntegerField(
+        "no-data time",
+        default=60 * 60,
+        validators=between(30, DAY_SECONDS),
+        help_text="Seconds without samples before the incident closes as “no data”.",
+    )
+    repeat_minutes = models.PositiveIntegerField(
+        "repeat after",
+        default=15,
+        validators=between(0, 24 * 60),
+        help_text="Minutes until a page that nobody has acknowledged is sent again. 0 is never.",
+    )
+    acknowledge_minutes = models.PositiveIntegerField(
+        "acknowledgement lasts",
+        default=60,
+        validators=between(1, 7 * 24 * 60),
+        help_text="Minutes. After that, a page that is still firing is sent again.",
+    )
+    own_runbook = models.CharField(
+        blank=True,
+        max_length=500,
+        validators=[URLValidator(["https", "http"])],
+        help_text="Messages link to this, if it is set, in place of the built-in runbook.",
+    )
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["key", "agent"],
+                name="one_rule_for_an_agent",
+                violation_error_message="This agent already has a rule for this figure.",
+            ),
+            models.UniqueConstraint(
+                fields=["key"], condition=models.Q(agent=None), name="one_rule_for_all"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.metric.title} for {self.agent}" if self.agent else self.metric.title
+
+    @classmethod
+    def known(cls) -> models.QuerySet["Rule"]:
+        """In mid-deploy, the database may hold rules of a newer release."""
+        return cls.objects.filter(key__in=METRICS).select_related("agent")
+
+    @property
+    def metric(self) -> Sampled | Gauged:
+        return METRICS[self.key]
+
+    @property
+    def agent_name(self) -> str | None:
+        return self.agent.name if self.agent else None
+
+    @property
+    def runbook_url(self) -> str:
+        return self.own_runbook or f"{settings.CONFIG.public_url}/runbooks/{self.key}/"
+
+    def thresholds(self) -> dict[Tier, float]:
+        values = {tier: getattr(self, f"{tier}_threshold") for tier in Tier}
+        return {tier: value for tier, value in values.items() if value is not None}
+
+    def policy(self) -> Policy:
+        metric = self.metric
+        lines = {
+            tier: Line(
+                threshold / units.scale(metric.unit_of(tier)),
+                self.oncall_minimum if tier is Tier.ONCALL else self.minimum,
+            )
+            for tier, threshold in self.thresholds().items()
+            if self.enabled
+        }
+        return Policy(
+            lines=lines,
+            is_rate=metric.unit == "%",
+            higher_is_worse=metric.higher_is_worse,
+            hold_seconds=self.hold_seconds,
+            margin=self.margin_percent / 100,
+            window_seconds=self.window_seconds,
+            quiet_seconds=self.quiet_seconds,
+            no_data_seconds=self.no_data_seconds,
+            inclusive=metric.inclusive,
+        )
+
+    def clean(self) -> None:
+        metric, thresholds, errors = self.metric, self.thresholds(), {}
+        own_figure = isinstance(metric, Gauged) and metric.oncall is not None
+        for (milder, low), (graver, high) in pairwise(thresholds.items()):
+            out_of_order = high < low if metric.higher_is_worse else high > low
+            if out_of_order and not (own_figure and graver is Tier.ONCALL):
+                side = "below" if metric.higher_is_worse else "above"
+                errors[f"{graver}_threshold"] = f"This cannot be {side} the {milder} line, {low:g}."
+        least = SHORTEST_WATCH_SECONDS if self.key == MONITORING_DOWN else int(metric.inclusive)
+        most = 100 if metric.unit == "%" else metric.most
+        for tier, threshold in thresholds.items():
+            if not least <= threshold <= (most or math.inf):
+                span = f"from {least} to {most:g}" if most else f"of {least} or more"
+                errors[f"{tier}_threshold"] = f"Enter a number {span}."
+        if self.no_data_seconds < self.window_seconds:
+            errors["no_data_seconds"] = "This cannot be shorter than the window."
+        if errors:
+            raise ValidationError(errors)
+
+
+class Reading(models.Model):
+    """A gauged rule's figures from this time until the next row. Previews replay them."""
+
+    rule = models.ForeignKey(Rule, models.CASCADE, related_name="readings", db_index=False)
+    at = models.DateTimeField()
+    values = models.JSONField()  # by tier
+    unproven = models.JSONField()
+
+    class Meta:
+        indexes = [models.Index(fields=["rule", "at"])]
+
+    def __str__(self) -> str:
+        return f"{self.rule} at {self.at}"
+
+
+class Preview(models.Model):
+    """Asks the worker what a rule would have done."""
+
+    fields = models.JSONField()  # of the rule as it would be saved
+    asked_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True)
+    answer = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return self.answer

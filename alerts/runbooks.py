@@ -1,0 +1,16 @@
+"""The runbooks are part of docs/alerts.md, which the package holds as manual.md."""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+import markdown
+
+
+@cache
+def html(key: str) -> str | None:
+    manual = files("alerts").joinpath("manual.md").read_text(encoding="utf-8")
+    section = re.search(
+        rf"^### `{re.escape(key)}`\n(.*?)(?=^#|\Z)", manual, re.MULTILINE | re.DOTALL
+    )
+    return markdown.markdown(section[1]) if section else None

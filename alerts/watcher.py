@@ -1,0 +1,194 @@
+"""Runs in each node, and pages when the rules are no longer being evaluated.
+
+It needs neither Celery, Redis nor Postgres. It keeps its orders in the state folder, and leaves a
+note there of each message that it has sent. Any node files those notes in Postgres when it can,
+and from then on the evaluator sends the all-clear as for any other incident.
+"""
+
+import logging
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+import orjson
+from django.conf import settings
+from django.db import close_old_connections
+
+from alerts import messages, outbox, senders, watch_table
+from alerts.core.evaluator import Tier
+from alerts.metrics import METRICS, MONITORING_DOWN
+from alerts.models.destinations import environment_address
+from alerts.senders import Address
+from alerts.units import clock, duration
+from alerts.watch_table import Contact, Orders, Sight
+from bridge.files import write_private
+
+logger = logging.getLogger(__name__)
+
+LOOK_SECONDS = 2.0
+# A look that takes longer has met a frozen Postgres.
+PATIENCE_SECONDS = 1.5
+
+
+@dataclass
+class _Spell:
+    """One time that evaluation stopped."""
+
+    paged_at: float
+    told: set[str] = field(default_factory=set)
+    over: threading.Event = field(default_factory=threading.Event)
+
+
+class Watcher:
+    def __init__(self, folder: Path, node_name: str) -> None:
+        self._orders_file = folder / "destinations.json"
+        self._notes = folder / "paged"
+        self._node_name = node_name
+        self._orders = Orders()
+        self._database = ThreadPoolExecutor(1, "watcher-postgres")
+        self._looking: Future[Sight] | None = None
+        self._ran_at: datetime | None = None
+        # By this node's own clock, so that clocks which disagree page nobody.
+        self._noticed_at = self._woke_at = time.monotonic()
+        self._spell: _Spell | None = None
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="watcher", daemon=True).start()
+
+    def read_orders(self) -> None:
+        try:
+            fields = orjson.loads(self._orders_file.read_bytes())
+            fields["contacts"] = [
+                Contact(**each | {"address": each["address"] and Address(**each["address"])})
+                for each in fields["contacts"]
+            ]
+            self._orders = Orders(**fields)
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            logger.warning("Ignored %s: %s", self._orders_file, type(error).__name__)
+
+    def check(self, now: float) -> None:
+        """`now` is on the monotonic clock."""
+        # If this process was held still, the worker may have been too. It gets time to show it.
+        if now - self._woke_at > 5 * LOOK_SECONDS:
+            self._noticed_at += now - self._woke_at
+        self._woke_at = now
+        orders = self._orders
+        overdue = orders.limit_seconds is not None and now - self._noticed_at > orders.limit_seconds
+        paging = overdue and not orders.silenced(time.time())
+        sight = self._look(self._summary(now, "") if paging else None)
+        if sight and sight.ran_at != self._ran_at:
+            self._ran_at, self._noticed_at = sight.ran_at, now
+            if self._spell:
+                self._spell.over.set()
+                self._spell = None
+        elif paging:
+            self._spell = self._spell or _Spell(now)
+            self._page(self._spell, sight, now)
+
+    def _run(self) -> None:
+        self.read_orders()
+        while True:
+            try:
+                self.check(time.monotonic())
+            except Exception:  # nothing else would notice that this thread had ended
+                logger.exception("The watcher failed")
+            time.sleep(LOOK_SECONDS)
+
+    def _look(self, alarm: str | None) -> Sight | None:
+        """None if Postgres is away."""
+        if self._looking is None or self._looking.done():
+            self._looking = self._database.submit(self._ask_postgres, alarm, self._ran_at)
+        try:
+            sight = self._looking.result(PATIENCE_SECONDS)
+        except Exception as error:  # a page that is not needed does less harm than none
+            logger.debug("The watcher could not ask Postgres: %r", error)
+            return None
+        if sight.orders != self._orders:
+            self._orders = sight.orders
+            self._write(self._orders_file, asdict(sight.orders))
+        return sight
+
+    def _ask_postgres(self, alarm: str | None, ran_at: datetime | None) -> Sight:
+        try:
+            for path in sorted(self._notes.glob("*.json")):
+                try:
+                    note = orjson.loads(path.read_bytes())
+                except FileNotFoundError:
+                    continue  # another node has filed it
+                watch_table.file(note["to"], note["body"])
+                path.unlink(missing_ok=True)
+            return watch_table.look(alarm, ran_at)
+        finally:
+            close_old_connections()
+
+    def _page(self, spell: _Spell, sight: Sight | None, now: float) -> None:
+        incident = sight.incident if sight else None
+        for contact in self._orders.contacts:
+            address = contact.address or environment_address(contact.audience)
+            too_soon = now - spell.paged_at < contact.backup_seconds
+            in_hand = sight is not None and (sight.acknowledged or contact.name in sight.told)
+            if not address.url or contact.name in spell.told or too_soon or in_hand:
+                continue
+            spell.told.add(contact.name)
+            advice = "Check the worker, beat and Redis." if sight else "Postgres cannot be reached."
+            body = self._message(contact, incident, self._summary(now, advice), now)
+            arguments = [spell, contact.name, address, body]
+            threading.Thread(target=self._tell, args=arguments, daemon=True).start()
+
+    def _summary(self, now: float, advice: str) -> str:
+        seconds, today = now - self._noticed_at, datetime.now(UTC)
+        since = clock(datetime.fromtimestamp(time.time() - seconds, UTC), today)
+        words = (
+            f"Monitoring down: {self._node_name} has seen no evaluation for {duration(seconds)}; "
+            f"since {since}. Calls go on, but no other alert can fire. {advice}"
+        )
+        return words.strip()
+
+    def _message(
+        self, contact: Contact, incident: int | None, summary: str, now: float
+    ) -> senders.Body:
+        title, origin = METRICS[MONITORING_DOWN].title, settings.CONFIG.public_url
+        body = messages.blank(
+            MONITORING_DOWN, title, contact.audience, MONITORING_DOWN, datetime.now(UTC)
+        )
+        body |= {
+            "tier": Tier.ONCALL,
+            "summary": summary,
+            "value": round(now - self._noticed_at, 1),
+            "threshold": self._orders.limit_seconds,
+            "runbook_url": self._orders.own_runbook or f"{origin}/runbooks/{MONITORING_DOWN}/",
+        }
+        if incident is not None:
+            body |= {
+                "incident": incident,
+                "url": f"{origin}/incidents/{incident}/",
+                "acknowledge_url": messages.acknowledge_url(incident, contact.name),
+            }
+        return body
+
+    def _tell(self, spell: _Spell, name: str, address: Address, body: senders.Body) -> None:
+        """Tries until it is told, or there is nothing left to tell."""
+        for attempts in count(1):
+            try:
+                senders.send(address, body)
+            except senders.SendError as error:
+                logger.warning("%s was not told that monitoring is down: %s", name, error)
+                if spell.over.wait(outbox.retry_seconds(attempts, error)):
+                    return
+            else:
+                logger.warning("Told %s that monitoring is down", name)
+                self._write(self._notes / f"{body['id']}.json", {"to": name, "body": body})
+                return
+
+    def _write(self, path: Path, content: object) -> None:
+        try:
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            write_private(path, orjson.dumps(content))
+        except OSError as error:
+            logger.error("Could not write %s: %s", path, error.strerror)

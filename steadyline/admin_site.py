@@ -1,0 +1,30 @@
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.apps import AdminConfig
+from django.contrib.auth import REDIRECT_FIELD_NAME
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+
+class Site(admin.AdminSite):
+    site_header = site_title = "Steadyline settings"
+    index_title = "Settings"
+
+    def has_permission(self, request: HttpRequest) -> bool:
+        """A group is enough. Nobody should have to remember to tick "staff" as well."""
+        user: Any = request.user
+        return user.is_active and (user.is_staff or bool(user.get_all_permissions()))
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        """There is one login page."""
+        if request.user.is_authenticated and not self.has_permission(request):
+            raise PermissionDenied
+        after = request.GET.get(REDIRECT_FIELD_NAME, reverse("admin:index"))
+        return redirect(reverse("login", query={REDIRECT_FIELD_NAME: after}))
+
+
+class Config(AdminConfig):
+    default_site = "steadyline.admin_site.Site"
