@@ -50,9 +50,10 @@ def resolve(incident: Incident, who: str, now: datetime) -> None:
 
 @transaction.atomic
 def silence(incident: Incident, who: str, reason: str, span: timedelta, now: datetime) -> None:
+    """Every rule that is in its page, or the page would go on repeating."""
     lock.take()
-    rule = incident.rule
-    Silence.objects.create(
-        key=rule.key, agent=rule.agent, author=who, reason=reason, starts_at=now, ends_at=now + span
-    )
+    incident.refresh_from_db()
+    times = {"starts_at": now, "ends_at": now + span}
+    for rule in {incident.rule, *(each.rule for each in answering_for(incident))}:
+        Silence.objects.create(key=rule.key, agent=rule.agent, author=who, reason=reason, **times)
     pages.bring_up_to_date(now)

@@ -51,7 +51,7 @@ class Look:
     def conditions(self, kind: Kind, nodes: Iterable[Node]) -> list[Condition]:
         """The oldest first."""
         found = (
-            Condition(**fields)
+            Condition(kind, fields["since"], fields["agent_name"], fields["detail"])
             for node in nodes
             for fields in node.conditions
             if fields["kind"] == kind and self.agent_name in (None, fields["agent_name"])
@@ -78,6 +78,10 @@ def provider_refused(look: Look) -> Finding | None:
 
 def first_provider_down(look: Look) -> Finding | None:
     words = "the first has been down for {time}, and the fallback serves {agents}"
+    if look.conditions(Kind.ALL_DOWN, look.live_nodes) and not look.conditions(
+        Kind.FIRST_DOWN, look.live_nodes
+    ):
+        return Finding(0, "no provider answers", proven=False)
     return _lasting(look, Kind.FIRST_DOWN, words, "no call depends on the fallback")
 
 
@@ -155,11 +159,14 @@ def failing_destinations(look: Look) -> Finding:
 
 def ops_cut_off(look: Look) -> Finding:
     """Then ops cannot be the one to hear of it."""
-    ops = [each for each in _destinations() if each.audience == Tier.OPS]
-    if not ops or not all(each.gave_up for each in ops):
-        return Finding(0, "ops can be reached")
-    words = "ops hears of nothing, because its messages fail for good"
-    return Finding(len(ops), words, ops[0].failing_since, detail=f"{ops[0]}: {ops[0].error}")
+    destinations = _destinations()
+    broken = [each for each in destinations if each.gave_up]
+    if not broken or any(each.audience == Tier.OPS and not each.gave_up for each in destinations):
+        return Finding(0, "nothing has failed that ops cannot be told of")
+    words = (
+        f"messages to {_few([each.name for each in broken])} fail for good, and ops cannot be told"
+    )
+    return Finding(len(broken), words, broken[0].failing_since, detail=broken[0].error)
 
 
 def _destinations() -> list[Any]:

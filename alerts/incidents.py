@@ -64,6 +64,12 @@ def _evaluate(rule: Rule, now: datetime) -> None:
     incident = rule.incidents.filter(resolved_at=None).first()
     if incident is None and rule.key == MONITORING_DOWN:
         return  # only a node can open it
+    if not rule.policy().lines:
+        # It reads nothing, so that switching off a rule that fails is a way out.
+        if incident:
+            words = f"{rule}: closed, because an admin switched it off."
+            move(incident, Decision(None, Reason.SWITCHED_OFF, eased=True), words, now)
+        return
     evidence = readings.gather(rule, now)
     if isinstance(evidence, readings.FromGauges):
         evidence.keep()
@@ -82,8 +88,11 @@ def _evaluate(rule: Rule, now: datetime) -> None:
         _take(incident, evidence, after.tier, figure)
         move(incident, decision, f"{rule}: {figure.words}.", now)
     elif before and after and after.tier is before.tier:
-        breaching = decision.reason is Reason.NOT_YET_CLEAR
-        figure = evidence.judged(after.tier) if breaching else evidence.plain(after.tier)
+        figure = evidence.judged(after.tier)
+        if decision.reason is not Reason.NOT_YET_CLEAR or not evidence.crosses(
+            figure.value, after.tier
+        ):
+            figure = evidence.plain(after.tier)
         _take(incident, evidence, after.tier, figure)
         incident.reason, incident.latest = decision.reason, f"{rule}: {figure.words}."
         incident.save()

@@ -39,6 +39,8 @@ def queue(
         audience = Tier(last.audience if last and owed else destination.audience)
         subjects = members if audience is Tier.ONCALL else for_ops
         matter = _matter(subjects, audience) if subjects else None
+        if matter and not destination.enabled:
+            continue  # all that it can still be owed is an all-clear
         if matter and incident.rule.key == MONITORING_DOWN and not last:
             continue  # the nodes do that, and by now it is nearly over
         told = None if matter and _missed(last, destination) else _told(last)
@@ -112,16 +114,16 @@ def _matter(subjects: Sequence[Incident], audience: Tier) -> Matter:
         unheard_since=min(unheard, default=None),
         acknowledged_at=first.acknowledged_at.timestamp() if first.acknowledged_at else None,
         silenced=not audible,
-        mending=all(each.reason in (Reason.MENDING, Reason.HOLDING) for each in audible),
+        mending=all(each.looks_well for each in audible),
         repeat_seconds=min(repeats, default=0),
     )
 
 
 def _missed(last: Delivery | None, destination: Destination) -> bool:
-    """Its last message was given up on, and it has been mended since."""
-    if last is None or last.state != Delivery.State.FAILED or destination.sent_at is None:
-        return False
-    return destination.sent_at > last.due_at
+    """Its last message never went, and it has been switched on or mended since."""
+    if last is not None and last.state == Delivery.State.FAILED and destination.sent_at:
+        return destination.sent_at > last.due_at
+    return last is not None and last.state == Delivery.State.SKIPPED
 
 
 def _told(last: Delivery | None) -> Told | None:
@@ -155,7 +157,7 @@ def _body(
         ending = (audience is Tier.ONCALL and incident.all_clear) or own
         return body | ending | {"state": State.RESOLVED, "tier": last.body["tier"]}
 
-    subject = incident if incident in subjects else subjects[0]
+    subject = min(subjects, key=lambda each: (each.silenced, each.looks_well, each != incident))
     others = [each for each in subjects if each != subject]
     rose = last is not None and Tier(last.body["tier"]).rank < Tier(subject.tier).rank
     in_hand = found is News.ACKNOWLEDGED or (
@@ -171,6 +173,9 @@ def _body(
         words.append(f"It is part of the page for incident {subject.page_id}.")
     reason = {News.FIRST: Reason.BREACHED, News.TIER: Reason.BREACHED if rose else subject.reason}
     return body | {
+        "rule": subject.rule.key,
+        "agent": subject.rule.agent_name,
+        "title": str(subject.rule),
         "tier": subject.tier,
         "state": State.ACKNOWLEDGED if in_hand else State.FIRING,
         "summary": " ".join(filter(None, words)),
@@ -190,7 +195,7 @@ def _preface(found: News, subject: Incident, now: datetime) -> str:
         until = clock(subject.acknowledged_until, now)
         return f"Acknowledged by {subject.acknowledged_by}, until {until}."
     if found is News.LAPSED:
-        return "The acknowledgement has expired, and it is still firing."
+        return "This is firing, and is no longer acknowledged."
     if found in (News.REPEAT, News.BACKUP) and subject.unheard_since:
         waited = duration((now - subject.unheard_since).total_seconds())
         return f"Nobody has acknowledged this for {waited}."

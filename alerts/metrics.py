@@ -13,7 +13,7 @@ from django.db.models import Case, F, Q, When
 from alerts import gauges
 from alerts.core.evaluator import Tier
 from bridge.call.caller_leg import SILENT_CAUSE, SILENT_SECONDS
-from bridge.call.records import Outcome
+from bridge.call.records import Outcome, Result
 from bridge.switchboard import BAD_SIGNATURES_KEPT
 from monitoring import figures
 
@@ -43,6 +43,7 @@ class Sampled(Metric):
     """The mean of a value over the calls or outages in a window."""
 
     samples: Callable[[], figures.Samples]
+    bad: Callable[[], Q]  # those whose value is not perfect, in a form that an index can find
     noun: str
     phrase: str  # says what a tally holds, from its {samples} and {total}
     # The field of a bad call that says most about it. Without one, its outages' causes do.
@@ -100,6 +101,7 @@ _ALL = (
         unit="%",
         defaults=_lines(5, 10, 20, minimum=100, oncall_minimum=40),
         samples=figures.disconnects,
+        bad=figures.has_outage,
         noun="calls",
         phrase="{total:,.0f} of {samples:,} calls disrupted",
         live=True,
@@ -111,6 +113,7 @@ _ALL = (
         unit="%",
         defaults=_lines(record=95, oncall=80, minimum=30, oncall_minimum=30),
         samples=figures.reconnects,
+        bad=lambda: ~Q(result=Result.RECOVERED),
         noun="outages",
         phrase="{total:,.0f} of {samples:,} outages recovered",
         higher_is_worse=False,
@@ -121,6 +124,7 @@ _ALL = (
         unit="s",
         defaults=_lines(3, 5, minimum=10, oncall_minimum=10),
         samples=_recoveries,
+        bad=Q,
         noun="recoveries",
         phrase="mean of {samples:,} recoveries",
     ),
@@ -146,6 +150,7 @@ _ALL = (
         unit="%",
         defaults=_lines(record=0),
         samples=lambda: figures.missed_tools().filter(caller_turns__gte=3),
+        bad=lambda: Q(missed_tool=True),
         noun="calls",
         phrase="{total:,.0f} of {samples:,} calls ended without the required tool",
         blame="required_tool",
@@ -156,6 +161,7 @@ _ALL = (
         unit="%",
         defaults=_lines(ops=5, minimum=100, oncall_minimum=100),
         samples=figures.abandonments,
+        bad=lambda: Q(outcome=Outcome.ABANDONED),
         noun="calls",
         phrase="{total:,.0f} of {samples:,} callers hung up during an outage",
         unproven=Q(outcome=Outcome.LOST),
@@ -166,6 +172,7 @@ _ALL = (
         unit="calls",
         defaults=_lines(oncall=3),
         samples=figures.losses,
+        bad=lambda: Q(outcome=Outcome.LOST),
         noun="calls",
         phrase="the last {total:,.0f} could not be served",
         blame="cause",
@@ -241,7 +248,9 @@ _ALL = (
         read=gauges.failing_destinations,
         label="destinations failing",
         oncall=Gauge(
-            label="with all of ops's given up on", unit="destinations", read=gauges.ops_cut_off
+            label="given up on, with no way to tell ops",
+            unit="destinations",
+            read=gauges.ops_cut_off,
         ),
         window_means="for which a destination may fail while it is being retried",
         per_agent=False,

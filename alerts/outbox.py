@@ -74,7 +74,11 @@ def _reason_to_skip(delivery: Delivery) -> str:
     destination = delivery.destination
     if destination is None:
         return "the destination was deleted"
-    if not destination.enabled and delivery.incident_id:
+    if (
+        not destination.enabled
+        and delivery.incident_id
+        and delivery.body["state"] != State.RESOLVED
+    ):
         return "the destination was switched off"
     if delivery.incident_id and delivery.body["state"] != State.FIRING:
         earlier = destination.deliveries.filter(incident=delivery.incident_id, id__lt=delivery.pk)
@@ -117,3 +121,19 @@ def _attempt(delivery: Delivery) -> None:
         with transaction.atomic():
             _PENDING.filter(id=delivery.pk).update(state=Delivery.State.SENT, sent_at=now, error="")
             row.update(sent_at=now, failing_since=None, gave_up=False)
+            if destination.gave_up:
+                _retry_all_clears(destination, now)
+
+
+def _retry_all_clears(destination: Destination, now: datetime) -> None:
+    """Or an alert would stay open there for ever."""
+    sent = destination.deliveries.exclude(incident=None)
+    for failed in sent.filter(state=Delivery.State.FAILED, body__state=State.RESOLVED):
+        if not sent.filter(id__gt=failed.pk, body__dedup_key=failed.body.get("dedup_key")).exists():
+            again = {
+                "state": Delivery.State.PENDING,
+                "attempts": 0,
+                "created_at": now,
+                "due_at": now,
+            }
+            sent.filter(id=failed.pk).update(**again)

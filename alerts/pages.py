@@ -34,7 +34,10 @@ def bring_up_to_date(now: datetime) -> None:
     incidents = list(unsettled.select_related("rule__agent").order_by("id"))
     if not incidents:
         return
-    silences, destinations = list(Silence.in_force(now)), Destination.in_use()
+    silences, destinations = (
+        list(Silence.in_force(now)),
+        [d for d in Destination.objects.all() if d.address.url],
+    )
     firing = [incident for incident in incidents if not incident.resolved_at]
     for incident in firing:
         _lapse(incident, now)
@@ -88,9 +91,9 @@ def _page(
     now: datetime,
 ) -> None:
     if not (incident.page_id or incident.silenced):
-        incident.page_id, incident.why_unpaged = incident.pk, ""
         if found := _page_to_join(incident, incidents):
             first, member = found
+            _wake_if_over([each for each in incidents if each.page_id == first.pk], incident, now)
             incident.page_id = first.pk
             incident.acknowledge(*(getattr(member, name) for name in _ACKNOWLEDGEMENT))
             words = (
@@ -100,14 +103,26 @@ def _page(
             incident.note("joined", words, now)
             if first is not incident:
                 first.note("was_joined", f"{incident} joined this page.", now)
+        else:
+            incident.page_id = incident.pk
     if incident.page_id == incident.pk:
-        reachable = any(each.audience == Tier.ONCALL for each in destinations)
+        reachable = any(each.audience == Tier.ONCALL and each.enabled for each in destinations)
         if not reachable and incident.why_unpaged != _NOWHERE:
             incident.note("no_destination", _NOWHERE, now)
         incident.why_unpaged = "" if reachable else _NOWHERE
 
 
 _NOWHERE = "On-call has no destination, so nobody can be paged."
+
+
+def _wake_if_over(members: Sequence[Incident], joining: Incident, now: datetime) -> None:
+    """Whoever acknowledged a failure that has passed may be asleep again, and this is a new one."""
+    if all(each.acknowledged_at and each.looks_well for each in members):
+        for each in members:
+            words = f"The acknowledgement is void: this looked well again when {joining} joined."
+            each.note("acknowledgement_void", words, now)
+            each.acknowledge("", None, None)
+            each.save(update_fields=_ACKNOWLEDGEMENT)
 
 
 def _page_to_join(

@@ -1,10 +1,12 @@
 """Gathers what the evaluator needs to know about one rule, and puts it into words."""
 
+import logging
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
+from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import Max
 
 from alerts import gauges, samples
@@ -13,6 +15,8 @@ from alerts.core.series import Level, Levels
 from alerts.metrics import Gauged, Sampled
 from alerts.models import Reading, Rule
 from alerts.units import clock, duration, show
+
+logger = logging.getLogger(__name__)
 
 PREVIEW_SPAN = timedelta(days=7)
 
@@ -31,6 +35,9 @@ class _Evidence:
         past = rule.incidents.aggregate(at=Max("eased_at")) if rule.pk else {"at": None}
         self.eased_at: datetime | None = past["at"]
         self.floor = self.eased_at.timestamp() if self.eased_at else -math.inf
+
+    def crosses(self, value: float | None, tier: Tier) -> bool:
+        return value is not None and self.policy.crosses(value, tier)
 
     def _limit(self, tier: Tier) -> str:
         threshold = show(self.policy.lines[tier].threshold, self.rule.metric.unit_of(tier))
@@ -61,6 +68,14 @@ class FromSamples(_Evidence):
         metric, now = self._metric, self.now.timestamp()
         tally = self.readings.stretched(tier, self.floor, now)
         value, minimum = judged_value(self.policy, tier, tally), self.policy.lines[tier].minimum
+        if (
+            tally.seconds < self.policy.window_seconds
+            and not metric.streak
+            and not self.crosses(value, tier)
+        ):
+            return self.plain(
+                tier
+            )  # it has only just eased, and that window would be all but empty
         figures = [] if metric.streak or tally.mean is None else [show(tally.mean, metric.unit)]
         if tally.samples < minimum and value is None:
             figures.append(f"fewer than the minimum of {minimum}")
@@ -68,20 +83,21 @@ class FromSamples(_Evidence):
             figures.append(f"or {show(value, metric.unit)} over the minimum of {minimum}")
         parts = [f"{self._tally(tally)} ({', '.join([*figures, self._limit(tier)])})"]
         since = self.now - timedelta(seconds=tally.seconds, milliseconds=1)
-        if in_full and (began := self.readings.began(tier, tally, now)) is not None:
-            parts.append(samples.blame(metric, self.rule.agent_name, since))
+        if in_full and (began := self.readings.began(tier, tally, self.floor, now)) is not None:
+            parts.append(samples.blame(metric, self.rule.agent_name, since, self.eased_at))
             parts.append(f"since {clock(datetime.fromtimestamp(began, UTC), self.now)}")
         return Figure(value, "; ".join(filter(None, parts)), self._calls_path(since, metric.key))
 
     def lack_of_data(self) -> str:
-        return f"There have been no {self._metric.noun} for {duration(self.rule.no_data_seconds)}"
+        span = duration(self.rule.no_data_seconds)
+        return f"There have been no {self._metric.noun} to judge by for {span}"
 
     def _tally(self, tally: Tally) -> str:
         metric = self._metric
         if not tally.samples:
             return f"no {metric.noun} in {duration(tally.seconds or self.rule.no_data_seconds)}"
         if metric.streak and not tally.total:
-            return "the last call was served"
+            return "the last call to end was served"
         words = metric.phrase.format(samples=tally.samples, total=tally.total)
         return words if metric.streak else f"{words} in {duration(tally.seconds)}"
 
@@ -113,7 +129,7 @@ class FromGauges(_Evidence):
 
     def plain(self, tier: Tier) -> Figure:
         found = self._found.get(tier)
-        return Figure(found.value, found.words) if found else Figure(None, "no data")
+        return Figure(found.value, found.words) if found else Figure(None, "nothing to judge by")
 
     def judged(self, tier: Tier, in_full: bool = True) -> Figure:
         found = self._found.get(tier)
@@ -142,3 +158,16 @@ def gather(rule: Rule, now: datetime) -> Evidence:
     if isinstance(metric, Sampled):
         return FromSamples(rule, metric, now)
     return FromGauges(rule, metric, now)
+
+
+def for_display(rule: Rule, now: datetime) -> dict[Tier, Figure]:
+    """A rule that cannot be read must still be there to be switched off."""
+    try:
+        with transaction.atomic():
+            evidence = gather(rule, now)
+            return {tier: evidence.plain(tier) for tier in Tier}
+    except (OperationalError, InterfaceError):
+        raise
+    except Exception:
+        logger.exception("Could not read the rule %s", rule.key)
+        return dict.fromkeys(Tier, Figure(None, "could not be read"))

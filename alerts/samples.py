@@ -7,12 +7,14 @@ from typing import Any
 from django.db.models import (
     BooleanField,
     Count,
+    Exists,
     ExpressionWrapper,
     F,
     FloatField,
     Func,
     Max,
     Min,
+    OuterRef,
     Q,
     QuerySet,
     Sum,
@@ -34,7 +36,7 @@ def latest(metric: Sampled, agent_name: str | None, policy: Policy, now: datetim
     rows = _rows(metric, agent_name).filter(ended_at__range=(now - LONGEST_STRETCH, now))
     ends = rows.order_by("-ended_at").values_list("ended_at", flat=True)
     if metric.streak:
-        reach = ends.filter(value=0)[:1]
+        reach = ends.filter(value=0).values_list("started_at", flat=True)[:1]
     else:
         needed = max([GOOD_SAMPLES_NEEDED, *(line.minimum for line in policy.lines.values())])
         reach = ends.exclude(metric.unproven)[needed - 1 : needed]
@@ -52,13 +54,14 @@ def series(
 ) -> Series:
     rows = _rows(metric, agent_name).filter(figures.in_window(since))
     proven = ExpressionWrapper(~metric.unproven, BooleanField())
+    if metric.streak:
+        spans = rows.values_list(_epoch("started_at"), _epoch("ended_at"), "value")
+        return Streak(policy, [Sample(start, end, value, end, end) for start, end, value in spans])
     if metric.live:
         found = _with_their_outages(rows, proven)
     else:
         points = rows.values_list(_epoch("ended_at"), "value", proven)
         found = [Sample.at(*row) for row in points.iterator(10_000)]
-    if metric.streak:
-        return Streak(policy, found)
     witnesses: list[float] = []
     if rows.model is Outage:
         well = Call.objects.filter(outcome__in=figures.WENT_WELL, ended_at__gte=since)
@@ -67,16 +70,13 @@ def series(
     return Series(policy, found, witnesses)
 
 
-def calls_behind(metric: Sampled, agent_name: str | None, since: datetime) -> QuerySet[Call]:
-    """Those that made the figure worse than perfect."""
-    bad = _bad(metric, agent_name, since)
-    calls: QuerySet[Call] = (
-        Call.objects.filter(id__in=bad.values("call")) if bad.model is Outage else bad
-    )
-    return calls
+def behind(metric: Sampled, during: Q) -> Q:
+    """Of calls: those that made the figure worse than perfect."""
+    bad = metric.samples().filter(metric.bad(), during)
+    return Q(Exists(bad.filter(**{"call" if bad.model is Outage else "pk": OuterRef("pk")})))
 
 
-def blame(metric: Sampled, agent_name: str | None, since: datetime) -> str:
+def blame(metric: Sampled, agent_name: str | None, since: datetime, floor: datetime | None) -> str:
     """The commonest cause, such as "8 on the model leg, close 1011"."""
     bad = _bad(metric, agent_name, since).order_by()
     if metric.blame:
@@ -86,6 +86,7 @@ def blame(metric: Sampled, agent_name: str | None, since: datetime) -> str:
     outages: QuerySet[Any] = (
         bad if bad.model is Outage else Outage.objects.filter(call__in=bad.values("pk"))
     )
+    outages = outages.filter(figures.in_window(floor)) if floor else outages
     times = Count("pk") if bad.model is Outage else Count("call", distinct=True)
     weight = Sum("value") if metric.unit == "s" else times
     causes = outages.values("leg", "cause").annotate(times=times, weight=weight)
@@ -104,7 +105,7 @@ def _rows(metric: Sampled, agent_name: str | None) -> figures.Samples:
 
 def _bad(metric: Sampled, agent_name: str | None, since: datetime) -> figures.Samples:
     rows = _rows(metric, agent_name).filter(figures.in_window(since))
-    return rows.exclude(value=0 if metric.higher_is_worse else 1)
+    return rows.filter(metric.bad())
 
 
 def _with_their_outages(calls: figures.Samples, proven: Any) -> list[Sample]:

@@ -8,8 +8,10 @@ from prometheus_client.core import GaugeMetricFamily
 
 from alerts import readings
 from alerts.core.evaluator import Tier
+from alerts.gauges import EVALUATION
 from alerts.models import Destination, Incident, Rule
 from monitoring.figures import BYTES_PER_MB
+from monitoring.models import Routine
 
 # For each unit: its name in JSON, and Prometheus' suffix and factor.
 _UNITS = {
@@ -41,15 +43,15 @@ def of_all(now: datetime) -> list[RuleStanding]:
     tiers = dict(Incident.objects.filter(resolved_at=None).values_list("rule", "tier"))
     found = []
     for rule in Rule.known():
-        evidence = readings.gather(rule, now)
+        figures = readings.for_display(rule, now)
         lines = [
             Limit(
                 tier,
                 line.threshold,
-                evidence.plain(tier).value,
+                figures[tier].value,
                 _UNITS.get(rule.metric.unit_of(tier), _COUNT)[0],
             )
-            for tier, line in evidence.policy.lines.items()
+            for tier, line in rule.policy().lines.items()
         ]
         found.append(
             RuleStanding(rule.key, rule.agent_name, rule.enabled, tiers.get(rule.pk), lines)
@@ -79,3 +81,6 @@ def families(now: datetime) -> Iterator[GaugeMetricFamily]:
     failing = sum(bool(each.failing_since) for each in Destination.in_use())
     meaning = "Destinations whose last message failed."
     yield GaugeMetricFamily("steadyline_failing_destinations", meaning, value=failing)
+    ran_at = Routine.objects.filter(name=EVALUATION).values_list("ran_at", flat=True).first()
+    name, meaning = "steadyline_last_evaluation_timestamp_seconds", "When the rules were evaluated."
+    yield GaugeMetricFamily(name, meaning, value=ran_at.timestamp() if ran_at else None)

@@ -1,10 +1,14 @@
 """Postgres holds all the state, so a task that is lost or run twice does no harm."""
 
+from datetime import timedelta
+
 from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
 from alerts import background, incidents, previews
+from alerts.models import Delivery, Incident, Silence
+from monitoring import retention
 
 
 @shared_task
@@ -19,3 +23,11 @@ def evaluate() -> None:
 @shared_task
 def answer_previews() -> None:
     previews.answer_next(timezone.now())
+
+
+@shared_task
+def delete_old_incidents() -> None:
+    before = timezone.now() - timedelta(days=settings.CONFIG.record_days)
+    retention.delete_in_batches(Incident.objects.filter(settled=True, resolved_at__lt=before))
+    retention.delete_in_batches(Silence.objects.filter(ends_at__lt=before))
+    retention.delete_in_batches(Delivery.objects.filter(incident=None, created_at__lt=before))

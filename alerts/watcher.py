@@ -146,7 +146,7 @@ class Watcher:
         since = clock(datetime.fromtimestamp(time.time() - seconds, UTC), today)
         words = (
             f"Monitoring down: {self._node_name} has seen no evaluation for {duration(seconds)}; "
-            f"since {since}. Calls go on, but no other alert can fire. {advice}"
+            f"since {since}. Calls go on, but other alerts may not fire. {advice}"
         )
         return words.strip()
 

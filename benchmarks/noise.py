@@ -63,7 +63,9 @@ def healthy_month(per_day, seed):
         "mean_recovery": lambda: [
             Sample.at(c.restored, c.restored - c.detected) for c in hit if c.recovery_seconds
         ],
-        "lost_in_a_row": lambda: [Sample.at(c.end, c.outcome == "lost") for c in calls],
+        "lost_in_a_row": lambda: [
+            Sample(c.start, c.end, c.outcome == "lost", c.end, c.end) for c in calls
+        ],
     }
     reached = Counter()
     for rule in Rule.objects.filter(key__in=samples):

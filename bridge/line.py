@@ -64,6 +64,8 @@ class Line:
         self.call.restore(checkpoint, stream, seen_at, self._now())
 
     def tell(self, event: events.CallEvent) -> None:
+        if isinstance(event, events.Order):
+            self._log(logging.INFO, "an operator's order: %s", event)
         self._drive(partial(self.call.on_event, event))
 
     def tick(self) -> None:
@@ -202,10 +204,9 @@ class Line:
     def _record(self, record: Record) -> None:
         self._around.record(record)
         match record:
-            case OutageRecord(leg=leg, cause=cause, result=result, detail=detail) if (
-                record.ended_at
-            ):
-                self._log(logging.INFO, "%s leg outage (%s): %s %r", leg, cause, result, detail)
+            # Not its detail: that is the provider's text, which may quote the conversation.
+            case OutageRecord(leg=leg, cause=cause, result=result) if record.ended_at:
+                self._log(logging.INFO, "%s leg outage (%r): %s", leg, cause, result)
             case CallRecord(outcome=Outcome.LOST, cause=cause):
                 self._log(logging.WARNING, "was lost (%s)", cause)
             case ToolRecord(result=ToolResult.FAILED | ToolResult.UNKNOWN):

@@ -8,12 +8,13 @@ from typing import Any
 
 import orjson
 from django.db import connection
-from django.db.models.functions import Greatest
+from django.db.models.functions import Greatest, Now
 
 from bridge.call.checkpoint import Checkpoint, SavedDialogue, SavedRun, SavedTurn
 from bridge.call.commands import Finish
+from bridge.call.events import Order
 from bridge.call.records import CallRecord, OutageRecord
-from bridge.models import CallState
+from bridge.models import CallOrder, CallState
 
 logger = logging.getLogger(__name__)
 
@@ -23,8 +24,9 @@ _UPSERT = """
     INSERT INTO bridge_callstate AS stored (sid, stream, node_id, seen_at, checkpoint, finish)
     VALUES (%s, %s, %s, %s, %s, %s)
     ON CONFLICT (sid) DO UPDATE SET
-        (stream, node_id, seen_at, checkpoint, finish) =
-        (excluded.stream, excluded.node_id, excluded.seen_at, excluded.checkpoint, excluded.finish)
+        (stream, node_id, seen_at, finish) =
+        (excluded.stream, excluded.node_id, excluded.seen_at, excluded.finish),
+        checkpoint = CASE WHEN stored.erased THEN '' ELSE excluded.checkpoint END
     WHERE excluded.stream >= stored.stream
 """
 
@@ -46,6 +48,7 @@ class News:
     stream: int = 0
     hung_up: bool = False
     failed_stream: int = 0
+    order: Order | None = None
 
 
 def read(sids: Iterable[str]) -> dict[str, State]:
@@ -81,10 +84,16 @@ def write(node_id: str, states: Iterable[State], news: Iterable[News]) -> None:
 
 
 def poll(node_id: str, sids: Sequence[str], now: float) -> list[News]:
-    """Also vouches for these calls, which dates the outage if this node should die."""
+    """Also vouches for these calls, which dates the outage if this node should die, and takes the
+    orders for those that it owns."""
     rows = CallState.objects.filter(sid__in=sids)
     rows.filter(node_id=node_id).update(seen_at=datetime.fromtimestamp(now, UTC))
-    return [News(*row) for row in rows.values_list("sid", "stream", "hung_up", "failed_stream")]
+    news = [News(*row) for row in rows.values_list("sid", "stream", "hung_up", "failed_stream")]
+    waiting = CallOrder.objects.filter(taken_at=None, given_at__gt=Now() - CallOrder.LIFE)
+    for each in waiting.filter(sid__in=rows.filter(node_id=node_id).values("sid")).order_by("id"):
+        if waiting.filter(id=each.pk).update(taken_at=Now()):
+            news.append(News(each.sid, order=Order(each.order)))
+    return news
 
 
 def encode(checkpoint: Checkpoint) -> str:

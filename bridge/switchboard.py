@@ -130,6 +130,8 @@ class Switchboard:
                 line.tell(events.StreamFailed(news.failed_stream))
             if news.hung_up:
                 line.tell(events.HungUp())
+            if news.order:
+                line.tell(news.order)
 
     # Streams
 

@@ -1,98 +1,92 @@
-"""Pushes the overview to open pages.
-
-Each node builds the snapshot for its own viewers. That needs only Postgres, so the page stays
-live when Redis or the worker is the thing that has failed.
-"""
+"""Pushes the overview to an open page."""
 
 import asyncio
-import logging
+import random
+import time
 from contextlib import suppress
 from typing import Any
 
 import orjson
-from channels.auth import get_user
-from channels.db import database_sync_to_async
-from channels.generic.websocket import AsyncWebsocketConsumer
+from channels.consumer import AsyncConsumer
 from django.conf import settings
-from django.contrib.sessions.backends.db import SessionStore
+from django.core.handlers.asgi import ASGIRequest
 from django.db import Error
-from django.utils import timezone
 
-from dashboard import snapshot
+from dashboard import charts, logins
+from dashboard.feed import Feed
 
-logger = logging.getLogger(__name__)
-
-SNAPSHOT_SECONDS = 1.0
-LOGIN_CHECK_SNAPSHOTS = 15
-# Daphne buffers without limit for a client that does not read, so a page answers each snapshot.
-MOST_UNANSWERED = 60
-
-
-class Feed:
-    def __init__(self) -> None:
-        self._next: asyncio.Task[str] | None = None
-
-    async def next(self) -> str:
-        """All who wait share one snapshot, and none is built while nobody does."""
-        if self._next is None or self._next.done():
-            self._next = asyncio.create_task(self._build())
-        return await asyncio.shield(self._next)
-
-    async def _build(self) -> str:
-        await asyncio.sleep(SNAPSHOT_SECONDS)
-        try:
-            build = database_sync_to_async(snapshot.sections, thread_sensitive=False)
-            return orjson.dumps({"sections": await build(timezone.now())}).decode()
-        except Error:
-            return '{"problem":"Postgres cannot be reached, so alerts are not being evaluated"}'
+# A page hears something this often even while nothing can be built.
+QUIETEST_SECONDS = 2.0
+# Viewers are served over this long, or two hundred writes in a row would hold up the audio.
+SPREAD_SECONDS = 0.3
+# Daphne buffers without limit for a client that does not read, so a page says now and then that
+# it does.
+LONGEST_UNANSWERED_SECONDS = 60.0
 
 
-class LiveConsumer(AsyncWebsocketConsumer):
+def request_of(scope: Any) -> ASGIRequest:
+    """For its headers, cookies and query."""
+    return ASGIRequest({"method": "GET", **scope}, None)  # type: ignore[arg-type]
+
+
+class LiveConsumer(AsyncConsumer):
+    """Has a plain loop, because Channels' dispatch visits the database thread for each message."""
+
     def __init__(self, feed: Feed) -> None:
-        super().__init__()
         self._feed = feed
-        self._unanswered = 0
-        self._pushing: asyncio.Task[None] | None = None
+        self._answered_at = time.monotonic()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        try:
-            await super().__call__(scope, receive, send)
-        finally:
-            if self._pushing:
-                self._pushing.cancel()
+        await receive()
+        request = request_of(scope)
+        key = request.COOKIES.get(settings.SESSION_COOKIE_NAME, "").replace("\0", "")
+        if not (_is_ours(request) and await _is_logged_in(key)):
+            await send({"type": "websocket.close"})
+            return
+        await send({"type": "websocket.accept"})
+        with self._feed.logins.watching(key):
+            pushing = asyncio.create_task(self._push(charts.View.of(request.GET), key, send))
+            try:
+                while (await receive())["type"] == "websocket.receive":
+                    self._answered_at = time.monotonic()
+            finally:
+                pushing.cancel()
 
-    async def connect(self) -> None:
-        if self._same_origin() and await self._logged_in():
-            await self.accept()
-            self._pushing = asyncio.create_task(self._push())
-        else:
-            await self.close()
+    async def _push(self, view: charts.View, key: str, send: Any) -> None:
+        now, past, turn_seconds = (
+            self._feed.now,
+            self._feed.past(view),
+            random.uniform(0, SPREAD_SECONDS),
+        )
+        sent: dict[str, orjson.Fragment] = {}
+        with suppress(OSError, RuntimeError):
+            while self._is_reading() and not self._feed.logins.has_ended(key):
+                past.refresh()
+                await now.next(QUIETEST_SECONDS)
+                await asyncio.sleep(turn_seconds)
+                parts = now.parts | past.parts
+                message = {
+                    "now": time.time(),
+                    "age_seconds": now.age_seconds,
+                    "problem": now.problem or past.problem,
+                    "sections": {name: p for name, p in parts.items() if p is not sent.get(name)},
+                }
+                await send({"type": "websocket.send", "text": orjson.dumps(message).decode()})
+                sent = parts
+            await send({"type": "websocket.close", "code": 1000})
 
-    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
-        self._unanswered = 0
+    def _is_reading(self) -> bool:
+        return time.monotonic() < self._answered_at + LONGEST_UNANSWERED_SECONDS
 
-    async def _push(self) -> None:
-        with suppress(OSError):
-            while await self._may_stay():
-                for _ in range(LOGIN_CHECK_SNAPSHOTS):
-                    await self.send(await self._feed.next())
-                    self._unanswered += 1
-            await self.close()
 
-    async def _may_stay(self) -> bool:
-        try:
-            return self._unanswered < MOST_UNANSWERED and await self._logged_in()
-        except Error:
-            return True  # there is nothing to see without Postgres, except that it is away
+def _is_ours(request: ASGIRequest) -> bool:
+    """A browser sends our cookie along from any site's page, but says which site that is."""
+    origin, host = request.headers.get("Origin"), request.headers.get("Host")
+    return origin in (settings.CONFIG.public_url, f"http://{host}", f"https://{host}")
 
-    async def _logged_in(self) -> bool:
-        """Reads the session afresh, so that a logout also ends a socket that is already open."""
-        key = dict(self.scope)["cookies"].get(settings.SESSION_COOKIE_NAME)  # type: ignore[attr-defined]
-        user = await get_user({"session": SessionStore(key)})  # type: ignore[typeddict-item]
-        return bool(user.is_authenticated)
 
-    def _same_origin(self) -> bool:
-        """A browser sends our cookie along from any site's page, but says which site that is."""
-        headers = {name: value.decode("latin-1") for name, value in self.scope["headers"]}
-        origin, host = headers.get(b"origin", ""), headers.get(b"host", "")
-        return origin in (settings.CONFIG.public_url, f"http://{host}", f"https://{host}")
+async def _is_logged_in(key: str) -> bool:
+    try:
+        return bool(key and await logins.valid([key]))
+    except Error:
+        return False

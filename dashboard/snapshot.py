@@ -3,23 +3,24 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.conf import settings
-from django.db.models import Count, Q
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 from django.template.defaultfilters import pluralize
 from django.template.loader import render_to_string
 
 from alerts.core.evaluator import Tier
 from alerts.models import Delivery, Incident
 from alerts.units import duration
-from bridge.call.records import Activity, Outcome
+from bridge.call.records import Activity, Happening, Outcome
 from bridge.models import Agent
 from dashboard import gaps, tiles
 from monitoring.figures import DEFAULT_WINDOW_SECONDS
-from monitoring.models import Call, Node
+from monitoring.models import Call, Moment, Node, Sample
+from monitoring.presumed import DEAD_AFTER
+from monitoring.sampler import HEARTBEAT_SECONDS
 
-SECTIONS = ("status", "figures", "incidents", "messages", "calls")
-MOST_CALLS = 25
-MOST_MESSAGES = 6
+SECTIONS = ("status", "figures", "incidents", "messages", "calls", "nodes")
+MOST_CALLS = 12
+MOST_MESSAGES = 3
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,39 @@ def sections(now: datetime) -> dict[str, str]:
     incidents.sort(key=lambda incident: -Tier(incident.tier).rank)
     found = gaps.find(now)
     live = Call.objects.filter(ended_at=None)
-    troubled_first = live.annotate(
-        outage_count=Count("outages"), calm=~Q(activity__in=[Activity.RECOVERING, Activity.ON_HOLD])
-    ).order_by("calm", "started_at")
+    per_node = dict(live.values_list("node").annotate(Count("id")))
     context = {
         "status": _status(incidents, found, now),
         "gaps": found,
         "tiles": tiles.headline(incidents, now),
         "incidents": incidents,
         "deliveries": Delivery.objects.order_by("-id")[:MOST_MESSAGES],
-        "calls": list(troubled_first[:MOST_CALLS]),
-        "live_count": live.count(),
-        "public_url": settings.CONFIG.public_url,
+        "calls": _troubled_first(live),
+        "live_count": sum(per_node.values()),
+        "nodes": [(node, per_node.get(node.id, 0)) for node in _nodes(now)],
     }
     return {name: render_to_string(f"dashboard/sections/{name}.html", context) for name in SECTIONS}
+
+
+def _troubled_first(live: QuerySet[Call]) -> list[Call]:
+    sessions = Moment.objects.filter(call=OuterRef("pk"), kind=Happening.SESSION).order_by("-as_of")
+    calm = ~Q(activity__in=[Activity.RECOVERING, Activity.ON_HOLD])
+    ranked = live.annotate(outage_count=Count("outages"), calm=calm)
+    first = ranked.order_by("calm", "-outage_count", "started_at")[:MOST_CALLS]
+    node_name = Node.objects.filter(id=OuterRef("node")).values("name")
+    return list(
+        first.annotate(
+            session_at=Subquery(sessions.values("as_of")[:1]), node_name=Subquery(node_name)
+        )
+    )
+
+
+def _nodes(now: datetime) -> QuerySet[Node]:
+    """Also those that have gone quiet, until they are judged dead."""
+    lag = Sample.objects.filter(node=OuterRef("pk")).order_by("-as_of").values("loop_lag_seconds")
+    quiet = Q(as_of__lt=now - timedelta(seconds=3 * HEARTBEAT_SECONDS))
+    nodes = Node.live(now, DEAD_AFTER).order_by("name")
+    return nodes.annotate(lag_seconds=Subquery(lag[:1]), quiet=quiet)
 
 
 def _status(incidents: list[Incident], found: list[gaps.Gap], now: datetime) -> Status:

@@ -1,12 +1,17 @@
 from django.contrib.auth import views as auth
 from django.urls import path, re_path
+from django.views.generic import RedirectView
 
-from dashboard import api, incident_views, views
+from dashboard import api, call_views, incident_views, views
 
 urlpatterns = [
     path("", views.overview, name="overview"),
-    path("calls/", views.calls, name="calls"),
-    path("calls/<slug:sid>/", views.call, name="call"),
+    path("favicon.ico", RedirectView.as_view(url="/static/dashboard/icon.svg")),
+    path("setup/", views.set_up, name="set_up"),
+    path("calls/", call_views.calls, name="calls"),
+    path("calls.csv", call_views.calls, {"as_csv": True}, name="export"),
+    path("calls/<slug:sid>/", call_views.call, name="call"),
+    path("calls/<slug:sid>/order", call_views.order, name="order"),
     path("incidents/", incident_views.incidents, name="incidents"),
     path("incidents/<int:number>/", incident_views.incident, name="incident"),
     path("incidents/<int:number>/silence", incident_views.silence, name="silence"),

@@ -1,42 +1,39 @@
-from datetime import UTC, datetime
-
 from django.conf import settings
 from django.contrib.auth.decorators import login_required
-from django.core.paginator import Paginator
-from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 
-from alerts import samples
-from alerts.metrics import METRICS, Sampled
-from dashboard import snapshot
-from monitoring.models import Call
-
-PAGE_ROWS = 50
+from bridge.models import Agent
+from dashboard import charts, gaps, snapshot
+from monitoring.models import Node
 
 
 @never_cache
 @login_required
 def overview(request: HttpRequest) -> HttpResponse:
-    context = {"sections": snapshot.sections(timezone.now()), "demo": settings.CONFIG.demo}
+    now, view = timezone.now(), charts.View.of(request.GET)
+    agents = {*Agent.objects.values_list("name", flat=True), *filter(None, [view.agent])}
+    context = {
+        "sections": snapshot.sections(now) | charts.parts(view, now),
+        "view": view,
+        "ranges": list(charts.RANGES),
+        "agents": sorted(agents),
+        "charts": charts.CHARTS,
+        "demo": settings.CONFIG.demo,
+    }
     return render(request, "dashboard/overview.html", context)
 
 
 @never_cache
 @login_required
-def calls(request: HttpRequest) -> HttpResponse:
-    found = Call.objects.all()
-    if isinstance(metric := METRICS.get(request.GET.get("figure", "")), Sampled):
-        since = datetime.fromtimestamp(int(request.GET.get("from", 0)), UTC)
-        found = samples.calls_behind(metric, request.GET.get("agent"), since)
-    newest = found.annotate(outage_count=Count("outages")).order_by("-started_at")
-    page = Paginator(newest, PAGE_ROWS).get_page(request.GET.get("page"))
-    return render(request, "dashboard/calls.html", {"page": page})
-
-
-@never_cache
-@login_required
-def call(request: HttpRequest, sid: str) -> HttpResponse:
-    return render(request, "dashboard/call.html", {"call": get_object_or_404(Call, id=sid)})
+def set_up(request: HttpRequest) -> HttpResponse:
+    signed = Node.objects.exclude(signed_at=None).order_by("-signed_at")
+    context = {
+        "public_url": settings.CONFIG.public_url,
+        "gaps": gaps.find(timezone.now()),
+        "agents": Agent.objects.prefetch_related("numbers").order_by("name"),
+        "signed_at": signed.values_list("signed_at", flat=True).first(),
+    }
+    return render(request, "dashboard/set_up.html", context)

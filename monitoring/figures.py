@@ -21,6 +21,7 @@ from django.db.models import (
 )
 
 from bridge.call.records import Leg, Outcome, Result
+from monitoring import facts, periods
 from monitoring.models import Call, Node, Outage, Reset
 
 BYTES_PER_MB = 1024 * 1024
@@ -36,9 +37,13 @@ def in_window(since: datetime) -> Q:
     return Q(ended_at=None) | Q(ended_at__gte=since)
 
 
+def has_outage() -> Q:
+    return Q(Exists(Outage.objects.filter(call=OuterRef("pk"))))
+
+
 def disconnects() -> Samples:
     """Calls: 1 for each that has had an outage."""
-    return Call.objects.annotate(value=_one_if(Exists(Outage.objects.filter(call=OuterRef("pk")))))
+    return Call.objects.annotate(value=_one_if(has_outage()))
 
 
 def reconnects() -> Samples:
@@ -119,7 +124,12 @@ class Health:
 
 def health(window_seconds: float, now: datetime) -> Health:
     since = now - timedelta(seconds=window_seconds)
-    calls, disrupted = count_and_total(disconnects(), since)
+    if window_seconds <= periods.LONGEST_UNROLLED.total_seconds():
+        calls, disrupted = count_and_total(disconnects(), since)
+    else:
+        calls, disrupted = count_and_total(disconnects().filter(ended_at=None), since)
+        ended = periods.totals(since, now, facts.ENDED)
+        calls, disrupted = calls + int(ended["ended"]), disrupted + ended["ended_disrupted"]
     decided, recovered = count_and_total(reconnects(), since)
     recent = recoveries().filter(in_window(since))
     recovery = _recovery(recent)
@@ -163,5 +173,5 @@ def _recovery(samples: Samples) -> Recovery:
     )
 
 
-def _one_if(condition: Q | Exists) -> Case:
+def _one_if(condition: Q) -> Case:
     return Case(When(condition, then=1.0), default=0.0)

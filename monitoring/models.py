@@ -8,10 +8,12 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from django.db import models
+from django.db.models.functions import Right
 
-from bridge.call.records import Activity, Leg, Outcome, Result, Speaker, ToolResult
+from bridge.call.records import Activity, Happening, Leg, Outcome, Result, Speaker, ToolResult
 
 NODE_LIVE_FOR = timedelta(seconds=30)
+LAST_FOUR = Right("caller", 4)
 
 
 def _choices(kinds: type[StrEnum]) -> list[tuple[str, str]]:
@@ -58,7 +60,7 @@ class Sample(Recorded):
     calls = models.IntegerField()
 
     class Meta:
-        indexes = [models.Index(fields=["as_of"])]
+        indexes = [models.Index(fields=["as_of"]), models.Index(fields=["node", "as_of"])]
 
 
 class Call(Recorded):
@@ -83,12 +85,35 @@ class Call(Recorded):
     transcription_seconds = models.FloatField(default=0)
     bad_messages = models.BigIntegerField(db_default=0)
     stream = models.IntegerField(db_default=0)
+    erased = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         permissions = [("view_transcript", "Can read transcripts and callers' full numbers")]
+        # One for each way to search. The rare values have theirs to themselves.
+        indexes = [
+            models.Index(LAST_FOUR, name="call_last_four"),
+            models.Index(fields=["agent_name", "started_at"], name="call_agent"),
+            models.Index(fields=["outcome", "started_at"], name="call_outcome"),
+            models.Index(fields=["cause", "started_at"], name="call_cause"),
+            models.Index(
+                fields=["started_at"], condition=models.Q(missed_tool=True), name="call_missed_tool"
+            ),
+            models.Index(fields=["as_of"], condition=models.Q(erased=True), name="call_erased"),
+        ]
+
+    def get_absolute_url(self) -> str:
+        return f"/calls/{self.id}/"
+
+    @property
+    def seconds(self) -> float | None:
+        if self.ended_at is None:
+            return None
+        return max((self.ended_at - self.started_at).total_seconds(), 0.0)
 
     @property
     def masked_caller(self) -> str:
+        if self.erased:
+            return "erased"
         return f"…{self.caller[-4:]}" if self.caller[-4:].isdigit() else "withheld"
 
 
@@ -106,6 +131,7 @@ class Outage(Recorded):
 
     class Meta:
         ordering = ["started_at"]
+        indexes = [models.Index(fields=["cause", "started_at"], name="outage_cause")]
 
 
 class Reset(Recorded):
@@ -123,7 +149,7 @@ class Turn(Recorded):
     speaker = models.TextField(choices=_choices(Speaker))
     text = models.TextField()
     cut = models.BooleanField()
-    started_at = models.DateTimeField()
+    started_at = models.DateTimeField(db_index=True)
 
     class Meta:
         ordering = ["number"]
@@ -143,6 +169,67 @@ class ToolRun(Recorded):
     def seconds(self) -> float | None:
         running = self.result == ToolResult.RUNNING
         return None if running else (self.as_of - self.started_at).total_seconds()
+
+
+class Moment(Recorded):
+    call = models.ForeignKey(Call, models.CASCADE, db_constraint=False, related_name="moments")
+    kind = models.TextField(choices=_choices(Happening))
+    detail = models.TextField()
+    seconds = models.FloatField(null=True)
+
+    class Meta:
+        ordering = ["as_of"]
+        indexes = [models.Index(fields=["as_of"])]
+
+
+class Period(models.Model):
+    """One fact of `monitoring.facts`, summed over a quarter of an hour."""
+
+    pk = models.CompositePrimaryKey("scope", "start", "name")
+    scope = models.TextField()
+    start = models.DateTimeField(db_index=True)
+    name = models.TextField()
+    value = models.FloatField()
+    counted = models.FloatField()  # the highest that it has been, which is what `Total` holds
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.start}"
+
+
+class StalePeriod(models.Model):
+    """A record has come late for it."""
+
+    start = models.DateTimeField(primary_key=True)
+
+    def __str__(self) -> str:
+        return str(self.start)
+
+
+class Total(models.Model):
+    """A fact, summed over all time. It never goes down, whatever is corrected or deleted."""
+
+    pk = models.CompositePrimaryKey("scope", "name")
+    scope = models.TextField()
+    name = models.TextField()
+    value = models.FloatField()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Erasure(models.Model):
+    """Who erased a caller. It does not keep the number."""
+
+    at = models.DateTimeField()
+    by = models.TextField()
+    last_four = models.TextField()
+    calls = models.IntegerField()
+
+    class Meta:
+        default_permissions = ("add", "view")
+
+    def __str__(self) -> str:
+        return f"Erasure of …{self.last_four}"
 
 
 class Routine(models.Model):

@@ -9,6 +9,7 @@ from django.db.models import Exists, F, OuterRef
 
 from bridge.call.records import Activity, CallRecord, Leg, Outcome, Result, ToolResult
 from bridge.models import CallState
+from monitoring import periods
 from monitoring.models import Call, Node, Outage, Routine
 
 DEAD_AFTER = timedelta(seconds=60)
@@ -59,6 +60,7 @@ def _give_up(call: Call) -> None:
     # Not now: after a day's downtime, that would page someone about yesterday's calls.
     call.ended_at = last_seen + DEAD_AFTER
     call.save()
+    periods.note_late([call.ended_at.timestamp(), last_seen.timestamp()])
     call.tool_runs.filter(result=ToolResult.RUNNING).update(result=ToolResult.UNKNOWN)
     if not call.outages.filter(ended_at=None).update(result=Result.FAILED, ended_at=call.ended_at):
         _presume_outage(call, last_seen)

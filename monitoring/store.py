@@ -1,6 +1,7 @@
 """Writes records to Postgres. The newest state of each thing wins, whatever the order."""
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
@@ -10,8 +11,15 @@ from typing import Any
 import orjson
 from django.db import DataError, IntegrityError, connection, transaction
 
-from bridge.call.records import CallRecord, OutageRecord, ResetRecord, ToolRecord, TurnRecord
-from monitoring import models, presumed
+from bridge.call.records import (
+    CallRecord,
+    MomentRecord,
+    OutageRecord,
+    ResetRecord,
+    ToolRecord,
+    TurnRecord,
+)
+from monitoring import erasure, models, periods, presumed
 from monitoring.records import AnyRecord, NodeRecord, SampleRecord
 
 logger = logging.getLogger(__name__)
@@ -22,6 +30,7 @@ TABLES: dict[type[AnyRecord], type[models.Recorded]] = {
     ResetRecord: models.Reset,
     TurnRecord: models.Turn,
     ToolRecord: models.ToolRun,
+    MomentRecord: models.Moment,
     NodeRecord: models.Node,
     SampleRecord: models.Sample,
 }
@@ -52,6 +61,16 @@ def _store_all(records: Sequence[AnyRecord]) -> None:
             calls += [each for key in written if isinstance(each := newest[kind][key], CallRecord)]
     if calls:
         presumed.reconcile(calls)
+    of_calls = [*newest[CallRecord], *(getattr(each, "call_id", "") for each in records)]
+    if any(of_calls):
+        erasure.scrub(models.Call.objects.filter(id__in=set(of_calls)))
+    periods.note_late(
+        at
+        for record in records
+        if record.as_of < time.time() - periods.LATE_SECONDS
+        for name in ("as_of", "started_at", "ended_at")
+        if (at := getattr(record, name, None))
+    )
 
 
 def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[str]:

@@ -1,8 +1,10 @@
+from datetime import timedelta
+
 from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
-from monitoring import missed, presumed
+from monitoring import missed, periods, presumed, retention
 
 
 @shared_task
@@ -14,3 +16,15 @@ def sweep_dead_nodes() -> None:
 def find_missed_calls() -> None:
     if settings.CONFIG.account.sid:
         missed.find(settings.CONFIG.account, timezone.now())
+
+
+@shared_task
+def roll_up() -> None:
+    periods.roll_up(timezone.now(), timedelta(days=settings.CONFIG.record_days))
+
+
+@shared_task
+def delete_old_records() -> None:
+    retention.delete_old(
+        timezone.now(), settings.CONFIG.transcript_days, settings.CONFIG.record_days
+    )

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from channels.routing import ProtocolTypeRouter
-from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
 
 from bridge.switchboard import Mode, Switchboard
 from bridge.twilio import webhooks
 from bridge.twilio.account import STREAM_PATH
 from bridge.twilio.consumer import StreamConsumer
-from dashboard.live import Feed, LiveConsumer
+from dashboard.feed import Feed
+from dashboard.live import LiveConsumer
 
 
 def create_application(switchboard: Switchboard) -> Any:
@@ -24,7 +24,7 @@ def create_application(switchboard: Switchboard) -> Any:
     }
     websocket = {
         STREAM_PATH: StreamConsumer.as_asgi(switchboard=switchboard),
-        "/live": CookieMiddleware(LiveConsumer.as_asgi(feed=Feed())),
+        "/live": LiveConsumer.as_asgi(feed=Feed()),
     }
     return ProtocolTypeRouter(
         {"http": _by_path(http, get_asgi_application()), "websocket": _by_path(websocket, _refuse)}

@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 SWEEP_SECONDS = 10
 ADMIN_WORK_SECONDS = 2
 MISSED_CALLS_SECONDS = 300
+RETENTION_SECONDS = 60
 
 
 class PatientTask(Task):  # type: ignore[type-arg]
@@ -51,6 +52,9 @@ def create_app() -> "Celery[Any]":
             for task, seconds in (
                 ("alerts.tasks.evaluate", EVALUATE_SECONDS),
                 ("monitoring.tasks.sweep_dead_nodes", SWEEP_SECONDS),
+                ("monitoring.tasks.roll_up", SWEEP_SECONDS),
+                ("monitoring.tasks.delete_old_records", RETENTION_SECONDS),
+                ("alerts.tasks.delete_old_incidents", RETENTION_SECONDS),
                 ("bridge.tasks.prepare_prompts", ADMIN_WORK_SECONDS),
                 ("alerts.tasks.answer_previews", ADMIN_WORK_SECONDS),
                 ("monitoring.tasks.find_missed_calls", MISSED_CALLS_SECONDS),

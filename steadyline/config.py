@@ -44,6 +44,9 @@ class Config:
     webhook_secret: str
     dead_man_url: str
     time_zone: str
+    log_format: str
+    transcript_days: int
+    record_days: int
     drain_seconds: float
     heap_limit_mb: int
     most_calls: int
@@ -108,6 +111,9 @@ def load(env: Mapping[str, str]) -> Config:
         webhook_secret=_webhook_secret(env),
         dead_man_url=_url(env, "STEADYLINE_DEAD_MAN_URL", "https", "http"),
         time_zone=_time_zone(env),
+        log_format=_one_of(env, "STEADYLINE_LOG_FORMAT", "logfmt", "json"),
+        transcript_days=_whole(env, "STEADYLINE_TRANSCRIPT_DAYS", 30, 0, 36_500),
+        record_days=_whole(env, "STEADYLINE_RECORD_DAYS", 400, 2, 36_500),
         drain_seconds=_seconds(env, "STEADYLINE_DRAIN_SECONDS", 20.0),
         heap_limit_mb=_whole(env, "STEADYLINE_HEAP_LIMIT_MB", 1500, 1, 1_000_000),
         most_calls=_whole(env, "STEADYLINE_MAX_CALLS", 300, 1, 10_000),
@@ -183,6 +189,13 @@ def _whole(env: Mapping[str, str], name: str, default: int, least: int, most: in
     if not text.isdecimal() or not least <= int(text) <= most:
         raise SetupError(f"{name} must be a whole number from {least} to {most}.")
     return int(text)
+
+
+def _one_of(env: Mapping[str, str], name: str, default: str, *others: str) -> str:
+    choice = env.get(name, default).lower()
+    if choice not in (default, *others):
+        raise SetupError(f"{name} must be {' or '.join([default, *others])}.")
+    return choice
 
 
 def _realtime_url(env: Mapping[str, str], name: str) -> str:

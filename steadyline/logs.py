@@ -1,6 +1,41 @@
+import json
 import logging
+import re
+from datetime import UTC, datetime
 
 REPEAT_SECONDS = 30.0
+_FIELD = re.compile(r"(call|incident|node)=(\S+) ")
+# No message is given a number on purpose. This is for those inside a library's error.
+_NUMBER = re.compile(r"(?:\+|%2B)\d{3,}(\d{4})\b|(?<![\w./-])\d{6,11}(\d{4})(?![\w.])")
+
+
+class Structured(logging.Formatter):
+    """One line for each record. A message that starts with `call=…` has that as a field."""
+
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        fields = {"time": at, "level": record.levelname.lower(), "logger": record.name}
+        message = record.getMessage()
+        while field := _FIELD.match(message):
+            fields[field[1]], message = field[2], message[field.end() :]
+        fields["message"] = _masked(message)
+        if record.exc_info:
+            fields["error"] = _masked(self.formatException(record.exc_info))
+        if self._as_json:
+            return json.dumps(fields, ensure_ascii=False)
+        return " ".join(f"{name}={_quoted(value)}" for name, value in fields.items())
+
+
+def _masked(text: str) -> str:
+    return _NUMBER.sub(lambda number: f"…{number[1] or number[2]}", text)
+
+
+def _quoted(value: str) -> str:
+    return value if re.fullmatch(r"[\w.:+/-]+", value) else json.dumps(value, ensure_ascii=False)
 
 
 class Brief(logging.Filter):

@@ -5,8 +5,11 @@ import gc
 import logging
 import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
+from itertools import chain
 from typing import Any
 from uuid import uuid4
 
@@ -16,6 +19,7 @@ from django.utils import timezone
 
 from alerts.watcher import Watcher
 from bridge import outbound
+from bridge.conditions import Kind
 from bridge.directory import Directory
 from bridge.drain import drain
 from bridge.realtime.pool import Pool
@@ -78,6 +82,7 @@ class Node:
                 self._pool.run(self._directory.agents),
                 switchboard.shared.run(switchboard.lines, switchboard.hear),
                 self._watch_heap(),
+                self._inherit_refusals(),
             )
         ]
         application = create_application(switchboard)
@@ -86,6 +91,9 @@ class Node:
         stop_accepting = await listen(application)
         # What start-up made lives for ever. Walking it in each full collection would stall calls.
         gc.freeze()
+        # The loop gives up the GIL at each read and write. While a thread renders a page, it would
+        # wait 5 ms to get it back every time.
+        sys.setswitchinterval(0.0002)
         gc.enable()
         self._set_ready(True)
         Watcher(self._config.home.path, self._sampler.name).start()
@@ -147,6 +155,21 @@ class Node:
                 if not (self._launcher and self._launcher.ask_for_replacement()):
                     self._status = OVER_HEAP_LIMIT_STATUS
                     self._stopping.set()
+
+    async def _inherit_refusals(self) -> None:
+        """Only a call reveals a refused configuration, so a restart would pass for a cure."""
+
+        def ask() -> set[str]:
+            self._directory.refreshed.wait()
+            latest = models.Node.objects.filter(as_of__gte=timezone.now() - timedelta(hours=1))
+            found = chain(*latest.values_list("conditions", flat=True))
+            return {each["agent_name"] for each in found if each["kind"] == Kind.REFUSED}
+
+        with suppress(Error):
+            refused = await database_sync_to_async(ask, thread_sensitive=False)()
+            for name, profile in self._directory.agents().items():
+                for route in self._pool.routes(profile.model) if name in refused else ():
+                    route.try_out(profile)
 
     async def _another_is_ready(self) -> bool:
         """Only a successor under the same launcher can be known of without Postgres."""

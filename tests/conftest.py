@@ -13,6 +13,7 @@ import django
 import pytest
 from django.apps import apps
 from django.conf import settings
+from django.core.cache import cache
 from psycopg.conninfo import conninfo_to_dict
 
 from steadyline.home import Home
@@ -69,6 +70,11 @@ def _new_rows_afterwards(django_db_setup, django_db_blocker):
 def committing_db(_new_rows_afterwards, transactional_db):
     """For tests with threads. Their tables are emptied afterwards, so the rows that a new
     database has are put back."""
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache():
+    cache.clear()
 
 
 @pytest.fixture

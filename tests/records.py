@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from bridge.call.records import CallRecord, OutageRecord
+from bridge.call.records import CallRecord, MomentRecord, OutageRecord
 from monitoring.records import NodeRecord, SampleRecord
 from monitoring.store import store
 
@@ -65,6 +65,10 @@ def add_heartbeat(seconds, heap_mb=100, node="node", stopped=False, **fields):
     store(
         [replace(record, **fields), SampleRecord(f"{node}/{now}", now, node, heap, heap, 1, 0.0, 0)]
     )
+
+
+def moment_record(call, seconds, kind, detail="", length=None):
+    return MomentRecord(f"moment{next(_ids)}", epoch(seconds), call.id, kind, detail, length)
 
 
 def condition(kind, since, agent_name="Default", detail=""):

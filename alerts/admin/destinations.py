@@ -12,7 +12,7 @@ from django.utils.html import format_html
 from alerts import outbox
 from alerts.admin.audit import AuditedAdmin
 from alerts.core.replay import EVALUATE_SECONDS
-from alerts.models import Delivery, Destination
+from alerts.models import Delivery, Destination, Incident
 from alerts.senders import DEADLINE_SECONDS, KINDS, email, webhook
 from alerts.units import clock
 
@@ -62,6 +62,13 @@ class DestinationForm(forms.ModelForm[Destination]):
         for name, spec in self._specs.items():
             if spec.secret and data.get(name) == "":
                 data[name] = getattr(self.instance, name)
+
+    def full_clean(self) -> None:
+        """A page that comes back cannot show a secret, and empty would mean the old one."""
+        super().full_clean()
+        for name, spec in self._specs.items() if self.errors else ():
+            if spec.secret and self[name].data and name not in self.errors:
+                self.add_error(name, "Enter this again: it has not been saved.")
 
     @property
     def changed_data(self) -> list[str]:
@@ -152,6 +159,12 @@ class DestinationAdmin(AuditedAdmin):
                 messages.error(request, f"{destination} failed: {destination.error}.")
             else:
                 messages.warning(request, f"The test for {destination} still waits for the worker.")
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        *found, protected = super().get_deleted_objects(objs, request)
+        owing = Incident.objects.filter(settled=False, deliveries__destination__in=objs).distinct()
+        words = "{}, whose all-clear is still to come. Switch the destination off until then."
+        return *found, [*protected, *map(words.format, owing)]
 
     def backup(self, destination: Destination) -> str:
         minutes = destination.backup_after_minutes

@@ -34,7 +34,8 @@ class ThresholdField(forms.FloatField):
     def to_python(self, value: Any) -> Any:
         text = unicodedata.normalize("NFKC", value or "").strip().lower()
         text = text.removesuffix(self.unit.lower()).strip()
-        return super().to_python(re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text))
+        in_thousands = re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text)
+        return super().to_python(text.replace(",", "") if in_thousands else text)
 
 
 class RuleForm(forms.ModelForm[Rule]):
@@ -46,10 +47,10 @@ class RuleForm(forms.ModelForm[Rule]):
     def __init__(self, *args: Any, instance: Rule | None = None, **kwargs: Any) -> None:
         kwargs["instance"] = instance or _copy_of_rule_for_all(self.key)
         super().__init__(*args, **kwargs)
-        metric, evidence = self.instance.metric, readings.gather(self.instance, timezone.now())
+        metric, figures = self.instance.metric, readings.for_display(self.instance, timezone.now())
         for tier in Tier:
             if isinstance(field := self.fields.get(f"{tier}_threshold"), ThresholdField):
-                field.unit, now = metric.unit_of(tier), evidence.plain(tier).value
+                field.unit, now = metric.unit_of(tier), figures[tier].value
                 side = "above" if metric.higher_is_worse else "below"
                 figure = metric.gauge(tier).label if isinstance(metric, Gauged) else ""
                 words = [f"{field.label}:", figure, "at" if metric.inclusive else side]
@@ -154,8 +155,8 @@ class RuleAdmin(AuditedAdmin):
         ]
 
     def now(self, rule: Rule) -> str:
-        evidence = readings.gather(rule, timezone.now())
-        return "; ".join(dict.fromkeys(evidence.plain(tier).words for tier in Tier))
+        figures = readings.for_display(rule, timezone.now()).values()
+        return "; ".join(dict.fromkeys(figure.words for figure in figures))
 
     def lines(self, rule: Rule) -> str:
         return ", ".join(wording.lines(rule)) or "none"

@@ -127,8 +127,6 @@ def evaluate(
     policy: Policy, standing: Standing | None, readings: Readings, floor: float, now: float
 ) -> Decision:
     """`floor` is when the rule last eased."""
-    if standing and not policy.lines:
-        return Decision(None, Reason.SWITCHED_OFF, eased=True)
     if not readings.has_data(now):
         # An incident that lapses before anyone was told has settled nothing. Keeping its evidence
         # is what lets a line with one call an hour, all failing, reach on-call.

@@ -105,9 +105,10 @@ class Series:
         good = sum(bisect_right(times, now) - bisect_right(times, last_bad) for times in sources)
         return Lull(now - last_bad, good)
 
-    def began(self, tier: Tier, tally: Tally, now: float) -> float | None:
+    def began(self, tier: Tier, tally: Tally, floor: float, now: float) -> float | None:
         """The first bad sample in a tally's window."""
-        crossing = (s for s in self._all.troubled if self._policy.crosses(s.value, tier))
+        counted = (sample for sample in self._all.troubled if sample.bad_to >= floor)
+        crossing = (s for s in counted if self._policy.crosses(s.value, tier))
         return next((s.bad_from for s in crossing if s.end >= now - tally.seconds - 1e-3), None)
 
     def moments(self) -> Iterator[float]:
@@ -122,11 +123,17 @@ class Series:
 
 
 class Streak(Series):
-    """For a count of bad samples in a row."""
+    """For a count of bad samples in a row, in the order of their ends."""
 
     def __init__(self, policy: Policy, samples: Sequence[Sample]) -> None:
         super().__init__(policy, samples)
-        self._good_ends = sorted(sample.end for sample in samples if not sample.value)
+        good = sorted((sample.end, sample.start) for sample in samples if not sample.value)
+        self._good_ends = [end for end, _ in good]
+        self._latest_starts = list(accumulate((start for _, start in good), max, initial=-math.inf))
+
+    def has_data(self, now: float) -> bool:
+        ends = self._all.ends
+        return bisect_right(ends, now) > bisect_left(ends, now - self._policy.no_data_seconds)
 
     def stretched(self, tier: Tier, floor: float, now: float) -> Tally:
         before = bisect_right(self._good_ends, now)
@@ -139,12 +146,15 @@ class Streak(Series):
         return self.stretched(Tier.RECORD, -math.inf, now) if self.has_data(now) else Tally()
 
     def recent(self, tier: Tier, now: float) -> Tally:
-        return self.plain(now)
+        """A call from before the failure that ends well says nothing about new ones."""
+        bad, started = self._all.bad_froms, self._latest_starts[bisect_right(self._good_ends, now)]
+        mended = started > -math.inf and bisect_right(bad, started) == bisect_right(bad, now)
+        return Tally(1, 0.0) if mended else Tally()
 
     def lull(self, tier: Tier, now: float) -> Lull:
         return Lull()
 
-    def began(self, tier: Tier, tally: Tally, now: float) -> float | None:
+    def began(self, tier: Tier, tally: Tally, floor: float, now: float) -> float | None:
         return now - tally.seconds
 
 

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.db import models
 
-from alerts.core.evaluator import Standing, Tier
+from alerts.core.evaluator import Reason, Standing, Tier
 from alerts.core.telling import State
 from alerts.models.rules import TIERS, Rule
 
@@ -71,6 +71,10 @@ class Incident(models.Model):
         if self.resolved_at:
             return State.RESOLVED
         return State.ACKNOWLEDGED if self.acknowledged_at else State.FIRING
+
+    @property
+    def looks_well(self) -> bool:
+        return self.reason in (Reason.MENDING, Reason.HOLDING)
 
     @property
     def has_joined(self) -> bool:

@@ -167,7 +167,8 @@ class Rule(models.Model):
             if not least <= threshold <= (most or math.inf):
                 span = f"from {least} to {most:g}" if most else f"of {least} or more"
                 errors[f"{tier}_threshold"] = f"Enter a number {span}."
-        if self.no_data_seconds < self.window_seconds:
+        windowed = isinstance(metric, Sampled) and not metric.streak
+        if windowed and self.no_data_seconds < self.window_seconds:
             errors["no_data_seconds"] = "This cannot be shorter than the window."
         if errors:
             raise ValidationError(errors)

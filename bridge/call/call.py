@@ -12,13 +12,14 @@ from bridge.call.dialogue import Ending
 from bridge.call.health import Health
 from bridge.call.ledger import NUMBERS_PER_STREAM, Ledger
 from bridge.call.profile import Identity, Profile, Prompts
-from bridge.call.records import Activity, Leg, Outcome, Record
+from bridge.call.records import Activity, Happening, Leg, Outcome, Record
 from bridge.call.service import Service
 
 LONGEST_CALL_SECONDS = 2 * 60 * 60
 LAST_GOODBYE_SECONDS = 60.0
 HANDOVER_WAIT_SECONDS = 10.0
 OWN_STALL_SECONDS = 1.0
+BY_OPERATOR = "operator"
 
 
 class State(Enum):
@@ -44,14 +45,13 @@ class Call:
         self.state = State.SERVING
         self.deadline: float | None = None
         self._profile = profile
-        self._prompts = prompts
         self._out: list[Command] = []
         self._ledger = Ledger(self._out, identity, profile, node_id, random)
         self._caller = CallerLeg(self._out, now)
         self._service = Service(self._out, profile, prompts, providers, self._ledger, random)
         self._dialogue = self._service.dialogue
         self._too_long_at = identity.started_at + LONGEST_CALL_SECONDS
-        self._lost_to = ""
+        self._leaving_as = Outcome.LOST, ""
         self._hand_over_by: float | None = None
         self._saved: object = None
 
@@ -97,6 +97,8 @@ class Call:
                 self._dialogue.tools.finish(event, now)
             case events.Dismissed(cause, stream):
                 self._dismiss(cause, stream, now)
+            case events.Order() if self.in_progress:
+                self._obey(event, now)
             case events.NodeStopping() if not self.in_progress:
                 self._stop_waiting(now)
             case events.HandOver() if self._caller.state is caller_leg.State.UP:
@@ -159,8 +161,9 @@ class Call:
             else:
                 self._await_stream(now)
         if self.state is State.LEAVING and not service.prompt_playing:
-            self._end(Outcome.LOST, self._lost_to, now)
+            self._end(*self._leaving_as, now)
 
+        service.record_hold(now)
         self.deadline = None
         if self.state is not State.ENDED:
             self._report(now)
@@ -188,6 +191,7 @@ class Call:
         elif self._hand_over_by and (now >= self._hand_over_by or dialogue.can_move):
             service.stream_lost(now)
             self._caller.hand_over(now)
+            self._ledger.moment(Happening.HANDOVER, now)
             self._hand_over_by = None
 
     def _await_stream(self, now: float) -> None:
@@ -240,13 +244,14 @@ class Call:
             self._open_caller_outage()
         self._caller.started(number, now)
         self._ledger.claim(number, now)
+        self._ledger.moment(Happening.STREAM, now, self._ledger.call.node_id)
         self._service.start(now)
 
     def _stream_closed(self, now: float, silent: bool = False) -> None:
         if self._caller.state is not caller_leg.State.UP:
             return
         if self.state is State.LEAVING:
-            self._end(Outcome.LOST, self._lost_to, now)
+            self._end(*self._leaving_as, now)
             return
         self._service.stream_lost(now)
         self._caller.closed(now, silent)
@@ -266,14 +271,24 @@ class Call:
             self._stream_closed(now)
         self._leave(cause, now)
 
-    def _leave(self, cause: str, now: float) -> None:
+    def _obey(self, order: events.Order, now: float) -> None:
+        if order is events.Order.RESET:
+            self._service.model.reset_now(now)
+        elif order is events.Order.END:
+            self._leave(BY_OPERATOR, now, Outcome.COMPLETED)
+        elif self._profile.transfer_number:
+            self._leave(BY_OPERATOR, now, Outcome.TRANSFERRED)
+
+    def _leave(self, cause: str, now: float, outcome: Outcome = Outcome.LOST) -> None:
         """The last resort: the caller is told, then transferred or let go."""
         if self.state is State.SERVING:
-            self.state, self._lost_to = State.LEAVING, cause
-            prompts = self._prompts
-            message = prompts.transfer if self._profile.transfer_number else prompts.goodbye
+            self.state, self._leaving_as = State.LEAVING, (outcome, cause)
+            prompt = "transfer" if self._transfer_number(outcome) else "goodbye"
             connected = self._caller.state is caller_leg.State.UP
-            self._service.last_resort(message if connected else b"", now)
+            self._service.last_resort(prompt if connected else "", now)
+
+    def _transfer_number(self, outcome: Outcome) -> str:
+        return "" if outcome is Outcome.COMPLETED else self._profile.transfer_number
 
     def _end(self, outcome: Outcome, cause: str, now: float) -> None:
         """We end it, so no later evidence matters."""
@@ -281,8 +296,8 @@ class Call:
         self._service.stream_lost(now)
         self._record_end(outcome, cause, now)
         self._dialogue.tools.call_ended(now)
-        transfer_to = "" if outcome is Outcome.COMPLETED else self._profile.transfer_number
-        self._depart(Finish(transfer_to, outcome is not Outcome.LOST or prompt.played_bytes > 0))
+        told = self.state is not State.LEAVING or prompt.played_bytes > 0
+        self._depart(Finish(self._transfer_number(outcome), told))
 
     def _record_end(self, outcome: Outcome, cause: str, now: float) -> None:
         self._dialogue.conversation.call_ended(now)

@@ -19,6 +19,7 @@ from bridge.call.keypad import Keypad
 from bridge.call.ledger import Ledger
 from bridge.call.playback import Playback, State
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, END_CALL, TRANSFER_CALL, Profile
+from bridge.call.records import Happening
 from bridge.call.responses import NUDGE_SECONDS, NoReply, Responses
 from bridge.call.summary import Summariser
 from bridge.call.tape import Tape, has_sound
@@ -60,6 +61,8 @@ class Dialogue:
         self._profile = profile
         self._playback = playback
         self._hold = hold
+        self._ledger = ledger
+        self._turn_ended_at: float | None = None
         self._session = 0
         self._answer_owed = False
         self._greeting_owed = False
@@ -162,6 +165,7 @@ class Dialogue:
         if self.responses is None:
             return
         self.answer_was_cut |= self.conversation.mid_answer
+        self._turn_ended_at = None  # the wait is an outage's now, and not the model's
         self.tape.pause()
         self.tools.session_ended()
         waiting = self.conversation.session_ended(self.tape.start)
@@ -256,7 +260,7 @@ class Dialogue:
         return responses.advance(now)
 
     def _caller_broke_in(self, now: float) -> None:
-        self.caller_active_at = now
+        self.caller_active_at, self._turn_ended_at = now, None
         for turn in self.silence(now):
             if turn.item_id is None:  # this session was told that it had all been said
                 self._out.append(context.heard_only(self._session, turn))
@@ -272,7 +276,7 @@ class Dialogue:
                 self.conversation.speech_started(item_id, self.tape.position(audio_start_ms), now)
             case events.SpeechStopped(audio_end_ms):
                 responses.turn_ended(now)
-                self.caller_active_at = now
+                self.caller_active_at = self._turn_ended_at = now
                 self.tape.examined_to(self.tape.position(audio_end_ms))
             case events.SpeechCommitted(item_id):
                 responses.turn_ended(now)
@@ -304,6 +308,9 @@ class Dialogue:
 
     def _play(self, responses: Responses, item_id: str, audio: bytes, now: float) -> None:
         self._hold.end(now)
+        if self._turn_ended_at is not None:
+            self._ledger.moment(Happening.REPLY, now, seconds=now - self._turn_ended_at)
+            self._turn_ended_at = None
         room_bytes = max(UNPLAYED_LIMIT_BYTES - self._playback.unplayed_bytes, 0)
         responses.audio_arrived(now)
         self._playback.play(self.conversation.answer_audio(item_id, now), audio[:room_bytes], now)

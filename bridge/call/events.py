@@ -1,9 +1,11 @@
 """What can happen to a call."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 
 from bridge.call.records import ToolResult
+
+REFUSED_CAUSE = "configuration_refused"
 
 
 class Remedy(Enum):
@@ -107,6 +109,14 @@ class NodeStopping:
     """No more evidence will be heard."""
 
 
+class Order(StrEnum):
+    """An operator's."""
+
+    RESET = "reset"
+    TRANSFER = "transfer"
+    END = "end"
+
+
 @dataclass(frozen=True, slots=True)
 class KeyPressed:
     key: str
@@ -136,6 +146,7 @@ CallEvent = (
     | MarkReturned
     | Dismissed
     | KeyPressed
+    | Order
     | ToolFinished
 )
 
@@ -275,9 +286,9 @@ def refusal(event: SessionEvent) -> Failure | None:
     socket stays open."""
     match event:
         case SessionConfigured(ulaw_both_ways=False):
-            return Failure("configuration_refused", "audio is not μ-law", Remedy.GIVE_UP)
+            return Failure(REFUSED_CAUSE, "audio is not μ-law", Remedy.GIVE_UP)
         case SessionError(Failure(_, detail, Remedy.NONE), True):
-            return Failure("configuration_refused", detail, Remedy.GIVE_UP)
+            return Failure(REFUSED_CAUSE, detail, Remedy.GIVE_UP)
     return None
 
 

@@ -10,7 +10,9 @@ from bridge.call.profile import Identity, Profile
 from bridge.call.records import (
     Activity,
     CallRecord,
+    Happening,
     Leg,
+    MomentRecord,
     OutageRecord,
     Outcome,
     Record,
@@ -53,6 +55,7 @@ class Ledger:
         self._out = out
         self._random = random
         self._announced = False
+        self._moments = 0
 
     @property
     def outage_leg(self) -> Leg | None:
@@ -147,6 +150,14 @@ class Ledger:
     ) -> None:
         sid = self.call.id
         self._emit(TurnRecord(f"{sid}/{number}", now, sid, number, speaker, text, cut, started_at))
+
+    def moment(
+        self, kind: Happening, now: float, detail: str = "", seconds: float | None = None
+    ) -> None:
+        """It changes nothing that a checkpoint holds, so it is no new revision."""
+        call, self._moments = self.call, self._moments + 1
+        key = f"{call.id}/{call.stream}/{self._moments}"
+        self._out.append(MomentRecord(key, now, call.id, kind, detail, seconds))
 
     def _update(self, call: CallRecord, now: float) -> None:
         self.call, self._announced = replace(call, as_of=now), True

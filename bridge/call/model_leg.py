@@ -45,6 +45,7 @@ class Candidate:
     stage: Stage = Stage.CONNECTING
     expires_at: float | None = None
     spare: bool = False
+    connected_at: float = 0.0
 
 
 # What the leg tells the call
@@ -58,7 +59,7 @@ class Lost:
 
 @dataclass(frozen=True, slots=True)
 class Switched:
-    session: int
+    session: Candidate
     planned: bool
 
 
@@ -155,6 +156,10 @@ class ModelLeg:
             if not self._providers:
                 self._give_up()
 
+    def reset_now(self, now: float) -> None:
+        if self.state is State.UP:
+            self._reset = self._reset.brought_forward(now)
+
     def confirm_stall(self, now: float) -> None:
         """Stops waiting for a quiet session to answer, which makes the stall an outage."""
         if self.state is State.STALLED:
@@ -207,6 +212,7 @@ class ModelLeg:
             case events.SessionCreated(expires_at, spare) if candidate.stage is Stage.CONNECTING:
                 candidate.stage, candidate.deadline = Stage.CONFIGURING, now + CONFIGURE_SECONDS
                 candidate.expires_at, candidate.spare = expires_at, spare
+                candidate.connected_at = now
                 self._out.append(Configure(candidate.number))
             case events.SessionConfigured(ulaw_both_ways=True) if configuring:
                 candidate.stage = Stage.READY
@@ -236,7 +242,7 @@ class ModelLeg:
             return
         if candidate.provider != self._provider:
             self.liveness.forget_pongs()
-        self.notices.append(Switched(candidate.number, planned=self.state is State.RESETTING))
+        self.notices.append(Switched(candidate, planned=self.state is State.RESETTING))
         self._close_session()
         self.session, self._candidate, self.state = candidate.number, None, State.UP
         self._provider, self._failed_resets, self._dead_spares = candidate.provider, 0, 0

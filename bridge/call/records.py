@@ -50,6 +50,17 @@ class Speaker(StrEnum):
     KEYPAD = "keypad"
 
 
+class Happening(StrEnum):
+    """What a moment is. Its `detail` and `seconds` are as noted."""
+
+    STREAM = "stream"  # started; the node's id
+    HANDOVER = "handover"
+    SESSION = "session"  # taken into use; the provider's number, and the time since it connected
+    HOLD = "hold"  # music ended; its length
+    PROMPT = "prompt"  # began to play; its kind
+    REPLY = "reply"  # an answer began; the time since the caller's turn was seen to end
+
+
 class ToolResult(StrEnum):
     RUNNING = "running"
     DONE = "done"
@@ -134,4 +145,14 @@ class ToolRecord:
     started_at: float
 
 
-Record = CallRecord | OutageRecord | ResetRecord | TurnRecord | ToolRecord
+@dataclass(frozen=True, slots=True)
+class MomentRecord:
+    id: str
+    as_of: float
+    call_id: str
+    kind: Happening
+    detail: str
+    seconds: float | None
+
+
+Record = CallRecord | OutageRecord | ResetRecord | TurnRecord | ToolRecord | MomentRecord

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 EXPIRY_MARGIN_SECONDS = 60.0
 LONGEST_WAIT_SECONDS = 90.0
+ASKED_WAIT_SECONDS = 10.0
 RETRY_SECONDS = 5.0
 # An expiry that is closer than this at the very start means that the two clocks disagree.
 SHORTEST_LIFE_SECONDS = 2.0
@@ -23,6 +24,12 @@ class ResetPlan:
         margin = min(EXPIRY_MARGIN_SECONDS, (expires_at - now) / 2)
         due_at = min(due_at, expires_at - margin)
         return cls(due_at, min(due_at + LONGEST_WAIT_SECONDS, expires_at - margin / 6), due_at)
+
+    def brought_forward(self, now: float) -> "ResetPlan":
+        """Whoever asks for this is watching, and the session may never come to a pause."""
+        return ResetPlan(
+            now, min(self.forced_at, now + ASKED_WAIT_SECONDS), min(self.first_due_at, now)
+        )
 
     def retried(self, now: float) -> "ResetPlan":
         """Tries again sooner when the session is about to expire."""

@@ -13,7 +13,7 @@ from bridge.call.model_leg import ModelLeg
 from bridge.call.pauses import Pauses
 from bridge.call.playback import Clip, Playback
 from bridge.call.profile import Profile, Prompts
-from bridge.call.records import Activity, Leg, Result
+from bridge.call.records import Activity, Happening, Leg, Result
 from bridge.call.turn_end import TurnEnd
 
 # A session takes a second or two even on a good day. With no fault to excuse, that is a pause.
@@ -39,6 +39,7 @@ class Service:
         self._prompts = prompts
         self._ledger = ledger
         self._hold = Hold(self.playback, prompts.hold)
+        self._on_hold_since: float | None = None
         self.dialogue = Dialogue(out, profile, self.playback, self._hold, ledger)
         self._turn_end = TurnEnd(profile, self.dialogue)
         self._pauses = Pauses(profile, prompts.filler, self.dialogue, self.playback, self._hold)
@@ -74,12 +75,20 @@ class Service:
         self.dialogue.stream_lost(now)
         self.prompt = Clip()
 
-    def last_resort(self, audio: bytes, now: float) -> None:
+    def last_resort(self, prompt: str, now: float) -> None:
+        """`prompt` is empty if there is nobody to hear one."""
         self._stop_model(now)
         self._ledger.close_outage(Result.FAILED, now)
         self.dialogue.detach()
         self.dialogue.silence(now)
-        self._play_prompt(audio, now)
+        self._play_prompt(prompt, now)
+
+    def record_hold(self, now: float) -> None:
+        if self._hold.playing:
+            self._on_hold_since = self._on_hold_since or now
+        elif self._on_hold_since is not None:
+            self._ledger.moment(Happening.HOLD, now, seconds=now - self._on_hold_since)
+            self._on_hold_since = None
 
     def receive(self, session: int, event: events.SessionEvent, now: float) -> None:
         if isinstance(event, events.BadMessage):
@@ -126,7 +135,9 @@ class Service:
                 case model_leg.Switched(session, planned):
                     if planned:
                         self._ledger.reset(None, now)
-                    self._restore(session, now)
+                    provider, seconds = str(session.provider), now - session.connected_at
+                    self._ledger.moment(Happening.SESSION, now, provider, seconds)
+                    self._restore(session.number, now)
                 case model_leg.ResetBegan():
                     dialogue.summarise(now)
                 case model_leg.ResetFailed(failure):
@@ -143,7 +154,7 @@ class Service:
         if noticed and not apologised:
             self.dialogue.silence(now)
             if leg is not None:
-                self._play_prompt(self._prompts.apology, now)
+                self._play_prompt("apology", now)
                 apologised = True
         self.dialogue.attach(session, apologised)
         self._ledger.close_outage(Result.RECOVERED, now)
@@ -157,7 +168,8 @@ class Service:
         model.stop()
         self._take_notices(now)
 
-    def _play_prompt(self, audio: bytes, now: float) -> None:
+    def _play_prompt(self, kind: str, now: float) -> None:
         self.prompt = Clip()
-        if audio:
-            self.playback.play(self.prompt, audio, now)
+        if kind:
+            self.playback.play(self.prompt, getattr(self._prompts, kind), now)
+            self._ledger.moment(Happening.PROMPT, now, kind)

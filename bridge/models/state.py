@@ -1,4 +1,9 @@
+from datetime import timedelta
+
 from django.db import models
+from django.db.models.functions import Now
+
+from bridge.call.events import Order
 
 
 class CallState(models.Model):
@@ -13,6 +18,26 @@ class CallState(models.Model):
     # What webhooks have told nodes that do not own the call
     hung_up = models.BooleanField(db_default=False)
     failed_stream = models.IntegerField(db_default=0)
+    erased = models.BooleanField(db_default=False)  # its caller is, so it keeps no checkpoint
 
     def __str__(self) -> str:
         return self.sid
+
+
+class CallOrder(models.Model):
+    """What an operator has asked of a live call. The row stays, as the record of who did."""
+
+    # By Postgres' clock. An order that no node has taken by then would only be a surprise.
+    LIFE = timedelta(seconds=10)
+
+    sid = models.TextField(db_index=True)
+    order = models.TextField(choices=[(order.value, order.value) for order in Order])
+    given_by = models.TextField()
+    given_at = models.DateTimeField(db_default=Now(), db_index=True)
+    taken_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ("add",)
+
+    def __str__(self) -> str:
+        return f"{self.order} {self.sid}"

@@ -159,17 +159,20 @@ class Route:
 
     def retry_refusals(self, profiles: dict[str, Profile], now: float) -> None:
         """So that a mended agent is known to be well without a caller having to try it."""
-
-        async def retry(profile: Profile) -> None:
-            if (await trial(self._pool.http, self.provider, profile)).failure is None:
-                self._note_refusal(profile.name, None)
-
         for agent, refusal in self.refusals.copy().items():
             if agent not in profiles:
                 del self.refusals[agent]
             elif now >= refusal.retry_at:
                 refusal.retry_at = now + RETRIAL_SECONDS
-                self._pool.keep(asyncio.create_task(retry(profiles[agent])))
+                self.try_out(profiles[agent])
+
+    def try_out(self, profile: Profile) -> None:
+        async def run() -> None:
+            failure = (await trial(self._pool.http, self.provider, profile)).failure
+            if failure is None or failure.cause == events.REFUSED_CAUSE:
+                self._note_refusal(profile.name, failure)
+
+        self._pool.keep(asyncio.create_task(run()))
 
     def close(self) -> None:
         while self.spares:

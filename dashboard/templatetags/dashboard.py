@@ -5,6 +5,9 @@ from django.utils.html import format_html
 
 from alerts.core.evaluator import Tier
 from alerts.models import Incident
+from alerts.units import show
+from dashboard.search import Search
+from monitoring.figures import BYTES_PER_MB
 
 register = template.Library()
 
@@ -13,7 +16,7 @@ register = template.Library()
 def clock(at: datetime) -> str:
     """The page's script rewrites it into the viewer's own time zone."""
     return format_html(
-        '<time datetime="{}">{}</time>', at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S} UTC"
+        '<time datetime="{}">{}</time>', at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S %Z}"
     )
 
 
@@ -31,3 +34,28 @@ def paged(incident: Incident) -> bool:
 @register.filter
 def words(name: str) -> str:
     return name.replace("_", " ")
+
+
+@register.filter
+def minutes(seconds: float) -> str:
+    """Such as 12:05."""
+    return f"{int(seconds // 60)}:{int(seconds % 60):02}"
+
+
+@register.filter
+def into_call(seconds: float) -> str:
+    return f"{minutes(seconds)}.{int(seconds * 10) % 10}"
+
+
+@register.filter
+def shown(value: float | None, unit: str) -> str:
+    """It also takes bytes for MB, and seconds for ms."""
+    factor = {"MB": 1 / BYTES_PER_MB, "ms": 1000}.get(unit, 1)
+    return "" if value is None else show(value * factor, unit).strip()
+
+
+@register.inclusion_tag("dashboard/time_input.html")
+def time_input(search: Search, name: str) -> dict[str, object]:
+    at = search.cleaned_data.get(name)
+    value = f"{at.astimezone(search.zone):%Y-%m-%dT%H:%M:%S}" if at else ""
+    return {"name": name, "value": value, "at": at}

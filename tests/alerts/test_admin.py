@@ -45,6 +45,7 @@ def test_thresholds_as_people_type_them(admin_client, typed):
         ("reconnect_success", {"oncall_threshold": "99"}, "cannot be above the record line, 95"),
         ("disconnect_rate", {"oncall_threshold": "120"}, "from 0 to 100"),
         ("mean_recovery", {"record_threshold": "1,5"}, "with a point"),
+        ("mean_recovery", {"record_threshold": "0,005"}, "with a point"),
         ("mean_recovery", {"record_threshold": "nan"}, "Enter a number"),
         ("monitoring_down", {"oncall_threshold": "5"}, "of 15 or more"),
         ("webhooks_refused", {"ops_threshold": "500"}, "from 1 to 20"),
@@ -251,3 +252,9 @@ def test_silence_has_an_author_a_reason_and_an_end(admin_client):
     assert "required" in admin_client.post(url, times).text
     admin_client.post(url, form | {"ends_at_0": "2026-06-02"})
     assert Silence.objects.get().author == "admin"
+
+
+def test_new_secret_is_asked_for_again_when_the_form_comes_back(admin_client):
+    url = f"/admin/alerts/destination/{add_destination('team', kind='slack').pk}/change/"
+    form = admin_form(admin_client, url) | {"url": "https://example.com/new", "name": ""}
+    assert "it has not been saved" in admin_client.post(url, form).text

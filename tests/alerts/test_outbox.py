@@ -156,3 +156,36 @@ def test_evaluators_that_race_make_one_incident_and_one_message(committing_db, c
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(evaluate, range(12)))
     assert (Incident.objects.count(), Delivery.objects.filter(audience="oncall").count()) == (1, 1)
+
+
+async def test_page_that_was_skipped_while_its_destination_was_off_is_sent_once_it_is_on(receiver):
+    def switch(enabled):
+        Destination.objects.update(enabled=enabled)
+        incidents.evaluate_all(at(25))
+        send("ops")
+
+    await off_loop(switch, False)
+    await off_loop(switch, True)
+    assert [body["state"] for body in receiver.messages("ops")] == ["firing"]
+
+
+async def test_all_clear_that_was_refused_is_sent_once_the_destination_is_mended(receiver):
+    await off_loop(send, "oncall")
+    await off_loop(post_all_clear)
+    await refuse_for_good(receiver, "oncall")
+    await off_loop(lambda: outbox.post_test(Destination.objects.get(audience="oncall"), "x", at(0)))
+    await off_loop(send, "oncall")
+    assert [body["reason"] for body in receiver.messages("oncall")] == [
+        "breached",
+        "test",
+        "by_hand",
+    ]
+
+
+async def test_failure_is_reported_to_on_call_when_ops_has_no_destination(receiver, configure):
+    configure(webhooks={"ops": "", "oncall": receiver.url("oncall")})
+    other = await off_loop(lambda: add_destination("other", url=receiver.url("other")))
+    await refuse_for_good(receiver, "oncall")
+    await off_loop(incidents.evaluate_all, at(25))
+    await off_loop(outbox.send_due, other.pk)
+    assert receiver.messages("other")[-1]["rule"] == "destination_failing"

@@ -272,3 +272,33 @@ def test_groups(client, django_user_model, group, responds, tunes):
     if responds == 302:
         made = Silence.objects.get()
         assert (made.author, made.ends_at - made.starts_at) == ("kim", timedelta(minutes=30))
+
+
+def test_new_failure_rings_again_if_what_was_acknowledged_had_passed():
+    heap(2000, 0)
+    acknowledge("heap", 5)
+    heap(100, 10)
+    heap(100, 70, conditions=[condition("all_down", 5)])
+    assert told("oncall") == [PAGE, ACK, PAGE]
+    assert bodies("oncall")[2]["rule"] == "provider_down"
+
+
+def test_silence_from_an_incident_quiets_its_whole_page():
+    add_calls(0, disrupted=9)
+    heap(2000, 20)
+    actions.silence(incident("heap"), "kim", "known", timedelta(hours=8), at(25))
+    heap(2000, 2000)
+    assert told("oncall") == [PAGE]
+
+
+def test_destination_that_is_switched_off_gets_its_all_clear_and_cannot_be_deleted_before(
+    admin_client,
+):
+    mine = add_destination("mine")
+    heap(2000, 0)
+    page = admin_client.post(f"/admin/alerts/destination/{mine.pk}/delete/", {"post": "yes"}).text
+    assert "whose all-clear is still to come" in page
+    Destination.objects.filter(name="mine").update(enabled=False)
+    heap(2000, 1000)
+    heap(100, 1010, 1130)
+    assert reasons("mine") == ["breached", "recovered"]

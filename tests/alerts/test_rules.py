@@ -10,8 +10,8 @@ from bridge.models import Agent
 from monitoring import presumed
 from monitoring.models import Routine
 from monitoring.store import store
-from tests.alerts.timeline import bodies, evaluate, incident, told
-from tests.records import add_calls, add_heartbeat, at, call_record, condition, epoch
+from tests.alerts.timeline import bodies, edit_rule, evaluate, incident, told
+from tests.records import add_calls, add_heartbeat, at, call_record, condition, epoch, outage_record
 
 pytestmark = pytest.mark.usefixtures("webhooks")
 
@@ -171,9 +171,41 @@ def test_failed_outages_clear_once_calls_go_well_even_if_none_has_an_outage():
     assert evaluate(1025)["reconnect_success"] == "record"
 
 
-def test_rule_that_fails_stops_no_other_and_is_not_passed_off_as_an_evaluation(monkeypatch):
+def test_rule_that_fails_stops_no_other_and_is_not_passed_off_as_an_evaluation(
+    monkeypatch, admin_client
+):
     broken = replace(metrics.METRICS["disconnect_rate"], samples=lambda: 1 / 0)
     monkeypatch.setitem(metrics.METRICS, "disconnect_rate", broken)
     add_heartbeat(0, 2000)
     assert not incidents.evaluate_all(at(0))
     assert (told("oncall"), Routine.objects.count()) == ([("firing", "oncall")], 0)
+    assert "could not be read" in admin_client.get("/admin/alerts/rule/").text
+    edit_rule(admin_client, "disconnect_rate", enabled="")
+    assert incidents.evaluate_all(at(5))
+
+
+def test_run_of_losses_is_over_only_when_a_new_call_has_been_served_and_none_lost_since():
+    ended(300, 3, outcome="lost")
+    store([call_record(100, 320)])
+    assert evaluate(305, 325, 500, 1500) == {"lost_in_a_row": "oncall"}
+    ended(1600)
+    ended(1610, 2, outcome="lost")
+    assert evaluate(1615, 1800) == {"lost_in_a_row": "oncall"}
+
+
+def test_fallback_that_dies_too_is_no_recovery_for_ops():
+    Rule.objects.filter(key="provider_down").update(oncall_threshold=600)
+    beat(100, condition("first_down", 90))
+    assert [beat(at, condition("all_down", 105)) for at in (120, 300)][-1] == {
+        "provider_down": "ops"
+    }
+
+
+def test_message_blames_only_what_has_happened_since_the_rule_last_eased():
+    calls = [call_record(0) for _ in range(42)]
+    store([*calls, *(outage_record(call, 5, leg="caller") for call in calls[:30])])
+    evaluate(10)
+    actions.resolve(incident("disconnect_rate"), "admin", at(100))
+    store([outage_record(call, 121) for call in calls[30:]])
+    evaluate(125)
+    assert "12 on the model leg, close 1011; since 03:02" in bodies("oncall")[-1]["summary"]

@@ -166,6 +166,17 @@ def test_heap():
         assert evaluate(seconds).get("heap") == tier
 
 
+def test_figure_is_the_plain_one_just_after_a_step_down():
+    add_calls(0, good=50, disrupted=50)
+    evaluate(15)
+    assert traffic(300, 480, 100, disrupted=15) == {"disconnect_rate": "ops"}
+    incident = Incident.objects.get()
+    evaluate((incident.eased_at - at(0)).total_seconds() + 5)
+    incident.refresh_from_db()
+    assert "(15%)" in incident.latest
+    assert "(15%)" in incident.why_unpaged
+
+
 def test_incident_resolved_by_hand_does_not_reopen_on_the_same_calls():
     add_calls(0, disrupted=9)
     evaluate(20)

@@ -24,7 +24,7 @@ def test_overview_says_what_is_missing(viewer):
     assert "Calls cannot be answered yet." in page
     for name in ("OPENAI_API_KEY", "TWILIO_AUTH_TOKEN"):
         assert f"{name} is not set." in page
-    assert page.count("No data") == 4
+    assert page.count(">No data<") == 4
 
 
 def test_overview_says_when_a_figure_is_over_a_line_on_too_few_calls(viewer, with_keys):

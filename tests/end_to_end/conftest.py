@@ -1,11 +1,8 @@
-import os
-import shutil
-
 import pytest
-from playwright.async_api import async_playwright
 
 from simulator import Answer, Realtime, Receiver, Twilio
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
+from tests.programs import browser_page
 
 
 @pytest.fixture
@@ -60,15 +57,11 @@ async def twilio(realtime, receiver, product, server, env):
 
 @pytest.fixture
 async def page():
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not chromium:
-        pytest.skip("needs a browser: put chromium on PATH, or name one in CHROMIUM")
-    offline = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=offline)
-        page = await browser.new_page()
+    async with browser_page(timezone_id="Asia/Tokyo") as page:
         errors = []
+        page.on(
+            "console", lambda said: "Content Security" in said.text and errors.append(said.text)
+        )
         page.on("pageerror", lambda error: errors.append(error))
         yield page
-        await browser.close()
     assert errors == []

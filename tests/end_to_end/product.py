@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from pathlib import Path
 
 import psutil
 
@@ -43,6 +44,7 @@ class Product:
         }
         self.program = [sys.executable, "-m", "steadyline"]
         self.options = {}
+        self.patience_seconds = 120  # with a command
         self._roles = []
         self.process = self.url = None
         self._log = folder / "output.txt"
@@ -81,9 +83,17 @@ class Product:
         assert status == 0, output
         return output
 
+    async def fill(self, calls, days):
+        """With made-up calls."""
+        await self.shell(
+            f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+            "from benchmarks import history; from django.utils import timezone; "
+            f"history.fill({calls}, {days}, timezone.now())"
+        )
+
     async def run(self, *arguments, **env):
         process = self._spawn(arguments, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        output, _ = await asyncio.to_thread(process.communicate, timeout=120)
+        output, _ = await asyncio.to_thread(process.communicate, timeout=self.patience_seconds)
         return process.returncode, output.decode()
 
     async def stop(self, number=signal.SIGINT):

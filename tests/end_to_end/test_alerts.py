@@ -92,3 +92,21 @@ async def test_admin_adds_and_tests_a_destination_and_previews_a_rule(
     await page.get_by_role("link", name="Disconnect rate").click()
     await page.get_by_role("button", name="Preview").click()
     await page.get_by_text("In the last 7 days this would have paged 0 times, as now.").wait_for()
+
+
+async def test_restart_does_not_pass_for_the_cure_of_a_refused_configuration(
+    product, twilio, realtime
+):
+    def refused(body):
+        return any(
+            rule["rule"] == "provider_refused" and rule["lines"][0]["value"]
+            for rule in body["rules"]
+        )
+
+    realtime.on_update = "error"
+    await (await twilio.call()).wait_ended()
+    await product.api_until("/api/rules", refused)
+    old = product.child("web")
+    old.terminate()
+    await until(lambda: not old.is_running(), 40)
+    await product.api_until("/api/rules", refused, 8)

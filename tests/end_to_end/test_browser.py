@@ -48,7 +48,7 @@ async def test_operator_watches_a_fault_and_an_admin_tunes_its_rule(
         await expect(page.get_by_role("alert")).to_contain_text("out of date")
     finally:
         node.kill()
-    await expect(page.locator("#liveness")).to_have_text("Live")
+    await expect(page.locator("#liveness")).to_contain_text("Live")
 
 
 async def test_without_keys_it_starts_and_says_what_is_missing(page, product):

@@ -1,43 +1,40 @@
 // Keeps the overview current, and says so when it cannot.
 
-import { showTimes } from "./times.js";
+import { draw } from "./charts.js";
+import { replace } from "./sections.js";
+import { serverSays } from "./times.js";
 
 const STALE_MS = 6000;
 // A socket can die without closing, and then it is only silent.
-const SILENT_MS = 15000;
+const SILENT_MS = 10000;
 const RECONNECT_MS = 1500;
+const ANSWER_MS = 10000;
 
-const shown = {};
 let socket;
 let dataAt = Date.now();
 let heardAt = Date.now();
+let answeredAt = 0;
 let problem = "";
-
-function replace(id, html) {
-  if (shown[id] === html) return;
-  shown[id] = html;
-  const section = document.getElementById(id);
-  const focused = section.contains(document.activeElement) && document.activeElement.href;
-  section.innerHTML = html;
-  [...section.querySelectorAll("a")].find((link) => link.href === focused)?.focus();
-}
 
 function receive(event) {
   const message = JSON.parse(event.data);
+  const { charts, ...sections } = message.sections;
   heardAt = Date.now();
-  problem = message.problem ?? "";
-  if (message.sections) {
-    dataAt = heardAt;
-    Object.entries(message.sections).forEach(([id, html]) => replace(id, html));
-    showTimes();
+  problem = message.problem;
+  serverSays(message.now);
+  if (message.age_seconds !== null) dataAt = heardAt - message.age_seconds * 1000;
+  replace(sections);
+  if (charts) draw(charts);
+  if (heardAt - answeredAt > ANSWER_MS) {
+    answeredAt = heardAt;
+    socket.send("seen");
   }
-  socket.send("seen");
   showAge();
 }
 
 function connect() {
   heardAt = Date.now();
-  socket = new WebSocket(`${location.origin.replace("http", "ws")}/live`);
+  socket = new WebSocket(`${location.origin.replace("http", "ws")}/live${location.search}`);
   socket.onmessage = receive;
   socket.onclose = reconnect;
 }
@@ -47,10 +44,14 @@ function reconnect() {
   socket.close();
   heardAt = Date.now();
   problem = "The server cannot be reached";
-  setTimeout(connect, RECONNECT_MS);
+  // At random, so that a node that has just started does not meet every page at once.
+  setTimeout(connect, RECONNECT_MS * (0.5 + Math.random()));
   // A refused socket does not say why. If the login has ended, reloading asks for it again.
   fetch("/api/incidents", { method: "HEAD" }).then(
-    (response) => response.status === 401 && location.reload(),
+    ({ status }) => {
+      if (status === 401) location.reload();
+      if (status === 503) problem = "Postgres cannot be reached";
+    },
     () => {},
   );
 }
@@ -63,9 +64,14 @@ function showAge() {
   if (warning.textContent !== text) warning.textContent = text;
   warning.hidden = !stale;
   document.body.classList.toggle("stale", stale);
-  document.getElementById("liveness").textContent = stale ? `${Math.round(age / 1000)} s old` : "Live";
+  const seconds = Math.max(1, Math.round(age / 1000));
+  document.getElementById("liveness").textContent = `${stale ? "Stale" : "Live"}, ${seconds} s old`;
+  // So that a tab in the background tells too.
+  const status = document.querySelector("#status h1");
+  document.title = `${stale ? "Out of date" : status.textContent.replace(/\.$/, "")} · Steadyline`;
 }
 
+draw(JSON.parse(document.getElementById("first-charts").textContent));
 connect();
 setInterval(() => {
   showAge();

@@ -18,6 +18,6 @@ class Command(BaseCommand):
         # So that a preview, which only computes, slows no evaluation that waits for Postgres.
         sys.setswitchinterval(0.0005)
         # Tasks spend their time waiting on sockets, so threads do, and leave no child processes.
-        pool = ["--pool=threads", "--concurrency=6"]
+        pool = ["--pool=threads", "--concurrency=8"]
         alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
         create_app().start(["--quiet", "worker", *pool, *alone])

@@ -141,3 +141,12 @@ def test_caller_who_talks_with_short_pauses_is_no_outage():
         rig.caller_says("And another thing.")
         rig.wait(1)
     assert not rig.outages
+
+
+def test_provider_refuses_only_when_it_has_twice_running():
+    health, refusal = Health(), events.Failure("http_403", remedy=events.Remedy.GIVE_UP)
+    seen = []
+    for failure in (events.Failure("connect_timeout"), refusal, refusal):
+        health.failed(failure, 0)
+        seen.append(health.refuses)
+    assert seen == [False, False, True]

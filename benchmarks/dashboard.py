@@ -1,0 +1,162 @@
+"""The dashboard with a million calls stored: its pages, its delay, and what its viewers cost."""
+
+import asyncio
+import json
+import statistics
+import time
+from contextlib import AsyncExitStack
+
+import aiohttp
+import psycopg
+
+from benchmarks.bench import CROWD, Bench, main
+from simulator import frame_delays
+from tests.end_to_end.test_browser import log_in
+from tests.programs import browser_page
+
+CALLS, DAYS, VIEWERS, RUNS = 1_000_000, 30, 200, 20
+MONTH = DAYS * 86_400
+FIGURES = ["disconnect_rate", "reconnect_success", "mean_recovery", "abandonment", "session_resets"]
+PAGES = {
+    "Overview, each range": [f"/?range={each}" for each in ("15m", "1h", "6h", "24h", "7d", "30d")],
+    "Calls, and searches": [
+        f"/calls/?{query}"
+        for query in (
+            "",
+            "q=0123",
+            "q=202-555-0123",
+            "outcome=ring_back",
+            "outcome=active",
+            "outcome=transferred",
+            "missed_tool=on",
+            "agent=Clinic",
+            "cause=frozen",
+            "cause=close_1011",
+            "cause=end_call",
+            "cause=end_call&agent=Clinic&outcome=lost",
+            f"from=-{MONTH // 2}&to=-{MONTH // 2 - 3600}",
+        )
+    ],
+    "The calls behind a month's figures": [
+        f"/calls/?from=-{MONTH}&{query}"
+        for query in (*(f"figure={key}" for key in FIGURES), "slower=1.5", "leg=model&cause=frozen")
+    ],
+    "A call, incidents, the rules": [
+        "/calls/CAc4ca4238a0b923820dcc509a6f75849b/",
+        "/incidents/?all",
+        "/admin/alerts/rule/",
+    ],
+    "`/api/health`, up to 31 days": [
+        f"/api/health?window={s}" for s in (300, 10_800, 86_400, 2_678_400)
+    ],
+    "`/metrics`, `/api/rules`": ["/metrics", "/api/rules"],
+}
+# What the overview's cache hides, and an evaluation, timed in a process of their own.
+INSIDE = f"""
+import json, time
+from django.core.cache import cache
+from django.utils import timezone
+from alerts import incidents
+from dashboard import charts
+
+def timed(work):
+    cache.clear()
+    started_at = time.perf_counter()
+    return work() and time.perf_counter() - started_at
+
+views = [charts.View(each, agent) for each in charts.RANGES for agent in (None, "Clinic")]
+cold = [[timed(lambda: charts.parts(v, timezone.now())) for _ in range({RUNS})] for v in views]
+evaluations = [timed(lambda: incidents.evaluate_all(timezone.now())) for _ in range({RUNS})]
+print(json.dumps([cold, list(filter(None, evaluations))]))
+"""
+
+
+def p95(values):
+    return statistics.quantiles(values, n=20, method="inclusive")[-1]
+
+
+class Dashboard(Bench):
+    async def run(self):
+        self.product.patience_seconds = 3600
+        await self.product.fill(CALLS, DAYS)
+        print("| Measure | Runs | Median | Worst | Target | Ratio |\n|---|---|---|---|---|---|")
+        async with browser_page() as page:
+            await log_in(page, self.product.url)
+            await page.locator("#status").wait_for()
+            cookies = {each["name"]: each["value"] for each in await page.context.cookies()}
+            waits = [await self.fault_to_screen(page) for _ in range(RUNS)]
+        self.report("From a fault to the screen", waits, 2)
+        headers = {"Cookie": f"sessionid={cookies['sessionid']}"}
+        connector = aiohttp.TCPConnector(limit=0)
+        async with aiohttp.ClientSession(
+            self.product.url, headers=headers, connector=connector
+        ) as http:
+            await self.pages(http)
+            await self.viewers(http)
+
+    async def fault_to_screen(self, page):
+        call, session = await self.greeted()
+        await page.wait_for_function("() => /talking\\s+0/.test(calls.innerText)")
+        await self.settle()
+        started_at = time.monotonic()
+        await session.close(1011)
+        await page.wait_for_function("() => /[a-z]\\s+1\\s/.test(calls.innerText)")
+        seconds = time.monotonic() - started_at
+        await call.hang_up()
+        return seconds
+
+    async def pages(self, http):
+        async def timed(path):
+            started_at = time.monotonic()
+            async with http.get(path, raise_for_status=True, allow_redirects=False) as response:
+                await response.read()
+            return 1000 * (time.monotonic() - started_at)
+
+        for name, paths in PAGES.items():
+            each = {path: p95([await timed(path) for _ in range(RUNS)]) for path in paths}
+            self.report(f"{name}: p95 of each", list(each.values()), 300, "ms")
+            for path in (path for path in paths if each[path] > 300):
+                print(f"    {path}: {each[path]:.0f} ms")
+        cold, evaluations = json.loads((await self.product.shell(INSIDE)).splitlines()[-1])
+        self.report(
+            "Charts with no cache: p95 of each", [1000 * p95(each) for each in cold], 300, "ms"
+        )
+        self.report("One evaluation", [1000 * each for each in evaluations], 500, "ms")
+
+    async def viewers(self, http):
+        """Spells with one viewer alternate with spells with all of them."""
+        pairs = await self.crowd(CROWD)
+        transactions, delays = {1: [], VIEWERS: []}, {1: [], VIEWERS: []}
+        for viewers in (1, VIEWERS) * 3:
+            async with AsyncExitStack() as stack:
+                for _ in range(viewers):
+                    socket = await stack.enter_async_context(
+                        http.ws_connect("/live", origin=self.product.url)
+                    )
+                    stack.callback(asyncio.create_task(self.watch(socket)).cancel)
+                await asyncio.sleep(12)  # Postgres publishes a connection's counts within 10 s
+                before = await self.transactions()
+                found = await asyncio.gather(*(frame_delays(*pair, 20) for pair in pairs))
+                transactions[viewers].append((await self.transactions() - before) / 20)
+            every = [delay for each in found for delay in each]
+            delays[viewers].append(1000 * statistics.quantiles(every, n=100)[-1])
+        alone = statistics.median(transactions[1])
+        ratios = [each / alone for each in transactions[VIEWERS]]
+        self.report(f"Postgres' transactions with {VIEWERS} viewers ÷ with one", ratios, 1.1, "")
+        name = f"Frame delay p99, {CROWD} calls and {VIEWERS} viewers"
+        self.report(name, delays[VIEWERS], 20, "ms", statistics.median(delays[1]))
+
+    async def watch(self, socket):
+        async for _ in socket:
+            if self.random.random() < 0.1:
+                await socket.send_str("seen")
+
+    async def transactions(self):
+        url = json.loads((self.product.home / "running.json").read_text())["database_url"]
+        async with await psycopg.AsyncConnection.connect(url) as connection:
+            found = await connection.execute("SELECT sum(xact_commit) FROM pg_stat_database")
+            return int((await found.fetchone())[0])
+
+
+if __name__ == "__main__":
+    main(Dashboard, __doc__)

@@ -1,0 +1,46 @@
+"""Calls as CSV. Postgres writes it, so that the node that carries the audio only passes it on."""
+
+from codecs import BOM_UTF8
+from datetime import tzinfo
+
+from django.db import connection
+from django.db.models import QuerySet
+
+from monitoring.models import Call
+
+MOST_ROWS = 50_000
+
+
+def csv(calls: QuerySet[Call], full_numbers: bool, zone: tzinfo) -> bytes:
+    """Without the byte order mark, Excel would read it in the machine's legacy encoding."""
+    masked = "CASE WHEN caller ~ '[0-9]{4}$' THEN '…' || right(caller, 4) ELSE '' END"
+    columns = {
+        "sid": _text("id"),
+        "started": "to_char(started_at AT TIME ZONE zone, 'YYYY-MM-DD HH24:MI:SS')",
+        "time_zone": "zone",
+        "seconds": "round(date_part('epoch', ended_at - started_at))",
+        "caller": _text("caller" if full_numbers else masked),
+        "called": _text("called"),
+        "agent": _text("agent_name"),
+        "outcome": "outcome",
+        "cause": _text("cause"),
+        "outages": "(SELECT count(*) FROM monitoring_outage WHERE call_id = c.id)",
+        "required_tool": _text("required_tool"),
+        "missed_tool": "missed_tool::text",
+    }
+    found, parameters = calls[:MOST_ROWS].query.sql_with_params()
+    selected = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+    query = (
+        f"SELECT {selected} FROM (SELECT %s::text AS zone) z, ({found}) c ORDER BY started_at DESC"
+    )
+    with connection.cursor() as cursor:
+        statement = f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER, FORCE_QUOTE *)"
+        with cursor.copy(statement, [str(zone), *parameters]) as rows:
+            return BOM_UTF8 + b"".join(rows)
+
+
+def _text(sql: str) -> str:
+    """An apostrophe keeps a spreadsheet from taking it for a formula, or a number for a sum."""
+    return (
+        rf"regexp_replace({sql}, '^(?=[\s\u3000]*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])', '''')"
+    )

@@ -1,0 +1,29 @@
+// Follows a call while it lasts, and a little longer, because its end can still be corrected.
+
+import { replace } from "./sections.js";
+
+const REFRESH_MS = 1500;
+const REFRESHES_AFTER_THE_END = 8;
+
+async function follow() {
+  for (let left = REFRESHES_AFTER_THE_END; left > 0; ) {
+    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+    if (document.hidden) continue;
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(5000) }).catch(() => null);
+    if (response?.redirected) return location.reload();
+    document.getElementById("stale").hidden = Boolean(response?.ok);
+    if (!response?.ok) continue;
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    replace(Object.fromEntries(["verdict", "timeline"].map((id) => [id, page.getElementById(id).innerHTML])));
+    if (!page.querySelector("[data-live]")) {
+      document.getElementById("orders")?.remove();
+      left -= 1;
+    }
+  }
+}
+
+document.getElementById("orders")?.addEventListener("submit", (event) => {
+  const question = event.submitter.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+if (document.querySelector("[data-live]")) follow();

@@ -1,0 +1,180 @@
+// Draws the history. Lines differ in their dashes and marks in their shapes, not only in colour.
+
+import { clock } from "./times.js";
+
+const HEIGHT = 150;
+const FONT = "11px system-ui, sans-serif";
+const SHAPES = { oncall: "◆", ops: "▲", deploy: "▽" };
+const LIMIT_DASHES = { record: [1, 3], ops: [4, 3], oncall: [9, 3] };
+
+const plots = new Map();
+let latest;
+let colours;
+
+// A canvas cannot use the style sheet's colours, so an element resolves them.
+function readColours() {
+  const probe = document.body.appendChild(document.createElement("span"));
+  const names = ["line", "second", "muted", "rule", "record", "ops", "oncall"];
+  colours = Object.fromEntries(
+    names.map((name) => {
+      probe.style.color = `var(--${name})`;
+      return [name, getComputedStyle(probe).color];
+    }),
+  );
+  colours.deploy = colours.muted;
+  probe.remove();
+}
+
+const withUnit = (value, unit) => {
+  const number = value.toLocaleString([], { maximumFractionDigits: value < 10 ? 2 : value < 100 ? 1 : 0 });
+  return unit === "%" ? `${number}%` : `${number} ${unit}`.trim();
+};
+
+// It reaches to the first limit beyond the data, so that it shows how much room is left.
+function verticalRange(chart) {
+  const values = Object.values(chart.series).flat().filter((value) => value !== null);
+  const limits = chart.limits.map((limit) => limit.value).sort((a, b) => a - b);
+  if (chart.key === "reconnect_success") return [Math.max(0, Math.min(...values, ...limits, 90) - 5), 101];
+  const top = Math.max(...values, 0);
+  const reach = Math.max(top, limits.find((limit) => limit > top) ?? 0);
+  return [0, Math.max(reach * 1.15, chart.counts ? 4 : 1)];
+}
+
+function annotate(plot, chart) {
+  const { ctx: context, bbox } = plot;
+  const ratio = uPlot.pxRatio;
+  const line = (from, to, dashes) => {
+    context.setLineDash(dashes.map((length) => length * ratio));
+    context.beginPath();
+    context.moveTo(...from);
+    context.lineTo(...to);
+    context.stroke();
+  };
+  context.save();
+  context.lineWidth = ratio;
+  context.font = `${10 * ratio}px system-ui, sans-serif`;
+  context.textBaseline = "bottom";
+  context.textAlign = "center";
+  for (const mark of latest.marks.toSorted((a, b) => (a.kind === "oncall") - (b.kind === "oncall"))) {
+    const x = plot.valToPos(mark.at, "x", true);
+    context.strokeStyle = context.fillStyle = colours[mark.kind];
+    context.globalAlpha = 0.3;
+    line([x, bbox.top], [x, bbox.top + bbox.height], []);
+    context.globalAlpha = 1;
+    context.fillText(SHAPES[mark.kind], x, bbox.top);
+  }
+  context.textAlign = "left";
+  context.textBaseline = "middle";
+  let labelledAt = Infinity;
+  for (const limit of chart.limits.toReversed()) {
+    const y = plot.valToPos(limit.value, "y", true);
+    if (y < bbox.top || y > bbox.top + bbox.height) continue;
+    context.strokeStyle = context.fillStyle = colours[limit.tier];
+    line([bbox.left, y], [bbox.left + bbox.width, y], LIMIT_DASHES[limit.tier]);
+    if (Math.abs(y - labelledAt) < 10 * ratio) continue;
+    context.fillText(limit.label, bbox.left + bbox.width + 3 * ratio, (labelledAt = y));
+  }
+  context.restore();
+}
+
+// The line above the chart: the range's total, or what is under the pointer.
+function describe(plot, card, chart) {
+  const index = plot.cursor.idx;
+  let words = chart.total;
+  if (index !== null && index !== undefined) {
+    const start = latest.since + index * latest.step;
+    const values = Object.entries(chart.series).map(([label, series]) =>
+      series[index] === null ? `${label}: no data` : `${label} ${withUnit(series[index], chart.unit)}`,
+    );
+    const marks = latest.marks.filter((mark) => mark.at >= start && mark.at < start + latest.step);
+    words = [clock(new Date(start * 1000), latest.step < 60), ...values, ...marks.map((mark) => mark.label)].join(" · ");
+  }
+  card.querySelector(".total").textContent = words;
+}
+
+function openCalls(plot, chart) {
+  const end = latest.since + (plot.posToIdx(plot.cursor.left) + 1) * latest.step;
+  const url = new URL(chart.href, location.href);
+  url.searchParams.set("from", end - Math.max(latest.step, chart.looks_back));
+  url.searchParams.set("to", end);
+  location.href = url;
+}
+
+function series(label, index, chart) {
+  const colour = index ? colours[chart.counts ? "oncall" : "second"] : colours.line;
+  if (chart.counts) {
+    const paths = uPlot.paths.bars({ size: [0.8, 20] });
+    return { label, paths, stroke: colour, fill: index ? colour : colour.replace(")", ", 0.4)"), width: 0, points: { show: false } };
+  }
+  // A value with a gap on each side has no line, so it needs a dot.
+  const alone = (plot, number) =>
+    plot.data[number].flatMap((value, at, all) => (value !== null && all[at - 1] == null && all[at + 1] == null ? [at] : []));
+  const points = { show: false, size: 4, fill: colour, filter: alone };
+  return { label, stroke: colour, width: index ? 1 : 1.75, dash: index ? [3 * uPlot.pxRatio, 2 * uPlot.pxRatio] : [], points };
+}
+
+function timeLabels(plot, times, axis, space, seconds) {
+  return times.map((time) => {
+    const at = new Date(time * 1000);
+    const midnight = at.getHours() + at.getMinutes() === 0;
+    if (seconds >= 86400 || midnight) return at.toLocaleDateString([], { month: "short", day: "numeric" });
+    return at.toLocaleTimeString([], { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+  });
+}
+
+function create(card, key) {
+  const chart = () => latest.charts.find((each) => each.key === key);
+  const box = card.querySelector(".plot");
+  const axis = { stroke: colours.muted, font: FONT, ticks: { show: false }, gap: 2 };
+  const labels = Object.keys(chart().series);
+  const options = {
+    width: box.clientWidth,
+    height: HEIGHT,
+    padding: [14, 40, 0, 0],
+    legend: { show: labels.length > 1, live: false, markers: { dash: (plot, number) => (number > 1 && !chart().counts ? "dotted" : "solid") } },
+    cursor: { y: false, drag: { x: false }, sync: { key: "history", setSeries: false } },
+    scales: {
+      x: { range: (plot) => [latest.since, latest.since + plot.data[0].length * latest.step] },
+      y: { range: () => verticalRange(chart()) },
+    },
+    axes: [
+      { ...axis, size: 20, space: 55, grid: { show: false }, values: timeLabels },
+      {
+        ...axis,
+        size: 50,
+        space: 28,
+        grid: { stroke: colours.rule, width: 1 },
+        values: (plot, values) => values.map((value) => withUnit(value, chart().unit)),
+      },
+    ],
+    series: [{}, ...labels.map((label, index) => series(label, index, chart()))],
+    hooks: { draw: [(plot) => annotate(plot, chart())], setCursor: [(plot) => describe(plot, card, chart())] },
+  };
+  const plot = new uPlot(options, [[], ...labels.map(() => [])], box);
+  plot.over.addEventListener("click", () => openCalls(plot, chart()));
+  return plot;
+}
+
+export function draw(history) {
+  latest = history;
+  if (!colours) readColours();
+  for (const chart of history.charts) {
+    const card = document.querySelector(`[data-chart=${chart.key}]`);
+    if (!plots.has(chart.key)) plots.set(chart.key, create(card, chart.key));
+    const plot = plots.get(chart.key);
+    const values = Object.values(chart.series);
+    plot.setData([values[0].map((_, index) => history.since + (index + 0.5) * history.step), ...values]);
+    card.querySelector("a").href = chart.href;
+    describe(plot, card, chart);
+  }
+}
+
+addEventListener("resize", () => {
+  for (const plot of plots.values()) plot.setSize({ width: plot.root.parentElement.clientWidth, height: HEIGHT });
+});
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const plot of plots.values()) plot.destroy();
+  plots.clear();
+  readColours();
+  draw(latest);
+});

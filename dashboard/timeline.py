@@ -1,0 +1,177 @@
+"""Everything that happened in a call, over all its streams, sessions and nodes, in one order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from alerts.units import show
+from bridge.call.records import Happening, Leg, Result, ToolResult
+from bridge.models import CallOrder
+from dashboard.causes import meaning
+from monitoring.models import Call, Moment, Node, Outage, ToolRun
+
+_PROMPTS = {"apology": "Apology", "goodbye": "Told to call again", "transfer": "Told of a transfer"}
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A stretch of a drawing, in percent of its width."""
+
+    name: str
+    left: float
+    width: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Entry:
+    at: datetime
+    kind: str
+    title: str
+    text: str = ""
+    note: str = ""
+    phases: Sequence[Bar] = ()
+
+
+class Timeline:
+    def __init__(self, call: Call, with_transcript: bool, now: datetime) -> None:
+        self.outages: list[Outage] = list(call.outages.all())
+        self.moments: list[Moment] = list(call.moments.all())
+        self.runs: list[ToolRun] = list(call.tool_runs.all())
+        self._call, self._now = call, now
+        self._with_transcript = with_transcript
+        self._end = max([call.ended_at or now, call.started_at + timedelta(seconds=1)])
+
+    @property
+    def seconds(self) -> float:
+        return (self._end - self._call.started_at).total_seconds()
+
+    def entries(self) -> list[tuple[float, Entry]]:
+        """Each with its seconds into the call."""
+        call = self._call
+        found = [
+            Entry(call.started_at, "line", "Call arrived"),
+            *map(self._outage, self.outages),
+            *self._moments(),
+            *self._turns(),
+            *map(_tool, self.runs),
+            *(
+                Entry(
+                    reset.as_of,
+                    "line" if reset.done else "fault",
+                    "Reset" if reset.done else "Reset failed",
+                    "" if reset.done else meaning(reset.cause).words,
+                )
+                for reset in call.resets.all()
+            ),
+            *map(self._order, CallOrder.objects.filter(sid=call.id)),
+        ]
+        if call.ended_at:
+            found.append(Entry(call.ended_at, "line", "Call ended", call.get_outcome_display()))
+        found.sort(key=lambda entry: entry.at)
+        return [(max((entry.at - call.started_at).total_seconds(), 0), entry) for entry in found]
+
+    def lanes(self) -> dict[str, list[Bar]]:
+        holds = [
+            self._bar("hold", moment.as_of - timedelta(seconds=moment.seconds or 0), moment.as_of)
+            for moment in self._of(Happening.HOLD)
+        ]
+        return {
+            "Caller leg": self._lane(Happening.STREAM, Leg.CALLER),
+            "Model leg": self._lane(Happening.SESSION, Leg.MODEL),
+            **({"Hold music": holds} if holds else {}),
+        }
+
+    def _lane(self, kind: Happening, leg: Leg) -> list[Bar]:
+        starts = [moment.as_of for moment in self._of(kind)]
+        spans = zip(starts, [*starts[1:], self._end], strict=False)
+        outages = (each for each in self.outages if each.leg == leg)
+        return [
+            *(self._bar("up", start, end) for start, end in spans),
+            *(self._bar("outage", each.started_at, each.ended_at or self._end) for each in outages),
+        ]
+
+    def _bar(self, name: str, start: datetime, end: datetime) -> Bar:
+        seconds, into = (
+            (end - start).total_seconds(),
+            (start - self._call.started_at).total_seconds(),
+        )
+        width = max(100 * seconds / self.seconds, 0.4)
+        return Bar(name, min(max(100 * into / self.seconds, 0), 99.6), width, seconds)
+
+    def _of(self, kind: Happening) -> list[Moment]:
+        return [moment for moment in self.moments if moment.kind == kind]
+
+    def _outage(self, outage: Outage) -> Entry:
+        end = outage.ended_at or self._now
+        marks = {"detection": outage.detected_at, "connection": end}
+        for session in self._of(Happening.SESSION):
+            if session.as_of == end and outage.result == Result.RECOVERED:
+                # A replacement for a quiet session connects before that is known to be lost.
+                connected = max(end - timedelta(seconds=session.seconds or 0), outage.detected_at)
+                marks |= {"connection": connected, "restore": end}
+        whole = max((end - outage.started_at).total_seconds(), 0.001)
+        phases, start = [], outage.started_at
+        for name, until in marks.items():
+            seconds, left = (
+                max((until - start).total_seconds(), 0),
+                (start - outage.started_at).total_seconds(),
+            )
+            phases.append(Bar(name, 100 * left / whole, 100 * seconds / whole, seconds))
+            start = until
+        result = "still open" if outage.result == Result.OPEN else outage.get_result_display()
+        words = f"{meaning(outage.cause).words}; {result} after {show(whole, 's')}"
+        # The provider's own text may quote what was said.
+        detail = outage.detail if self._with_transcript else ""
+        return Entry(outage.started_at, "fault", f"Outage, {outage.leg} leg", words, detail, phases)
+
+    def _moments(self) -> Iterator[Entry]:
+        streams = self._of(Happening.STREAM)
+        names = dict(
+            Node.objects.filter(id__in=[s.detail for s in streams]).values_list("id", "name")
+        )
+        for number, stream in enumerate(streams, 1):
+            node = names.get(stream.detail, stream.detail)
+            yield Entry(stream.as_of, "line", f"Stream {number}", f"on node {node}")
+        for number, session in enumerate(self._of(Happening.SESSION), 1):
+            provider = "" if session.detail == "0" else "at the fallback provider"
+            yield Entry(session.as_of, "line", f"Session {number}", provider)
+        for moment in self._of(Happening.HANDOVER):
+            yield Entry(moment.as_of, "line", "Handed over", "its node was leaving")
+        for moment in self._of(Happening.PROMPT):
+            yield Entry(moment.as_of, "heard", _PROMPTS[moment.detail])
+        for moment in self._of(Happening.HOLD):
+            start = moment.as_of - timedelta(seconds=moment.seconds or 0)
+            yield Entry(start, "heard", "Hold music", f"for {moment.seconds:.1f} s")
+
+    def _turns(self) -> Iterator[Entry]:
+        replies = self._of(Happening.REPLY)
+        turns = list(self._call.turns.all())
+        for turn, following in zip(turns, [*turns[1:], None], strict=False):
+            until = following.started_at if following else self._end
+            waits = [r.seconds for r in replies if turn.started_at <= r.as_of < until]
+            notes = [f"after {waits[0]:.1f} s"] if waits and turn.speaker == "agent" else []
+            notes += ["cut off"] * turn.cut
+            text = turn.text if self._with_transcript else "…"
+            yield Entry(
+                turn.started_at, turn.speaker, turn.speaker.capitalize(), text, ", ".join(notes)
+            )
+
+    def _order(self, order: CallOrder) -> Entry:
+        lapsed = order.given_at < self._now - CallOrder.LIFE
+        note = (
+            ""
+            if order.taken_at
+            else "no node took it in time"
+            if lapsed
+            else "waiting for its node"
+        )
+        return Entry(
+            order.given_at, "heard", "Operator", f"{order.given_by} asked to {order.order} it", note
+        )
+
+
+def _tool(run: ToolRun) -> Entry:
+    took = "" if run.seconds is None else f" after {run.seconds:.1f} s"
+    kind = "fault" if run.result in (ToolResult.FAILED, ToolResult.UNKNOWN) else "tool"
+    return Entry(run.started_at, kind, "Tool", f"{run.name}: {run.result}{took}", run.detail)

@@ -1,0 +1,51 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.template.defaultfilters import pluralize
+from django.utils import timezone
+
+from bridge.numbers import PhoneField
+from monitoring import erasure
+from monitoring.models import Erasure
+
+
+class CallerField(PhoneField):
+    def to_python(self, value: Any) -> str:
+        text = (value or "").strip()
+        return text if text.startswith(("sip:", "client:")) else super().to_python(text)
+
+
+class ErasureForm(forms.Form):
+    caller = CallerField(help_text="The whole number with its country code, or a SIP address.")
+
+
+@admin.register(Erasure)
+class ErasureAdmin(admin.ModelAdmin[Erasure]):
+    list_display = ["at", "by", "last_four", "calls"]
+
+    def add_view(
+        self, request: HttpRequest, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        """It cannot be undone, so it says first how many calls the number has."""
+        if not self.has_add_permission(request):
+            raise PermissionDenied
+        form = ErasureForm(request.POST or None)
+        context = {**self.admin_site.each_context(request), "title": "Erase a caller", "form": form}
+        if form.is_valid():
+            caller = form.cleaned_data["caller"]
+            if request.POST.get("confirmed") == caller:
+                done = erasure.erase(caller, request.user.get_username(), timezone.now())
+                messages.success(request, f"Erased from {done.calls} call{pluralize(done.calls)}.")
+                return redirect("admin:monitoring_erasure_changelist")
+            context |= {"caller": caller, "calls": erasure.calls_from(caller).count()}
+        return render(request, "admin/monitoring/erase.html", context)
+
+    def has_change_permission(self, request: HttpRequest, obj: Erasure | None = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Erasure | None = None) -> bool:
+        return False

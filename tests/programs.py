@@ -1,0 +1,47 @@
+"""Other people's programs, run on loopback for a test."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.async_api import async_playwright
+
+from simulator import until
+
+
+def need(name):
+    folders = [str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"]
+    return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"needs {name}")
+
+
+@contextlib.asynccontextmanager
+async def serving(command, port, folder):
+    def listens():
+        assert process.poll() is None, log.read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    log = folder / f"{port}.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder)  # noqa: ASYNC220
+    try:
+        await until(listens, 60, f"{command[0]} to listen")
+        yield process
+    finally:
+        process.terminate()
+        await until(lambda: process.poll() is not None, 30)
+
+
+@contextlib.asynccontextmanager
+async def browser_page(**options):
+    chromium = os.environ.get("CHROMIUM") or need("chromium")
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=offline)
+        yield await browser.new_page(**options)
+        await browser.close()
