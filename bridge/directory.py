@@ -65,7 +65,8 @@ class Directory:
         except (OSError, ValueError, TypeError, KeyError) as error:
             logger.warning("Ignored the cached agents in %s: %r", self._cache, error)
 
-    def refresh(self) -> None:
+    def read_database(self) -> bool:
+        """Returns whether anything has changed."""
         profiles: dict[str, Profile] = {}
         agents = Agent.objects.select_related("required_tool")
         for agent in agents.prefetch_related("numbers", "tools", "prompts"):
@@ -82,9 +83,12 @@ class Directory:
         self.profiles = profiles
         self._audio = {digest: audio for digest, audio in self._audio.items() if digest in digests}
         self.refreshed.set()
-        if changed:
+        return changed
+
+    def refresh(self) -> None:
+        if self.read_database():
             encoded = {digest: b64encode(audio).decode() for digest, audio in self._audio.items()}
-            write_private(self._cache, orjson.dumps({"profiles": profiles, "audio": encoded}))
+            write_private(self._cache, orjson.dumps({"profiles": self.profiles, "audio": encoded}))
 
     def _refresh_for_ever(self) -> None:
         failing = False

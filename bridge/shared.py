@@ -41,6 +41,7 @@ class Shared:
         self._asking: dict[asyncio.Future[dict[str, State]], str] = {}
         self._reading: asyncio.Task[None] | None = None
         self._let_down = False
+        self._erased: set[str] = set()
         self._polled_at = 0.0
         self._writer = ThreadPoolExecutor(1, "state-writer")
         self._reader = ThreadPoolExecutor(1, "state-reader")
@@ -99,7 +100,9 @@ class Shared:
             try:
                 await self._write()
                 if sids and time.monotonic() >= self._polled_at + POLL_SECONDS * 0.9:
-                    for news in await self._poll(list(sids)):
+                    found = await self._poll(list(sids))
+                    self._erased = {news.sid for news in found if news.erased}
+                    for news in found:
                         hear(news)
                     self._polled_at = time.monotonic()
                 away = False
@@ -130,7 +133,9 @@ class Shared:
         states, news = list(self._states.values()), list(self._news)
         committed, self._committed = self._committed, asyncio.Event()
         if states or news:
-            await _on(self._writer, lambda: state_table.write(self._node_id, states, news))
+            await _on(
+                self._writer, lambda: state_table.write(self._node_id, states, news, self._erased)
+            )
         for state in states:
             if self._states.get(state.sid) is state:
                 del self._states[state.sid]

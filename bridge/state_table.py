@@ -1,7 +1,7 @@
 """Reads and writes the shared state of calls. Every function here waits for Postgres."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -21,12 +21,14 @@ logger = logging.getLogger(__name__)
 FORMAT = 1
 # A node that has been overtaken may not know it yet, and must not undo the new owner's writes.
 _UPSERT = """
-    INSERT INTO bridge_callstate AS stored (sid, stream, node_id, seen_at, checkpoint, finish)
-    VALUES (%s, %s, %s, %s, %s, %s)
+    INSERT INTO bridge_callstate AS stored
+        (sid, stream, node_id, seen_at, checkpoint, finish, erased)
+    VALUES (%s, %s, %s, %s, %s, %s, %s)
     ON CONFLICT (sid) DO UPDATE SET
         (stream, node_id, seen_at, finish) =
         (excluded.stream, excluded.node_id, excluded.seen_at, excluded.finish),
-        checkpoint = CASE WHEN stored.erased THEN '' ELSE excluded.checkpoint END
+        checkpoint = CASE WHEN stored.erased AND NOT excluded.erased AND excluded.checkpoint <> ''
+            THEN stored.checkpoint ELSE excluded.checkpoint END
     WHERE excluded.stream >= stored.stream
 """
 
@@ -48,6 +50,7 @@ class News:
     stream: int = 0
     hung_up: bool = False
     failed_stream: int = 0
+    erased: bool = False
     order: Order | None = None
 
 
@@ -61,15 +64,18 @@ def _state(row: CallState) -> State:
     return State(row.sid, row.stream, row.seen_at.timestamp(), decode(row.checkpoint), finish)
 
 
-def write(node_id: str, states: Iterable[State], news: Iterable[News]) -> None:
+def write(
+    node_id: str, states: Iterable[State], news: Iterable[News], erased: Container[str] = ()
+) -> None:
     rows = [
         (
             state.sid,
             state.stream,
             node_id,
             datetime.fromtimestamp(state.seen_at, UTC),
-            encode(state.checkpoint) if state.checkpoint else "",
+            _encoded(state.checkpoint, state.sid in erased),
             orjson.dumps(state.finish).decode() if state.finish else "",
+            state.sid in erased,
         )
         for state in states
     ]
@@ -88,12 +94,26 @@ def poll(node_id: str, sids: Sequence[str], now: float) -> list[News]:
     orders for those that it owns."""
     rows = CallState.objects.filter(sid__in=sids)
     rows.filter(node_id=node_id).update(seen_at=datetime.fromtimestamp(now, UTC))
-    news = [News(*row) for row in rows.values_list("sid", "stream", "hung_up", "failed_stream")]
+    news = [
+        News(*row)
+        for row in rows.values_list("sid", "stream", "hung_up", "failed_stream", "erased")
+    ]
     waiting = CallOrder.objects.filter(taken_at=None, given_at__gt=Now() - CallOrder.LIFE)
     for each in waiting.filter(sid__in=rows.filter(node_id=node_id).values("sid")).order_by("id"):
         if waiting.filter(id=each.pk).update(taken_at=Now()):
             news.append(News(each.sid, order=Order(each.order)))
     return news
+
+
+def erase(sids: Sequence[str]) -> None:
+    """Needs a transaction. Until their nodes have heard of it, their writes leave this in place."""
+    for row in CallState.objects.filter(sid__in=sids, erased=False).select_for_update():
+        row.erased, row.checkpoint = True, _encoded(decode(row.checkpoint), erased=True)
+        row.save()
+
+
+def _encoded(checkpoint: Checkpoint | None, erased: bool) -> str:
+    return "" if checkpoint is None else encode(checkpoint.erased() if erased else checkpoint)
 
 
 def encode(checkpoint: Checkpoint) -> str:

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields
+from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any
 
-from django.conf import settings
 from django.db import OperationalError
-from django.db.models import F
+from django.db.models import F, Q
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
-from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -21,11 +20,15 @@ from prometheus_client.registry import Collector
 from alerts import standings
 from alerts.models import Incident
 from bridge.call.events import Usage
+from dashboard import streams
 from monitoring import figures, prometheus
 from monitoring.models import Call
 
 LONGEST_WINDOW_SECONDS = 31 * 24 * 60 * 60
 MOST_INCIDENTS = 200
+RECENT = timedelta(minutes=15)
+NO_POSTGRES = "Postgres cannot be reached. Calls do not depend on it."
+NOT_LOGGED_IN = "Log in, or send STEADYLINE_API_TOKEN as a bearer token."
 
 View = Callable[..., HttpResponse]
 
@@ -37,16 +40,12 @@ def _error(status: int, message: str, **headers: str) -> HttpResponse:
 def _for_programs(view: View) -> View:
     @wraps(view)
     def guarded(request: HttpRequest, **parts: str) -> HttpResponse:
-        scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
-        token = settings.CONFIG.api_token
-        has_token = token and scheme.lower() == "bearer" and constant_time_compare(offered, token)
         try:
-            if has_token or request.user.is_authenticated:
+            if streams.has_api_token(request) or request.user.is_authenticated:
                 return view(request, **parts)
         except OperationalError:
-            return _error(503, "Postgres cannot be reached. Calls do not depend on it.")
-        message = "Log in, or send STEADYLINE_API_TOKEN as a bearer token."
-        return _error(401, message, **{"WWW-Authenticate": "Bearer"})
+            return _error(503, NO_POSTGRES)
+        return _error(401, NOT_LOGGED_IN, **{"WWW-Authenticate": "Bearer"})
 
     return never_cache(require_safe(guarded))
 
@@ -100,11 +99,25 @@ def call(request: HttpRequest, sid: str) -> HttpResponse:
 
 @_for_programs
 def incidents(request: HttpRequest) -> HttpResponse:
+    return JsonResponse({"incidents": _incidents(Q())})
+
+
+def live(now: datetime, changed_since: datetime | None = None) -> dict[str, Any]:
+    """What `/api/live` sends. An incident that came and went while a client was reconnecting is
+    still in it."""
+    recent = Q(resolved_at=None) | Q(resolved_at__gte=changed_since or now - RECENT)
+    health = figures.health(figures.DEFAULT_WINDOW_SECONDS, now)
+    return {"health": asdict(health), "incidents": _incidents(recent)}
+
+
+def _incidents(which: Q) -> list[dict[str, Any]]:
     open_first = F("resolved_at").desc(nulls_first=True)
-    found = Incident.objects.select_related("rule__agent").order_by(open_first, "-id")[
-        :MOST_INCIDENTS
-    ]
-    listed = [
+    found = (
+        Incident.objects.filter(which)
+        .select_related("rule__agent")
+        .order_by(open_first, "-id")[:MOST_INCIDENTS]
+    )
+    return [
         {
             "id": incident.pk,
             "rule": incident.rule.key,
@@ -122,7 +135,6 @@ def incidents(request: HttpRequest) -> HttpResponse:
         }
         for incident in found
     ]
-    return JsonResponse({"incidents": listed})
 
 
 @_for_programs

@@ -1,24 +1,22 @@
 """Finding calls, reading one, and giving orders to a live one."""
 
-from contextlib import suppress
-from datetime import datetime
-
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required, permission_required
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, OuterRef, Subquery
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from bridge.call.call import BY_OPERATOR
 from bridge.call.events import Order
 from bridge.models import Agent, CallOrder, PhoneNumber
 from dashboard import export, verdict
-from dashboard.search import FIGURES, RING_BACK, Search
+from dashboard.search import HEADINGS, RING_BACK, Search, cursor
 from dashboard.timeline import Timeline
 from monitoring import figures
-from monitoring.models import LAST_FOUR, Call, Outage
+from monitoring.models import Call, Outage
 
 PAGE_ROWS = 50
 MOST_COUNTED = 1000
@@ -30,16 +28,15 @@ SEE_PRIVATE = "monitoring.view_transcript"
 def calls(request: HttpRequest, as_csv: bool = False) -> HttpResponse:
     may_see = request.user.has_perm(SEE_PRIVATE)
     search = Search(request.GET, may_see)
-    found = search.calls() if search.is_valid() else Call.objects.none()
     if as_csv and search.is_valid():
-        if not found.order_by()[export.MOST_ROWS :].exists():
+        if search.count(export.MOST_ROWS + 1) <= export.MOST_ROWS:
             headers = {"Content-Disposition": 'attachment; filename="calls.csv"'}
-            content = export.csv(found, may_see, search.zone)
+            content = export.csv(search.calls(export.MOST_ROWS), may_see, search.zone)
             return HttpResponse(content, "text/csv; charset=utf-8", headers=headers)
         search.add_error(
             None, f"An export holds {export.MOST_ROWS:,} calls at most. Narrow the search."
         )
-    rows = list(_older(found, request.GET.get("before", ""))[: PAGE_ROWS + 1])
+    rows = list(search.calls(PAGE_ROWS + 1, request.GET.get("before", "")))
     if [call.id.lower() for call in rows] == [request.GET.get("q", "").strip().lower()]:
         return redirect(rows[0])
     last = rows[PAGE_ROWS - 1] if rows[PAGE_ROWS:] else None
@@ -47,12 +44,12 @@ def calls(request: HttpRequest, as_csv: bool = False) -> HttpResponse:
     search.offer_choices()
     context = {
         "search": search,
-        "figure": FIGURES.get(request.GET.get("figure", "")),
+        "figure": HEADINGS.get(request.GET.get("figure", "")),
         "ring_back": request.GET.get("outcome") == RING_BACK,
         "rows": _with_details(rows[:PAGE_ROWS]),
-        "count": len(rows) if whole else found.order_by()[: MOST_COUNTED + 1].count(),
+        "count": len(rows) if whole else search.count(MOST_COUNTED + 1),
         "most_counted": MOST_COUNTED,
-        "older": last and f"{last.started_at.isoformat()}/{last.id}",
+        "older": last and cursor(last),
     }
     return render(request, "dashboard/calls.html", context, status=400 if search.errors else 200)
 
@@ -94,30 +91,21 @@ def _may_transfer(call: Call) -> bool:
     return agents.exclude(transfer_number__in=PhoneNumber.objects.values("number")).exists()
 
 
-def _older(calls: QuerySet[Call], cursor: str) -> QuerySet[Call]:
-    """Pages go by the last call shown. An offset would slow down, and shift as calls come in."""
-    time, _, sid = cursor.replace("\0", "").partition("/")
-    with suppress(ValueError):
-        at = datetime.fromisoformat(time)
-        return calls.filter(Q(started_at__lt=at) | Q(id__lt=sid), started_at__lte=at)
-    return calls
-
-
 def _with_details(calls: list[Call]) -> list[tuple[Call, int, str]]:
     """Each with its outages, and for a caller who was let down, any later call that went well."""
     counted = Outage.objects.filter(call__in=calls).values_list("call").annotate(Count("id"))
     outages = dict(counted.order_by())
-    let_down = [c for c in calls if c.outcome in ("lost", "abandoned") and c.caller[-4:].isdigit()]
-    since = Q(pk__in=[])
-    for each in let_down:
-        since |= Q(last_four=each.caller[-4:], caller=each.caller, started_at__gt=each.started_at)
-    later = Call.objects.alias(last_four=LAST_FOUR).filter(since, outcome__in=figures.WENT_WELL)
-    served = {
-        each.caller: each for each in later.order_by("started_at").only("caller", "started_at")
-    }
-    rang_again = {
-        each.id: served[each.caller].id
-        for each in let_down
-        if each.caller in served and served[each.caller].started_at > each.started_at
-    }
+    let_down = [c.id for c in calls if c.outcome in ("lost", "abandoned") and c.has_number]
+    later = (
+        Call.by_caller()
+        .exclude(cause=BY_OPERATOR)
+        .filter(
+            last_four=OuterRef("last_four"),
+            caller=OuterRef("caller"),
+            started_at__gt=OuterRef("started_at"),
+            outcome__in=figures.WENT_WELL,
+        )
+    )
+    next_one = Subquery(later.order_by("started_at").values("id")[:1])
+    rang_again = dict(Call.by_caller().filter(id__in=let_down).values_list("id", next_one))
     return [(each, outages.get(each.id, 0), rang_again.get(each.id, "")) for each in calls]

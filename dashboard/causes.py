@@ -16,6 +16,7 @@ class Meaning(NamedTuple):
 
 
 _MEANINGS = {
+    r"close_(3000|4000|4004)": ("the provider refused the session with code {}", SET_UP),
     r"close_(\d+)": ("the provider closed the session with code {}", PROVIDER),
     r"http_(40[0-7])": ("the provider turned the session away with HTTP {}", SET_UP),
     r"http_(\d+)": ("the provider answered HTTP {}", PROVIDER),
@@ -30,8 +31,16 @@ _MEANINGS = {
     "configuration_refused": ("the provider refused the agent's settings", SET_UP),
     "no_api_key": ("OPENAI_API_KEY was not set", SET_UP),
     "invalid_api_key": ("the provider refused the key", SET_UP),
-    ".*(?:quota|billing|credit|account).*": ("the provider's account was out of credit", SET_UP),
-    ".*model.*": ("the provider did not know the agent's model", SET_UP),
+    "insufficient_quota|billing_hard_limit_reached|credit_balance_exhausted": (
+        "the provider's account was out of credit",
+        SET_UP,
+    ),
+    "account_deactivated": ("the provider's account was deactivated", SET_UP),
+    "beta_api_shape_disabled": ("the provider's URL asks for its old protocol", SET_UP),
+    "model_not_found|invalid_model|missing_model": (
+        "the provider did not know the agent's model",
+        SET_UP,
+    ),
     "no_agent": ("no agent answers the number", SET_UP),
     "node_full": ("the node already had its most calls", SET_UP),
     "stream_closed": ("Twilio's stream closed in mid-call", TWILIO),

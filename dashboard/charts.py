@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
+from weakref import WeakValueDictionary
 
 from django.core.cache import cache
 from django.db.models import Q
@@ -34,7 +35,8 @@ RANGES = {
 MOST_MARKS = 60
 
 Figure = Callable[[Span], float | None]
-_reading = threading.Lock()
+# So that a month that is slow to read holds up no other view, and least of all the live figures.
+_reading: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ CHARTS = (
         "",
         {"all": lambda span: span.count("ended"), "lost or abandoned": _let_down},
         lambda span: f"{span.count('ended'):,}, of which {_let_down(span):,} lost or abandoned",
+        lambda _: {"figure": "ended"},
         counts=True,
     ),
     Chart(
@@ -157,7 +160,7 @@ def past(view: View, now: datetime) -> History:
     key = f"history/{view.range}/{(view.agent or '').encode().hex()[:200]}"
     found: History | None = cache.get(key)
     if found is None:
-        with _reading:
+        with _reading.setdefault(key, threading.Lock()):
             span, step, seconds = RANGES[view.range]
             found = cache.get_or_set(
                 key, lambda: history.read(span, step, view.agent, now), seconds - 1

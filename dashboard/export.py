@@ -13,7 +13,7 @@ MOST_ROWS = 50_000
 
 def csv(calls: QuerySet[Call], full_numbers: bool, zone: tzinfo) -> bytes:
     """Without the byte order mark, Excel would read it in the machine's legacy encoding."""
-    masked = "CASE WHEN caller ~ '[0-9]{4}$' THEN '…' || right(caller, 4) ELSE '' END"
+    masked = "'…' || substring(split_part(caller, '@', 1) FROM '[0-9]{4}$')"
     columns = {
         "sid": _text("id"),
         "started": "to_char(started_at AT TIME ZONE zone, 'YYYY-MM-DD HH24:MI:SS')",
@@ -28,14 +28,14 @@ def csv(calls: QuerySet[Call], full_numbers: bool, zone: tzinfo) -> bytes:
         "required_tool": _text("required_tool"),
         "missed_tool": "missed_tool::text",
     }
-    found, parameters = calls[:MOST_ROWS].query.sql_with_params()
+    found, parameters = calls.query.sql_with_params()
     selected = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
     query = (
         f"SELECT {selected} FROM (SELECT %s::text AS zone) z, ({found}) c ORDER BY started_at DESC"
     )
     with connection.cursor() as cursor:
         statement = f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER, FORCE_QUOTE *)"
-        with cursor.copy(statement, [str(zone), *parameters]) as rows:
+        with cursor.copy(connection.ops.compose_sql(statement, [str(zone), *parameters])) as rows:  # type: ignore[attr-defined]
             return BOM_UTF8 + b"".join(rows)
 
 

@@ -19,7 +19,7 @@ from channels.db import database_sync_to_async
 from django.db import Error
 from django.utils import timezone
 
-from dashboard import charts, snapshot
+from dashboard import api, charts, snapshot
 from dashboard.logins import Logins
 
 logger = logging.getLogger(__name__)
@@ -48,6 +48,11 @@ class Source:
     @property
     def age_seconds(self) -> float | None:
         return None if self._as_of is None else round(time.monotonic() - self._as_of, 1)
+
+    @property
+    def is_fresh(self) -> bool:
+        """What was built for whoever watched last may be hours old."""
+        return self.age_seconds is not None and self.age_seconds < self._seconds + LATE_SECONDS
 
     @property
     def problem(self) -> str:
@@ -93,6 +98,7 @@ class Source:
 class Feed:
     def __init__(self) -> None:
         self.now = Source(snapshot.sections, SNAPSHOT_SECONDS)
+        self.for_programs = Source(api.live, SNAPSHOT_SECONDS)
         self.logins = Logins()
         self._pasts: WeakValueDictionary[charts.View, Source] = WeakValueDictionary()
 

@@ -12,7 +12,7 @@ from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
 from django.db import Error
 
-from dashboard import charts, logins
+from dashboard import charts, logins, streams
 from dashboard.feed import Feed
 
 # A page hears something this often even while nothing can be built.
@@ -24,11 +24,6 @@ SPREAD_SECONDS = 0.3
 LONGEST_UNANSWERED_SECONDS = 60.0
 
 
-def request_of(scope: Any) -> ASGIRequest:
-    """For its headers, cookies and query."""
-    return ASGIRequest({"method": "GET", **scope}, None)  # type: ignore[arg-type]
-
-
 class LiveConsumer(AsyncConsumer):
     """Has a plain loop, because Channels' dispatch visits the database thread for each message."""
 
@@ -38,8 +33,8 @@ class LiveConsumer(AsyncConsumer):
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         await receive()
-        request = request_of(scope)
-        key = request.COOKIES.get(settings.SESSION_COOKIE_NAME, "").replace("\0", "")
+        request = streams.request_of(scope)
+        key = streams.session_key(request)
         if not (_is_ours(request) and await _is_logged_in(key)):
             await send({"type": "websocket.close"})
             return
@@ -62,13 +57,16 @@ class LiveConsumer(AsyncConsumer):
         with suppress(OSError, RuntimeError):
             while self._is_reading() and not self._feed.logins.has_ended(key):
                 past.refresh()
-                await now.next(QUIETEST_SECONDS)
+                await now.next(
+                    min(QUIETEST_SECONDS, settings.CONFIG.keep_alive_seconds - SPREAD_SECONDS)
+                )
                 await asyncio.sleep(turn_seconds)
                 parts = now.parts | past.parts
                 message = {
                     "now": time.time(),
                     "age_seconds": now.age_seconds,
-                    "problem": now.problem or past.problem,
+                    "problem": now.problem,
+                    "history_is_late": bool(past.problem),
                     "sections": {name: p for name, p in parts.items() if p is not sent.get(name)},
                 }
                 await send({"type": "websocket.send", "text": orjson.dumps(message).decode()})

@@ -18,18 +18,27 @@ from bridge.call.records import Happening, Leg, Outcome
 from bridge.models import Agent
 from bridge.numbers import to_e164
 from monitoring import figures, periods
-from monitoring.models import LAST_FOUR, Call, Moment, Outage, Reset, Total
+from monitoring.models import Call, Moment, Outage, Reset, Total
 
 RING_BACK = "ring_back"
 RESETS = "session_resets"
-FIGURES = {
-    **{key: metric.title for key, metric in METRICS.items() if isinstance(metric, Sampled)},
-    RESETS: "Session resets",
+ENDED = "ended"
+# What a link from each figure lists.
+HEADINGS = {
+    **{
+        key: f"Calls that count against “{m.title}”"
+        for key, m in METRICS.items()
+        if isinstance(m, Sampled)
+    },
+    "mean_recovery": "Calls that recovered from an outage",
+    RESETS: "Calls that had a session reset",
+    ENDED: "Calls that ended",
 }
 # No call lasts this long, and saying so lets a search for a time use the index on starts.
 LONGEST_CALL = timedelta(hours=3)
 # Without the permission, a few digits at a time would spell a masked number out.
-WHOLE_NUMBER_DIGITS = 9
+WHOLE_NUMBER_DIGITS = 8
+_NEWEST_FIRST = ("-started_at", "-id")
 _LATEST = datetime(3000, 1, 1, tzinfo=UTC)
 
 
@@ -44,7 +53,7 @@ class TimeField(forms.DateTimeField):
         at = super().to_python(value)
         if at and not 1970 <= at.year < _LATEST.year:
             raise forms.ValidationError("Enter a time from 1970 on.")
-        return at
+        return at and at.astimezone(UTC)
 
 
 class Search(forms.Form):
@@ -63,7 +72,7 @@ class Search(forms.Form):
     to = TimeField(required=False)
     # What links from a figure add
     figure = forms.ChoiceField(
-        required=False, choices=list(FIGURES.items()), widget=forms.HiddenInput
+        required=False, choices=list(HEADINGS.items()), widget=forms.HiddenInput
     )
     leg = forms.ChoiceField(
         required=False, choices=[(leg, leg) for leg in Leg], widget=forms.HiddenInput
@@ -101,7 +110,7 @@ class Search(forms.Form):
         if sid := re.search(r"\bCA[0-9a-f]{32}\b", text, re.IGNORECASE):
             return Q(id=f"CA{sid[0][2:].lower()}")
         if text.startswith(("sip:", "client:")):
-            return Q(last_four=text[-4:], caller=text)
+            return Q(last_four=text.partition("@")[0][-4:], caller=text)
         if re.search("[a-z]", text := text.removeprefix("tel:"), re.IGNORECASE):
             return Q(id=text)
         digits = re.sub(r"[^0-9]", "", text)
@@ -109,27 +118,35 @@ class Search(forms.Form):
             raise forms.ValidationError("Enter a CallSid, or at least a number's last four digits.")
         with suppress(ValueError):  # which also drops the (0) of +44 (0)20
             digits = to_e164(text)[1:]
-        if 4 < len(digits) < WHOLE_NUMBER_DIGITS and not self._may_see_numbers:
-            raise forms.ValidationError("Enter the whole number, or its last four digits.")
         # What is dialled before a number, at home or from abroad, is no part of it.
-        ending = digits.lstrip("0") if len(digits) >= WHOLE_NUMBER_DIGITS else digits
-        abroad = re.sub("^01[01]", "", digits) if len(digits) > 12 else ending
-        return Q(last_four=digits[-4:]) & (Q(caller__endswith=ending) | Q(caller__endswith=abroad))
+        ending = digits.lstrip("0") if len(digits) > WHOLE_NUMBER_DIGITS else digits
+        abroad = ending[2:] if digits.startswith(("010", "011")) and len(ending) > 11 else ending
+        if len(digits) > 4 and len(ending) < (4 if self._may_see_numbers else WHOLE_NUMBER_DIGITS):
+            raise forms.ValidationError("Enter the whole number, or its last four digits.")
+        return Q(last_four=digits[-4:]) & (Q(number__endswith=ending) | Q(number__endswith=abroad))
 
     def clean(self) -> None:
         since, until = self.cleaned_data.get("from"), self.cleaned_data.get("to")
         if since and until and until < since:
             self.add_error("to", "This is before the start.")
 
-    def calls(self) -> QuerySet[Call]:
-        """The newest first."""
+    def calls(self, most: int, before: str = "") -> QuerySet[Call]:
+        """The newest first. `before` is a call's `cursor`."""
+        return self._found(most, before, _NEWEST_FIRST)
+
+    def count(self, most: int) -> int:
+        return self._found(most, "", ()).count()
+
+    def _found(self, most: int, before: str, order: tuple[str, ...]) -> QuerySet[Call]:
+        if not self.is_valid():
+            return Call.objects.none()
         data = self.cleaned_data
         during = figures.in_window(data["from"]) if data["from"] else Q()
         if data["from"]:
             during &= Q(started_at__gte=data["from"] - LONGEST_CALL)
         if data["to"]:
             during &= Q(started_at__lt=data["to"])
-        calls = Call.objects.alias(last_four=LAST_FOUR).filter(data["q"], during)
+        calls: QuerySet[Call] = Call.by_caller().filter(data["q"], during, _older(before))
         if outcome := data["outcome"]:
             outcomes = [Outcome.LOST, Outcome.ABANDONED] if outcome == RING_BACK else [outcome]
             calls = calls.filter(outcome__in=outcomes)
@@ -139,22 +156,16 @@ class Search(forms.Form):
             calls = calls.filter(node=data["node"])
         if data["missed_tool"]:
             calls = calls.filter(missed_tool=True)
-        return calls.filter(self._cause(during), self._figure(during)).order_by(
-            "-started_at", "-id"
-        )
-
-    def _cause(self, during: Q) -> Q:
-        """Of the call's end, or of any of its outages."""
-        cause, leg = self.cleaned_data["cause"], self.cleaned_data["leg"]
-        outages = Outage.objects.filter(
-            during, **{k: v for k, v in (("cause", cause), ("leg", leg)) if v}
-        )
-        if leg:
-            return Q(Exists(outages.filter(call=OuterRef("pk"))))
-        if not cause or not outages.exists():
-            return Q(cause=cause) if cause else Q()
-        ended_by = Call.objects.filter(during, cause=cause).values("id")
-        return Q(id__in=outages.order_by().values("call").union(ended_by))
+        calls = calls.filter(self._figure(during)).order_by(*order)
+        if not (data["cause"] or data["leg"]):
+            return calls[:most]
+        which = {name: data[name] for name in ("cause", "leg") if data[name]}
+        had_one = calls.filter(Exists(Outage.objects.filter(during, call=OuterRef("pk"), **which)))
+        if data["leg"]:
+            return had_one[:most]
+        # As one condition with an OR, this could use the index of neither.
+        either = had_one.values("id")[:most].union(calls.filter(**which).values("id")[:most])
+        return Call.objects.filter(id__in=either).order_by(*order)[:most]
 
     def _figure(self, during: Q) -> Q:
         data = self.cleaned_data
@@ -171,5 +182,22 @@ class Search(forms.Form):
             )
         if data["figure"] == RESETS:
             return Q(Exists(Reset.objects.filter(**then)))
+        if data["figure"] == ENDED:
+            return Q(ended_at__lt=data["to"] or _LATEST)
+        if data["figure"] == "disconnect_rate" and data["to"]:
+            return Q(Exists(Outage.objects.filter(call=OuterRef("pk"), started_at__lt=data["to"])))
         metric = METRICS.get(data["figure"])
         return samples.behind(metric, during) if isinstance(metric, Sampled) else Q()
+
+
+def cursor(call: Call) -> str:
+    """Pages go by the last call shown. An offset would slow down, and shift as calls come in."""
+    return f"{call.started_at.isoformat()}/{call.id}"
+
+
+def _older(than: str) -> Q:
+    time, _, sid = than.replace("\0", "").partition("/")
+    with suppress(ValueError, OverflowError):
+        at = datetime.fromisoformat(time).astimezone(UTC)
+        return Q(started_at__lte=at) & (Q(started_at__lt=at) | Q(id__lt=sid))
+    return Q()

@@ -35,23 +35,26 @@ def sections(now: datetime) -> dict[str, str]:
     found = gaps.find(now)
     live = Call.objects.filter(ended_at=None)
     per_node = dict(live.values_list("node").annotate(Count("id")))
+    nodes = list(_nodes(now))
+    answering = [node.id for node in nodes if not node.quiet]  # type: ignore[attr-defined]
     context = {
-        "status": _status(incidents, found, now),
+        "status": _status(incidents, found, [n.name for n in nodes if n.id not in answering], now),
         "gaps": found,
         "tiles": tiles.headline(incidents, now),
         "incidents": incidents,
         "deliveries": Delivery.objects.order_by("-id")[:MOST_MESSAGES],
-        "calls": _troubled_first(live),
+        "calls": _troubled_first(live, answering),
         "live_count": sum(per_node.values()),
-        "nodes": [(node, per_node.get(node.id, 0)) for node in _nodes(now)],
+        "nodes": [(node, per_node.get(node.id, 0)) for node in nodes],
     }
     return {name: render_to_string(f"dashboard/sections/{name}.html", context) for name in SECTIONS}
 
 
-def _troubled_first(live: QuerySet[Call]) -> list[Call]:
+def _troubled_first(live: QuerySet[Call], answering: list[str]) -> list[Call]:
     sessions = Moment.objects.filter(call=OuterRef("pk"), kind=Happening.SESSION).order_by("-as_of")
-    calm = ~Q(activity__in=[Activity.RECOVERING, Activity.ON_HOLD])
-    ranked = live.annotate(outage_count=Count("outages"), calm=calm)
+    heard = Q(node__in=[*answering, ""])
+    calm = heard & ~Q(activity__in=[Activity.RECOVERING, Activity.ON_HOLD])
+    ranked = live.annotate(outage_count=Count("outages"), heard=heard, calm=calm)
     first = ranked.order_by("calm", "-outage_count", "started_at")[:MOST_CALLS]
     node_name = Node.objects.filter(id=OuterRef("node")).values("name")
     return list(
@@ -69,7 +72,9 @@ def _nodes(now: datetime) -> QuerySet[Node]:
     return nodes.annotate(lag_seconds=Subquery(lag[:1]), quiet=quiet)
 
 
-def _status(incidents: list[Incident], found: list[gaps.Gap], now: datetime) -> Status:
+def _status(
+    incidents: list[Incident], found: list[gaps.Gap], silent: list[str], now: datetime
+) -> Status:
     if not gaps.alerts_are_running(now):
         return Status(
             Tier.ONCALL, "Alerts are not being evaluated. Check the worker, beat and Redis."
@@ -77,6 +82,8 @@ def _status(incidents: list[Incident], found: list[gaps.Gap], now: datetime) -> 
     if incidents and incidents[0].tier != Tier.RECORD:
         worst = incidents[0]
         return Status(worst.tier, f"{worst.rule} is at the {worst.get_tier_display()} tier.")
+    if silent:
+        return Status(Tier.OPS, f"Node {silent[0]} has gone silent. Its calls have to resume.")
     if trouble := Node.live(now).exclude(provider_trouble="").first():
         return Status(Tier.OPS, trouble.provider_trouble)
     if any(gap.stops_calls for gap in found):

@@ -12,6 +12,12 @@ from monitoring.models import Call, Moment, Node, Outage, ToolRun
 
 _PROMPTS = {"apology": "Apology", "goodbye": "Told to call again", "transfer": "Told of a transfer"}
 
+_IGNORED = {
+    "reset": "the call had no session to reset",
+    "transfer": "the call was already ending, or had begun before its agent had a transfer number",
+    "end": "the call was already ending",
+}
+
 
 @dataclass(frozen=True)
 class Bar:
@@ -138,6 +144,8 @@ class Timeline:
             yield Entry(session.as_of, "line", f"Session {number}", provider)
         for moment in self._of(Happening.HANDOVER):
             yield Entry(moment.as_of, "line", "Handed over", "its node was leaving")
+        for moment in self._of(Happening.IGNORED):
+            yield Entry(moment.as_of, "fault", "Order not carried out", _IGNORED[moment.detail])
         for moment in self._of(Happening.PROMPT):
             yield Entry(moment.as_of, "heard", _PROMPTS[moment.detail])
         for moment in self._of(Happening.HOLD):

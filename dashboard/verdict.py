@@ -19,8 +19,8 @@ _ENDINGS = {
     "diverted": "The call was sent on, because its agent diverts calls.",
 }
 _PROMPTS = {
-    "goodbye": "that there was technical trouble, and to call again",
-    "transfer": "that there was technical trouble, and that they would be transferred",
+    "goodbye": "that there was technical trouble, and to call again, if they stayed for it",
+    "transfer": "that there was technical trouble, and of a transfer, if they stayed for it",
 }
 
 
@@ -38,7 +38,7 @@ def of(
 ) -> Verdict:
     bad = call.outcome in (Outcome.LOST, Outcome.ABANDONED)
     doubtful = call.outcome == Outcome.CALLER_GONE or call.missed_tool
-    troubled = bool(outages) and outages[-1].result == Result.OPEN
+    troubled = bool(outages) and outages[-1].result != Result.RECOVERED
     level = "oncall" if bad else "ops" if doubtful or troubled else "well"
     last = outages[-1] if outages else None
     return Verdict(
@@ -84,7 +84,7 @@ def _fault(call: Call, outages: Sequence[Outage]) -> str:
     elif call.outcome == Outcome.CALLER_GONE and fault != STEADYLINE:
         fault = f"the caller's own signal, {TWILIO}"
     elif not outages:
-        return "Nothing went wrong on the line."
+        return "No outage was detected."
     elif outages[-1].result == Result.RECOVERED:
         slowest = show(max(each.recovery_seconds or 0 for each in outages), "s")
         if len(outages) == 1:
@@ -105,7 +105,7 @@ def _heard(call: Call, last: Outage | None, moments: Sequence[Moment]) -> str:
     parts = [f"{held:.1f} s of hold music"] if held else []
     if apologies := prompts.count("apology"):
         parts.append("an apology" if apologies == 1 else f"{apologies} apologies")
-    parts += [f"at the end {_PROMPTS[kind]}" for kind in prompts[-1:] if kind in _PROMPTS]
+    parts += [f"at the end a message {_PROMPTS[kind]}" for kind in prompts[-1:] if kind in _PROMPTS]
     told = bool(prompts) and prompts[-1] in _PROMPTS
     if not told and last and last.result != Result.RECOVERED:
         if last.leg == Leg.CALLER:

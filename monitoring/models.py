@@ -6,6 +6,7 @@ column needs a `db_default`, because nodes of the last release go on writing dur
 
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Any
 
 from django.db import models
 from django.db.models.functions import Right
@@ -13,7 +14,13 @@ from django.db.models.functions import Right
 from bridge.call.records import Activity, Happening, Leg, Outcome, Result, Speaker, ToolResult
 
 NODE_LIVE_FOR = timedelta(seconds=30)
-LAST_FOUR = Right("caller", 4)
+# A caller is a number, or a SIP address that may have one before its @.
+CALLER = models.Func(
+    "caller", template="split_part(%(expressions)s, '@', 1)", output_field=models.TextField()
+)
+LAST_FOUR = Right(CALLER, 4)
+# What Twilio gives for a number that is withheld: ANONYMOUS and the like, spelt on a keypad.
+_WITHHELD = ("+266696687", "+7378742833", "+8656696", "+2562533", "+86282452253")
 
 
 def _choices(kinds: type[StrEnum]) -> list[tuple[str, str]]:
@@ -91,7 +98,7 @@ class Call(Recorded):
         permissions = [("view_transcript", "Can read transcripts and callers' full numbers")]
         # One for each way to search. The rare values have theirs to themselves.
         indexes = [
-            models.Index(LAST_FOUR, name="call_last_four"),
+            models.Index(LAST_FOUR, "caller", "started_at", name="call_last_four"),
             models.Index(fields=["agent_name", "started_at"], name="call_agent"),
             models.Index(fields=["outcome", "started_at"], name="call_outcome"),
             models.Index(fields=["cause", "started_at"], name="call_cause"),
@@ -104,6 +111,11 @@ class Call(Recorded):
     def get_absolute_url(self) -> str:
         return f"/calls/{self.id}/"
 
+    @classmethod
+    def by_caller(cls) -> Any:
+        """With `last_four`, which is indexed, and `number`, which is the caller up to any @."""
+        return cls.objects.alias(last_four=LAST_FOUR, number=CALLER)
+
     @property
     def seconds(self) -> float | None:
         if self.ended_at is None:
@@ -114,7 +126,11 @@ class Call(Recorded):
     def masked_caller(self) -> str:
         if self.erased:
             return "erased"
-        return f"…{self.caller[-4:]}" if self.caller[-4:].isdigit() else "withheld"
+        return f"…{self.caller.partition('@')[0][-4:]}" if self.has_number else "withheld"
+
+    @property
+    def has_number(self) -> bool:
+        return self.caller.partition("@")[0][-4:].isdigit() and self.caller not in _WITHHELD
 
 
 class Outage(Recorded):
@@ -131,7 +147,12 @@ class Outage(Recorded):
 
     class Meta:
         ordering = ["started_at"]
-        indexes = [models.Index(fields=["cause", "started_at"], name="outage_cause")]
+        indexes = [
+            models.Index(fields=["cause", "started_at"], name="outage_cause"),
+            models.Index(
+                fields=["started_at"], condition=~models.Q(detail=""), name="outage_detail"
+            ),
+        ]
 
 
 class Reset(Recorded):

@@ -32,6 +32,7 @@ def sweep_dead_nodes(now: datetime) -> None:
         _give_up(call)
     # Opened by a node that died before it could say so in a checkpoint.
     orphans = Outage.objects.filter(ended_at=None, call__ended_at__lt=now - DEAD_AFTER)
+    periods.note_late(at.timestamp() for at in orphans.values_list("detected_at", flat=True))
     orphans.filter(stream__lt=F("call__stream")).update(
         result=Result.RECOVERED, ended_at=F("detected_at")
     )

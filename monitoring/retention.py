@@ -6,11 +6,11 @@ from typing import Any
 
 from django.contrib.sessions.models import Session
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from bridge.models import CallOrder
 from monitoring import erasure, periods
-from monitoring.models import Call, Node, Period, Sample, Total, Turn
+from monitoring.models import Call, Node, Outage, Period, Sample, Total, Turn
 
 BATCH_ROWS = 2000
 WORK_SECONDS = 5.0  # for each table. The next run goes on from there
@@ -25,7 +25,11 @@ def delete_old(now: datetime, transcript_days: int, record_days: int) -> None:
         """Nothing goes before it has been counted."""
         return min(now - timedelta(days=days), periods.floor(periods.reach()) - periods.PERIOD)
 
-    delete_in_batches(Turn.objects.filter(started_at__lt=now - timedelta(days=transcript_days)))
+    too_old = Q(started_at__lt=now - timedelta(days=transcript_days))
+    delete_in_batches(Turn.objects.filter(too_old))
+    # The provider's own words for an error may quote the conversation.
+    quoting = Outage.objects.filter(too_old).exclude(detail="").order_by().values("pk")
+    Outage.objects.filter(pk__in=quoting[: 10 * BATCH_ROWS]).update(detail="")
     delete_in_batches(Call.objects.filter(ended_at__lt=before(record_days)))
     delete_in_batches(Sample.objects.filter(as_of__lt=before(min(record_days, SAMPLE_DAYS))))
     delete_in_batches(CallOrder.objects.filter(given_at__lt=before(record_days)))

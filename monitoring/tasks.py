@@ -5,6 +5,9 @@ from django.conf import settings
 from django.utils import timezone
 
 from monitoring import missed, periods, presumed, retention
+from monitoring.models import Routine
+
+ROLL_CALL = "roll_call"
 
 
 @shared_task
@@ -28,3 +31,9 @@ def delete_old_records() -> None:
     retention.delete_old(
         timezone.now(), settings.CONFIG.transcript_days, settings.CONFIG.record_days
     )
+
+
+@shared_task
+def answer_roll_call() -> None:
+    """For `doctor`."""
+    Routine.ran(ROLL_CALL, timezone.now())

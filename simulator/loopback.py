@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
@@ -33,10 +34,10 @@ async def _guard(
     return await handler(request)
 
 
-def client() -> aiohttp.ClientSession:
+def client(trust: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
     """A client that checks each request, redirects included, before it connects."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        connector=aiohttp.TCPConnector(limit=0, force_close=True, ssl=trust or True),
         cookie_jar=aiohttp.DummyCookieJar(),
         middlewares=[_guard],
     )

@@ -10,21 +10,27 @@ from bridge.switchboard import Mode, Switchboard
 from bridge.twilio import webhooks
 from bridge.twilio.account import STREAM_PATH
 from bridge.twilio.consumer import StreamConsumer
+from dashboard import probe
+from dashboard.events import LiveEvents
 from dashboard.feed import Feed
 from dashboard.live import LiveConsumer
 
 
 def create_application(switchboard: Switchboard) -> Any:
+    feed, probes = Feed(), probe.Probe()
     http = {
         "/twilio/voice": webhooks.Webhook(switchboard, webhooks.voice),
         "/twilio/resume": webhooks.Webhook(switchboard, webhooks.resume),
         "/twilio/status": webhooks.Webhook(switchboard, webhooks.status),
-        "/healthz": _probe(lambda: True),
-        "/readyz": _probe(lambda: switchboard.mode is Mode.SERVING),
+        "/healthz": _health_check(lambda: True),
+        "/readyz": _health_check(lambda: switchboard.mode is Mode.SERVING),
+        "/api/live": LiveEvents(feed),
+        probe.PATH: probes,
     }
     websocket = {
         STREAM_PATH: StreamConsumer.as_asgi(switchboard=switchboard),
-        "/live": LiveConsumer.as_asgi(feed=Feed()),
+        "/live": LiveConsumer.as_asgi(feed=feed),
+        probe.PATH: probes,
     }
     return ProtocolTypeRouter(
         {"http": _by_path(http, get_asgi_application()), "websocket": _by_path(websocket, _refuse)}
@@ -38,12 +44,12 @@ def _by_path(routes: dict[str, Any], otherwise: Any) -> Any:
     return route
 
 
-def _probe(is_well: Callable[[], bool]) -> Any:
-    async def probe(scope: Any, receive: Any, send: Any) -> None:
+def _health_check(is_well: Callable[[], bool]) -> Any:
+    async def check(scope: Any, receive: Any, send: Any) -> None:
         status, text = (200, "ok\n") if is_well() else (503, "unavailable\n")
         await webhooks.respond(send, status, "text/plain", text)
 
-    return probe
+    return check
 
 
 async def _refuse(scope: Any, receive: Any, send: Any) -> None:

@@ -11,13 +11,17 @@ DEMO_COMMANDS = ("demo", "simulate")
 HELP = """\
 usage: steadyline COMMAND [--help]
 
-  demo      Everything, with simulated calls and faults
-  simulate  Place calls with chosen faults against a running demo
-  up        Everything, for real calls
-  web       One node alone: it carries calls and serves the pages
-  worker    A Celery worker alone: it evaluates rules and sends messages
-  beat      Celery beat alone: it starts each evaluation
-  migrate   Bring the database up to date
+  demo        Everything, with simulated calls and faults
+  simulate    Place calls with chosen faults against a running demo
+  up          Everything, for real calls
+  web         One node alone: it carries calls and serves the pages
+  worker      A Celery worker alone: it evaluates rules and sends messages
+  beat        Celery beat alone: it starts each evaluation
+  migrate     Bring the database up to date
+  doctor      Check the set-up, and say how to mend it
+  proxycheck  Find a proxy's timeouts
+  backup      Write the database to a file
+  restore     Load such a file into an empty database
 
 Django's own commands work too; `steadyline help --commands` lists them."""
 

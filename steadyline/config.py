@@ -44,6 +44,7 @@ class Config:
     webhook_secret: str
     dead_man_url: str
     time_zone: str
+    keep_alive_seconds: int
     log_format: str
     transcript_days: int
     record_days: int
@@ -111,6 +112,7 @@ def load(env: Mapping[str, str]) -> Config:
         webhook_secret=_webhook_secret(env),
         dead_man_url=_url(env, "STEADYLINE_DEAD_MAN_URL", "https", "http"),
         time_zone=_time_zone(env),
+        keep_alive_seconds=_whole(env, "STEADYLINE_KEEP_ALIVE_SECONDS", 15, 1, 300),
         log_format=_one_of(env, "STEADYLINE_LOG_FORMAT", "logfmt", "json"),
         transcript_days=_whole(env, "STEADYLINE_TRANSCRIPT_DAYS", 30, 0, 36_500),
         record_days=_whole(env, "STEADYLINE_RECORD_DAYS", 400, 2, 36_500),

@@ -16,6 +16,9 @@ from steadyline.node import Listen, Node
 logger = logging.getLogger(__name__)
 
 MESSAGE_LIMIT_BYTES = 1024 * 1024
+# Every socket of ours keeps itself alive and notices a dead peer. The servers' own pings would only
+# hide a proxy's idle timeout from `proxycheck`.
+NEVER_SECONDS = 10**9
 
 
 def run_daphne(config: Config, listener: socket.socket, launcher: NodeLink | None) -> None:
@@ -27,7 +30,7 @@ def run_daphne(config: Config, listener: socket.socket, launcher: NodeLink | Non
         from daphne.server import Server, reactor
 
         # Daphne insists on an endpoint, but its own cannot adopt an IPv6 socket.
-        server = Server(application, endpoints=["unused"])
+        server = Server(application, endpoints=["unused"], ping_interval=NEVER_SECONDS)
         server.endpoints, server.abort_start = [], True
         server.run()  # sets itself up, and returns
         reactor.startRunning(installSignalHandlers=False)
@@ -51,6 +54,7 @@ def run_uvicorn(config: Config, listener: socket.socket, launcher: NodeLink | No
             lifespan="off",
             ws="websockets-sansio",
             ws_max_size=MESSAGE_LIMIT_BYTES,
+            ws_ping_interval=None,
             ws_per_message_deflate=False,
             log_config=None,
             access_log=False,

@@ -18,6 +18,15 @@ SECRET_KEY = CONFIG.secret_key
 ALLOWED_HOSTS = ["*"]
 CSRF_TRUSTED_ORIGINS = [CONFIG.public_url]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = CONFIG.public_url.startswith("https:")
+# A client that forges this header only makes Django stricter with it.
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+SECURE_HSTS_SECONDS = 365 * 24 * 60 * 60 if SESSION_COOKIE_SECURE else 0
+SILENCED_SYSTEM_CHECKS = [
+    "security.W008",  # the proxy redirects to https. Prometheus may come to a node without it
+    "security.W005",  # HSTS for subdomains, and
+    "security.W021",  # its preloading, would bind hosts that are not ours
+    "axes.W006",  # see AXES_LOCKOUT_PARAMETERS
+]
 
 INSTALLED_APPS = [
     "steadyline",
@@ -98,7 +107,6 @@ AUTHENTICATION_BACKENDS = [
 ]
 # By user and not by address: behind a proxy all have the same one, and a header can be forged.
 AXES_LOCKOUT_PARAMETERS = ["username"]
-SILENCED_SYSTEM_CHECKS = ["axes.W006"]
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=5)
 AXES_RESET_ON_SUCCESS = True

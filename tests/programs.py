@@ -45,3 +45,22 @@ async def browser_page(**options):
         browser = await playwright.chromium.launch(executable_path=chromium, args=offline)
         yield await browser.new_page(**options)
         await browser.close()
+
+
+def envoy(settings, port, folder):
+    (folder / f"envoy-{port}.yaml").write_text(settings)
+    options = ["--disable-hot-restart", "--concurrency", "1", "--log-level", "warn"]
+    return serving([need("envoy"), "--config-path", f"envoy-{port}.yaml", *options], port, folder)
+
+
+def nginx(settings, port, folder):
+    """`settings` are what would be in conf.d."""
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    paths = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
+    (folder / f"nginx-{port}.conf").write_text(
+        "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}\n"
+        f"http {{ access_log off; {paths}\n{settings}\n}}"
+    )
+    return serving(
+        [need("nginx"), "-e", "stderr", "-p", folder, "-c", f"nginx-{port}.conf"], port, folder
+    )

@@ -272,12 +272,15 @@ class Call:
         self._leave(cause, now)
 
     def _obey(self, order: events.Order, now: float) -> None:
-        if order is events.Order.RESET:
-            self._service.model.reset_now(now)
-        elif order is events.Order.END:
+        serving, model = self.state is State.SERVING, self._service.model
+        if order is events.Order.RESET and model.session is not None:
+            model.reset_now(now)
+        elif order is events.Order.END and serving:
             self._leave(BY_OPERATOR, now, Outcome.COMPLETED)
-        elif self._profile.transfer_number:
+        elif order is events.Order.TRANSFER and serving and self._profile.transfer_number:
             self._leave(BY_OPERATOR, now, Outcome.TRANSFERRED)
+        else:
+            self._ledger.moment(Happening.IGNORED, now, order)
 
     def _leave(self, cause: str, now: float, outcome: Outcome = Outcome.LOST) -> None:
         """The last resort: the caller is told, then transferred or let go."""

@@ -17,6 +17,8 @@ FIRST_STREAM_SECONDS = 30.0
 SILENT_SECONDS = 8.0
 # Frames may stop on a quiet line too. Twilio returns a mark all the same, if the stream is alive.
 PROBE_SECONDS = 2.0
+# Some proxies cut a socket on which only one side speaks.
+KEEP_ALIVE_SECONDS = 5.0
 # A closed stream does not say whether the call is over. Twilio gets this long to tell us.
 PROVISIONAL_SECONDS = 10.0
 ASK_AFTER_SECONDS = 3.0
@@ -74,7 +76,7 @@ class CallerLeg:
     def started(self, number: int, now: float) -> None:
         self.state, self.number, self.cause = State.UP, number, "stream_closed"
         self.broke = self.stopped = self.hung_up = self.handed_over = self._stranded = False
-        self.last_frame_at = now
+        self.last_frame_at = self._probed_at = now
 
     def closed(self, now: float, silent: bool = False) -> None:
         """A half-open socket may never deliver our close, so a silent stream is replaced."""
@@ -142,7 +144,8 @@ class CallerLeg:
 
     @property
     def _probe_at(self) -> float:
-        return max(self.last_sign_at, self._probed_at) + PROBE_SECONDS
+        quiet_at = max(self.last_sign_at, self._probed_at) + PROBE_SECONDS
+        return min(quiet_at, self._probed_at + KEEP_ALIVE_SECONDS)
 
     @property
     def _silent_at(self) -> float:

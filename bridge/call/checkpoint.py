@@ -5,7 +5,7 @@ needs a default, and any other change needs a new format number in `bridge.state
 digits are masked here as in every record.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bridge.call.records import CallRecord, OutageRecord, Speaker
 
@@ -53,3 +53,12 @@ class Checkpoint:
     # Set once the stream has ended. Without it, the stream was up when its node last spoke.
     stream_cause: str = ""
     stream_last_sign_at: float | None = None
+
+    def erased(self) -> "Checkpoint":
+        """Without the caller's number or a word of the conversation. The figures' part stays."""
+        return replace(
+            self,
+            dialogue=SavedDialogue(ending=self.dialogue.ending),
+            call=self.call and replace(self.call, caller=""),
+            outage=self.outage and replace(self.outage, detail=""),
+        )

@@ -88,7 +88,9 @@ class Ledger:
         """May be called again with later evidence. It records only what has changed."""
         result = _RESULTS.get(outcome, Result.RECOVERED)
         if self.outage is not None and self.outage.result != result:
-            self._update_outage(_closed(self.outage, result, now), now)
+            # That the caller has hung up may be known only some seconds later.
+            at = max(ended_at, self.outage.detected_at) if result is Result.ABANDONED else now
+            self._update_outage(_closed(self.outage, result, at), now)
         missed = outcome is Outcome.COMPLETED and not self.ran_required_tool
         ended = replace(
             self.call,

@@ -157,8 +157,7 @@ class ModelLeg:
                 self._give_up()
 
     def reset_now(self, now: float) -> None:
-        if self.state is State.UP:
-            self._reset = self._reset.brought_forward(now)
+        self._reset = self._reset.brought_forward(now)
 
     def confirm_stall(self, now: float) -> None:
         """Stops waiting for a quiet session to answer, which makes the stall an outage."""

@@ -56,6 +56,7 @@ class Happening(StrEnum):
     STREAM = "stream"  # started; the node's id
     HANDOVER = "handover"
     SESSION = "session"  # taken into use; the provider's number, and the time since it connected
+    IGNORED = "ignored"  # an operator's order could not be carried out; which
     HOLD = "hold"  # music ended; its length
     PROMPT = "prompt"  # began to play; its kind
     REPLY = "reply"  # an answer began; the time since the caller's turn was seen to end

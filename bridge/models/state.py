@@ -18,7 +18,9 @@ class CallState(models.Model):
     # What webhooks have told nodes that do not own the call
     hung_up = models.BooleanField(db_default=False)
     failed_stream = models.IntegerField(db_default=0)
-    erased = models.BooleanField(db_default=False)  # its caller is, so it keeps no checkpoint
+    erased = models.BooleanField(
+        db_default=False
+    )  # its caller is, so its checkpoint holds no words
 
     def __str__(self) -> str:
         return self.sid

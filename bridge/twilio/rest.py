@@ -60,13 +60,21 @@ class Rest:
     async def calls_to(self, number: str, since: datetime) -> AsyncIterator[ListedCall]:
         query = {"To": number, "StartTime>": f"{since:%Y-%m-%dT%H:%M:%SZ}", "PageSize": 1000}
         path = str(URL(f"{self._calls_path}.json").with_query(query))  # type: ignore[arg-type]
+        async for call in self._every(path, "calls"):
+            yield _listed(call)
+
+    def numbers(self) -> AsyncIterator[dict[str, Any]]:
+        path = f"/2010-04-01/Accounts/{self._account.sid}/IncomingPhoneNumbers.json?PageSize=1000"
+        return self._every(path, "incoming_phone_numbers")
+
+    async def _every(self, path: str, key: str) -> AsyncIterator[dict[str, Any]]:
         for _ in range(MOST_PAGES):
             page = await self._request("GET", path, PAGE_SECONDS)
-            for call in page.get("calls", []):
-                yield _listed(call)
+            for each in page.get(key, []):
+                yield each
             if not (path := page.get("next_page_uri", "")):
                 return
-        raise RestError(f"the list of calls has over {MOST_PAGES} pages")
+        raise RestError(f"the list of {key} has over {MOST_PAGES} pages")
 
     async def _request(
         self, method: str, path: str, seconds: float, **options: Any

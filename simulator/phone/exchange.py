@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import ssl
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
@@ -25,6 +26,7 @@ class Twilio(Webhooks, RestApi):
         RestApi.__init__(self, account_sid)
         # Whoever serves `route()` elsewhere sets this before entering.
         self.api_url = ""
+        self.trust: ssl.SSLContext | None = None  # for a test's own certificate
         self._stack = AsyncExitStack()
         self._running: dict[Call, asyncio.Task[None]] = {}
         # 555-0100 to 555-0199 are set aside for fiction.
@@ -34,7 +36,7 @@ class Twilio(Webhooks, RestApi):
         if not self.api_url:
             self.api_url = await self._stack.enter_async_context(loopback.serve([self.route()]))
             self._stack.callback(setattr, self, "api_url", "")
-        self.http = await self._stack.enter_async_context(loopback.client())
+        self.http = await self._stack.enter_async_context(loopback.client(self.trust))
         self._stack.push_async_callback(_cancel, asyncio.create_task(self._poll_nodes()))
         return self
 

@@ -1,4 +1,4 @@
-"""The Calls resource of Twilio's REST API."""
+"""The Calls resource, and the list of numbers, of Twilio's REST API."""
 
 import asyncio
 import base64
@@ -43,6 +43,8 @@ class RestApi:
         # An HTTP status that every request gets instead of being served.
         self.api_status: int | None = None
         self.largest_page = 1000
+        # Each as the API gives it: `phone_number`, `voice_url` and so on.
+        self.numbers: list[Mapping[str, object]] = []
         self._history = History()
 
     def route(self) -> web.RouteDef:
@@ -84,6 +86,9 @@ class RestApi:
         foreign = match and match["account"] != self.account_sid
         if foreign or not hmac.compare_digest(given, expected):
             raise Problem(20003, "Authenticate")
+        numbers_path = f"/{API_VERSION}/Accounts/{self.account_sid}/IncomingPhoneNumbers.json"
+        if (request.method, request.path) == ("GET", numbers_path):
+            return {"incoming_phone_numbers": self.numbers, "next_page_uri": None}
         missing = Problem(20404, f"The requested resource {request.path} was not found")
         if not match:
             raise missing

@@ -1,4 +1,4 @@
-"""Keeps one node serving the launcher's socket, and changes it without dropping a call."""
+"""Keeps nodes serving the launcher's socket, and changes them without dropping a call."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -11,40 +11,49 @@ MOST_QUICK_DEATHS = 3
 
 
 class Nodes:
-    def __init__(self, supervisor: Supervisor, make_node: Callable[[int], Child]) -> None:
+    def __init__(
+        self, supervisor: Supervisor, make_node: Callable[[int], Child], count: int
+    ) -> None:
         self.link = link.LauncherLink()
         self._supervisor = supervisor
         self._make_node = make_node
-        self._ready_pid = 0
+        self._ready_pids: set[int] = set()
+        self._leaving: list[Child] = []  # to be replaced, one at a time and in this order
         self._next: Child | None = None
         self._along_with: Sequence[Child] = ()
-        self.current = self._start()
+        self.current = [self._start() for _ in range(count)]
 
-    def is_ready(self) -> bool:
+    def is_ready(self, node: Child) -> bool:
         self.tend()
-        return self.current.pid == self._ready_pid
+        return node.pid in self._ready_pids
 
-    def replace(self, along_with: Sequence[Child] = ()) -> None:
-        """The others are restarted only once the new node has shown that a start can succeed."""
-        self._next = self._next or self._start()
-        self._along_with = along_with or self._along_with
+    def replace_all(self, along_with: Sequence[Child]) -> None:
+        """The others are restarted only once a new node has shown that a start can succeed."""
+        self._leaving += [node for node in self.current if node not in self._leaving]
+        self._along_with = along_with
 
     def tend(self) -> None:
         for word, pid in self.link.messages():
-            if word == link.REPLACE_ME and pid == self.current.pid:
-                self.replace()
+            if word == link.REPLACE_ME:
+                self._leaving += [
+                    n for n in self.current if n.pid == pid and n not in self._leaving
+                ]
             elif word == link.READY:
-                self._ready_pid = pid
-                if self._next and pid == self._next.pid:
-                    self._supervisor.retire(self.current, link.REPLACED)
-                    self.current, self._next = self._next, None
-                    for child in self._along_with:
-                        child.send(child.stop_signal)
-                    self._along_with = ()
-        if self._next and self._next.quick_deaths >= MOST_QUICK_DEATHS:
+                self._ready_pids.add(pid)
+        self._ready_pids &= {child.pid for child in self._supervisor.children}
+        if self._next and self._next.pid in self._ready_pids:
+            old = self._leaving.pop(0)
+            self._supervisor.retire(old, link.REPLACED)
+            self.current[self.current.index(old)], self._next = self._next, None
+            for child in self._along_with:
+                child.send(child.stop_signal)
+            self._along_with = ()
+        elif self._next and self._next.quick_deaths >= MOST_QUICK_DEATHS:
             print("The new node does not start; its reason is above.", file=sys.stderr)
             self._supervisor.retire(self._next, self._next.stop_signal)
-            self._next = None
+            self._next, self._leaving, self._along_with = None, [], ()
+        if self._leaving and self._next is None:
+            self._next = self._start()
 
     def _start(self) -> Child:
         return self._supervisor.start(self._make_node(self.link.descriptor))

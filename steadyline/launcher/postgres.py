@@ -42,6 +42,7 @@ def start(home: Home, sockets: Path, supervisor: Supervisor) -> str:
     settings = {
         "listen_addresses": "",
         "unix_socket_directories": socket_folder,
+        "max_connections": 300,  # enough for the most nodes that `up` runs
         "log_checkpoints": "off",
         "log_min_error_statement": "panic",  # a failed statement may hold a caller's words
     }
@@ -57,6 +58,18 @@ def check(url: str) -> None:
         psycopg.connect(url, connect_timeout=5).close()
     except psycopg.Error as error:
         raise SetupError(f"cannot connect to DATABASE_URL: {first_line(error)}") from None
+
+
+def client_program(name: str, server_version: int) -> Path:
+    """The oldest that is new enough. What a newer one writes, this server may not read."""
+    on_path = [Path(found).parent] if (found := shutil.which(name)) else []
+    programs = (folder / name for folder in (*_candidates(Path(), None), *on_path))
+    usable = [(v, path) for path in programs if (v := _version(path, None)) >= server_version]
+    if not usable:
+        raise SetupError(
+            f"found no {name} of Postgres {server_version} or newer. Install its client."
+        )
+    return min(usable)[1]
 
 
 def _has_database(url: str) -> bool:
@@ -122,7 +135,7 @@ def _reach(data: Path, owner: pwd.struct_passwd | None) -> tuple[str, dict[str, 
 
 def _find_programs(version: int | None, scratch: Path, owner: pwd.struct_passwd | None) -> Path:
     for folder in _candidates(scratch, owner):
-        found = _version(folder, owner)
+        found = _version(folder / "postgres", owner)
         if found == version or (version is None and found >= OLDEST_VERSION):
             return folder
     if version is not None:
@@ -154,11 +167,11 @@ def _copy_for_all(source: Path, target: Path) -> None:
         path.chmod(0o755)
 
 
-def _version(folder: Path, owner: pwd.struct_passwd | None) -> int:
+def _version(program: Path, owner: pwd.struct_passwd | None) -> int:
     """0 for programs that the owner cannot run."""
     try:
         banner = subprocess.check_output(
-            [folder / "postgres", "--version"], text=True, timeout=30, **_run_as(owner)
+            [program, "--version"], text=True, timeout=30, **_run_as(owner)
         )
     except (OSError, subprocess.SubprocessError):
         return 0

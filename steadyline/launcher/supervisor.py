@@ -33,7 +33,7 @@ class InterruptedStartError(Exception):
     pass
 
 
-@dataclass
+@dataclass(eq=False)
 class Child:
     name: str
     command: Sequence[str]

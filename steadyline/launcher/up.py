@@ -40,7 +40,7 @@ class HangUps:
             self._asked = True
 
 
-def run(config: Config, host: str, port: int, server: str) -> None:
+def run(config: Config, host: str, port: int, server: str, node_count: int = 1) -> None:
     held = lock.acquire(config.home)
     # The socket is ours and not the node's, so that requests queue while a node restarts.
     listener = listening.listen(host, port)
@@ -60,18 +60,19 @@ def run(config: Config, host: str, port: int, server: str) -> None:
 
         if supervisor.run_once(_role("migrate", "--verbosity=0")):
             raise SetupError("could not migrate the database; the reason is above.")
-        nodes = Nodes(supervisor, partial(_node, config, server, listener))
+        nodes = Nodes(supervisor, partial(_node, config, server, listener), node_count)
         celery = [supervisor.start(_role(name)) for name in ("worker", "beat")]
         with closing(nodes.link):
-            supervisor.wait_until_ready(nodes.current, nodes.is_ready, WEB_START_SECONDS)
+            for node in nodes.current:
+                supervisor.wait_until_ready(node, partial(nodes.is_ready, node), WEB_START_SECONDS)
             print(_banner(config, public_url, local_url), flush=True)
             if config.demo:
                 supervisor.start(_simulator(config, simulator, local_url))
 
             def tend() -> None:
                 if hang_ups.take():
-                    print("Restarting the node, the worker and beat.", flush=True)
-                    nodes.replace(along_with=celery)
+                    print("Restarting each node, the worker and beat.", flush=True)
+                    nodes.replace_all(along_with=celery)
                 nodes.tend()
 
             supervisor.run(tend)

@@ -11,6 +11,7 @@ import pytest
 from bridge.call.records import ResetRecord, ToolRecord
 from bridge.models import Agent, CallOrder
 from dashboard import call_views, export
+from monitoring import erasure
 from monitoring.store import store
 from tests.records import add_calls, call_record, epoch, moment_record, outage_record
 
@@ -53,8 +54,17 @@ def test_last_four_find_every_such_number_and_more_digits_need_the_permission(vi
         ]
     )
     assert [len(found(viewer, q=digits)) for digits in ("5678", "…5678", "0012")] == [2, 2, 1]
-    assert "Enter the whole number" in viewer.get("/calls/?q=45678").text
+    for digits in ("45678", "000045678", "0110000045678"):
+        response = viewer.get("/calls/", {"q": digits})
+        assert "Enter the whole number" in response.text or not response.context["rows"]
     assert len(found(admin_client, q="45678")) == 1
+
+
+def test_number_inside_a_sip_address_is_found_masked_and_erased(viewer):
+    store([call := call_record(caller="sip:+819011112222@pbx.example")])
+    assert found(viewer, q="090-1111-2222") == found(viewer, q=call.caller) == [call.id]
+    assert "…2222" in viewer.get("/calls/").text
+    assert erasure.calls_from("+819011112222").count() == 1
 
 
 def test_call_sid_goes_straight_to_its_call(viewer):
@@ -105,6 +115,12 @@ def test_filters(viewer):
         ({"cause": "close_1011"}, [mended, lost]),
         ({"cause": "close_1011", "leg": "caller"}, []),
         ({"figure": "disconnect_rate"}, [mended, lost]),
+        ({"figure": "disconnect_rate", "to": "2026-06-01T04:00:05.5+01:00"}, [lost]),
+        ({"figure": "ended", "from": "-100"}, [mended, lost]),
+        (
+            {"before": "0001-01-01T00:00:00+23:00/x", "from": "2026-06-01T23:59+23:59"},
+            [mended, lost, live, early],
+        ),
         ({"figure": "reconnect_success"}, [lost]),
         ({"figure": "mean_recovery"}, [mended]),
         ({"figure": "session_resets"}, [live]),
@@ -126,6 +142,15 @@ def test_ring_back_list_says_who_has_got_through_since(admin_client):
     store([call_record(-50, -40), call_record(0, 5, outcome="lost")])
     page = admin_client.get("/calls/?outcome=ring_back").text
     assert ('href="tel:+12025550123"' in page, "has got through" in page) == (True, False)
+    anonymous = {"caller": "+266696687"}
+    store(
+        [
+            call_record(6, 9, cause="operator"),
+            call_record(0, 5, outcome="lost", **anonymous),
+            call_record(8, 9, **anonymous),
+        ]
+    )
+    assert "has got through" not in admin_client.get("/calls/?outcome=ring_back").text
     store([call_record(10, 20)])
     assert "has got through" in admin_client.get("/calls/?outcome=ring_back").text
 
@@ -165,6 +190,8 @@ def words(client, call):
             "failed",
             "and then the provider refused the key. Whose fault The set-up.",
         ),
+        ("lost", "model_overloaded", "model", "failed", "Whose fault The AI provider."),
+        ("lost", "close_4004", "model", "failed", "Whose fault The set-up."),
         ("lost", "brand_new_code", "model", "failed", "the provider reported “brand_new_code”"),
         (
             "abandoned",

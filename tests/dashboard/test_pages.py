@@ -61,3 +61,11 @@ def test_peoples_text_stays_text(admin_client):
         page = admin_client.get(path).text
         assert markup not in page
         assert "&lt;script&gt;" in page
+
+
+def test_node_that_has_gone_silent_is_not_well_and_its_calls_are_not_talking(viewer, with_keys):
+    add_heartbeat(50)
+    incidents.evaluate_all(at(55))
+    store([call_record(0, activity="talking")])
+    page = viewer.get("/").text
+    assert ("has gone silent" in page, ">node silent<" in page) == (True, True)

@@ -35,7 +35,12 @@ def env():
 
 
 @pytest.fixture
-async def twilio(realtime, receiver, product, server, env):
+def options():
+    return []
+
+
+@pytest.fixture
+async def twilio(realtime, receiver, product, server, env, options):
     """Calls into a `steadyline up` that has all its keys."""
     url = f"http://127.0.0.1:{(port := free_port())}"
     async with Twilio(ACCOUNT_SID, AUTH_TOKEN, url) as twilio:
@@ -51,7 +56,7 @@ async def twilio(realtime, receiver, product, server, env):
             "STEADYLINE_ONCALL_WEBHOOK": receiver.url("oncall"),
             **env,
         }
-        await product.start("up", f"--server={server}", port=port)
+        await product.start("up", f"--server={server}", *options, port=port)
         yield twilio
 
 

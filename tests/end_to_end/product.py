@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -108,14 +109,16 @@ class Product:
         await until(lambda: self.process.poll() is not None, 90, "the launcher to end")
         await until(lambda: not any(map(is_running, family)), 60, "its children to end")
 
-    def child(self, word):
+    def children(self, word):
+        found = []
         for child in psutil.Process(self.process.pid).children():
-            try:
+            with suppress(psutil.NoSuchProcess):
                 if re.search(rf"\b{word}\b", " ".join(child.cmdline()[:5])):
-                    return child
-            except psutil.NoSuchProcess:
-                continue
-        return None
+                    found.append(child)
+        return found
+
+    def child(self, word):
+        return next(iter(self.children(word)), None)
 
     async def api(self, path):
         request = urllib.request.Request(self.url + path)

@@ -142,3 +142,20 @@ async def test_rolling_restart_of_two_nodes_under_fifty_calls(product, twilio, r
     assert (health["calls"], health["disconnect_rate"]) == (50, 0)
     records = [await product.api(f"/api/calls/{call.sid}") for call in calls]
     assert {record["outcome"] for record in records} == {"completed"}
+
+
+@pytest.mark.parametrize("options", [["--nodes=3"]])
+async def test_nodes_of_one_launcher_share_the_calls_and_are_restarted_in_turn(product, twilio):
+    await product.shell("Agent.objects.update(idle_after_seconds=600)")
+    calls = []
+    for _ in range(6):
+        calls += await asyncio.gather(*(greeted(twilio) for _ in range(3)))
+    carried = await product.shell("print(len({call.node_id for call in Call.objects.all()}))")
+    assert int(carried) > 1
+
+    old = product.children("web")
+    product.process.send_signal(signal.SIGHUP)
+    await until(lambda: not any(node.is_running() for node in old), 90)
+    assert len(old) == len(product.children("web")) == 3
+    assert all(call.streams >= 2 and not call.ended for call in calls)
+    assert not any(PROMPTS.apology in call.heard for call in calls)

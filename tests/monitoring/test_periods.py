@@ -8,11 +8,11 @@ import pytest
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
 from bridge import state_table
-from bridge.call.checkpoint import Checkpoint
+from bridge.call.checkpoint import Checkpoint, SavedDialogue
 from bridge.call.records import ResetRecord, TurnRecord
 from bridge.models import CallState
-from monitoring import erasure, figures, history, periods, prometheus, retention
-from monitoring.models import Call, Moment, Node, Outage, Period, Turn
+from monitoring import erasure, figures, history, periods, presumed, prometheus, retention
+from monitoring.models import Call, Moment, Node, Outage, Period, StalePeriod, Turn
 from monitoring.store import store
 from tests.records import (
     add_calls,
@@ -90,6 +90,17 @@ def test_record_from_a_spool_reaches_a_period_that_had_been_summed():
     assert figures.health(2 * DAY, at(DAY + 10)).disconnect_rate == 0.5
 
 
+def test_outage_that_the_sweep_closes_reaches_its_period():
+    call = call_record(0, HOUR)
+    store([call, outage_record(call, 60, result="open")])
+    roll(HOUR + 30)
+    StalePeriod.objects.all().delete()
+    for seconds in range(HOUR + 30, HOUR + 120, 10):
+        presumed.sweep_dead_nodes(at(seconds))
+    roll(HOUR + 120)
+    assert counters()["steadyline_outages_total", "Default", "model", "failed"] == 1
+
+
 def test_counters_survive_a_correction_retention_and_their_nodes():
     lost = call_record(0, 10, outcome="lost", cause="node_lost")
     store([lost, outage_record(lost, 1, 0.5), ResetRecord("r", epoch(5), lost.id, True, "")])
@@ -124,7 +135,9 @@ def test_transcripts_go_before_records_and_nothing_goes_before_it_has_been_count
     monkeypatch.setattr(retention, "BATCH_ROWS", 2)
     old, new = add_calls(0, good=5), add_calls(2 * DAY, good=1)
     store([*(turn(call, 1) for call in old), turn(new[0], 2 * DAY)])
+    store([replace(outage_record(old[0], 1), detail="My card is")])
     retention.delete_old(at(3 * DAY), 2, 2)
+    assert Outage.objects.get().detail == ""
     assert (Turn.objects.count(), Call.objects.count()) == (1, 6)
     roll(3 * DAY)
     retention.delete_old(at(3 * DAY), 2, 2)
@@ -140,7 +153,12 @@ def test_erased_caller_stays_erased_and_in_the_figures(admin_client):
         turn(other, 1),
         replace(outage_record(live, 2), detail="x"),
     ]
-    saved = state_table.State(live.id, 1, epoch(1), Checkpoint(call=live))
+    saved = state_table.State(
+        live.id,
+        1,
+        epoch(1),
+        Checkpoint(SavedDialogue(summary="My card is"), live, ran_required_tool=True),
+    )
     store(records)
     state_table.write("node", [saved], [])
     before = figures.health(300, at(60))
@@ -150,12 +168,14 @@ def test_erased_caller_stays_erased_and_in_the_figures(admin_client):
     assert "1 call came from +12025550123" in admin_client.post(url, form).text
     assert erasure.calls_from(live.caller).exists()
     admin_client.post(url, form | {"confirmed": live.caller})
-    for _ in range(2):
+    for knows in ((), [live.id], ()):
         assert set(Call.objects.values_list("caller", flat=True)) == {"", other.caller}
         assert (Turn.objects.get().call_id, Outage.objects.get().detail) == (other.id, "")
-        assert CallState.objects.get().checkpoint == ""
-        # The call goes on, and its node knows nothing of this.
+        kept = CallState.objects.get().checkpoint
+        assert ("My card" in kept, live.caller in kept) == (False, False)
+        assert state_table.decode(kept).ran_required_tool
+        # The call goes on, before and after its node has heard of this.
         store(records)
-        state_table.write("node", [saved], [])
+        state_table.write("node", [saved], [], knows)
     assert figures.health(300, at(60)) == before
     assert "2025550123" not in admin_client.get("/admin/monitoring/erasure/").text

@@ -25,6 +25,7 @@ function receive(event) {
   if (message.age_seconds !== null) dataAt = heardAt - message.age_seconds * 1000;
   replace(sections);
   if (charts) draw(charts);
+  document.getElementById("history-late").hidden = !message.history_is_late;
   if (heardAt - answeredAt > ANSWER_MS) {
     answeredAt = heardAt;
     socket.send("seen");

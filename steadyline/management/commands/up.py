@@ -4,7 +4,10 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandParser
 
 from steadyline import listening, servers
+from steadyline.errors import SetupError
 from steadyline.launcher import up
+
+MOST_NODES = 16
 
 
 class Command(BaseCommand):
@@ -13,7 +16,10 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         listening.add_options(parser)
+        parser.add_argument("--nodes", type=int, default=1, help="default 1; at most one a core")
 
-    def handle(self, *, host: str, port: int, server: str, **options: Any) -> None:
+    def handle(self, *, host: str, port: int, server: str, nodes: int, **options: Any) -> None:
+        if not 1 <= nodes <= MOST_NODES:
+            raise SetupError(f"--nodes must be from 1 to {MOST_NODES}.")
         servers.check_installed(server)
-        up.run(settings.CONFIG, host, port, server)
+        up.run(settings.CONFIG, host, port, server, nodes)

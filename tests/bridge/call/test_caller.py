@@ -101,3 +101,11 @@ def test_keys_that_are_read_back_are_masked(said, stored):
             keypad.press(key, 0)
         keypad.take_entry(5)
     assert keypad.mask(said) == stored
+
+
+def test_twilio_hears_from_us_through_a_long_silence():
+    rig = Rig.greeted()
+    for _ in range(6):
+        rig.forget()
+        rig.wait(5.1)
+        assert rig.sent(commands.Mark)

@@ -4,7 +4,7 @@ import pytest
 
 from bridge.call import commands, events
 from bridge.call.events import Order
-from bridge.call.records import CallRecord, MomentRecord, ResetRecord
+from bridge.call.records import CallRecord, MomentRecord, OutageRecord, ResetRecord
 from tests.bridge.call.rig import CLOSE, Rig
 
 NUMBER = "+12025550199"
@@ -38,6 +38,19 @@ def test_transfer_with_no_number_leaves_the_call_alone():
     rig.twilio(Order.TRANSFER)
     rig.wait(2)
     assert logged(rig, CallRecord)[-1].outcome == "active"
+    assert [(each.kind, each.detail) for each in logged(rig, MomentRecord)] == [
+        ("ignored", "transfer")
+    ]
+
+
+def test_abandoned_outage_ends_when_the_caller_left_and_not_when_that_was_known():
+    rig = Rig.greeted()
+    rig.provider(CLOSE)
+    rig.wait(3)
+    rig.twilio(events.StreamClosed())
+    rig.wait(11)
+    outage = logged(rig, OutageRecord)[-1]
+    assert (outage.result, outage.ended_at - outage.started_at) == ("abandoned", pytest.approx(3))
 
 
 def test_reset_does_not_wait_long_for_a_caller_who_never_stops():

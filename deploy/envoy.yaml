@@ -1,0 +1,80 @@
+# envoy --config-path envoy.yaml. Change the certificate and the nodes.
+static_resources:
+  listeners:
+    - name: https
+      address: {socket_address: {address: 0.0.0.0, port_value: 443}}
+      filter_chains:
+        - transport_socket:
+            name: envoy.transport_sockets.tls
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
+              common_tls_context:
+                tls_certificates:
+                  - certificate_chain: {filename: /etc/ssl/steadyline/certificate.pem}
+                    private_key: {filename: /etc/ssl/steadyline/key.pem}
+          filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: steadyline
+                use_remote_address: true
+                stream_idle_timeout: 120s  # the keep-alive is well within it
+                upgrade_configs: [{upgrade_type: websocket}]
+                route_config:
+                  virtual_hosts:
+                    - name: steadyline
+                      domains: ["*"]
+                      routes:
+                        # These are all safe to repeat, so a node that dies while it holds one costs no call.
+                        - match: {prefix: /twilio/}
+                          route:
+                            cluster: nodes
+                            timeout: 0s
+                            retry_policy:
+                              retry_on: connect-failure,reset
+                              num_retries: 2
+                              host_selection_retry_max_attempts: 5
+                              retry_host_predicate:
+                                - name: envoy.retry_host_predicates.previous_hosts
+                                  typed_config:
+                                    "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+                        # The default timeout would cut /api/live after 15 s, however busy it is.
+                        - match: {prefix: /}
+                          route:
+                            cluster: nodes
+                            timeout: 0s
+                            retry_policy: {retry_on: connect-failure, num_retries: 2}
+                http_filters:
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+  clusters:
+    - name: nodes
+      type: STRICT_DNS
+      dns_lookup_family: V4_PREFERRED
+      lb_policy: LEAST_REQUEST
+      connect_timeout: 1s
+      # A node closes a connection that it has not used for a while, and a POST must not meet that.
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          common_http_protocol_options: {idle_timeout: 2s}
+          explicit_http_config: {http_protocol_options: {}}
+      # The default of 1,024 would count every call and every open dashboard, and allow 3 retries at once.
+      circuit_breakers:
+        thresholds: [{max_connections: 20000, max_requests: 20000, max_pending_requests: 20000, max_retries: 1000}]
+      # Otherwise Envoy would ignore the health checks whenever over half of the nodes fail them.
+      common_lb_config: {healthy_panic_threshold: {value: 1}}
+      health_checks:
+        - http_health_check: {path: /readyz}
+          interval: 1s
+          no_traffic_interval: 1s
+          timeout: 1s
+          healthy_threshold: 1
+          unhealthy_threshold: 2
+      load_assignment:
+        cluster_name: nodes
+        endpoints:
+          - lb_endpoints:
+              - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8001}}}
+              - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8002}}}

@@ -1,0 +1,80 @@
+"""Copies the database out and in, with Postgres' own programs."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from steadyline.config import Config
+from steadyline.errors import SetupError
+from steadyline.launcher import lock, postgres, sockets
+from steadyline.launcher.supervisor import Supervisor
+
+
+def back_up(config: Config, path: Path) -> None:
+    """The file appears only once it is whole, and only its owner can read it."""
+    if not (config.database_url or (config.home.path / "postgres").exists()):
+        raise SetupError(f"DATABASE_URL is not set, and {config.home.path} holds no database.")
+    if path.exists():
+        raise SetupError(f"{path} exists already. Choose another name.")
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.touch(0o600)
+        with _database(config) as url:
+            _run("pg_dump", url, "--format=custom", f"--file={draft}")
+        draft.rename(path)
+    except OSError as error:
+        raise SetupError(f"cannot write {path}: {error.strerror}.") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def restore(config: Config, path: Path) -> None:
+    """All of it or none, and never over anything."""
+    if not path.is_file():
+        raise SetupError(f"{path} is not a file.")
+    with _database(config) as url:
+        with psycopg.connect(url) as connection:
+            tables = connection.execute("SELECT FROM pg_tables WHERE schemaname = 'public'")
+            if tables.rowcount:
+                raise SetupError(
+                    "the database is not empty. Restore into a new one: set DATABASE_URL to it, "
+                    "or STEADYLINE_HOME to a new folder."
+                )
+        _run(
+            "pg_restore",
+            url,
+            "--single-transaction",
+            "--no-owner",
+            "--no-acl",
+            str(path.absolute()),
+        )
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("ANALYZE")
+
+
+@contextmanager
+def _database(config: Config) -> Iterator[str]:
+    """The embedded one is started for the purpose, if no `up` runs it."""
+    if config.database_url:
+        postgres.check(config.database_url)
+        yield config.database_url
+        return
+    with Supervisor([lock.acquire(config.home)]) as supervisor:
+        yield postgres.start(config.home, sockets.make_folder(config.home, supervisor), supervisor)
+
+
+def _run(name: str, url: str, *arguments: str) -> None:
+    """The password goes in the environment, where other users cannot see it."""
+    with psycopg.connect(url) as connection:
+        program = postgres.client_program(name, connection.info.server_version // 10_000)
+    parts = conninfo_to_dict(url)
+    password = {"PGPASSWORD": str(parts.pop("password"))} if "password" in parts else {}
+    command = [str(program), "--no-password", f"--dbname={make_conninfo('', **parts)}", *arguments]
+    done = subprocess.run(command, env=os.environ | password, capture_output=True, text=True)
+    if done.returncode:
+        raise SetupError(f"{name} failed: {done.stderr.strip().partition(chr(10))[0]}")

@@ -1,0 +1,132 @@
+"""Works out a proxy's limits from what became of the streams through it.
+
+Each protocol has three: a quiet one, one with the keep-alive, and a busy one. Only a total timeout
+cuts the busy one, so whatever cuts another before that is an idle timeout.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from steadyline.checks.streams import Fate, Stream
+
+PROTOCOLS = {"sse": "SSE", "websocket": "WebSocket"}
+BUSY_SECONDS = 0.5
+# A message that is this much later than the quickest was held back.
+HELD_SECONDS = 2.0
+# Two streams that end this close together were cut by the same timer.
+TOGETHER_SECONDS = 0.75
+
+_IDLE = "nginx: proxy_read_timeout; Envoy: stream_idle_timeout; a load balancer: its idle timeout"
+_TOTAL = "Envoy: the route's timeout, or max_stream_duration; a load balancer: its backend timeout"
+
+
+@dataclass(frozen=True)
+class Findings:
+    protocol: str
+    quiet: Stream
+    keep_alive: Stream
+    busy: Stream
+
+    @property
+    def refused(self) -> bool:
+        return self.busy.fate is Fate.REFUSED
+
+    @property
+    def buffered(self) -> bool:
+        delays = [arrived - sent for sent, arrived in self.busy.messages]
+        if not delays:
+            return not self.refused
+        return max(delays) - min(delays) > HELD_SECONDS and self._came_in_bunches()
+
+    @property
+    def total_timeout_seconds(self) -> float | None:
+        if self.busy.fate is Fate.STALLED and self.busy.messages:
+            return round(self.busy.messages[-1][1], 2)
+        return self.busy.seconds if self.busy.fate is Fate.CUT else None
+
+    @property
+    def idle_timeout_seconds(self) -> float | None:
+        total = self.total_timeout_seconds
+        sooner = total is None or self.quiet.seconds < total - TOGETHER_SECONDS
+        return self.quiet.seconds if self.quiet.fate is Fate.CUT and sooner else None
+
+    @property
+    def is_fine(self) -> bool:
+        survived = self.busy.fate is self.keep_alive.fate is Fate.SURVIVED
+        return survived and not self.buffered
+
+    def advice(self) -> Iterator[str]:
+        name, total, idle = (
+            PROTOCOLS[self.protocol],
+            self.total_timeout_seconds,
+            self.idle_timeout_seconds,
+        )
+        sockets = self.protocol == "websocket"
+        if self.refused and sockets:
+            yield (
+                f"WebSockets are refused ({refusal(self.busy)}), so no call can be carried. "
+                "Pass the upgrade on. nginx: proxy_http_version 1.1 and the Upgrade and "
+                "Connection headers; Envoy: upgrade_configs."
+            )
+        elif self.refused:
+            yield f"{name} is refused ({refusal(self.busy)})."
+        if self.buffered:
+            yield (
+                f"{name} is buffered, so events come late or never. Switch off buffering and "
+                "compression for /api/. nginx: proxy_buffering off."
+            )
+        if total is not None:
+            effect = (
+                "Every longer call loses its stream, and its caller hears an apology."
+                if sockets
+                else "Clients of /api/live reconnect and miss nothing, but need not have to."
+            )
+            yield (
+                f"{name} is cut after {total:.0f} s however busy it is. {effect} "
+                f"Lift that limit ({_TOTAL})."
+            )
+        kept = self.keep_alive
+        cut_early = kept.fate is Fate.CUT and (
+            total is None or kept.seconds < total - TOGETHER_SECONDS
+        )
+        if cut_early or (kept.fate is Fate.STALLED and self.busy.fate is Fate.SURVIVED):
+            limit = f"after {idle:.0f} s of silence" if idle else "when it is quiet"
+            below = f" to {max(idle // 2, 1):.0f}" if idle else ""
+            yield (
+                f"{name} is cut {limit}, which a keep-alive every {kept.every_seconds:g} s does "
+                f"not prevent. Raise that limit ({_IDLE}), "
+                f"or lower STEADYLINE_KEEP_ALIVE_SECONDS{below}."
+            )
+
+    def _came_in_bunches(self) -> bool:
+        """One hiccup of the network is not a buffer. Under one, most messages are late."""
+        delays = sorted(arrived - sent for sent, arrived in self.busy.messages)
+        return delays[len(delays) // 2] - delays[0] > BUSY_SECONDS
+
+
+def streams_for(keep_alive_seconds: float) -> list[Findings]:
+    return [
+        Findings(
+            protocol, *(Stream(protocol, every) for every in (0, keep_alive_seconds, BUSY_SECONDS))
+        )
+        for protocol in PROTOCOLS
+    ]
+
+
+def refusal(stream: Stream) -> str:
+    return stream.reason or f"HTTP {stream.status}"
+
+
+def cannot_check(found: Sequence[Findings]) -> str:
+    """Why nothing could be learnt, if that is so."""
+    if not all(each.refused for each in found):
+        return ""
+    stream = found[0].busy
+    if stream.status == 401:
+        return (
+            "the probe was refused. Run this with the deployment's STEADYLINE_SECRET_KEY or "
+            "STEADYLINE_API_TOKEN, and check that the proxy passes the Authorization header on"
+        )
+    if stream.status and 300 <= stream.status < 400:
+        return f"it redirects (HTTP {stream.status}). Give the URL that it leads to"
+    return refusal(stream)

@@ -1,0 +1,148 @@
+"""Whether Postgres, Redis, the worker, beat and the destinations are in order."""
+
+import socket
+import time
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from django.db import Error, connection
+from django.db.migrations.executor import MigrationExecutor
+from django.utils import timezone
+from yarl import URL
+
+from alerts import wording
+from alerts.core.evaluator import Tier
+from alerts.core.replay import EVALUATE_SECONDS
+from alerts.gauges import EVALUATION
+from alerts.models import Destination
+from alerts.senders import email
+from monitoring.models import Node, Routine
+from monitoring.tasks import ROLL_CALL
+from steadyline import celery
+from steadyline.checks.result import Grade, Result
+from steadyline.config import Config
+from steadyline.errors import SetupError, first_line
+from steadyline.launcher import redis
+
+WORKER_SECONDS = 10
+CONNECT_SECONDS = 5
+# Records, tokens and heartbeats are dated by whichever machine makes them.
+MOST_SKEW = timedelta(seconds=2)
+_START = "Start `steadyline up` on this state folder, or set {}."
+
+
+def database(config: Config) -> Iterator[Result]:
+    if not config.database_url:
+        yield Result(
+            Grade.FAIL, "Postgres", "none is set or running", _START.format("DATABASE_URL")
+        )
+        return
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT current_setting('server_version'), clock_timestamp()")
+            version, its_time = cursor.fetchone()
+        skew = abs(timezone.now() - its_time)
+        executor = MigrationExecutor(connection)
+        waiting = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    except Error as error:
+        yield Result(
+            Grade.FAIL,
+            "Postgres",
+            first_line(error),
+            "Check DATABASE_URL, and that the server runs.",
+        )
+        return
+    yield Result(Grade.OK, "Postgres", f"version {version.split()[0]}")
+    if skew > MOST_SKEW:
+        found = f"this machine's and Postgres' differ by {skew.total_seconds():.0f} s"
+        yield Result(Grade.WARN, "Clocks", found, "Run NTP on every machine.")
+    if waiting:
+        yield Result(
+            Grade.FAIL, "Migrations", f"{len(waiting)} are waiting", "Run `steadyline migrate`."
+        )
+    else:
+        yield Result(Grade.OK, "Migrations", "all are applied")
+
+
+def broker(config: Config) -> Result:
+    if not config.redis_url:
+        return Result(Grade.FAIL, "Redis", "none is set or running", _START.format("REDIS_URL"))
+    try:
+        redis.check(config.redis_url)
+    except SetupError as error:
+        return Result(Grade.FAIL, "Redis", str(error), "Check REDIS_URL, and that the server runs.")
+    return Result(Grade.OK, "Redis", "it answers")
+
+
+def worker_and_beat() -> Iterator[Result]:
+    """A worker can be running and yet take nothing, so it is given a task."""
+    before = _ran_at(ROLL_CALL), _ran_at(EVALUATION)
+    celery.create_app().send_task("monitoring.tasks.answer_roll_call", expires=WORKER_SECONDS)
+    if not _runs_again(ROLL_CALL, before[0], WORKER_SECONDS):
+        mend = "Start or restart `steadyline worker`, with the same REDIS_URL and DATABASE_URL."
+        yield Result(Grade.FAIL, "Worker", f"none took a task within {WORKER_SECONDS} s", mend)
+        yield Result(Grade.SKIP, "Beat", "it shows only through a worker")
+        return
+    yield Result(Grade.OK, "Worker", "it took a task")
+    if _runs_again(EVALUATION, before[1], 2.5 * EVALUATE_SECONDS):
+        yield Result(Grade.OK, "Beat", "rules are being evaluated")
+    else:
+        mend = (
+            "Start or restart `steadyline beat`. If it runs, look for errors in the worker's log."
+        )
+        yield Result(Grade.FAIL, "Beat", "rules are not being evaluated", mend)
+
+
+def nodes() -> Result:
+    if ready := Node.live(timezone.now()).filter(ready=True).count():
+        return Result(Grade.OK, "Nodes", f"{ready} ready")
+    return Result(Grade.FAIL, "Nodes", "none is ready", "Start `steadyline web` on this database.")
+
+
+def destinations() -> Iterator[Result]:
+    """Nothing is sent, because that would page somebody."""
+    in_use = Destination.in_use()
+    for audience, grade in ((Tier.ONCALL, Grade.FAIL), (Tier.OPS, Grade.WARN)):
+        if not any(each.audience == audience and not each.backup_after_minutes for each in in_use):
+            found = f"{wording.tier_name(audience)} has none"
+            yield Result(grade, "Destinations", found, "Add one under Settings → Destinations.")
+    for each in in_use:
+        subject, test = f"Destination {each}", "send it a test under Settings → Destinations."
+        if each.error_at and not (each.sent_at and each.sent_at > each.error_at):
+            yield Result(
+                Grade.FAIL,
+                subject,
+                f"its last message failed: {each.error}",
+                f"Mend it, and {test}",
+            )
+        elif each.kind != "apprise" and (fault := _unreachable(URL(each.address.url))):
+            yield Result(
+                Grade.FAIL, subject, fault, "Check its address, and this machine's firewall."
+            )
+        elif each.sent_at:
+            yield Result(Grade.OK, subject, f"it last took a message on {each.sent_at:%Y-%m-%d}")
+        else:
+            yield Result(
+                Grade.WARN, subject, "it has never been sent anything", f"To be sure, {test}"
+            )
+
+
+def _unreachable(url: URL) -> str:
+    try:
+        socket.create_connection(
+            (url.raw_host, url.port or email.PORTS[url.scheme]), CONNECT_SECONDS
+        ).close()
+    except OSError as error:
+        return f"its server cannot be reached ({type(error).__name__})"
+    return ""
+
+
+def _ran_at(name: str) -> datetime | None:
+    return Routine.objects.filter(name=name).values_list("ran_at", flat=True).first()
+
+
+def _runs_again(name: str, before: datetime | None, within_seconds: float) -> bool:
+    deadline = time.monotonic() + within_seconds
+    while _ran_at(name) == before and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return _ran_at(name) != before

@@ -1,0 +1,106 @@
+"""Holds one probe stream open, and notes what becomes of it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import aiohttp
+import orjson
+
+from dashboard import probe
+
+OPEN_SECONDS = 10.0
+# How long after its end a stream that has neither finished nor been closed is given up on.
+GRACE_SECONDS = 10.0
+CONNECTING_SECONDS = 3.0  # a message that is later than this was held back
+
+
+class Fate(StrEnum):
+    OPEN = "open"
+    SURVIVED = "survived"
+    CUT = "cut"
+    STALLED = "stalled"  # it was dropped without a word
+    REFUSED = "refused"
+
+
+@dataclass
+class Stream:
+    protocol: str  # "sse" or "websocket"
+    every_seconds: float  # 0 for a quiet one
+    fate: Fate = Fate.OPEN
+    seconds: float = 0.0  # until that was its fate
+    status: int | None = None
+    reason: str = ""
+    # For each message, when it was sent and when it arrived, in seconds from either side's start.
+    messages: list[tuple[float, float]] = field(default_factory=list)
+
+
+async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds: float) -> None:
+    started_at = time.monotonic()
+    headers = {"Authorization": f"Bearer {probe.passes(seconds, stream.every_seconds)}"}
+    read = _events if stream.protocol == "sse" else _messages
+    fate = Fate.CUT
+    try:
+        async with asyncio.timeout(seconds + GRACE_SECONDS):
+            async for text in read(http, origin + probe.PATH, headers):
+                message = orjson.loads(text)
+                stream.messages.append((message["probe"], time.monotonic() - started_at))
+                if message["last"]:
+                    fate = Fate.SURVIVED
+                    break
+    except aiohttp.ClientResponseError as error:
+        # A proxy that buffers has sent no headers yet, so it can still answer a timeout with one.
+        timed_out = error.status >= 500 and time.monotonic() - started_at > 1
+        fate, stream.status = Fate.CUT if timed_out else Fate.REFUSED, error.status
+    except aiohttp.ClientConnectorError as error:
+        fate, stream.reason = Fate.REFUSED, _words(error)
+    except TimeoutError:
+        fate = Fate.STALLED
+    except (ValueError, KeyError, TypeError):
+        fate, stream.reason = Fate.REFUSED, "what answers is not Steadyline"
+    except aiohttp.ClientError as error:
+        if not stream.messages and time.monotonic() - started_at < 1:
+            fate, stream.reason = Fate.REFUSED, f"no HTTP answer ({type(error).__name__})"
+    # The time that it took to connect is no part of a timeout.
+    delay = min((arrived - sent for sent, arrived in stream.messages), default=0.0)
+    opened_at = started_at + (delay if delay < CONNECTING_SECONDS else 0.0)
+    stream.fate, stream.seconds = fate, round(time.monotonic() - opened_at, 2)
+
+
+def client() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(connect=OPEN_SECONDS))
+
+
+async def _events(
+    http: aiohttp.ClientSession, url: str, headers: dict[str, str]
+) -> AsyncIterator[bytes]:
+    async with http.get(url, headers=headers, allow_redirects=False) as response:
+        if response.status != 200:
+            raise aiohttp.ClientResponseError(response.request_info, (), status=response.status)
+        if response.content_type != "text/event-stream":
+            raise ValueError
+        async for line in response.content:
+            if line.startswith(b"data:"):
+                yield line[5:]
+
+
+async def _messages(
+    http: aiohttp.ClientSession, url: str, headers: dict[str, str]
+) -> AsyncIterator[str]:
+    async with http.ws_connect(url, headers=headers) as socket:
+        async for message in socket:
+            if message.type is aiohttp.WSMsgType.TEXT:
+                yield message.data
+
+
+def _words(error: aiohttp.ClientConnectorError) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        why = getattr(error.certificate_error, "verify_message", "")
+        return f"its certificate is not trusted: {why}"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return f"{error.host} is not found in DNS"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return f"{error.host} does not speak TLS on port {error.port}"
+    return f"nothing takes connections at {error.host} port {error.port}"

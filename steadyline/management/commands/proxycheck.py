@@ -1,0 +1,159 @@
+import asyncio
+import json
+import sys
+import time
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandError, CommandParser
+from yarl import URL
+
+from dashboard import probe
+from steadyline.checks import proxy, streams
+from steadyline.checks.proxy import Findings
+from steadyline.checks.streams import Fate, Stream
+
+NEEDS_CHANGE, COULD_NOT_CHECK = 1, 2
+PROGRESS_SECONDS = 10
+
+
+class Command(BaseCommand):
+    help = (
+        "Holds streams open through a proxy, and reports its timeouts. The exit status is 0 if "
+        "Steadyline's streams survive, 1 if something should be changed, and 2 if it could not "
+        "check."
+    )
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("url", help="where the proxy serves Steadyline")
+        parser.add_argument(
+            "--seconds", type=float, default=130, help="how long to watch; default 130"
+        )
+        parser.add_argument(
+            "--keep-alive",
+            type=float,
+            metavar="SECONDS",
+            default=settings.CONFIG.keep_alive_seconds,
+            help="default STEADYLINE_KEEP_ALIVE_SECONDS",
+        )
+        parser.add_argument("--json", action="store_true", dest="as_json")
+
+    def handle(
+        self, *, url: str, seconds: float, keep_alive: float, as_json: bool, **_: Any
+    ) -> None:
+        try:
+            origin = _origin(url)
+            if not 3 <= seconds <= probe.LONGEST_SECONDS:
+                raise ValueError(f"--seconds must be from 3 to {probe.LONGEST_SECONDS}")
+            if not 1 <= keep_alive <= probe.LONGEST_SECONDS:
+                raise ValueError(f"--keep-alive must be from 1 to {probe.LONGEST_SECONDS}")
+            found = proxy.streams_for(keep_alive)
+            asyncio.run(self._watch(origin, found, seconds))
+            if reason := proxy.cannot_check(found):
+                raise ValueError(f"could not check {origin}: {reason}")
+        except ValueError as error:
+            if as_json:
+                self.stdout.write(json.dumps({"ok": False, "error": str(error)}))
+            raise CommandError(f"{error}.", returncode=COULD_NOT_CHECK) from None
+        report = _report(origin, seconds, found)
+        self.stdout.write(json.dumps(report, indent=2) if as_json else _table(found, report))
+        if not report["ok"]:
+            sys.exit(NEEDS_CHANGE)
+
+    async def _watch(self, origin: str, found: list[Findings], seconds: float) -> None:
+        def say(words: str) -> None:
+            print(f"{time.monotonic() - started_at:5.0f} s  {words}", file=sys.stderr, flush=True)
+
+        started_at = time.monotonic()
+        async with streams.client() as http:
+            holding = {
+                asyncio.create_task(streams.hold(http, origin, stream, seconds)): (label, stream)
+                for each in found
+                for label, stream in _labelled(each).items()
+            }
+            say(f"watching {len(holding)} streams through {origin} for {seconds:g} s")
+            while holding:
+                done, _ = await asyncio.wait(
+                    holding, timeout=PROGRESS_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
+                for task in done:
+                    task.result()
+                    label, stream = holding.pop(task)
+                    if stream.fate in (Fate.CUT, Fate.STALLED):
+                        say(f"{proxy.PROTOCOLS[stream.protocol]}, {label.lower()}: {stream.fate}")
+                if not done:
+                    say(f"{len(holding)} still open")
+
+
+def _origin(text: str) -> str:
+    """It takes a bare host, or any of the deployment's own URLs."""
+    url = URL(text.strip() if "://" in text else f"https://{text.strip()}")
+    scheme = {"ws": "http", "wss": "https"}.get(url.scheme, url.scheme)
+    if scheme not in ("http", "https") or not url.host:
+        raise ValueError("the URL must look like https://calls.example.com")
+    return str(url.with_scheme(scheme).origin())
+
+
+def _labelled(found: Findings) -> dict[str, Stream]:
+    keep_alive = f"Keep-alive every {found.keep_alive.every_seconds:g} s"
+    return {
+        "No keep-alive": found.quiet,
+        keep_alive: found.keep_alive,
+        "Busy, as a call is": found.busy,
+    }
+
+
+def _report(origin: str, seconds: float, found: list[Findings]) -> dict[str, Any]:
+    def of(each: Findings) -> dict[str, Any]:
+        named = {name: getattr(each, name) for name in ("quiet", "keep_alive", "busy")}
+        return {
+            **{
+                name: {"fate": stream.fate, "seconds": stream.seconds}
+                for name, stream in named.items()
+            },
+            "idle_timeout_seconds": each.idle_timeout_seconds,
+            "total_timeout_seconds": each.total_timeout_seconds,
+            "buffered": each.buffered,
+        }
+
+    return {
+        "url": origin,
+        "seconds": seconds,
+        "keep_alive_seconds": found[0].keep_alive.every_seconds,
+        "ok": all(each.is_fine for each in found),
+        **{each.protocol: of(each) for each in found},
+        "advice": [words for each in found for words in each.advice()],
+    }
+
+
+def _table(found: list[Findings], report: dict[str, Any]) -> str:
+    def fate(stream: Stream) -> str:
+        times = {
+            Fate.SURVIVED: f"open after {report['seconds']:g} s",
+            Fate.CUT: f"cut at {stream.seconds:.0f} s",
+        }
+        return times.get(stream.fate, stream.fate)
+
+    def limit(each: Findings, seconds: float | None) -> str:
+        return "" if each.refused else "none seen" if seconds is None else f"{seconds:.0f} s"
+
+    columns = [["", *_labelled(found[0]), "Idle timeout", "Total timeout", "Buffered"]]
+    for each in found:
+        idle = limit(each, each.idle_timeout_seconds)
+        columns.append(
+            [
+                proxy.PROTOCOLS[each.protocol],
+                *map(fate, _labelled(each).values()),
+                "yes, of unknown length"
+                if each.quiet.fate is Fate.STALLED and each.busy.fate is Fate.SURVIVED
+                else idle,
+                limit(each, each.total_timeout_seconds),
+                "" if each.refused else "yes" if each.buffered else "no",
+            ]
+        )
+    rows = ["".join(f"{cell:<26}" for cell in row).rstrip() for row in zip(*columns, strict=True)]
+    well = (
+        f"Steadyline's streams survive. A limit over {report['seconds']:g} s would not have shown."
+    )
+    return "\n".join(["", *rows, "", *([f"- {words}" for words in report["advice"]] or [well])])
