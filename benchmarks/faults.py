@@ -1,0 +1,257 @@
+"""Plays the same faults on Steadyline, a plain relay and Pipecat, side by side.
+
+    ./run dev python -m benchmarks.faults [--server uvicorn]
+
+After a greeting and one turn the fault falls. The caller then speaks at once, and again every 6 s,
+until they hear a new answer, the call ends or 30 s pass. Times run from the fault, so they include
+the caller's own turn: the rows without a fault show how much. Hold music breaks a silence, but is
+no answer.
+
+Pipecat transcodes, which erases the simulator's labels. So each provider carries one call at a
+time, and an answer is recognised by its waveform, for all three alike.
+
+It takes about two minutes, and exits with 1 if Steadyline loses a call or its context.
+"""
+
+import argparse
+import asyncio
+import os
+import platform
+import sys
+import tempfile
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.bench import CONFIGURE_SECONDS, CONNECT_SECONDS
+from simulator import Answer, Realtime, Twilio, ulaw, until
+from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
+
+BRIDGES = {"steadyline": "Steadyline", "plain": "Plain relay", "pipecat": "Pipecat"}
+FAULTS = ("none", "close", "freeze", "mute", "session expiry", "stream loss", "node kill")
+# Each bridge runs once for each of these, all at the same time. The kill comes last, because a
+# node that dies in its first seconds is restarted with a back-off.
+SERIES = (("none", "close", "freeze", "stream loss"), ("mute", "session expiry", "node kill"))
+WORDS = "A table for nine, in the name of Okonkwo."
+PATIENCE_SECONDS, REPEAT_SECONDS = 30, 6
+# An answer was heard if its first half second correlates this well with what was played.
+OPENING_BYTES, LIKENESS = ulaw.RATE // 2, 0.8
+
+
+def samples(audio):
+    """Mu-law's curve undone, to within a constant factor."""
+    codes = 255 - np.frombuffer(audio, np.uint8).astype(int)
+    sizes = ((2 * (codes & 15) + 33) << (codes >> 4 & 7)) - 33
+    return np.where(codes & 128, -sizes, sizes).astype(float)
+
+
+def find(answer, heard):
+    """The offset in `heard` at which `answer` begins, or None."""
+    wanted, played = samples(answer[:OPENING_BYTES]), samples(heard)
+    if len(played) < len(wanted):
+        return None
+    size = 1 << len(played).bit_length()
+    products = np.fft.irfft(np.fft.rfft(played, size) * np.fft.rfft(wanted, size).conj())
+    energy = np.cumsum(np.append(0, played**2))
+    windows = energy[len(wanted) :] - energy[: -len(wanted)]
+    likeness = products[: len(windows)] / np.sqrt(windows * (wanted @ wanted) + 1)
+    return int(likeness.argmax()) if likeness.max() >= LIKENESS else None
+
+
+def played_at(call, offset):
+    spell = next(spell for spell in reversed(call.playback) if spell.offset <= offset)
+    return spell.start_seconds + (offset - spell.offset) / ulaw.RATE
+
+
+def longest_silence(call, start, end):
+    """Between two times on the call's clock, which stops when the call ends."""
+    spells = [(spell.start_seconds, spell.end_seconds) for spell in call.playback]
+    edges = [(start, start), *(s for s in spells if s[1] > start and s[0] < end), (end, end)]
+    return max(max(after[0] - before[1] for before, after in pairwise(edges)), 0)
+
+
+def holds_the_turn(session):
+    return WORDS in str(session.items)
+
+
+@dataclass
+class Outcome:
+    # From the fault to the answer, to the end of the call or to giving up.
+    seconds: float
+    silence: float
+    answered: bool
+    ended: bool
+    kept: bool
+
+    def cells(self):
+        if self.answered:
+            kept = "yes" if self.kept else "no"
+            return ["yes", f"{self.seconds:.1f}", f"{self.silence:.1f}", kept]
+        if self.ended:
+            return [f"no: ended after {self.seconds:.1f} s", "", "", ""]
+        return ["no: still up, unanswered", "", f"≥ {self.silence:.1f}", ""]
+
+
+class Rig:
+    """One bridge, with a provider and a Twilio of its own."""
+
+    def __init__(self, name, stack):
+        self.name, self.stack = name, stack
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    async def start(self, server):
+        enter = self.stack.enter_async_context
+        self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
+        provider = Realtime(API_KEY, CONNECT_SECONDS, CONFIGURE_SECONDS, default_answer=Answer(1))
+        self.realtime = await enter(provider)
+        self.twilio = await enter(Twilio(ACCOUNT_SID, AUTH_TOKEN, self.url))
+        await (self.start_steadyline(server) if self.name == "steadyline" else self.start_peer())
+
+    async def start_steadyline(self, server):
+        self.product = Product(
+            self.folder,
+            OPENAI_API_KEY=API_KEY,
+            STEADYLINE_REALTIME_URL=self.realtime.url,
+            STEADYLINE_PUBLIC_URL=self.url,
+            STEADYLINE_TWILIO_API_URL=self.twilio.api_url,
+            TWILIO_ACCOUNT_SID=ACCOUNT_SID,
+            TWILIO_AUTH_TOKEN=AUTH_TOKEN,
+        )
+        self.stack.push_async_callback(self.product.stop)
+        await self.product.start("up", f"--server={server}", port=self.port)
+
+    async def start_peer(self):
+        # With its provider gone, Pipecat logs an error for every frame.
+        log = self.stack.enter_context((self.folder / "output.txt").open("a"))
+        peer = peers.running(self.name, self.port, self.realtime.url, API_KEY, log)
+        self.process = await self.stack.enter_async_context(peer)
+
+    async def kill_node(self):
+        """`steadyline up` restarts its own node. A peer is restarted here, with no delay."""
+        if self.name == "steadyline":
+            self.product.child("web").kill()
+        else:
+            self.process.kill()
+            await asyncio.to_thread(self.process.wait)
+            await self.start_peer()
+
+    async def play(self, fault, call, session):
+        match fault:
+            case "close":
+                await session.close(1011)
+            case "freeze":
+                session.freeze()
+            case "mute":
+                session.mute()
+            case "session expiry":
+                await session.expire()
+            case "stream loss":
+                call.abort_stream()
+            case "node kill":
+                await self.kill_node()
+
+    async def after_one_turn(self):
+        earlier = [session for session in self.realtime.sessions if holds_the_turn(session)]
+        call = await self.twilio.call()
+        await call.wait_quiet(30)
+        self.realtime.script_transcripts(WORDS)
+        await call.say()
+        await call.wait_quiet()
+        [session] = [s for s in self.realtime.sessions if holds_the_turn(s) and s not in earlier]
+        await asyncio.sleep(1)
+        return call, session
+
+    def new_answer(self, call, old_answers, offset):
+        """When an answer in a conversation was heard, from `offset` on, and its session."""
+        for session in self.realtime.sessions:
+            items = {item["id"] for item in session.items}
+            for answer in session.answers:
+                if answer.serial in old_answers or answer.item_id not in items:
+                    continue
+                if (found := find(answer.audio, call.heard[offset:])) is not None:
+                    return played_at(call, offset + found), session
+        return None
+
+    async def keep_asking(self, call, old_answers):
+        """Returns the first new answer to be heard once the caller has spoken, if one is."""
+        await call.say()
+        heard = partial(self.new_answer, call, old_answers, len(call.heard))
+        while not call.ended:
+            with suppress(TimeoutError):
+                await until(lambda: call.ended or heard(), REPEAT_SECONDS)
+            if answer := heard():
+                return answer
+            await call.say()
+        return None
+
+    async def measure(self, fault):
+        call, session = await self.after_one_turn()
+        old_answers = {answer.serial for answer in self.realtime.answers}
+        fault_at, answer = call.seconds, None
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.play(fault, call, session))
+            with suppress(TimeoutError):
+                answer = await asyncio.wait_for(
+                    self.keep_asking(call, old_answers), PATIENCE_SECONDS
+                )
+            end, session = answer or (call.seconds, None)
+            outcome = Outcome(
+                seconds=end - fault_at,
+                silence=longest_silence(call, fault_at, end),
+                answered=bool(answer),
+                ended=call.ended,
+                kept=bool(answer) and holds_the_turn(session),
+            )
+        await call.hang_up()
+        return outcome
+
+
+async def compare(server):
+    outcomes = {}
+    # Nothing is measured while a bridge is first starting, or stopping.
+    together = asyncio.Barrier(len(BRIDGES) * len(SERIES))
+
+    async def run(name, faults):
+        async with AsyncExitStack() as stack:
+            rig = Rig(name, stack)
+            await rig.start(server)
+            await together.wait()
+            for fault in faults:
+                outcomes[fault, name] = await rig.measure(fault)
+            await together.wait()
+
+    async with asyncio.TaskGroup() as group:
+        for name in BRIDGES:
+            for faults in SERIES:
+                group.create_task(run(name, faults))
+    return outcomes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--server", choices=["daphne", "uvicorn"], default="daphne")
+    server = parser.parse_args().server
+    peers.install()
+    print(
+        f"{server}, Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores"
+    )
+    print("Peers:", ", ".join(peers.REQUIREMENTS.read_text().split()), end="\n\n", flush=True)
+    outcomes = asyncio.run(compare(server))
+    print(
+        "| Fault | Bridge | Call went on | Next answer (s) | Longest silence (s) | Context kept |"
+    )
+    print("|---|---|---|---|---|---|")
+    for fault in FAULTS:
+        for name, title in BRIDGES.items():
+            print("|", " | ".join([fault, title, *outcomes[fault, name].cells()]), "|")
+    sys.exit(not all(outcomes[fault, "steadyline"].kept for fault in FAULTS))
+
+
+if __name__ == "__main__":
+    main()
