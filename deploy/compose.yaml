@@ -1,6 +1,5 @@
 # Two nodes on 127.0.0.1:8001 and 8002, which is where nginx.conf and envoy.yaml look for them.
 # Write deploy/.env first, after steadyline.env.
-name: steadyline
 
 x-role: &role
   image: steadyline
@@ -62,5 +61,5 @@ services:
     restart: unless-stopped
 
 volumes:
-  postgres:
-  state:
+  postgres: {name: steadyline-postgres}
+  state: {name: steadyline-state}

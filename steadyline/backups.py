@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -14,47 +14,54 @@ from steadyline.errors import SetupError
 from steadyline.launcher import lock, postgres, sockets
 from steadyline.launcher.supervisor import Supervisor
 
+_OURS = "monitoring_call"  # a table that every release has
+
 
 def back_up(config: Config, path: Path) -> None:
     """The file appears only once it is whole, and only its owner can read it."""
     if not (config.database_url or (config.home.path / "postgres").exists()):
         raise SetupError(f"DATABASE_URL is not set, and {config.home.path} holds no database.")
-    if path.exists():
-        raise SetupError(f"{path} exists already. Choose another name.")
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.parent / f".{path.name}.{os.getpid()}"
     try:
+        if path.exists():
+            raise SetupError(f"{path} exists already. Choose another name.")
         draft.touch(0o600)
         with _database(config) as url:
+            if _OURS not in _tables(url):
+                raise SetupError("this database holds nothing of Steadyline's. Check DATABASE_URL.")
             _run("pg_dump", url, "--format=custom", f"--file={draft}")
         draft.rename(path)
     except OSError as error:
         raise SetupError(f"cannot write {path}: {error.strerror}.") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def restore(config: Config, path: Path) -> None:
     """All of it or none, and never over anything."""
-    if not path.is_file():
-        raise SetupError(f"{path} is not a file.")
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}.") from None
     with _database(config) as url:
-        with psycopg.connect(url) as connection:
-            tables = connection.execute("SELECT FROM pg_tables WHERE schemaname = 'public'")
-            if tables.rowcount:
-                raise SetupError(
-                    "the database is not empty. Restore into a new one: set DATABASE_URL to it, "
-                    "or STEADYLINE_HOME to a new folder."
-                )
-        _run(
-            "pg_restore",
-            url,
-            "--single-transaction",
-            "--no-owner",
-            "--no-acl",
-            str(path.absolute()),
-        )
+        if _tables(url):
+            raise SetupError(
+                "the database is not empty. Restore into a new one: set DATABASE_URL to it, "
+                "or STEADYLINE_HOME to a new folder."
+            )
+        if _OURS not in _run("pg_restore", url, "--list", str(path.absolute())):
+            raise SetupError(f"{path} is not a backup of Steadyline.")
+        options = ["--single-transaction", "--no-owner", "--no-acl"]
+        _run("pg_restore", url, *options, str(path.absolute()))
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute("ANALYZE")
+
+
+def _tables(url: str) -> set[str]:
+    with psycopg.connect(url) as connection:
+        found = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        return {name for (name,) in found}
 
 
 @contextmanager
@@ -68,7 +75,7 @@ def _database(config: Config) -> Iterator[str]:
         yield postgres.start(config.home, sockets.make_folder(config.home, supervisor), supervisor)
 
 
-def _run(name: str, url: str, *arguments: str) -> None:
+def _run(name: str, url: str, *arguments: str) -> str:
     """The password goes in the environment, where other users cannot see it."""
     with psycopg.connect(url) as connection:
         program = postgres.client_program(name, connection.info.server_version // 10_000)
@@ -78,3 +85,4 @@ def _run(name: str, url: str, *arguments: str) -> None:
     done = subprocess.run(command, env=os.environ | password, capture_output=True, text=True)
     if done.returncode:
         raise SetupError(f"{name} failed: {done.stderr.strip().partition(chr(10))[0]}")
+    return done.stdout

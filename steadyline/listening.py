@@ -16,12 +16,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--server", choices=["daphne", "uvicorn"], default="daphne")
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, shared: bool = False) -> socket.socket:
     if not 0 <= port <= 65535:
         raise SetupError(f"--port must be from 0 to 65535, not {port}.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host.strip("[]"), port), family=family, backlog=1024)
+        listener = socket.create_server(
+            (host.strip("[]"), port), family=family, backlog=1024, reuse_port=shared
+        )
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
         raise SetupError(
@@ -30,6 +32,17 @@ def listen(host: str, port: int) -> socket.socket:
     # Accepted sockets inherit this. Without it, small audio frames wait for each other.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def listen_for_each(host: str, port: int, nodes: int) -> list[socket.socket]:
+    """The kernel spreads connections evenly over these. On one socket, the quickest node would
+    take most of them, and be full while the others had room."""
+    alone = listen(host, port)  # which fails if anything else has the port, shared or not
+    if nodes == 1:
+        return [alone]
+    with alone:
+        port = alone.getsockname()[1]
+    return [listen(host, port, shared=True) for _ in range(nodes)]
 
 
 def local_url(listener: socket.socket) -> str:

@@ -17,7 +17,6 @@ from bridge.twilio.rest import Rest, RestError
 from dashboard.causes import meaning
 from steadyline.checks import proxy, streams
 from steadyline.checks.result import Grade, Result
-from steadyline.checks.streams import Fate, Stream
 from steadyline.config import Config
 
 UPGRADE_SECONDS = 10
@@ -27,12 +26,9 @@ _CREDENTIALS_REFUSED = 20003
 
 async def public_url(http: aiohttp.ClientSession, config: Config) -> list[Result]:
     """The probe shows that it is this deployment that answers there."""
-    url, stream = config.public_url, Stream("sse", 0)
-    await streams.hold(http, url, stream, 0)
-    if stream.fate is not Fate.SURVIVED:
-        found = (
-            proxy.refusal(stream) if stream.fate is Fate.REFUSED else "it does not answer in time"
-        )
+    url = config.public_url
+    if stream := await streams.obstacle(http, url):
+        found = proxy.refusal(stream)
         mend = "Check STEADYLINE_PUBLIC_URL, its DNS and certificate, the proxy and the nodes."
         if stream.status == 401:
             mend = "Use one STEADYLINE_SECRET_KEY everywhere, and pass Authorization headers on."

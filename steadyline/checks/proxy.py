@@ -4,13 +4,14 @@ Each protocol has three: a quiet one, one with the keep-alive, and a busy one. O
 cuts the busy one, so whatever cuts another before that is an idle timeout.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from steadyline.checks.streams import Fate, Stream
 
 PROTOCOLS = {"sse": "SSE", "websocket": "WebSocket"}
 BUSY_SECONDS = 0.5
+LATER_SECONDS = 1.5
 # A message that is this much later than the quickest was held back.
 HELD_SECONDS = 2.0
 # Two streams that end this close together were cut by the same timer.
@@ -26,10 +27,17 @@ class Findings:
     quiet: Stream
     keep_alive: Stream
     busy: Stream
+    later: Stream  # as busy, and started a little later
 
     @property
     def refused(self) -> bool:
         return self.busy.fate is Fate.REFUSED
+
+    @property
+    def interrupted(self) -> bool:
+        """A timeout cuts two streams at the same age, and a restart at the same moment."""
+        both = self.busy.fate is self.later.fate is Fate.CUT and self.later.messages
+        return bool(both) and self.busy.seconds - self.later.seconds > LATER_SECONDS / 2
 
     @property
     def buffered(self) -> bool:
@@ -70,6 +78,8 @@ class Findings:
             )
         elif self.refused:
             yield f"{name} is refused ({refusal(self.busy)})."
+        elif self.keep_alive.fate is Fate.REFUSED:
+            yield f"One {name} stream was refused ({refusal(self.keep_alive)}). Check the proxy's log."
         if self.buffered:
             yield (
                 f"{name} is buffered, so events come late or never. Switch off buffering and "
@@ -105,23 +115,15 @@ class Findings:
 
 
 def streams_for(keep_alive_seconds: float) -> list[Findings]:
-    return [
-        Findings(
-            protocol, *(Stream(protocol, every) for every in (0, keep_alive_seconds, BUSY_SECONDS))
-        )
-        for protocol in PROTOCOLS
-    ]
+    kinds = [(0,), (keep_alive_seconds,), (BUSY_SECONDS,), (BUSY_SECONDS, LATER_SECONDS)]
+    return [Findings(name, *(Stream(name, *kind) for kind in kinds)) for name in PROTOCOLS]  # type: ignore[arg-type]
 
 
 def refusal(stream: Stream) -> str:
-    return stream.reason or f"HTTP {stream.status}"
+    return f"HTTP {stream.status}" if stream.status else stream.reason or "no answer came"
 
 
-def cannot_check(found: Sequence[Findings]) -> str:
-    """Why nothing could be learnt, if that is so."""
-    if not all(each.refused for each in found):
-        return ""
-    stream = found[0].busy
+def why_unreachable(stream: Stream) -> str:
     if stream.status == 401:
         return (
             "the probe was refused. Run this with the deployment's STEADYLINE_SECRET_KEY or "

@@ -132,7 +132,7 @@ def _unreachable(url: URL) -> str:
         socket.create_connection(
             (url.raw_host, url.port or email.PORTS[url.scheme]), CONNECT_SECONDS
         ).close()
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         return f"its server cannot be reached ({type(error).__name__})"
     return ""
 

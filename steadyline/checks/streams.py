@@ -29,6 +29,7 @@ class Fate(StrEnum):
 class Stream:
     protocol: str  # "sse" or "websocket"
     every_seconds: float  # 0 for a quiet one
+    starts_after_seconds: float = 0.0
     fate: Fate = Fate.OPEN
     seconds: float = 0.0  # until that was its fate
     status: int | None = None
@@ -38,6 +39,8 @@ class Stream:
 
 
 async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds: float) -> None:
+    await asyncio.sleep(stream.starts_after_seconds)
+    seconds -= stream.starts_after_seconds
     started_at = time.monotonic()
     headers = {"Authorization": f"Bearer {probe.passes(seconds, stream.every_seconds)}"}
     read = _events if stream.protocol == "sse" else _messages
@@ -63,10 +66,18 @@ async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds
     except aiohttp.ClientError as error:
         if not stream.messages and time.monotonic() - started_at < 1:
             fate, stream.reason = Fate.REFUSED, f"no HTTP answer ({type(error).__name__})"
+    if stream.protocol == "websocket" and not stream.messages and fate is not Fate.REFUSED:
+        fate, stream.reason = Fate.REFUSED, "the upgrade did not go through"
     # The time that it took to connect is no part of a timeout.
     delay = min((arrived - sent for sent, arrived in stream.messages), default=0.0)
     opened_at = started_at + (delay if delay < CONNECTING_SECONDS else 0.0)
     stream.fate, stream.seconds = fate, round(time.monotonic() - opened_at, 2)
+
+
+async def obstacle(http: aiohttp.ClientSession, origin: str) -> Stream | None:
+    """A stream that ends at once passes any timeout or buffer. Returns it if it does not arrive."""
+    await hold(http, origin, stream := Stream("sse", 0), 0)
+    return None if stream.fate is Fate.SURVIVED else stream
 
 
 def client() -> aiohttp.ClientSession:

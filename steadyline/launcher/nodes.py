@@ -1,4 +1,4 @@
-"""Keeps nodes serving the launcher's socket, and changes them without dropping a call."""
+"""Keeps nodes serving the launcher's sockets, and changes them without dropping a call."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -11,17 +11,15 @@ MOST_QUICK_DEATHS = 3
 
 
 class Nodes:
-    def __init__(
-        self, supervisor: Supervisor, make_node: Callable[[int], Child], count: int
-    ) -> None:
+    def __init__(self, supervisor: Supervisor, makers: Sequence[Callable[[int], Child]]) -> None:
         self.link = link.LauncherLink()
         self._supervisor = supervisor
-        self._make_node = make_node
+        self._makers = makers
         self._ready_pids: set[int] = set()
         self._leaving: list[Child] = []  # to be replaced, one at a time and in this order
         self._next: Child | None = None
         self._along_with: Sequence[Child] = ()
-        self.current = [self._start() for _ in range(count)]
+        self.current = [self._start(place) for place in range(len(makers))]
 
     def is_ready(self, node: Child) -> bool:
         self.tend()
@@ -53,7 +51,7 @@ class Nodes:
             self._supervisor.retire(self._next, self._next.stop_signal)
             self._next, self._leaving, self._along_with = None, [], ()
         if self._leaving and self._next is None:
-            self._next = self._start()
+            self._next = self._start(self.current.index(self._leaving[0]))
 
-    def _start(self) -> Child:
-        return self._supervisor.start(self._make_node(self.link.descriptor))
+    def _start(self, place: int) -> Child:
+        return self._supervisor.start(self._makers[place](self.link.descriptor))

@@ -43,13 +43,13 @@ class HangUps:
 def run(config: Config, host: str, port: int, server: str, node_count: int = 1) -> None:
     held = lock.acquire(config.home)
     # The socket is ours and not the node's, so that requests queue while a node restarts.
-    listener = listening.listen(host, port)
+    listeners = listening.listen_for_each(host, port, node_count)
     with Supervisor([held]) as supervisor, suppress(InterruptedStartError):
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, supervisor.interrupt)
         hang_ups = HangUps(supervisor)
         addresses = _start_services(config, supervisor)
-        local_url = listening.local_url(listener)
+        local_url = listening.local_url(listeners[0])
         public_url = config.public_url if "STEADYLINE_PUBLIC_URL" in config.given else local_url
         addresses["public_url"] = public_url
         if config.demo:
@@ -60,7 +60,7 @@ def run(config: Config, host: str, port: int, server: str, node_count: int = 1) 
 
         if supervisor.run_once(_role("migrate", "--verbosity=0")):
             raise SetupError("could not migrate the database; the reason is above.")
-        nodes = Nodes(supervisor, partial(_node, config, server, listener), node_count)
+        nodes = Nodes(supervisor, [partial(_node, config, server, each) for each in listeners])
         celery = [supervisor.start(_role(name)) for name in ("worker", "beat")]
         with closing(nodes.link):
             for node in nodes.current:

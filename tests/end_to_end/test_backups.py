@@ -26,6 +26,8 @@ async def test_backup_of_a_running_deployment_moves_to_an_external_postgres_and_
     moved = Product(tmp_path_factory.mktemp("moved"), DATABASE_URL=url)
     (cut_short := product.folder / "cut short.dump").write_bytes(backup.read_bytes()[:-500])
     assert (await moved.run("restore", str(cut_short)))[0] == 1
+    for path, reason in [("empty.dump", "holds nothing"), (f"{backup}/x", "Not a directory")]:
+        assert reason in (await moved.run("backup", path))[1]
     assert (await moved.run("restore", str(backup)))[0] == 0
     assert "ようこそ" in await moved.shell("print(Agent.objects.get().greeting)")
 

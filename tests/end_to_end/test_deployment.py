@@ -1,6 +1,7 @@
 """The files in deploy/, as they are but for addresses and paths."""
 
 import asyncio
+import signal
 import ssl
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -101,6 +102,13 @@ async def test_calls_and_the_dashboard_outlive_one_of_two_nodes_and_workers(
     assert not any("2025550100" in log.read_text() for log in product.folder.glob("*.log"))
 
 
+async def test_nginx_gets_new_calls_past_a_node_that_has_frozen(product, realtime, receiver):
+    async with deployed(nginx, product, realtime, receiver) as (twilio, _, second):
+        second.send_signal(signal.SIGSTOP)
+        calls = await asyncio.gather(*(greeted(twilio) for _ in range(4)))
+        assert [(call.streams, call.errors) for call in calls] == [(1, [])] * 4
+
+
 def number(url, **fields):
     return {
         "phone_number": "+12025550100",
@@ -141,6 +149,7 @@ async def test_doctor(product, realtime, receiver):
                     OPENAI_API_KEY="sk-hunter2",
                     TWILIO_AUTH_TOKEN="hunter2",
                     REDIS_URL="redis://:hunter2@127.0.0.1:1",
+                    STEADYLINE_OPS_WEBHOOK="http://127.0.0..1/hunter2",
                 ),
                 doctor(
                     DATABASE_URL="postgres://me:hunter2@127.0.0.1:1/x", SSL_CERT_FILE="/dev/null"
@@ -150,6 +159,12 @@ async def test_doctor(product, realtime, receiver):
             beat.resume()
     assert stopped[:2] == (1, ["Beat", "Agent Default", "Number +12025550100"])
     assert "audio is not μ-law" in stopped[2]
-    assert wrong_keys[1] == ["Redis", "WebSocket", "Agent Default", "Twilio"]
+    assert wrong_keys[1] == [
+        "Redis",
+        "WebSocket",
+        "Agent Default",
+        "Twilio",
+        "Destination STEADYLINE_OPS_WEBHOOK",
+    ]
     assert away[1] == ["Postgres", "Public URL", "Agent Default", "Number +12025550100"]
     assert "its certificate is not trusted" in away[2]

@@ -5,8 +5,10 @@ import json
 
 import aiohttp
 import pytest
+from yarl import URL
 
 from benchmarks import timeouts
+from simulator import until
 from tests.end_to_end.product import API_TOKEN, free_port
 from tests.end_to_end.test_services import away
 from tests.programs import nginx
@@ -58,6 +60,7 @@ async def test_proxycheck_names_each_mistake_in_an_nginx(product, twilio):
         "no upgrade": "",
         "buffers": UPGRADE + COMPRESS,
         "impatient": f"{UPGRADE} proxy_read_timeout 2s;",
+        "finds no node": "return 504;",
         "strips the header": f'{UPGRADE} proxy_set_header Authorization "";',
     }
     ports = {name: free_port() for name in mistakes}
@@ -82,6 +85,7 @@ async def test_proxycheck_names_each_mistake_in_an_nginx(product, twilio):
         (1, "WebSockets are refused (HTTP"),
         (1, "SSE is buffered"),
         (1, "or lower STEADYLINE_KEEP_ALIVE_SECONDS to 1"),
+        (2, "HTTP 504"),
         (2, "passes the Authorization header on"),
         (2, "nothing takes connections"),
     ]
@@ -89,6 +93,25 @@ async def test_proxycheck_names_each_mistake_in_an_nginx(product, twilio):
         assert (status, words in output, API_TOKEN in output) == (expected_status, True, False), (
             output
         )
+
+
+async def test_restart_is_not_taken_for_a_timeout(product, twilio):
+    checking = asyncio.create_task(product.run("proxycheck", product.url, "--seconds=60"))
+    node = product.child("web")
+    await until(
+        lambda: (
+            sum(
+                each.status == "ESTABLISHED" and each.laddr.port == URL(product.url).port
+                for each in node.net_connections()
+            )
+            >= 8
+        ),
+        40,
+    )
+    await asyncio.sleep(1)
+    node.kill()
+    status, output = await checking
+    assert (status, "as in a restart" in output) == (2, True), output
 
 
 async def events(response):

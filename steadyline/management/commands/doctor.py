@@ -1,6 +1,9 @@
 import asyncio
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 
 from django.conf import settings
@@ -10,6 +13,8 @@ from bridge.directory import Directory
 from steadyline.checks import calls, services, streams
 from steadyline.checks.result import Grade, Result
 from steadyline.config import Config
+
+PATIENCE_SECONDS = 20
 
 
 class Command(BaseCommand):
@@ -23,19 +28,23 @@ class Command(BaseCommand):
     def handle(self, **options: Any) -> None:
         config, self._grades = settings.CONFIG, list[Grade]()
         directory = Directory(config.home.path / "agents.json")
-        has_database = self._show(services.database(config))
+        has_database = self._in_time("Postgres", lambda: services.database(config))
         if self._show([services.broker(config)]) and has_database:
-            self._show(services.worker_and_beat())
+            has_database = self._in_time("Worker and beat", services.worker_and_beat, True)
         else:
             self._show([Result(Grade.SKIP, "Worker and beat", "they need Postgres and Redis")])
-        if has_database:
-            self._show([services.nodes()])
+        directory.read_cache()
+
+        def nodes_and_agents() -> list[Result]:
             directory.read_database()
-        else:
-            directory.read_cache()
+            return [services.nodes()]
+
+        has_database = has_database and self._in_time("Nodes", nodes_and_agents, True)
         asyncio.run(self._check_calls(config, directory, has_database))
-        skipped = Result(Grade.SKIP, "Destinations", "they need Postgres")
-        self._show(services.destinations() if has_database else [skipped])
+        if has_database:
+            self._in_time("Destinations", services.destinations)
+        else:
+            self._show([Result(Grade.SKIP, "Destinations", "they need Postgres")])
         failures, warnings = self._grades.count(Grade.FAIL), self._grades.count(Grade.WARN)
         self.stdout.write(f"\nFailures: {failures}. Warnings: {warnings}.")
         if failures:
@@ -57,6 +66,33 @@ class Command(BaseCommand):
                 )
                 self._show(await asyncio.gather(*sessions))
             self._show(await calls.numbers(http, config, directory.profiles))
+
+    def _in_time(
+        self, subject: str, check: Callable[[], Iterable[Result]], whatever_it_finds: bool = False
+    ) -> bool:
+        """Returns whether it passed, or if asked, whether it finished. A frozen server holds a
+        thread for ever, so it gets one that can be left behind."""
+        found: SimpleQueue[Result | Exception | None] = SimpleQueue()
+
+        def run() -> None:
+            try:
+                for result in check():
+                    found.put(result)
+                found.put(None)
+            except Exception as error:
+                found.put(error)
+
+        Thread(target=run, daemon=True).start()
+        passed, reason = True, f"no answer within {PATIENCE_SECONDS} s"
+        with suppress(Empty):
+            while isinstance(result := found.get(timeout=PATIENCE_SECONDS), Result):
+                passed &= self._show([result])
+            if result is None:
+                return passed or whatever_it_finds
+            reason = f"the check failed ({type(result).__name__})"
+        return self._show(
+            [Result(Grade.FAIL, subject, reason, "Check that Postgres and Redis answer.")]
+        )
 
     def _show(self, results: Iterable[Result]) -> bool:
         """Returns whether none failed."""

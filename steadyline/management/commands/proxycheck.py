@@ -50,8 +50,10 @@ class Command(BaseCommand):
                 raise ValueError(f"--keep-alive must be from 1 to {probe.LONGEST_SECONDS}")
             found = proxy.streams_for(keep_alive)
             asyncio.run(self._watch(origin, found, seconds))
-            if reason := proxy.cannot_check(found):
-                raise ValueError(f"could not check {origin}: {reason}")
+            if any(each.interrupted for each in found):
+                raise ValueError(
+                    "streams of different ages ended together, as in a restart. Try again"
+                )
         except ValueError as error:
             if as_json:
                 self.stdout.write(json.dumps({"ok": False, "error": str(error)}))
@@ -67,10 +69,12 @@ class Command(BaseCommand):
 
         started_at = time.monotonic()
         async with streams.client() as http:
+            if stream := await streams.obstacle(http, origin):
+                raise ValueError(f"could not check {origin}: {proxy.why_unreachable(stream)}")
             holding = {
                 asyncio.create_task(streams.hold(http, origin, stream, seconds)): (label, stream)
                 for each in found
-                for label, stream in _labelled(each).items()
+                for label, stream in (_labelled(each) | {"Busy, from later on": each.later}).items()
             }
             say(f"watching {len(holding)} streams through {origin} for {seconds:g} s")
             while holding:
@@ -156,4 +160,6 @@ def _table(found: list[Findings], report: dict[str, Any]) -> str:
     well = (
         f"Steadyline's streams survive. A limit over {report['seconds']:g} s would not have shown."
     )
-    return "\n".join(["", *rows, "", *([f"- {words}" for words in report["advice"]] or [well])])
+    return "\n".join(
+        ["", *rows, "", *([well] if report["ok"] else (f"- {words}" for words in report["advice"]))]
+    )

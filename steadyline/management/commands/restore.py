@@ -16,4 +16,6 @@ class Command(BaseCommand):
 
     def handle(self, *, file: Path, **options: Any) -> None:
         backups.restore(settings.CONFIG, file)
-        self.stdout.write(f"Restored {file}. Now run `steadyline up`, or `migrate` and each role.")
+        self.stdout.write(
+            f"Restored {file}, with its users and their passwords. Now start Steadyline."
+        )
