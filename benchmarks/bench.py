@@ -21,8 +21,15 @@ def times_of(events, times, kind):
     return [at for event, at in zip(events, times, strict=True) if event["type"] == kind]
 
 
-class Table:
+class Bench:
+    options = ()  # of `up`
+    keeps_history = True
     missed = False
+
+    def __init__(self, product, realtime, twilio, receiver, server):
+        self.product, self.realtime, self.twilio = product, realtime, twilio
+        self.receiver, self.server = receiver, server
+        self.random = random.Random(1)
 
     def report(self, name, values, target, unit="s", floor=None):
         """The worst value is what is held against the target."""
@@ -32,13 +39,6 @@ class Table:
         figures = [f"{value:.3g} {unit}".strip() for value in (statistics.median(values), worst)]
         verdict = f"≤ {target:g} {unit}".strip() + ("" if worst <= target else " MISSED")
         print("|", " | ".join([name, str(len(values)), *figures, verdict, ratio]), "|", flush=True)
-
-
-class Bench(Table):
-    def __init__(self, product, realtime, twilio, receiver, server):
-        self.product, self.realtime, self.twilio = product, realtime, twilio
-        self.receiver, self.server = receiver, server
-        self.random = random.Random(1)
 
     async def greeted(self):
         call = await self.twilio.call()
@@ -71,7 +71,13 @@ async def _measure(kind, server):
     cores = f"{os.cpu_count()} {platform.machine()} cores"
     print(f"{server}, Python {platform.python_version()}, {cores}\n")
     url = f"http://127.0.0.1:{(port := free_port())}"
-    provider = Realtime(API_KEY, CONNECT_SECONDS, CONFIGURE_SECONDS, default_answer=Answer(1))
+    provider = Realtime(
+        API_KEY,
+        CONNECT_SECONDS,
+        CONFIGURE_SECONDS,
+        default_answer=Answer(1),
+        keep_history=kind.keeps_history,
+    )
     with tempfile.TemporaryDirectory() as folder:
         async with (
             provider as realtime,
@@ -89,7 +95,7 @@ async def _measure(kind, server):
                 STEADYLINE_ONCALL_WEBHOOK=receiver.url("oncall"),
             )
             try:
-                await product.start("up", f"--server={server}", port=port)
+                await product.start("up", f"--server={server}", *kind.options, port=port)
                 bench = kind(product, realtime, twilio, receiver, server)
                 await bench.change_agent(idle_after_seconds=600)
                 await bench.run()

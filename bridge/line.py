@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from random import SystemRandom
 
+import aiohttp
+
 from bridge import tool_requests
 from bridge.call import commands, events
 from bridge.call.call import Call
@@ -19,7 +21,6 @@ from bridge.realtime import protocol
 from bridge.realtime.pool import Pool
 from bridge.realtime.session import Session
 from bridge.state_table import State
-from bridge.twilio import messages
 from bridge.twilio.stream import Stream
 from bridge.twilio.tokens import Ticket
 
@@ -32,6 +33,7 @@ class Surroundings:
 
     node_id: str
     pool: Pool
+    http: aiohttp.ClientSession
     errands: Errands
     record: Callable[[Record], None]
     departed: Callable[["Line", commands.Finish | None], None]
@@ -52,6 +54,7 @@ class Line:
         self._sessions: dict[int, Session] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = 0.0
+        self._saved_gist: object = None
         # The call's clock reads as the time of day, but never jumps when that is corrected.
         self._epoch = time.time() - time.monotonic()
         health = [route.health for route in self._routes]
@@ -83,15 +86,16 @@ class Line:
         self.stream_number = number
         self.tell(events.Dismissed(cause, number))
 
-    def from_stream(self, stream: Stream, message: messages.Message) -> None:
-        if stream is not self._stream:
-            return
-        if isinstance(message, messages.Media):
-            session = self.call.on_audio(message.audio, time.monotonic() + self._epoch)
+    def hear(self, stream: Stream, payload: str, audio: bytes) -> None:
+        """One of the caller's frames."""
+        if stream is self._stream:
+            session = self.call.on_audio(audio, time.monotonic() + self._epoch)
             if session is not None:
-                self._sessions[session].send(protocol.append(message.payload))
-        elif not isinstance(message, messages.Start):
-            self.tell(message)
+                self._sessions[session].send(protocol.append(payload))
+
+    def from_stream(self, stream: Stream, event: events.CallEvent) -> None:
+        if stream is self._stream:
+            self.tell(event)
 
     def stream_closed(self, stream: Stream) -> None:
         if stream is self._stream:
@@ -103,6 +107,8 @@ class Line:
 
     def _from_session(self, number: int, event: events.SessionEvent) -> None:
         if number in self._sessions:
+            if self.call.takes_in_passing(number, event, self._now()):
+                return
             if isinstance(event, events.SessionError):
                 self._log(logging.INFO, "the provider reported %r", event.failure.cause)
             self._drive(partial(self.call.on_session, number, event))
@@ -119,10 +125,10 @@ class Line:
 
     def _carry_out(self, todo: list[commands.Command], now: float) -> None:
         for command in todo:
-            if isinstance(command, Record):
-                self._record(command)
-            elif isinstance(command, commands.ToStream):
+            if isinstance(command, commands.ToStream):
                 self._to_stream(command)
+            elif isinstance(command, Record):
+                self._record(command)
             elif isinstance(command, commands.ToSession):
                 self._to_session(command)
             else:
@@ -160,7 +166,7 @@ class Line:
             case commands.CloseSession(number):
                 self._sessions.pop(number).close()
             case commands.Ping(number, sent_at):
-                self._sessions[number].send(sent_at)
+                self._sessions[number].ping(sent_at)
             case _:
                 session = self._sessions[command.session]
                 session.send(protocol.encode(command, self.profile, session.provider))
@@ -172,7 +178,7 @@ class Line:
             case commands.RunTool(run):
                 self._tools[run] = asyncio.create_task(self._run_tool(command))
             case commands.Save(checkpoint):
-                errands.shared.put(state(checkpoint))
+                errands.shared.put(state(checkpoint), self._is_news(checkpoint))
             case commands.ReplaceStream():
                 errands.replace_stream(ticket, self._let_go_of_stream(), self._told_about(ticket))
             case commands.AskTwilio():
@@ -188,6 +194,14 @@ class Line:
                 errands.finish(state(), self._let_go_of_stream(), self.profile.language)
                 self._depart(None)
 
+    def _is_news(self, checkpoint: Checkpoint) -> bool:
+        """Whether another node could do harm for want of it: by using the stream's token again,
+        greeting again, or sending a tool's request again."""
+        saved = checkpoint.dialogue
+        gist = self.stream_number, saved.begun, [run.number for run in saved.runs[-1:]]
+        is_news, self._saved_gist = gist != self._saved_gist, gist
+        return is_news
+
     def _told_about(self, ticket: Ticket) -> Callable[[events.CallEvent], None]:
         """An errand's findings are about one stream, and a newer one may have started since."""
         return lambda event: self.tell(event) if self.stream_number == ticket.stream else None
@@ -197,7 +211,7 @@ class Line:
         return stream
 
     async def _run_tool(self, command: commands.RunTool) -> None:
-        finished = await tool_requests.run(self._around.pool.http, command, self.identity)
+        finished = await tool_requests.run(self._around.http, command, self.identity)
         del self._tools[command.run]
         self.tell(finished)
 

@@ -22,6 +22,8 @@ DEADLINE_SECONDS = 0.5
 PATIENT_SECONDS = 3.0
 POLL_SECONDS = 1.0
 BATCH_SECONDS = 0.02
+# What is not urgent waits this long, so that a busy node writes a few large batches.
+LEISURE_SECONDS = 0.25
 MOST_PENDING = 5000
 
 T = TypeVar("T")
@@ -51,11 +53,12 @@ class Shared:
         """Known only while there are calls to poll for."""
         return time.monotonic() < self._polled_at + 2.5 * POLL_SECONDS
 
-    def put(self, state: State) -> None:
+    def put(self, state: State, urgent: bool = True) -> None:
         self._states[state.sid] = state
         if len(self._states) > MOST_PENDING:
             del self._states[next(iter(self._states))]
-        self._work.set()
+        if urgent:
+            self._work.set()
 
     def tell(self, news: News) -> None:
         self._news.append(news)
@@ -95,7 +98,7 @@ class Shared:
         away = False
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._work.wait(), POLL_SECONDS / 4)
+                await asyncio.wait_for(self._work.wait(), LEISURE_SECONDS)
             self._work.clear()
             try:
                 await self._write()

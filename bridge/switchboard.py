@@ -5,6 +5,8 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from enum import Enum, auto
 
+import aiohttp
+
 from bridge import conditions
 from bridge.call import events
 from bridge.call.checkpoint import Checkpoint
@@ -43,6 +45,7 @@ class Switchboard:
         node_id: str,
         account: Account,
         pool: Pool,
+        http: aiohttp.ClientSession,
         directory: Directory,
         record: Callable[[Record], None],
         most_calls: int,
@@ -51,7 +54,7 @@ class Switchboard:
         self.mode = Mode.SERVING
         self.lines: dict[str, Line] = {}
         self.shared = Shared(node_id)
-        self.errands = Errands(account, Rest(pool.http, account), self.shared)
+        self.errands = Errands(account, Rest(http, account), self.shared)
         self.bad_messages = 0
         self.signed_at: float | None = None  # the latest webhook with a good signature
         self.badly_signed_at: deque[float] = deque(maxlen=BAD_SIGNATURES_KEPT)
@@ -60,7 +63,7 @@ class Switchboard:
         self._directory = directory
         self._most_calls = most_calls
         self._endings: OrderedDict[str, Finish] = OrderedDict()
-        self._around = Surroundings(node_id, pool, self.errands, record, self._departed)
+        self._around = Surroundings(node_id, pool, http, self.errands, record, self._departed)
 
     def in_progress(self) -> list[Line]:
         return [line for line in self.lines.values() if line.call.in_progress]

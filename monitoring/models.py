@@ -65,6 +65,7 @@ class Sample(Recorded):
     allocated_blocks = models.BigIntegerField()
     loop_lag_seconds = models.FloatField()
     calls = models.IntegerField()
+    tasks = models.IntegerField(db_default=0)  # of asyncio; a leak shows here first
 
     class Meta:
         indexes = [models.Index(fields=["as_of"]), models.Index(fields=["node", "as_of"])]

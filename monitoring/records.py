@@ -37,6 +37,7 @@ class SampleRecord:
     allocated_blocks: int
     loop_lag_seconds: float
     calls: int
+    tasks: int = 0
 
 
 AnyRecord = Record | NodeRecord | SampleRecord

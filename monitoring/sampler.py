@@ -92,6 +92,7 @@ class Sampler:
                 allocated_blocks=sys.getallocatedblocks(),
                 loop_lag_seconds=self._worst_lag_seconds,
                 calls=len(self._switchboard.carried()),
+                tasks=len(asyncio.all_tasks()),
             )
         )
         self._worst_lag_seconds = 0.0

@@ -58,11 +58,12 @@ class Node:
         self._replaced = asyncio.Event()
         self._writer = Writer(Spool(config.home.path / "spool"))
         self._directory = Directory(config.home.path / "agents.json")
-        self._pool = Pool(outbound.client(), config.providers, config.spare_sessions)
+        self._pool = Pool(config.providers, config.spare_sessions)
         self._switchboard = Switchboard(
             self._id,
             config.account,
             self._pool,
+            outbound.client(),
             self._directory,
             self._writer.record,
             config.most_calls,

@@ -81,6 +81,12 @@ class Call:
         self._caller.last_frame_at = now
         return self._dialogue.hear(audio)
 
+    def takes_in_passing(self, session: int, event: events.SessionEvent, now: float) -> bool:
+        """The short path for the provider's chatter. True if the event has been dealt with: it
+        calls for no command, and brings no deadline forward."""
+        on_time = self.deadline is not None and now < self.deadline
+        return on_time and self._service.takes_in_passing(session, event, now)
+
     def on_timer(self, now: float) -> list[Command]:
         return self._settle(now)
 

@@ -212,7 +212,7 @@ class Dialogue:
         self.summariser.ask(self._session, now, new_turns=1)
 
     def hear(self, audio: bytes) -> int | None:
-        if self._ending_is_final:
+        if self.ending is not None and self._ending_is_final:
             return None
         self.tape.record(audio)
         return self._session if self.tape.live else None

@@ -19,6 +19,10 @@ class Liveness:
         self._pong_seconds: deque[float] = deque(maxlen=30)
 
     @property
+    def is_watching(self) -> bool:
+        return bool(self._pong_seconds)
+
+    @property
     def stalls_at(self) -> float | None:
         """None for a provider that has never answered a ping: its silence proves nothing."""
         if not self._pong_seconds:

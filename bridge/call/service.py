@@ -90,6 +90,16 @@ class Service:
             self._ledger.moment(Happening.HOLD, now, seconds=now - self._on_hold_since)
             self._on_hold_since = None
 
+    def takes_in_passing(self, session: int, event: events.SessionEvent, now: float) -> bool:
+        model = self.model
+        if session != model.session or model.state is not model_leg.State.UP:
+            return False
+        # A first pong starts the watch for a frozen session, which is a new deadline.
+        watched = isinstance(event, events.Pong) and model.liveness.is_watching
+        if passing := watched or isinstance(event, events.SignOfLife):
+            self.receive(session, event, now)
+        return passing
+
     def receive(self, session: int, event: events.SessionEvent, now: float) -> None:
         if isinstance(event, events.BadMessage):
             self._ledger.bad_message()

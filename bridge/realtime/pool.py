@@ -11,8 +11,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import aiohttp
-
 from bridge.call import events
 from bridge.call.events import Failure, Remedy
 from bridge.call.health import Health
@@ -67,7 +65,7 @@ class Spare:
             self.proven = now - self.created_at >= PROVEN_AFTER_SECONDS
             if now >= self._ping_at:
                 self._ping_at = now + PING_SECONDS
-                self.session.send(UNTIMED_PING)
+                self.session.ping(UNTIMED_PING)
         frozen = self._answers_pings and now - self._heard_at > QUIET_SECONDS
         return not (self.failure or frozen or now >= self._retire_at)
 
@@ -132,7 +130,7 @@ class Route:
         return spare.session
 
     def connect(self, report: Report) -> Session:
-        session = Session(self._pool.http, self.provider, self._model, report)
+        session = Session(self.provider, self._model, report)
         self._pool.keep(session.task)
         return session
 
@@ -168,7 +166,7 @@ class Route:
 
     def try_out(self, profile: Profile) -> None:
         async def run() -> None:
-            failure = (await trial(self._pool.http, self.provider, profile)).failure
+            failure = (await trial(self.provider, profile)).failure
             if failure is None or failure.cause == events.REFUSED_CAUSE:
                 self._note_refusal(profile.name, failure)
 
@@ -200,10 +198,7 @@ class Route:
 
 
 class Pool:
-    def __init__(
-        self, http: aiohttp.ClientSession, providers: Sequence[Provider], spares: int
-    ) -> None:
-        self.http = http
+    def __init__(self, providers: Sequence[Provider], spares: int) -> None:
         self.bad_messages = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._providers = providers

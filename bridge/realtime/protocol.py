@@ -14,11 +14,11 @@ _WAYS = ("input", "output")
 _SUMMARY = "summary"  # the key, in a response's metadata, of the request's number
 
 
-def append(audio_base64: str) -> str:
-    return f'{{"type":"input_audio_buffer.append","audio":"{audio_base64}"}}'
+def append(audio_base64: str) -> bytes:
+    return f'{{"type":"input_audio_buffer.append","audio":"{audio_base64}"}}'.encode()
 
 
-def encode(command: commands.ClientEvent, profile: Profile, provider: Provider) -> str:
+def encode(command: commands.ClientEvent, profile: Profile, provider: Provider) -> bytes:
     event: dict[str, Any]
     match command:
         case commands.AppendAudio(_, audio):
@@ -48,11 +48,11 @@ def encode(command: commands.ClientEvent, profile: Profile, provider: Provider) 
             event = {"type": "conversation.item.delete", "item_id": item_id}
         case _:
             assert_never(command)
-    return orjson.dumps(event).decode()
+    return orjson.dumps(event)
 
 
-def speak_aside(instructions: str) -> str:
-    return orjson.dumps(_out_of_band("audio", instructions, [])).decode()
+def speak_aside(instructions: str) -> bytes:
+    return orjson.dumps(_out_of_band("audio", instructions, []))
 
 
 def _out_of_band(modality: str, instructions: str, items: list[dict[str, Any]]) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def _message(role: str, text: str) -> dict[str, Any]:
     return {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
 
 
-def decode(text: str) -> events.SessionEvent:
+def decode(text: str | memoryview | bytearray) -> events.SessionEvent:
     """Lenient, because the provider adds events and fields without notice."""
     try:
         return _event(orjson.loads(text))

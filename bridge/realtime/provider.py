@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-import aiohttp
 from yarl import URL
-
-MESSAGE_LIMIT_BYTES = 16 * 1024 * 1024
 
 
 @dataclass(frozen=True, repr=False)
@@ -16,16 +13,11 @@ class Provider:
     model: str = ""
     transcription_model: str = ""
 
-    async def connect(
-        self, http: aiohttp.ClientSession, model: str
-    ) -> aiohttp.ClientWebSocketResponse:
+    def address(self, model: str) -> URL:
         url = URL(self.url)
-        if "model" not in url.query:
-            url = url.update_query(model=self.model or model)
-        azure = url.path.startswith("/openai/")
-        headers = (
-            {"api-key": self.api_key} if azure else {"Authorization": f"Bearer {self.api_key}"}
-        )
-        return await http.ws_connect(
-            url, headers=headers, autoping=False, compress=0, max_msg_size=MESSAGE_LIMIT_BYTES
-        )
+        return url if "model" in url.query else url.update_query(model=self.model or model)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        azure = URL(self.url).path.startswith("/openai/")
+        return {"api-key": self.api_key} if azure else {"Authorization": f"Bearer {self.api_key}"}

@@ -5,7 +5,6 @@ import difflib
 import json
 import unicodedata
 
-from bridge import outbound
 from bridge.call import events
 from bridge.call.commands import Configure
 from bridge.call.events import Failure
@@ -24,20 +23,19 @@ LEAST_LIKENESS = 0.8
 async def render(provider: Provider, profile: Profile, text: str) -> bytes:
     """Raises ValueError with words for the admin."""
     inbox: asyncio.Queue[events.SessionEvent] = asyncio.Queue()
-    async with outbound.client() as http:
-        session = Session(http, provider, profile.model, inbox.put_nowait)
-        try:
-            async with asyncio.timeout(RENDER_SECONDS):
-                await _until(inbox, events.SessionCreated)
-                session.send(protocol.encode(Configure(0), profile, provider))
-                if await _until(inbox, events.SessionConfigured) != [events.SessionConfigured()]:
-                    raise ValueError("The provider did not confirm μ-law audio.")
-                return await _read_aloud(session, inbox, text)
-        except TimeoutError:
-            raise ValueError(f"The provider did not finish within {RENDER_SECONDS} s.") from None
-        finally:
-            session.close()
-            await asyncio.wait([session.task])
+    session = Session(provider, profile.model, inbox.put_nowait)
+    try:
+        async with asyncio.timeout(RENDER_SECONDS):
+            await _until(inbox, events.SessionCreated)
+            session.send(protocol.encode(Configure(0), profile, provider))
+            if await _until(inbox, events.SessionConfigured) != [events.SessionConfigured()]:
+                raise ValueError("The provider did not confirm μ-law audio.")
+            return await _read_aloud(session, inbox, text)
+    except TimeoutError:
+        raise ValueError(f"The provider did not finish within {RENDER_SECONDS} s.") from None
+    finally:
+        session.close()
+        await asyncio.wait([session.task])
 
 
 async def _read_aloud(

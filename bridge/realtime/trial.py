@@ -4,8 +4,6 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-import aiohttp
-
 from bridge.call import events
 from bridge.call.commands import Configure
 from bridge.call.events import Failure
@@ -22,12 +20,10 @@ class Trial:
     pong_seconds: float | None = None
 
 
-async def trial(
-    http: aiohttp.ClientSession, provider: Provider, profile: Profile, ping_seconds: float = 0.0
-) -> Trial:
+async def trial(provider: Provider, profile: Profile, ping_seconds: float = 0.0) -> Trial:
     """Once the session is configured, it waits up to `ping_seconds` for the answer to a ping."""
     heard: asyncio.Queue[events.SessionEvent] = asyncio.Queue()
-    session = Session(http, provider, profile.model, heard.put_nowait)
+    session = Session(provider, profile.model, heard.put_nowait)
     if_silent: Failure | None = Failure("connect_timeout")
     clock = asyncio.get_running_loop().time
     try:
@@ -44,7 +40,7 @@ async def trial(
                     case events.SessionConfigured():
                         if_silent = None
                         deadline.reschedule(clock() + ping_seconds)
-                        session.send(time.monotonic())
+                        session.ping(time.monotonic())
                     case events.Pong(sent_at):
                         return Trial(None, time.monotonic() - sent_at)
     except TimeoutError:

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from channels.consumer import AsyncConsumer
@@ -12,6 +12,7 @@ from channels.consumer import AsyncConsumer
 from bridge.call.events import BadMessage
 from bridge.switchboard import Switchboard
 from bridge.twilio import messages
+from bridge.twilio.shortcut import EXTENSION, Shortcut
 from bridge.twilio.stream import Send, Stream
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class StreamConsumer(AsyncConsumer):
 
     def __init__(self, switchboard: Switchboard) -> None:
         self._switchboard = switchboard
+        self._paid_at = 0.0
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         await receive()
@@ -44,57 +46,68 @@ class StreamConsumer(AsyncConsumer):
             return
         await send({"type": "websocket.accept"})
         try:
-            async with aclosing(self._messages(receive)) as inbound:
-                if start := await self._start(inbound):
-                    await self._carry(start, inbound, send)
+            if start := await self._start(receive):
+                shortcut = scope.get("extensions", {}).get(EXTENSION) or Shortcut()
+                await self._carry(start, receive, send, shortcut)
         except RefusedError as refusal:
             logger.warning("Refused a stream: %s", refusal)
             with suppress(OSError, RuntimeError):
                 await send({"type": "websocket.close", "code": 4003, "reason": str(refusal)})
 
-    async def _start(self, inbound: AsyncIterator[messages.Message]) -> messages.Start | None:
+    async def _start(self, receive: Receive) -> messages.Start | None:
         try:
             async with asyncio.timeout(START_SECONDS):
-                async for message in inbound:
+                while (event := await receive())["type"] == "websocket.receive":
+                    self._count(event)
+                    message = messages.decode(event.get("text") or "")
                     if isinstance(message, messages.Start):
                         return message
-                    if not isinstance(message, BadMessage):
-                        self._switchboard.bad_messages += 1
+                    self._switchboard.bad_messages += message is not None
         except TimeoutError:
             raise RefusedError(f"it sent no start within {START_SECONDS:g} s") from None
         return None
 
     async def _carry(
-        self, start: messages.Start, inbound: AsyncIterator[messages.Message], send: Send
+        self, start: messages.Start, receive: Receive, send: Send, shortcut: Shortcut
     ) -> None:
         stream = Stream(start.stream_sid)
         line = await self._switchboard.admit(start, stream)
         if line is None:
             raise RefusedError("its token is wrong, used or expired, or its call cannot be taken")
-        writer = asyncio.create_task(stream.write(send))
-        try:
-            async for message in inbound:
+
+        def pass_on(text: str) -> None:
+            message = messages.decode(text)
+            if isinstance(message, tuple):
+                line.hear(stream, *message)
+            elif isinstance(message, messages.Start | BadMessage):
+                self._switchboard.bad_messages += 1
+                line.from_stream(stream, BadMessage())
+            elif message is not None:
                 line.from_stream(stream, message)
+
+        def take(text: str) -> bool:
+            if taken := self._is_allowed(len(text)):
+                pass_on(text)
+            return taken
+
+        writer, shortcut.take = asyncio.create_task(stream.write(send)), take
+        try:
+            while (event := await receive())["type"] == "websocket.receive":
+                self._count(event)
+                pass_on(event.get("text") or "")
         finally:
+            shortcut.close()
             line.stream_closed(stream)
             writer.cancel()
 
-    async def _messages(self, receive: Receive) -> AsyncGenerator[messages.Message, None]:
-        allowance, counted_at, started = float(MESSAGES_AT_ONCE), time.monotonic(), False
-        while (event := await receive())["type"] == "websocket.receive":
-            text = event.get("text") or ""
-            now = time.monotonic()
-            allowance = min(allowance + (now - counted_at) * MESSAGES_PER_SECOND, MESSAGES_AT_ONCE)
-            allowance, counted_at = (
-                allowance - 1 - len(text or event.get("bytes") or "") // 1024,
-                now,
-            )
-            if allowance < 0:
-                raise RefusedError(f"it sent over {MESSAGES_PER_SECOND} messages a second")
-            message = messages.decode(text)
-            if isinstance(message, messages.Start):
-                message, started = BadMessage() if started else message, True
-            if isinstance(message, BadMessage):
-                self._switchboard.bad_messages += 1
-            if message is not None:
-                yield message
+    def _count(self, event: dict[str, Any]) -> None:
+        if not self._is_allowed(len(event.get("text") or event.get("bytes") or "")):
+            raise RefusedError(f"it sent over {MESSAGES_PER_SECOND} messages a second")
+
+    def _is_allowed(self, size: int) -> bool:
+        # By when all that it has sent would have come, at the highest rate.
+        now, paid_at = time.monotonic(), self._paid_at
+        self._paid_at = (paid_at if paid_at > now else now) + (
+            1 + size // 1024
+        ) / MESSAGES_PER_SECOND
+        return self._paid_at - now <= MESSAGES_AT_ONCE / MESSAGES_PER_SECOND

@@ -11,10 +11,8 @@ from bridge.call.events import BadMessage, KeyPressed, MarkReturned, StreamStopp
 _KEYS = frozenset("0123456789*#")
 
 
-@dataclass(slots=True)
-class Media:
-    payload: str  # checked to be plain base64, so it can be pasted into JSON
-    audio: bytes
+# A frame's payload, checked to be plain base64 so that it can be pasted into JSON, and its audio.
+Media = tuple[str, bytes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +28,17 @@ Message = Media | Start | MarkReturned | KeyPressed | StreamStopped | BadMessage
 def decode(text: str) -> Message | None:
     """Returns None for a message that the bridge has no use for."""
     try:
-        return _message(orjson.loads(text))
-    except ValueError:  # not JSON, or not base64
+        body = orjson.loads(text)
+        if body["event"] != "media":
+            return _message(body)
+        payload = body["media"]["payload"]
+        return payload, a2b_base64(payload, strict_mode=True)
+    except (ValueError, TypeError, KeyError):
         return BadMessage()
 
 
 def _message(body: object) -> Message | None:
     match body:
-        case {"event": "media", "media": {"payload": str(payload)}}:
-            return Media(payload, a2b_base64(payload, strict_mode=True))
         case {"event": "mark", "mark": {"name": str(name)}}:
             return MarkReturned(name)
         case {"event": "start", "start": {"streamSid": str(stream), "callSid": str(call), **rest}}:
@@ -50,7 +50,7 @@ def _message(body: object) -> Message | None:
             return KeyPressed(key)
         case {"event": "stop"}:
             return StreamStopped()
-        case {"event": str(kind)} if kind not in ("media", "mark", "start", "dtmf"):
+        case {"event": str(kind)} if kind not in ("mark", "start", "dtmf"):
             return None
     return BadMessage()
 

@@ -69,13 +69,11 @@ async def _upgrade(http: aiohttp.ClientSession, config: Config) -> Result:
     return Result(Grade.OK, "WebSocket", "a signed stream is accepted")
 
 
-async def session(
-    http: aiohttp.ClientSession, provider: Provider, is_fallback: bool, profile: Profile
-) -> Result:
+async def session(provider: Provider, is_fallback: bool, profile: Profile) -> Result:
     subject = f"Agent {profile.name}{', fallback' if is_fallback else ''}"
     model, tried = (
         provider.model or profile.model,
-        await trial(http, provider, profile, PING_SECONDS),
+        await trial(provider, profile, PING_SECONDS),
     )
     if failure := tried.failure:
         variables = (

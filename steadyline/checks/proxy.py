@@ -79,7 +79,7 @@ class Findings:
         elif self.refused:
             yield f"{name} is refused ({refusal(self.busy)})."
         elif self.keep_alive.fate is Fate.REFUSED:
-            yield f"One {name} stream was refused ({refusal(self.keep_alive)}). Check the proxy's log."
+            yield f"One {name} stream was refused ({refusal(self.keep_alive)})."
         if self.buffered:
             yield (
                 f"{name} is buffered, so events come late or never. Switch off buffering and "

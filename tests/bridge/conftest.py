@@ -15,6 +15,7 @@ from bridge.twilio.account import Account
 from simulator import Answer, Realtime, Restaurant, Twilio, until
 from steadyline import listening
 from steadyline.asgi import create_application
+from steadyline.servers.uvicorn import WebSockets
 from tests.bridge.call.rig import BOOK, PROFILE
 from tests.simulator.openai_types import assert_client_event
 
@@ -29,18 +30,18 @@ class Node:
     Postgres, and its records go to a list."""
 
     def __init__(self, name, bridge, providers, spares, http):
-        self.pool = Pool(http, providers, spares)
+        self.pool = Pool(providers, spares)
         account = Account(PUBLIC_URL, ACCOUNT_SID, AUTH_TOKEN, bridge.twilio.api_url)
         directory = Directory(None)
         directory.profiles = bridge.profiles
         self.switchboard = Switchboard(
-            name, account, self.pool, directory, bridge.records.append, 30
+            name, account, self.pool, http, directory, bridge.records.append, 30
         )
         options = uvicorn.Config(
             create_application(self.switchboard),
             interface="asgi3",
             lifespan="off",
-            ws="websockets-sansio",
+            ws=WebSockets,
             log_config=None,
         )
         self._server, listener = uvicorn.Server(options), listening.listen("127.0.0.1", 0)

@@ -162,6 +162,7 @@ async def test_transfer_that_would_ring_back_into_us_is_not_made(bridge):
 async def test_bug_in_the_core_ends_the_call_with_a_message(bridge, monkeypatch):
     call, session = await bridge.greeted_call()
     monkeypatch.setattr(Call, "on_session", lambda *_: 1 / 0)
+    await call.say()
     await call.wait_ended()
     assert call.said == [prompts.wording("en").goodbye]
     assert await bridge.ending(call) == ("lost", "internal_error")

@@ -143,9 +143,10 @@ REALTIME = messages_of(
 @given(st.lists(TWILIO, max_size=6))
 def test_twilio_parser_takes_anything(texts):
     for message in map(messages.decode, texts):
-        assert isinstance(message, messages.Message | None)
-        if isinstance(message, messages.Media):
-            assert json.loads(protocol.append(message.payload))["audio"] == message.payload
+        if isinstance(message, tuple):
+            assert json.loads(protocol.append(message[0]))["audio"] == message[0]
+        else:
+            assert message is None or isinstance(message, messages.Start | events.CallEvent)
 
 
 @fuzzing

@@ -1,15 +1,20 @@
+import asyncio
 import json
+import ssl
 from dataclasses import replace
 
 import pytest
 from aiohttp import web
 
-from bridge import outbound
 from bridge.call import commands, events
 from bridge.call.events import Remedy
 from bridge.realtime import errors, protocol
+from bridge.realtime import session as session_module
 from bridge.realtime.provider import Provider
+from bridge.realtime.session import Session
+from simulator import until
 from tests.bridge.call.rig import PROFILE
+from tests.certificates import self_signed
 from tests.simulator.openai_types import assert_client_event
 
 COMMANDS = [
@@ -112,7 +117,53 @@ async def test_openai_and_azure_are_each_asked_in_their_way(path, model, header,
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     provider = Provider(f"ws://127.0.0.1:{runner.addresses[0][1]}{path}", "key")
-    async with outbound.client() as http:
-        await (await provider.connect(http, "agents")).close()
+    session = Session(provider, "agents", lambda event: None)
+    await until(lambda: seen)
+    session.close()
+    await asyncio.wait([session.task])
     await runner.cleanup()
     assert seen == [(model, value)]
+
+
+async def heard_from(speak, scheme="ws", tls=None):
+    """What a session reports of a server that runs `speak`."""
+
+    async def handle(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await speak(socket, request.transport)
+        return socket
+
+    runner, heard = web.ServerRunner(web.Server(handle)), []
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+    provider = Provider(f"{scheme}://127.0.0.1:{runner.addresses[0][1]}/", "key")
+    await asyncio.wait([Session(provider, "model", heard.append).task], timeout=10)
+    await runner.cleanup()
+    return heard
+
+
+@pytest.mark.parametrize("code", [1000, 1008, 1012, 1013, 1014, 3000, 4999])
+async def test_every_close_code_is_a_clean_end(code):
+    [ended] = await heard_from(lambda socket, _: socket.close(code=code))
+    assert (ended.failure.cause, ended.clean) == (f"close_{code}", True)
+
+
+async def test_message_may_come_in_pieces():
+    async def speak(socket, transport):
+        first, second = b'{"type":"sess', b'ion.created"}'
+        transport.write(bytes([0x01, len(first)]) + first + bytes([0x80, len(second)]) + second)
+        await socket.close()
+
+    assert events.SessionCreated() in await heard_from(speak)
+
+
+@pytest.mark.parametrize(("trusted", "cause"), [(True, "close_1000"), (False, "connect_failed")])
+async def test_providers_certificate_is_checked(tmp_path, monkeypatch, trusted, cause):
+    key, certificate = self_signed(tmp_path)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, key)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate) if trusted else "/dev/null")
+    session_module._tls.cache_clear()
+    [ended] = await heard_from(lambda socket, _: socket.close(), "wss", tls)
+    assert ended.failure.cause == cause

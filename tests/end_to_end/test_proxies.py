@@ -28,7 +28,7 @@ def env():
 
 @pytest.mark.parametrize("server", ["uvicorn"])
 async def test_envoys_two_timeouts_at_a_fifth_of_their_length(product, twilio):
-    status, report = await timeouts.measure(product, 0.2, 9)
+    status, report = await timeouts.measure(product, 0.2, 10)
     fates = {
         name: [
             (report[name][kind]["fate"], report[name][kind]["seconds"])
@@ -36,12 +36,15 @@ async def test_envoys_two_timeouts_at_a_fifth_of_their_length(product, twilio):
         ]
         for name in ("sse", "websocket", "grpc", "grpc_both_ways")
     }
-    idle, total, whole = (pytest.approx(seconds, abs=0.99) for seconds in (4, 6, 9))
+    # Envoy waits a second before it closes an HTTP/1.1 connection, and gRPC's is HTTP/2.
+    grpc_idle, grpc_total, idle, total, whole = (
+        pytest.approx(s, abs=0.9) for s in (4, 6, 5, 7, 10)
+    )
     assert fates == {
         "sse": [("cut", idle), ("cut", total)],
         "websocket": [("cut", idle), ("survived", whole)],
-        "grpc": [("cut", idle), ("cut", total)],
-        "grpc_both_ways": [("cut", idle), ("survived", whole)],
+        "grpc": [("cut", grpc_idle), ("cut", grpc_total)],
+        "grpc_both_ways": [("cut", grpc_idle), ("survived", whole)],
     }
     assert (report["sse"]["idle_timeout_seconds"], report["sse"]["total_timeout_seconds"]) == (
         idle,

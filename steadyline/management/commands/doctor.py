@@ -61,7 +61,7 @@ class Command(BaseCommand):
                 return
             for profile in directory.agents().values():
                 sessions = (
-                    calls.session(http, provider, bool(number), profile)
+                    calls.session(provider, bool(number), profile)
                     for number, provider in enumerate(config.providers)
                 )
                 self._show(await asyncio.gather(*sessions))

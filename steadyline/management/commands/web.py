@@ -34,4 +34,4 @@ class Command(BaseCommand):
             settings.CONFIG = replace(settings.CONFIG, public_url=listening.local_url(listener))
         connection.settings_dict["OPTIONS"]["pool"] = POOL
         launcher = NodeLink(options["link_fd"]) if options["link_fd"] else None
-        servers.SERVERS[server](settings.CONFIG, listener, launcher)
+        servers.run(server, settings.CONFIG, listener, launcher)

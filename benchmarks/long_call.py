@@ -1,0 +1,60 @@
+"""The size of one call's core over eight hours, on a virtual clock."""
+
+import gc
+import sys
+from enum import Enum
+from types import FunctionType, ModuleType
+
+from benchmarks.database import database
+from bridge.call import call
+
+HOURS = 8
+
+
+def size_bytes(root):
+    """Of everything that can be reached from it, but for what all calls share."""
+    seen, waiting, total = set(), [root], 0
+    while waiting:
+        each = waiting.pop()
+        if id(each) not in seen and not isinstance(each, type | ModuleType | FunctionType | Enum):
+            seen.add(id(each))
+            total += sys.getsizeof(each)
+            waiting += gc.get_referents(each)
+    return total
+
+
+def hourly_sizes():
+    """The largest in each hour, of a call with a turn every 6 s, a tool every 10 turns, a drop
+    every 200, and its resets."""
+    from tests.bridge.call.rig import CLOSE, Rig
+
+    rig, sizes, turns = Rig.greeted(), [0] * HOURS, 0
+    started_at = rig.now
+    while (hour := int(rig.now - started_at) // 3600) < HOURS:
+        turns += 1
+        rig.caller_says(f"This is turn {turns}, and it says about as much as callers do.")
+        if turns % 10 == 0:
+            rig.calls_tool(arguments=f'{{"people":{turns}}}')
+            rig.tool_returns()
+        rig.answer(3)
+        if turns % 200 == 0:
+            rig.provider(CLOSE)
+        in_use = rig.session if turns % 200 else None
+        rig.wait(4.5)
+        if rig.session != in_use:
+            rig.session_ready()
+            rig.wait(3)
+        assert rig.call.in_progress, rig.record
+        if turns % 20 == 1:
+            sizes[hour] = max(sizes[hour], size_bytes(rig.call))
+        rig.log.clear()
+        rig.heard.clear()
+    return sizes, turns
+
+
+if __name__ == "__main__":
+    call.LONGEST_CALL_SECONDS = (HOURS + 1) * 3600  # a real call is ended after two hours
+    with database():  # the rig imports the models
+        sizes, turns = hourly_sizes()
+    print(f"{turns} turns. KB in each hour:", ", ".join(f"{size / 1024:.0f}" for size in sizes))
+    sys.exit(sizes[-1] > 1.05 * sizes[1])
