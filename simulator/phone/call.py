@@ -55,6 +55,11 @@ class Call(Line):
         return self._playback.clears
 
     @property
+    def stream_port(self) -> int | None:
+        """Our end of the open stream, which tells whose it is where nodes share an address."""
+        return self._stream.port if self._stream else None
+
+    @property
     def queued_ms(self) -> float:
         return self._playback.queued_ms
 

@@ -37,6 +37,7 @@ class Stream:
         errors: list[Problem],
     ) -> None:
         self.sid = sid
+        self.port: int = websocket.get_extra_info("sockname", ("", 0))[1]
         self.sends_frames = True
         self.returns_marks = True
         self._websocket = websocket

@@ -1,8 +1,27 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from simulator import Answer, Realtime, Receiver, Twilio
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
 from tests.programs import browser_page
+
+
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    """A state folder that has been started once. Copying it saves each test several seconds."""
+
+    async def start_once():
+        try:
+            await first.start("up")
+        finally:
+            await first.stop()
+
+    first = Product(tmp_path_factory.mktemp("migrated"))
+    with ThreadPoolExecutor(1) as thread:  # so that its event loop is not the tests'
+        thread.submit(asyncio.run, start_once()).result()
+    return first.home / "postgres"
 
 
 @pytest.fixture
@@ -40,8 +59,9 @@ def options():
 
 
 @pytest.fixture
-async def twilio(realtime, receiver, product, server, env, options):
+async def twilio(realtime, receiver, product, server, env, options, migrated):
     """Calls into a `steadyline up` that has all its keys."""
+    product.start_from(migrated)
     url = f"http://127.0.0.1:{(port := free_port())}"
     async with Twilio(ACCOUNT_SID, AUTH_TOKEN, url) as twilio:
         product.env |= {

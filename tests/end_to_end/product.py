@@ -54,6 +54,10 @@ class Product:
     def output(self):
         return self._log.read_text()
 
+    def start_from(self, database):
+        self.home.mkdir(0o700)
+        subprocess.run(["cp", "-a", database, self.home], check=True)
+
     async def start(self, *arguments, port=0):
         self._log.write_text("")
         with self._log.open("a") as log:

@@ -1,0 +1,241 @@
+"""A thousand calls with random faults on both legs, while nodes, workers, Redis and Postgres are
+killed. Afterwards the records are held against what the simulator saw."""
+
+import asyncio
+import json
+import random
+import re
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from benchmarks.bench import Bench, main, times_of
+from bridge import prompts
+from bridge.call.liveness import PING_SECONDS
+from simulator import Answer, Restaurant, ulaw
+from simulator.provider.voice import GREETING
+from simulator.restaurant import BOOKING, TOOL
+
+CALLS, AT_ONCE, SEED = 1000, 45, 1
+KILL_SECONDS = (8, 16)
+VICTIMS = ["web", "worker", "(redis|valkey)-server", "web", "postgres"]
+# A session that has gone quiet may be reset before it is missed, and then only the bridge could say
+# which of the two that was. So calls that are reset get only the faults that show at once.
+SUDDEN = ["none", "close", "abort", "expire", "stream"]
+QUIET = ["freeze", "mute", "silence"]
+RESET_NUMBER = "+12025550199"
+SET_UP = """
+tool = Tool.objects.create(name={tool!r}, parameters={{"type": "object"}}, url={url!r})
+agent = Agent.objects.get()
+agent.tools.add(tool)
+agent.pk, agent.name, agent.answers_any_number, agent.reset_after_seconds = None, "Resets", False, 2
+agent.save()
+agent.tools.add(tool)
+agent.numbers.create(number={number!r})
+"""
+RECORDS = """
+import json
+print(json.dumps({
+    call.id: [
+        call.outcome,
+        [[each.result, each.recovery_seconds, each.cause] for each in call.outages.all()],
+        sum(each.done for each in call.resets.all()),
+    ]
+    for call in Call.objects.prefetch_related("outages", "resets")
+}))
+"""
+APOLOGY_START = prompts.audio("en").apology[:160]
+
+
+@dataclass
+class Entry:
+    """What the simulator saw of one call. Times are on the monotonic clock."""
+
+    call: object
+    fault: str
+    faults_at: list = field(default_factory=list)
+    answered_last: bool = False
+    began_at: float = 0.0
+
+    def apologies_at(self):
+        for found in re.finditer(re.escape(APOLOGY_START), self.call.heard):
+            spell = [each for each in self.call.playback if each.offset <= found.start()][-1]
+            yield self.began_at + spell.start_seconds + (found.start() - spell.offset) / ulaw.RATE
+
+    def judge(self, sessions):
+        """Its outages' lengths, and its resets. A session that follows a fault ends an outage, and
+        any other but the first is a reset."""
+        firsts = (
+            times_of(s.received, s.received_at, "conversation.item.create")[:1] for s in sessions
+        )
+        starts, waiting = sorted(at for each in firsts for at in each), sorted(self.faults_at)
+        # A session that is lost during the apology has heard no audio to say whose it was.
+        unseen = [at for at in self.apologies_at() if all(abs(at - each) > 0.4 for each in starts)]
+        starts, outages, resets = sorted(starts + unseen), [], 0
+        for number, start in enumerate(starts):
+            if waiting and waiting[0] < start:
+                outages.append(start - waiting[0])
+                waiting = [at for at in waiting if at >= start]
+            else:
+                resets += number > 0
+        return outages + [None] * bool(waiting), resets
+
+
+class Chaos(Bench):
+    options = ("--nodes=2",)
+
+    async def run(self):
+        self.entries, self.killed = [], Counter()
+        self.sessions = defaultdict(list)
+        self.realtime.improvise = always_books
+        async with Restaurant(0.3) as restaurant:
+            restaurant.requests = []
+            await self.product.shell(
+                SET_UP.format(tool=TOOL, url=restaurant.url, number=RESET_NUMBER)
+            )
+            await asyncio.sleep(3)
+            numbers = iter(range(CALLS))
+            background = [asyncio.create_task(job) for job in (self.kill(), self.file_sessions())]
+            await asyncio.gather(*(self.caller(line, numbers) for line in range(AT_ONCE)))
+            background[0].cancel()
+            await self.product.api_until("/api/health", lambda body: not body["active_calls"], 200)
+            await asyncio.sleep(12)  # an ending is provisional for 10 s
+            background[1].cancel()
+        self.judge(json.loads((await self.product.shell(RECORDS)).splitlines()[-1]), restaurant)
+
+    async def caller(self, line, numbers):
+        await asyncio.sleep(line / 4)
+        for number in numbers:
+            await self.one_call(random.Random(f"{SEED}/{number}"))
+
+    async def one_call(self, dice):
+        resets = dice.random() < 0.25
+        call = await self.twilio.call(**{"to": RESET_NUMBER} if resets else {})
+        entry = Entry(call, dice.choice(SUDDEN if resets else SUDDEN + QUIET))
+        entry.began_at = time.monotonic() - call.seconds
+        self.entries.append(entry)
+        with suppress(TimeoutError):
+            await call.wait_answers(1, 30)
+        speaking = asyncio.create_task(call.say())
+        await asyncio.sleep(dice.uniform(0, 2.5))
+        with suppress(TimeoutError, LookupError):  # a kill has got there first
+            await self.strike(entry)
+        await speaking
+        await asyncio.sleep(dice.uniform(1, 2))
+        for _ in range(6):
+            heard = len(call.answers_heard)
+            await call.say()
+            with suppress(TimeoutError):
+                await call.wait_answers(heard + 1, 5)
+                await call.wait_quiet()
+                entry.answered_last = True
+            if entry.answered_last or call.ended:
+                break
+        await call.hang_up()
+
+    async def strike(self, entry):
+        call, fault = entry.call, entry.fault
+        if fault == "none":
+            return
+        session = await self.realtime.session_for(call, 5)
+        at = time.monotonic()
+        match fault:
+            case "abort" | "freeze" | "mute":
+                getattr(session, fault)()
+            case "stream":
+                call.abort_stream()
+            case "silence":
+                call.stop_frames()
+        entry.faults_at.append(at)
+        if fault in ("close", "expire"):
+            await getattr(session, fault)()
+
+    async def kill(self):
+        dice = random.Random(SEED)
+        for number in range(10_000):
+            await asyncio.sleep(dice.uniform(*KILL_SECONDS))
+            name = VICTIMS[number % len(VICTIMS)]
+            if victims := self.product.children(name):
+                victim = dice.choice(victims)
+                live = [e for e in self.entries if not e.call.ended]
+                ports = {each.raddr.port for each in victim.net_connections("tcp") if each.raddr}
+                on_it = [entry for entry in live if entry.call.stream_port in ports]
+                victim.kill()
+                self.killed[name] += 1
+                for entry in on_it:
+                    entry.faults_at.append(time.monotonic())
+
+    async def file_sessions(self):
+        """Also keeps the simulator's own list short, because each wait goes through it."""
+        while True:
+            await asyncio.sleep(1)
+            for session in [each for each in self.realtime.sessions if each.closed]:
+                self.realtime.sessions.remove(session)
+                self.sessions[session.call_sid].append(session)
+
+    def judge(self, records, restaurant):
+        wrong, errors, counts = defaultdict(list), defaultdict(list), Counter()
+        for entry in self.entries:
+            sid, sessions = entry.call.sid, self.sessions[entry.call.sid]
+            outages, resets = entry.judge(sessions)
+            outcome, recorded, recorded_resets = records.get(sid, ["missing", [], 0])
+            greetings = {
+                a.serial for s in sessions for a in s.answers if a.transcript == GREETING[1]
+            }
+            keys = [
+                headers["Idempotency-Key"]
+                for headers, body in restaurant.requests
+                if sid in str((headers, body))
+            ]
+            counts.update(
+                outages=len(outages), resets=resets, bookings=bool(keys), resent=len(keys) > 1
+            )
+            counts["unrecovered"] += not entry.answered_last
+            for name, is_wrong in {
+                "Calls greeted twice": sum(a.serial in greetings for a in entry.call.answers_heard)
+                > 1,
+                "Calls that booked twice": len(set(keys)) > 1,
+                "Calls whose outcome is not as seen": outcome != "completed"
+                and None not in outages,
+                "Calls whose outages are not as seen": len(recorded) != len(outages),
+                "Calls whose resets are not as seen": recorded_resets != resets,
+            }.items():
+                story = (
+                    f"{entry.fault}: saw {outages} and {resets} resets, recorded {records.get(sid)}"
+                )
+                wrong[name] += [story] * is_wrong
+            # A mute session shows only at the next turn, so the two sides date it differently.
+            if len(recorded) == len(outages) and entry.fault != "mute":
+                pairs = zip(outages, (seconds for _, seconds, _ in recorded), strict=True)
+                overlapping = len(entry.faults_at) > len(outages)
+                errors[overlapping] += [abs(kept - seen) for seen, kept in pairs if seen and kept]
+        print(f"Killed {dict(self.killed)}. Seen: {dict(counts)}\n")
+        print("| Measure | Runs | Median | Worst | Target | |\n|---|---|---|---|---|---|")
+        self.report(
+            "Outages not recovered from",
+            [100 * counts["unrecovered"] / counts["outages"]],
+            0.1,
+            "%",
+        )
+        self.report("Calls recorded, less those placed", [abs(len(records) - CALLS)], 0, "")
+        for name, calls in wrong.items():
+            self.report(name, [len(calls)], 0, "")
+        for overlapping, found in sorted(errors.items()):
+            name = "Recovery time, recorded against seen" + ", where faults overlap" * overlapping
+            self.report(name, found, PING_SECONDS)
+        for name, calls in wrong.items():
+            for call in calls[:12]:
+                print(f"{name}: {call}")
+
+
+def always_books(config, items):
+    """A model that asks for the same booking at every turn, so that only the bridge can keep it
+    from being made twice."""
+    if items and items[-1].get("role") == "user":
+        return Answer(tool=TOOL, arguments=BOOKING)
+    return None
+
+
+if __name__ == "__main__":
+    main(Chaos, __doc__)
