@@ -14,7 +14,7 @@ from alerts import gauges
 from alerts.core.evaluator import Tier
 from bridge.call.caller_leg import SILENT_CAUSE, SILENT_SECONDS
 from bridge.call.records import Outcome, Result
-from bridge.switchboard import BAD_SIGNATURES_KEPT
+from bridge.conditions import BAD_SIGNATURES_KEPT
 from monitoring import figures
 
 MONITORING_DOWN = "monitoring_down"

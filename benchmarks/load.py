@@ -41,7 +41,6 @@ class Load:
         self.behaviour = Behaviour(api_key, default_answer=Answer(3), keep_history=False)
         self.url = ""
         self.callers = []
-        self.tasks = set()
         self.frames = 0
         self.measuring = False
         self.begin_measuring()

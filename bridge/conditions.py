@@ -4,11 +4,16 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from bridge.call.events import Failure
 from bridge.call.profile import Profile
-from bridge.line import Line
-from bridge.realtime.pool import Pool, Route
+
+if TYPE_CHECKING:  # a worker needs only the types here, and not all that carries calls
+    from bridge.line import Line
+    from bridge.realtime.pool import Pool, Route
+
+BAD_SIGNATURES_KEPT = 20
 
 
 class Kind(StrEnum):
@@ -28,7 +33,7 @@ class Condition:
     detail: str = ""
 
 
-def of_providers(pool: Pool, agents: dict[str, Profile]) -> Iterator[Condition]:
+def of_providers(pool: "Pool", agents: dict[str, Profile]) -> Iterator[Condition]:
     """A provider without a key is a gap in the set-up, not a fault."""
     epoch = time.time() - time.monotonic()
     for agent, profile in agents.items():
@@ -50,7 +55,7 @@ def of_providers(pool: Pool, agents: dict[str, Profile]) -> Iterator[Condition]:
             )
 
 
-def of_sessions(lines: Iterable[Line]) -> Iterator[Condition]:
+def of_sessions(lines: Iterable["Line"]) -> Iterator[Condition]:
     """The most overdue of each agent."""
     late = [
         Condition(Kind.OVERDUE, due_at, line.profile.name, line.identity.sid)
@@ -61,7 +66,7 @@ def of_sessions(lines: Iterable[Line]) -> Iterator[Condition]:
     yield from {condition.agent_name: condition for condition in late}.values()
 
 
-def _words(route: Route, failure: Failure | None) -> str:
+def _words(route: "Route", failure: Failure | None) -> str:
     """Part of this is the provider's own text, which may hold anything."""
     assert failure is not None
     detail = f" ({failure.detail})" if failure.detail else ""

@@ -28,7 +28,6 @@ from bridge.twilio.tokens import Ticket
 MOST_RESUMES = 20
 MOST_FAILED_OFFERS = 4
 ENDINGS_KEPT = 5000
-BAD_SIGNATURES_KEPT = 20
 
 
 class Mode(Enum):
@@ -57,7 +56,7 @@ class Switchboard:
         self.errands = Errands(account, Rest(http, account), self.shared)
         self.bad_messages = 0
         self.signed_at: float | None = None  # the latest webhook with a good signature
-        self.badly_signed_at: deque[float] = deque(maxlen=BAD_SIGNATURES_KEPT)
+        self.badly_signed_at: deque[float] = deque(maxlen=conditions.BAD_SIGNATURES_KEPT)
         self.still_sent_streams = False
         self.last_departure_at = 0.0  # of a caller who is still on the phone
         self._directory = directory

@@ -1,8 +1,7 @@
 """The overview's history, for one range and agent."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -18,6 +17,7 @@ from alerts.core.evaluator import Tier
 from alerts.models import Incident, Rule
 from alerts.units import scale, show
 from bridge.call.records import Result
+from dashboard import outage_tables
 from monitoring import facts, history
 from monitoring.figures import BYTES_PER_MB
 from monitoring.history import History, Span
@@ -201,8 +201,8 @@ def parts(view: View, now: datetime) -> dict[str, Any]:
         }
 
     tables = {
-        "causes": _causes(found.whole, link),
-        "waits": _waits(found.whole),
+        "causes": outage_tables.causes(found.whole, link),
+        "waits": outage_tables.waits(found.whole),
         "link": link(outcome="abandoned"),
     }
     return {
@@ -231,43 +231,3 @@ def _marks(view: View, found: History) -> Iterator[dict[str, Any]]:
     }
     for at in list(by_step.values())[:MOST_MARKS]:
         yield {"at": at.timestamp(), "kind": "deploy", "label": "Deploy or restart"}
-
-
-def _causes(span: Span, link: Callable[..., str]) -> list[dict[str, Any]]:
-    counts: dict[tuple[str, str], dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for (leg, result, cause), count in span.parts("outage"):
-        counts[leg, cause][result] += int(count)
-    commonest = sorted(counts.items(), key=lambda row: (-sum(row[1].values()), row[0]))
-    return [
-        {
-            "leg": leg,
-            "cause": cause,
-            "outages": sum(results.values()),
-            "recovered": results[Result.RECOVERED],
-            "href": link(leg=leg, cause=cause),
-        }
-        for (leg, cause), results in commonest
-    ]
-
-
-def _waits(span: Span) -> Sequence[dict[str, Any]]:
-    """Of the outages that lasted into each stretch, those in which the caller hung up in it."""
-    found = [(result, int(index), count) for (result, index), count in span.parts("wait")]
-    bounds = [0, *facts.WAITS]
-    rows = []
-    for index, low in enumerate(bounds):
-        reached = sum(count for _, bucket, count in found if bucket >= index)
-        gone = sum(
-            n for result, bucket, n in found if bucket == index and result == Result.ABANDONED
-        )
-        label = f"{low} to {bounds[index + 1]} s" if bounds[index + 1 :] else f"over {low} s"
-        if reached:
-            rows.append(
-                {
-                    "label": label,
-                    "reached": int(reached),
-                    "gone": int(gone),
-                    "share": gone / reached,
-                }
-            )
-    return rows

@@ -7,7 +7,7 @@ import pytest
 from bridge import prompts
 from bridge.call import health
 from bridge.call.records import ResetRecord
-from bridge.realtime import pool
+from bridge.realtime import pool, spare
 from simulator import until
 from tests.bridge.call.rig import PROFILE
 
@@ -43,7 +43,7 @@ async def test_call_takes_a_spare_that_is_still_connecting(bridge):
 
 
 async def test_spares_are_replaced_when_taken_closed_frozen_or_old(bridge, monkeypatch):
-    monkeypatch.setattr(pool, "QUIET_SECONDS", 1.5)
+    monkeypatch.setattr(spare, "QUIET_SECONDS", 1.5)
     realtime = bridge.realtime
     _, in_use = await bridge.greeted_call()
     await until(lambda: len(realtime.open_sessions) == 3)

@@ -1,0 +1,57 @@
+"""A session that is connected but not configured, so that any agent can take it."""
+
+import random
+import time
+from collections.abc import Callable
+
+from bridge.call import events
+from bridge.call.events import Failure
+from bridge.call.liveness import PING_SECONDS, UNTIMED_PING
+from bridge.call.model_leg import CONNECT_SECONDS
+from bridge.realtime.session import Session
+
+# A bad key or quota is reported just after the upgrade, so a spare proves nothing at first.
+PROVEN_AFTER_SECONDS = 0.5
+QUIET_SECONDS = 4.0
+LONGEST_LIFE_SECONDS = 600.0
+
+Report = Callable[[events.SessionEvent], None]
+
+
+class Spare:
+    def __init__(self, connect: Callable[[Report], Session]) -> None:
+        self.created: events.SessionCreated | None = None
+        self.failure: Failure | None = None
+        self.proven = False
+        self.session = connect(self._hear)
+        self.created_at = self._heard_at = self._ping_at = time.monotonic()
+        self._retire_at = self.created_at + CONNECT_SECONDS
+        self._answers_pings = False
+
+    def tend(self, now: float) -> bool:
+        """Returns whether it is still worth keeping."""
+        if self.created is None:
+            if now >= self._retire_at:
+                self.failure = self.failure or Failure("connect_timeout")
+        elif self.failure is None:
+            self.proven = now - self.created_at >= PROVEN_AFTER_SECONDS
+            if now >= self._ping_at:
+                self._ping_at = now + PING_SECONDS
+                self.session.ping(UNTIMED_PING)
+        frozen = self._answers_pings and now - self._heard_at > QUIET_SECONDS
+        return not (self.failure or frozen or now >= self._retire_at)
+
+    def _hear(self, event: events.SessionEvent) -> None:
+        now = self._heard_at = time.monotonic()
+        match event:
+            case events.SessionCreated(expires_at):
+                self.created, self.created_at = event, now
+                # It has to leave a call some use of it. Jitter keeps spares from retiring together.
+                life = LONGEST_LIFE_SECONDS
+                if expires_at is not None and expires_at > time.time():
+                    life = min(life, max((expires_at - time.time()) / 2, 2 * PROVEN_AFTER_SECONDS))
+                self._retire_at = now + life * random.uniform(0.7, 1.0)
+            case events.Pong():
+                self._answers_pings = True
+            case _:
+                self.failure = self.failure or events.fatal_to_session(event)

@@ -1,0 +1,80 @@
+"""What the worker and admins make of the records."""
+
+from datetime import datetime, timedelta
+
+from django.db import models
+
+
+class Period(models.Model):
+    """One fact of `monitoring.facts`, summed over a quarter of an hour."""
+
+    pk = models.CompositePrimaryKey("scope", "start", "name")
+    scope = models.TextField()
+    start = models.DateTimeField(db_index=True)
+    name = models.TextField()
+    value = models.FloatField()
+    counted = models.FloatField()  # the highest that it has been, which is what `Total` holds
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.start}"
+
+
+class StalePeriod(models.Model):
+    """A record has come late for it."""
+
+    start = models.DateTimeField(primary_key=True)
+
+    def __str__(self) -> str:
+        return str(self.start)
+
+
+class Total(models.Model):
+    """A fact, summed over all time. It never goes down, whatever is corrected or deleted."""
+
+    pk = models.CompositePrimaryKey("scope", "name")
+    scope = models.TextField()
+    name = models.TextField()
+    value = models.FloatField()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Erasure(models.Model):
+    """Who erased a caller. It does not keep the number."""
+
+    at = models.DateTimeField()
+    by = models.TextField()
+    last_four = models.TextField()
+    calls = models.IntegerField()
+
+    class Meta:
+        default_permissions = ("add", "view")
+
+    def __str__(self) -> str:
+        return f"Erasure of …{self.last_four}"
+
+
+class Routine(models.Model):
+    """When a periodic task last ran, and since when it has run without a break."""
+
+    LONGEST_GAP = timedelta(seconds=25)
+
+    name = models.TextField(primary_key=True)
+    ran_at = models.DateTimeField()
+    unbroken_since = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def ran(cls, name: str, now: datetime) -> "Routine":
+        steady = cls.objects.filter(name=name, ran_at__gte=now - cls.LONGEST_GAP).first()
+        routine = cls(name, now, steady.unbroken_since if steady else now)
+        Routine.objects.bulk_create(
+            [routine],
+            update_conflicts=True,
+            unique_fields=["name"],
+            update_fields=["ran_at", "unbroken_since"],
+        )
+        return routine
