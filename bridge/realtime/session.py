@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,7 @@ from picows import (
     WSCloseCode,
     WSError,
     WSFrame,
-    WSInvalidStatusError,
+    WSHandshakeError,
     WSListener,
     WSMsgType,
     WSProtocolError,
@@ -31,6 +32,7 @@ from bridge.call.events import (
 )
 from bridge.call.model_leg import CONNECT_SECONDS
 from bridge.realtime import errors, protocol
+from bridge.realtime.dial import dial
 from bridge.realtime.provider import Provider
 
 logger = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ CLOSE_SECONDS = 1.0
 MESSAGE_LIMIT_BYTES = 16 * 1024 * 1024
 UNSENT_LIMIT_BYTES = 512 * 1024  # 40 s of the caller's frames
 
+_REFUSAL = re.compile(rb"HTTP/1\.[01] ([2-5]\d\d)")
 _TEXT = WSMsgType.TEXT
 _TOO_BIG = SessionEnded(Failure("message_too_big"), clean=True)
 _LOST = SessionEnded(Failure("connection_lost"), clean=False)
@@ -161,14 +164,18 @@ class Session(WSListener):
                 extra_headers=self.provider.headers,
                 max_frame_size=MESSAGE_LIMIT_BYTES,
                 enable_auto_pong=False,
-                websocket_handshake_timeout=2
-                * CONNECT_SECONDS,  # whoever opened it gives up sooner
+                max_redirects=0,  # the key would go along
+                socket_factory=lambda address: dial(address.host, address.port),
+                websocket_handshake_timeout=CONNECT_SECONDS + 1,  # its opener gives up sooner
             )
-        except WSInvalidStatusError as error:
-            return errors.from_handshake(int(error.response.status) if error.response else 500)
-        except (WSError, OSError, UnicodeError) as error:
+        except WSHandshakeError as error:
+            # picows has no status for an answer in HTTP/1.0, or with a code that is not standard.
+            if refusal := _REFUSAL.match(error.raw_header or b""):
+                return errors.from_handshake(int(refusal[1]))
             return Failure("connect_failed", type(error).__name__)
-        return None
+        except Exception as error:
+            return Failure("connect_failed", type(error).__name__)
+        return None if self._transport else Failure("connect_failed", "closed without an answer")
 
     async def _say_goodbye(self) -> None:
         if (transport := self._transport) is None:

@@ -1,10 +1,12 @@
 import asyncio
 import json
+import socket
 import ssl
 from dataclasses import replace
 
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from bridge.call import commands, events
 from bridge.call.events import Remedy
@@ -12,7 +14,7 @@ from bridge.realtime import errors, protocol
 from bridge.realtime import session as session_module
 from bridge.realtime.provider import Provider
 from bridge.realtime.session import Session
-from simulator import until
+from simulator import Realtime, until
 from tests.bridge.call.rig import PROFILE
 from tests.certificates import self_signed
 from tests.simulator.openai_types import assert_client_event
@@ -108,10 +110,10 @@ async def test_openai_and_azure_are_each_asked_in_their_way(path, model, header,
 
     async def handle(request):
         seen.append((request.query["model"], request.headers[header]))
-        socket = web.WebSocketResponse()
-        await socket.prepare(request)
-        await socket.receive(timeout=5)
-        return socket
+        ws = web.WebSocketResponse()
+        await ws.prepare(request)
+        await ws.receive(timeout=5)
+        return ws
 
     runner = web.ServerRunner(web.Server(handle))
     await runner.setup()
@@ -129,10 +131,10 @@ async def heard_from(speak, scheme="ws", tls=None):
     """What a session reports of a server that runs `speak`."""
 
     async def handle(request):
-        socket = web.WebSocketResponse()
-        await socket.prepare(request)
-        await speak(socket, request.transport)
-        return socket
+        ws = web.WebSocketResponse()
+        await ws.prepare(request)
+        await speak(ws, request.transport)
+        return ws
 
     runner, heard = web.ServerRunner(web.Server(handle)), []
     await runner.setup()
@@ -145,15 +147,15 @@ async def heard_from(speak, scheme="ws", tls=None):
 
 @pytest.mark.parametrize("code", [1000, 1008, 1012, 1013, 1014, 3000, 4999])
 async def test_every_close_code_is_a_clean_end(code):
-    [ended] = await heard_from(lambda socket, _: socket.close(code=code))
+    [ended] = await heard_from(lambda ws, _: ws.close(code=code))
     assert (ended.failure.cause, ended.clean) == (f"close_{code}", True)
 
 
 async def test_message_may_come_in_pieces():
-    async def speak(socket, transport):
+    async def speak(ws, transport):
         first, second = b'{"type":"sess', b'ion.created"}'
         transport.write(bytes([0x01, len(first)]) + first + bytes([0x80, len(second)]) + second)
-        await socket.close()
+        await ws.close()
 
     assert events.SessionCreated() in await heard_from(speak)
 
@@ -165,5 +167,57 @@ async def test_providers_certificate_is_checked(tmp_path, monkeypatch, trusted, 
     tls.load_cert_chain(certificate, key)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate) if trusted else "/dev/null")
     session_module._tls.cache_clear()
-    [ended] = await heard_from(lambda socket, _: socket.close(), "wss", tls)
+    [ended] = await heard_from(lambda ws, _: ws.close(), "wss", tls)
     assert ended.failure.cause == cause
+
+
+async def refused_with(answer):
+    """How a session ends whose handshake gets this answer, and how many requests were made."""
+    requests, heard = [], []
+
+    async def handle(reader, writer):
+        requests.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(answer)
+        writer.close()
+
+    async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
+        provider = Provider(f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/", "key")
+        await asyncio.wait([Session(provider, "model", heard.append).task], timeout=10)
+    [ended] = heard
+    return ended.failure.cause, ended.failure.remedy, len(requests)
+
+
+@pytest.mark.parametrize(
+    ("head", "cause", "remedy"),
+    [
+        (b"HTTP/1.1 307 Moved\r\nLocation: /takes-the-key", "http_307", Remedy.GIVE_UP),
+        (b"HTTP/1.0 401 Unauthorized", "http_401", Remedy.GIVE_UP),
+        (b"HTTP/1.1 503", "http_503", Remedy.RECONNECT),
+        (b"HTTP/1.1 529 Overloaded", "http_529", Remedy.RECONNECT),
+        (b"HTTP/1.1 101 Switching Protocols", "connect_failed", Remedy.RECONNECT),
+        (b"Not HTTP", "connect_failed", Remedy.RECONNECT),
+        (b"", "connect_failed", Remedy.RECONNECT),
+    ],
+)
+async def test_handshake_that_fails_is_reported_and_goes_no_further(head, cause, remedy):
+    assert await refused_with(head and head + b"\r\n\r\n") == (cause, remedy, 1)
+
+
+async def test_sessions_share_a_lookup_and_pass_an_address_that_hangs(monkeypatch):
+    lookups, heard = [], []
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+    ):
+        async with Realtime("key") as realtime:
+            addresses = [full.getsockname(), ("127.0.0.1", URL(realtime.url).port)]
+            found = [(socket.AF_INET, socket.SOCK_STREAM, 6, "", each) for each in addresses]
+            monkeypatch.setattr(socket, "getaddrinfo", lambda *_: lookups.append(1) or found)
+            provider = Provider("ws://localhost:1/v1/realtime", "key")
+            sessions = [Session(provider, PROFILE.model, heard.append) for _ in range(10)]
+            await until(lambda: len(heard) == 10, 4)
+            for session in sessions:
+                session.close()
+            await asyncio.wait([session.task for session in sessions])
+    assert {type(event) for event in heard} == {events.SessionCreated}
+    assert len(lookups) <= 2  # a new second may have begun
