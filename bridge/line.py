@@ -195,10 +195,12 @@ class Line:
                 self._depart(None)
 
     def _is_news(self, checkpoint: Checkpoint) -> bool:
-        """Whether another node could do harm for want of it: by using the stream's token again,
-        greeting again, or sending a tool's request again."""
+        """The turns of a call that is well can wait for the next batch. Nothing else can."""
         saved = checkpoint.dialogue
-        gist = self.stream_number, saved.begun, [run.number for run in saved.runs[-1:]]
+        gist = (
+            (self.stream_number, checkpoint.stream_cause, checkpoint.handed_over),
+            (checkpoint.outage, saved.begun, saved.runs, saved.ending),
+        )
         is_news, self._saved_gist = gist != self._saved_gist, gist
         return is_news
 

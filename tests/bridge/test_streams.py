@@ -69,6 +69,23 @@ async def test_closed_stream_is_resumed(bridge, hasty, fault, reading):
     assert (leg, result) == ("caller", "recovered")
 
 
+async def test_streams_end_is_shared_without_waiting_for_a_batch(bridge, monkeypatch):
+    """Or the next node would take it that this one had died."""
+    call, put, urgent = await talked(bridge), bridge.switchboard.shared.put, {}
+
+    def noted(state, is_urgent=True):
+        if state.checkpoint:
+            urgent.setdefault(state.checkpoint.stream_cause, is_urgent)
+        put(state, is_urgent)
+
+    monkeypatch.setattr(bridge.switchboard.shared, "put", noted)
+    await call.say()
+    await call.wait_answers(3)
+    call.abort_stream()
+    await until(lambda: call.streams == 2, 20)
+    assert urgent == {"": False, "stream_closed": True}
+
+
 @on_one_node_and_two
 @pytest.mark.parametrize("action_after_update", [False, True])
 async def test_half_open_stream_is_replaced_over_rest(bridge, hasty, action_after_update):
