@@ -11,7 +11,7 @@ import psycopg
 
 from benchmarks.bench import CROWD, Bench, main
 from simulator import frame_delays
-from tests.end_to_end.test_browser import log_in
+from tests.end_to_end.product import log_in
 from tests.programs import browser_page
 
 CALLS, DAYS, VIEWERS, RUNS = 1_000_000, 30, 200, 20

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from benchmarks.bench import Bench, main
-from tests.end_to_end.test_browser import log_in
+from tests.end_to_end.product import log_in
 from tests.programs import browser_page
 
 

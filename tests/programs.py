@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from playwright.async_api import async_playwright
+from playwright.async_api import async_playwright, expect
 
 from simulator import until
+
+expect.set_options(timeout=30_000)
 
 
 def need(name):

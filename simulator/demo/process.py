@@ -44,6 +44,7 @@ async def run(listener: socket.socket, twilio: Twilio, api_key: str) -> None:
         keep_history=False,
         improvise=book_on_second_turn,
     )
+    twilio.numbers = [_number(twilio.public_url)]
     routes = [
         realtime.route(),
         twilio.route(),
@@ -60,6 +61,16 @@ async def run(listener: socket.socket, twilio: Twilio, api_key: str) -> None:
         traffic = calls.create_task(_place_calls(twilio, realtime, calls))
         await stop.wait()
         traffic.cancel()
+
+
+def _number(origin: str) -> dict[str, str]:
+    return {
+        "phone_number": "+15550100",
+        "voice_url": f"{origin}/twilio/voice",
+        "voice_method": "POST",
+        "status_callback": f"{origin}/twilio/status",
+        "status_callback_method": "POST",
+    }
 
 
 async def _show_message(request: web.Request) -> web.Response:

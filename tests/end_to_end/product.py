@@ -33,6 +33,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
+async def log_in(page, url, password=PASSWORD):
+    await page.goto(url)
+    await page.get_by_label("User").fill("admin")
+    await page.get_by_label("Password").fill(password)
+    await page.get_by_role("button", name="Log in").click()
+
+
 class Product:
     def __init__(self, folder, **env):
         self.folder = folder

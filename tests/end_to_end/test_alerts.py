@@ -8,8 +8,7 @@ import psutil
 import pytest
 
 from simulator import Twilio, until
-from tests.end_to_end.product import ACCOUNT_SID
-from tests.end_to_end.test_browser import log_in
+from tests.end_to_end.product import ACCOUNT_SID, log_in
 from tests.end_to_end.test_services import away
 
 

@@ -8,17 +8,8 @@ from playwright.async_api import expect
 from bridge import wav
 from simulator import until
 from tests.bridge.test_prompts import sound_file
-from tests.end_to_end.product import PASSWORD
+from tests.end_to_end.product import log_in
 from tests.end_to_end.test_call_to_page import greeted
-
-expect.set_options(timeout=30_000)
-
-
-async def log_in(page, url, password=PASSWORD):
-    await page.goto(url)
-    await page.get_by_label("User").fill("admin")
-    await page.get_by_label("Password").fill(password)
-    await page.get_by_role("button", name="Log in").click()
 
 
 async def test_operator_watches_a_fault_and_an_admin_tunes_its_rule(

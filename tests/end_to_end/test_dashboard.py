@@ -12,8 +12,7 @@ import pytest
 from playwright.async_api import expect
 
 from simulator import until
-from tests.end_to_end.product import API_TOKEN, free_port
-from tests.end_to_end.test_browser import log_in
+from tests.end_to_end.product import API_TOKEN, free_port, log_in
 from tests.end_to_end.test_call_to_page import greeted
 from tests.programs import need, serving
 

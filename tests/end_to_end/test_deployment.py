@@ -11,8 +11,7 @@ from playwright.async_api import expect
 
 from simulator import Twilio, until
 from tests.certificates import self_signed
-from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, free_port
-from tests.end_to_end.test_browser import log_in
+from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, free_port, log_in
 from tests.end_to_end.test_call_to_page import greeted
 from tests.end_to_end.test_services import one_turn
 from tests.programs import browser_page, envoy, nginx
