@@ -69,6 +69,11 @@ cold = [[timed(lambda: charts.parts(v, timezone.now())) for _ in range({RUNS})] 
 evaluations = [timed(lambda: incidents.evaluate_all(timezone.now())) for _ in range({RUNS})]
 print(json.dumps([cold, list(filter(None, evaluations))]))
 """
+SIZES = f"""
+SELECT (pg_database_size(current_database()) - bytes) / {CALLS}, bytes / turns
+FROM pg_total_relation_size('monitoring_turn') bytes,
+    (SELECT count(*) turns FROM monitoring_turn) counted
+"""
 
 
 def p95(values):
@@ -79,6 +84,8 @@ class Dashboard(Bench):
     async def run(self):
         self.product.patience_seconds = 3600
         await self.product.fill(CALLS, DAYS)
+        call_bytes, turn_bytes = await self.ask(SIZES)
+        print(f"Disk: {call_bytes:.0f} bytes a call, and {turn_bytes:.0f} a turn of transcript\n")
         print("| Measure | Runs | Median | Worst | Target | Ratio |\n|---|---|---|---|---|---|")
         async with browser_page() as page:
             await log_in(page, self.product.url)
@@ -152,10 +159,12 @@ class Dashboard(Bench):
                 await socket.send_str("seen")
 
     async def transactions(self):
+        return int((await self.ask("SELECT sum(xact_commit) FROM pg_stat_database"))[0])
+
+    async def ask(self, query):
         url = json.loads((self.product.home / "running.json").read_text())["database_url"]
         async with await psycopg.AsyncConnection.connect(url) as connection:
-            found = await connection.execute("SELECT sum(xact_commit) FROM pg_stat_database")
-            return int((await found.fetchone())[0])
+            return await (await connection.execute(query)).fetchone()
 
 
 if __name__ == "__main__":

@@ -138,7 +138,7 @@ function create(card, key) {
       y: { range: () => verticalRange(chart()) },
     },
     axes: [
-      { ...axis, size: 20, space: 55, grid: { show: false }, values: timeLabels },
+      { ...axis, size: 25, gap: 7, space: 55, grid: { show: false }, values: timeLabels },
       {
         ...axis,
         size: 50,
