@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import orjson
-from django.db import DataError, IntegrityError, connection, transaction
+from django.db import DataError, Error, IntegrityError, connection, transaction
 
 from bridge.call.records import (
     CallRecord,
@@ -37,13 +37,15 @@ TABLES: dict[type[AnyRecord], type[models.Recorded]] = {
 
 
 def store(records: Sequence[AnyRecord]) -> int:
-    """Returns how many records Postgres refused. One bad record does not take its batch along."""
+    """Returns how many records cannot be stored. One bad record does not take its batch along."""
     try:
         _store_all(records)
-    except (DataError, IntegrityError) as error:
+    except Exception as error:
+        if isinstance(error, Error) and not isinstance(error, DataError | IntegrityError):
+            raise  # the trouble is with Postgres, and the records can wait
         if len(records) > 1:
             return sum(store([record]) for record in records)
-        logger.error("Postgres refused record %s: %s", records[0].id, type(error).__name__)
+        logger.error("Could not store record %s: %s", records[0].id, type(error).__name__)
         return 1
     return 0
 

@@ -65,7 +65,7 @@ class Writer:
             if not self._try_to_store(batch):
                 try:
                     self._spool.add(batch)
-                except OSError as error:
+                except Exception as error:
                     self._unstored += len(batch)
                     logger.error("Dropped %d records: %s", len(batch), error)
 
@@ -83,8 +83,11 @@ class Writer:
     def _run(self) -> None:
         while not self._stopping.wait(BATCH_SECONDS):
             # In this order, so that new records cannot starve the spool of a slow Postgres.
-            self.replay()
-            self.flush()
+            for step in (self.replay, self.flush):
+                try:
+                    step()
+                except Exception:  # if this thread ended, nothing more would be recorded
+                    logger.exception("The writer of records failed")
         self.flush()
 
     def _is_busy(self) -> bool:

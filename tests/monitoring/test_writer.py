@@ -32,6 +32,26 @@ def test_records_are_stored_by_the_time_the_writer_has_stopped(tmp_path):
     assert (Call.objects.exists(), writer.dropped) == (True, 0)
 
 
+def test_record_that_cannot_be_encoded_costs_only_itself(tmp_path):
+    writer = Writer(Spool(tmp_path))
+    for caller in ("first", "\ud800", "third"):
+        writer.record(call_record(caller=caller))
+    writer.flush()
+    writer._storing.result(10)
+    assert (Call.objects.count(), writer.dropped) == (2, 1)
+
+
+def test_writer_outlives_a_bug(tmp_path, monkeypatch):
+    writer = Writer(Spool(tmp_path))
+    monkeypatch.setattr(writer, "replay", lambda: 1 / 0)
+    writer.start()
+    time.sleep(2 * writer_module.BATCH_SECONDS)
+    writer.record(call_record())
+    writer.stop()
+    writer._storing.result(10)
+    assert Call.objects.count() == 1
+
+
 def while_postgres_hangs(monkeypatch, writer, batches):
     with monkeypatch.context() as patch, transaction.atomic(), connection.cursor() as cursor:
         patch.setattr(writer_module, "STORE_SECONDS", 0.1)
