@@ -5,8 +5,10 @@ The relay under test has the first core to itself. The load, Postgres and Celery
 
 import argparse
 import asyncio
+import gc
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -43,7 +45,7 @@ class Spell:
 async def relay(name, load):
     url = f"http://127.0.0.1:{(port := free_port())}"
     if name in ("plain", "pipecat"):
-        async with peers.running(name, port, load.url, API_KEY) as process:
+        async with peers.running(name, port, load.url, API_KEY, subprocess.DEVNULL) as process:
             yield url, psutil.Process(process.pid)
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -61,6 +63,7 @@ async def spell(load, process):
         return sum(process.cpu_times()[:2]), time.process_time()
 
     await asyncio.sleep(WARM_UP_SECONDS)
+    gc.disable()  # a collection would hold the load up
     load.begin_measuring()
     load.measuring, started_at, before = True, time.monotonic(), cpu_seconds()
     await asyncio.sleep(MEASURE_SECONDS)
@@ -71,6 +74,7 @@ async def spell(load, process):
         load.answer_bytes,
     )
     await asyncio.sleep(1)
+    gc.enable()
     assert all(caller.is_up for caller in load.callers), "a call was dropped"
     return Spell(
         cpu_ms=1000 * (after[0] - before[0]) / call_seconds,

@@ -1,6 +1,7 @@
 """The life of one web process."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
@@ -42,7 +43,7 @@ HEAP_CHECK_SECONDS = 10.0
 # A node that is counted on to take calls over has to have been heard from just now.
 READY_WITHIN = timedelta(seconds=2.5 * HEARTBEAT_SECONDS)
 REPLACEMENT_SECONDS = 30.0
-OVER_HEAP_LIMIT_STATUS = 75
+RESTART_ME_STATUS = 75
 
 # Starts serving an application, and returns a function that stops accepting connections.
 Listen = Callable[[Any], Awaitable[Callable[[], object]]]
@@ -77,7 +78,7 @@ class Node:
         self._writer.start()
         self._directory.start()
         tasks = [
-            asyncio.create_task(job)
+            asyncio.create_task(self._depend_on(job))
             for job in (
                 self._sampler.run(),
                 self._pool.run(self._directory.agents),
@@ -150,12 +151,26 @@ class Node:
         limit_mb = self._config.heap_limit_mb
         while not self._stopping.is_set():
             await asyncio.sleep(HEAP_CHECK_SECONDS)
+            await asyncio.to_thread(_release_free_memory)
             if (heap_mb := self._sampler.heap_bytes / BYTES_PER_MB) > limit_mb:
                 logger.warning("node=%s has %d MB of heap, over %d", self._id, heap_mb, limit_mb)
-                # A node that is too large is still better than none.
-                if not (self._launcher and self._launcher.ask_for_replacement()):
-                    self._status = OVER_HEAP_LIMIT_STATUS
-                    self._stopping.set()
+                self._make_way()
+
+    async def _depend_on(self, job: Awaitable[None]) -> None:
+        """Without one of its jobs a node would look well, and keep no checkpoints or spares."""
+        try:
+            await job
+        except Exception:
+            logger.exception("node=%s has lost a job that it needs", self._id)
+            while not self._stopping.is_set():
+                self._make_way()
+                await asyncio.sleep(HEAP_CHECK_SECONDS)
+
+    def _make_way(self) -> None:
+        """Under `up` it serves until its replacement is ready: a sick node is better than none."""
+        if not (self._launcher and self._launcher.ask_for_replacement()):
+            self._status = RESTART_ME_STATUS
+            self._stopping.set()
 
     async def _inherit_refusals(self) -> None:
         """Only a call reveals a refused configuration, so a restart would pass for a cure."""
@@ -186,3 +201,9 @@ class Node:
                 return await database_sync_to_async(ask, thread_sensitive=False)()
         except (Error, TimeoutError):
             return False
+
+
+def _release_free_memory() -> None:
+    """Calls leave holes in glibc's heap, which it keeps: about 1 MB for each 2,000 calls."""
+    with suppress(AttributeError):  # other C libraries lack this
+        ctypes.CDLL(None).malloc_trim(0)

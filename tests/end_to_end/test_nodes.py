@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 
 import pytest
 
@@ -73,6 +74,18 @@ async def test_node_over_its_heap_limit_is_replaced_and_ops_is_told(
     await lowering
     [message] = await until(lambda: receiver.messages("ops"), 30)
     assert (message["rule"], message["tier"]) == ("heap", "ops")
+
+
+async def test_node_that_loses_a_job_asks_to_be_restarted(product, twilio):
+    program = [
+        "import runpy, bridge.realtime.pool",
+        "async def fail(*_): 1 / 0",
+        "bridge.realtime.pool.Pool.run = fail",
+        "runpy.run_module('steadyline', run_name='__main__')",
+    ]
+    product.program = [sys.executable, "-c", "\n".join(program)]
+    status, output = await product.run("web", "--port=0")
+    assert (status, "has lost a job" in output, "ZeroDivisionError" in output) == (75, True, True)
 
 
 async def test_restart_that_cannot_succeed_stops_nothing(product, twilio):
