@@ -12,7 +12,11 @@ from bridge.twilio.shortcut import EXTENSION, Shortcut
 
 asyncioreactor.install(asyncio.get_running_loop())  # type: ignore[no-untyped-call]
 
+from autobahn.twisted import websocket  # noqa: E402
 from daphne import server  # noqa: E402
+
+# Autobahn colours in a debug line for each frame, logged or not. That is 5% of a call's cost.
+vars(websocket).update(hltype=id, hlval=str)
 
 NEVER_SECONDS = 10**9
 
