@@ -24,6 +24,9 @@ VICTIMS = ["web", "worker", "(redis|valkey)-server", "web", "postgres"]
 # which of the two that was. So calls that are reset get only the faults that show at once.
 SUDDEN = ["none", "close", "abort", "expire", "stream"]
 QUIET = ["freeze", "mute", "silence"]
+# A session that starts this soon after a fault was already on its way, so the fault fell on one
+# that a reset was leaving. From outside, that is as much a reset as an outage.
+CROSSING_SECONDS = 0.02
 RESET_NUMBER = "+12025550199"
 SET_UP = """
 tool = Tool.objects.create(name={tool!r}, parameters={{"type": "object"}}, url={url!r})
@@ -180,6 +183,11 @@ class Chaos(Bench):
             sid, sessions = entry.call.sid, self.sessions[entry.call.sid]
             outages, resets = entry.judge(sessions)
             outcome, recorded, recorded_resets = records.get(sid, ["missing", [], 0])
+            crossed = [seconds for seconds in outages if seconds and seconds < CROSSING_SECONDS]
+            if crossed and recorded_resets == resets + 1:
+                outages.remove(crossed[0])
+                resets += 1
+                counts["faults that crossed a reset"] += 1
             greetings = {
                 a.serial for s in sessions for a in s.answers if a.transcript == GREETING[1]
             }

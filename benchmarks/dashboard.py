@@ -69,6 +69,8 @@ cold = [[timed(lambda: charts.parts(v, timezone.now())) for _ in range({RUNS})] 
 evaluations = [timed(lambda: incidents.evaluate_all(timezone.now())) for _ in range({RUNS})]
 print(json.dumps([cold, list(filter(None, evaluations))]))
 """
+SHOWS_OUTAGES = """([sid, count]) =>
+    calls.querySelector(`tr:has([href*=${sid}])`)?.cells[3].innerText.trim() === count"""
 SIZES = f"""
 SELECT (pg_database_size(current_database()) - bytes) / {CALLS}, bytes / turns
 FROM pg_total_relation_size('monitoring_turn') bytes,
@@ -103,11 +105,11 @@ class Dashboard(Bench):
 
     async def fault_to_screen(self, page):
         call, session = await self.greeted()
-        await page.wait_for_function("() => /talking\\s+0/.test(calls.innerText)")
+        await page.wait_for_function(SHOWS_OUTAGES, arg=[call.sid, "0"])
         await self.settle()
         started_at = time.monotonic()
         await session.close(1011)
-        await page.wait_for_function("() => /[a-z]\\s+1\\s/.test(calls.innerText)")
+        await page.wait_for_function(SHOWS_OUTAGES, arg=[call.sid, "1"])
         seconds = time.monotonic() - started_at
         await call.hang_up()
         return seconds

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from django.db import Error, close_old_connections
 
+from bridge.call.records import OutageRecord, ResetRecord
 from monitoring.records import AnyRecord
 from monitoring.spool import Spool
 from monitoring.store import store
@@ -34,7 +35,8 @@ class Writer:
         self._overflowed = 0  # counted on the event loop
         self._unstored = 0  # counted on the gathering thread
         self._refused = 0  # counted on the other
-        self._stopping = threading.Event()
+        self._stopping = False
+        self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="records", daemon=True)
         self._database = ThreadPoolExecutor(1, "records-postgres")
         self._storing: Future[bool] | None = None
@@ -48,6 +50,9 @@ class Writer:
         """Never waits."""
         if len(self._queue) < QUEUE_LIMIT:
             self._queue.append(record)
+            # No checkpoint holds these once they are over, so a crash would lose them for good.
+            if isinstance(record, OutageRecord | ResetRecord):
+                self._wake.set()
         else:
             self._overflowed += 1
 
@@ -56,7 +61,8 @@ class Writer:
 
     def stop(self) -> None:
         """Returns once every record is in Postgres or in the spool."""
-        self._stopping.set()
+        self._stopping = True
+        self._wake.set()
         self._thread.join(STOP_SECONDS)
 
     def flush(self) -> None:
@@ -81,7 +87,9 @@ class Writer:
             self._try_to_store(records, paths)
 
     def _run(self) -> None:
-        while not self._stopping.wait(BATCH_SECONDS):
+        while not self._stopping:
+            self._wake.wait(BATCH_SECONDS)
+            self._wake.clear()
             # In this order, so that new records cannot starve the spool of a slow Postgres.
             for step in (self.replay, self.flush):
                 try:

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from django.db import connection, transaction
 
+from bridge.call.records import ResetRecord
 from monitoring import writer as writer_module
-from monitoring.models import Call, Node, Sample
+from monitoring.models import Call, Node, Reset, Sample
 from monitoring.spool import Spool
 from monitoring.store import store
 from monitoring.writer import Writer
@@ -39,6 +40,19 @@ def test_record_that_cannot_be_encoded_costs_only_itself(tmp_path):
     writer.flush()
     writer._storing.result(10)
     assert (Call.objects.count(), writer.dropped) == (2, 1)
+
+
+def test_reset_or_outage_does_not_wait_for_its_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer_module, "BATCH_SECONDS", 600)
+    writer, call = Writer(Spool(tmp_path)), call_record()
+    writer.start()
+    writer.record(call)
+    writer.record(ResetRecord("reset", call.as_of, call.id, True, ""))
+    deadline = time.monotonic() + 20
+    while not Reset.objects.exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert Reset.objects.exists()
+    writer.stop()
 
 
 def test_writer_outlives_a_bug(tmp_path, monkeypatch):
