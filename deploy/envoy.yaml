@@ -33,8 +33,9 @@ static_resources:
                             retry_policy:
                               retry_on: connect-failure,reset
                               num_retries: 2
-                              host_selection_retry_max_attempts: 5
-                              retry_host_predicate:
+                              # A dead node has the fewest requests, so it is drawn 3 times in 4.
+                              host_selection_retry_max_attempts: 50
+                              retry_host_predicate: &another_node
                                 - name: envoy.retry_host_predicates.previous_hosts
                                   typed_config:
                                     "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
@@ -43,7 +44,11 @@ static_resources:
                           route:
                             cluster: nodes
                             timeout: 0s
-                            retry_policy: {retry_on: connect-failure, num_retries: 2}
+                            retry_policy:
+                              retry_on: connect-failure
+                              num_retries: 2
+                              host_selection_retry_max_attempts: 50
+                              retry_host_predicate: *another_node
                 http_filters:
                   - name: envoy.filters.http.router
                     typed_config:

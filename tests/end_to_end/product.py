@@ -48,6 +48,7 @@ class Product:
             "STEADYLINE_HOME": str(self.home),
             "STEADYLINE_ADMIN_PASSWORD": PASSWORD,
             "STEADYLINE_API_TOKEN": API_TOKEN,
+            "PYTHONDONTWRITEBYTECODE": "",  # an installed copy does not compile at each start
             **env,
         }
         self.program = [sys.executable, "-m", "steadyline"]
