@@ -43,6 +43,9 @@ async def drain(
                 line.tell(events.HandOver())
             elif switchboard.mode is Mode.CLOSED:
                 line.tell(events.Dismissed("shutdown"))
+    # A balancer tries another node after a refusal, but cannot after a request has been taken.
+    stop_accepting()
+    await asyncio.sleep(CHECK_SECONDS)
     for line in list(switchboard.lines.values()):
         line.tell(events.NodeStopping())
     await switchboard.shared.commit()
