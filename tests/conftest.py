@@ -33,6 +33,16 @@ def pytest_unconfigure():
     shutil.rmtree(HOME.path)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """End-to-end tests keep the cores busy while most others wait on calls, so they are spread
+    evenly among those. The others keep the order that pytest-django has given them."""
+    heavy = [item for item in items if "end_to_end" in item.path.parts]
+    light = [item for item in items if item not in heavy]
+    place = {item: n / len(kind) for kind in (heavy, light) for n, item in enumerate(kind)}
+    items.sort(key=place.get)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """In CI everything is installed, so a skip there is a test that has silently stopped."""

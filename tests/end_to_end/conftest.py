@@ -1,4 +1,5 @@
 import asyncio
+import fcntl
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,18 +10,24 @@ from tests.programs import browser_page
 
 
 @pytest.fixture(scope="session")
-def migrated(tmp_path_factory):
-    """A state folder that has been started once. Copying it saves each test several seconds."""
+def migrated(tmp_path_factory, worker_id):
+    """A database that has been migrated, by whichever worker asks first. Copying it saves each
+    test several seconds. Its agent does not hang up on callers while a test is busy elsewhere."""
 
     async def start_once():
         try:
             await first.start("up")
+            await first.shell("Agent.objects.update(idle_after_seconds=600)")
         finally:
             await first.stop()
 
-    first = Product(tmp_path_factory.mktemp("migrated"))
-    with ThreadPoolExecutor(1) as thread:  # so that its event loop is not the tests'
-        thread.submit(asyncio.run, start_once()).result()
+    mine = tmp_path_factory.getbasetemp()
+    first = Product((mine if worker_id == "master" else mine.parent) / "migrated")
+    first.folder.mkdir(exist_ok=True)
+    with (first.folder / "lock").open("w") as lock, ThreadPoolExecutor(1) as thread:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not first.home.exists():
+            thread.submit(asyncio.run, start_once()).result()  # in a loop that is not the tests'
     return first.home / "postgres"
 
 

@@ -27,6 +27,11 @@ def adapted(name, changes):
     return text
 
 
+@pytest.fixture(autouse=True)
+def _start_migrated(product, migrated):
+    product.start_from(migrated)
+
+
 @asynccontextmanager
 async def deployed(proxy, product, realtime, receiver):
     """Two nodes behind the proxy, with TLS. The first is `up`'s."""

@@ -129,8 +129,6 @@ async def test_one_of_two_nodes_is_killed(product, twilio, realtime):
 
 @on_both_servers
 async def test_rolling_restart_of_two_nodes_under_fifty_calls(product, twilio, realtime, server):
-    idle = "from bridge.models import Agent; Agent.objects.update(idle_after_seconds=600)"
-    await product.run("shell", "-c", idle)
     ports, nodes = await two_nodes(product, twilio, server)
     calls = []
     for _ in range(5):
@@ -159,7 +157,6 @@ async def test_rolling_restart_of_two_nodes_under_fifty_calls(product, twilio, r
 
 @pytest.mark.parametrize("options", [["--nodes=3"]])
 async def test_nodes_of_one_launcher_share_the_calls_and_are_restarted_in_turn(product, twilio):
-    await product.shell("Agent.objects.update(idle_after_seconds=600)")
     calls = []
     for _ in range(6):
         calls += await asyncio.gather(*(greeted(twilio) for _ in range(3)))
