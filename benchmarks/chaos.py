@@ -42,7 +42,10 @@ import json
 print(json.dumps({
     call.id: [
         call.outcome,
-        [[each.result, each.recovery_seconds, each.cause] for each in call.outages.all()],
+        [
+            [each.result, each.recovery_seconds, each.cause]
+            for each in sorted(call.outages.all(), key=lambda each: each.detected_at)
+        ],
         sum(each.done for each in call.resets.all()),
     ]
     for call in Call.objects.prefetch_related("outages", "resets")
@@ -191,22 +194,16 @@ class Chaos(Bench):
             greetings = {
                 a.serial for s in sessions for a in s.answers if a.transcript == GREETING[1]
             }
-            keys = [
-                headers["Idempotency-Key"]
-                for headers, body in restaurant.requests
-                if sid in str((headers, body))
-            ]
-            counts.update(
-                outages=len(outages), resets=resets, bookings=bool(keys), resent=len(keys) > 1
-            )
+            bookings = sum(sid in str(request) for request in restaurant.requests)
+            counts.update(outages=len(outages), resets=resets, bookings=bookings)
+            results = [result == "recovered" for result, _, _ in recorded]
             counts["unrecovered"] += not entry.answered_last
             for name, is_wrong in {
                 "Calls greeted twice": sum(a.serial in greetings for a in entry.call.answers_heard)
                 > 1,
-                "Calls that booked twice": len(set(keys)) > 1,
-                "Calls whose outcome is not as seen": outcome != "completed"
-                and None not in outages,
-                "Calls whose outages are not as seen": len(recorded) != len(outages),
+                "Calls that booked twice": bookings > 1,
+                "Calls whose outcome is not as seen": (outcome == "completed") == (None in outages),
+                "Calls whose outages are not as seen": results != [bool(each) for each in outages],
                 "Calls whose resets are not as seen": recorded_resets != resets,
             }.items():
                 story = (
@@ -218,6 +215,7 @@ class Chaos(Bench):
                 pairs = zip(outages, (seconds for _, seconds, _ in recorded), strict=True)
                 overlapping = len(entry.faults_at) > len(outages)
                 errors[overlapping] += [abs(kept - seen) for seen, kept in pairs if seen and kept]
+        assert counts["bookings"], "no call reached the tool"
         print(f"Killed {dict(self.killed)}. Seen: {dict(counts)}\n")
         print("| Measure | Runs | Median | Worst | Target | |\n|---|---|---|---|---|---|")
         self.report(

@@ -140,6 +140,9 @@ def judge(found):
             ),
             ("CPU a call, at the most calls ÷ at 25", most.cpu_ms / least.cpu_ms, 1),
             ("Added delay p99 at the most calls, ms", most.p99_ms, 20),
+            ("Share of the time unanswered there", 1 - most.heard, 0.55),
+            ("The load's CPU there, in cores", most.load_cpu, 0.8),
+            ("The load's lateness p99 there, ms", most.load_late_ms, 20),
             ("Frames lost there", most.frames_lost, 0),
             ("Memory a call, KB", (most.heap_kb - least.heap_kb) / more_calls, 400),
         ):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import statistics
 import time
+from collections import Counter
 from contextlib import AsyncExitStack
 
 import aiohttp
@@ -41,8 +42,9 @@ PAGES = {
         f"/calls/?from=-{MONTH}&{query}"
         for query in (*(f"figure={key}" for key in FIGURES), "slower=1.5", "leg=model&cause=frozen")
     ],
+    "A day's calls as CSV": ["/calls.csv?from=-86400"],
     "A call, incidents, the rules": [
-        "/calls/CAc4ca4238a0b923820dcc509a6f75849b/",
+        "/calls/{sid}/",
         "/incidents/?all",
         "/admin/alerts/rule/",
     ],
@@ -66,7 +68,8 @@ def timed(work):
 
 views = [charts.View(each, agent) for each in charts.RANGES for agent in (None, "Clinic")]
 cold = [[timed(lambda: charts.parts(v, timezone.now())) for _ in range({RUNS})] for v in views]
-evaluations = [timed(lambda: incidents.evaluate_all(timezone.now())) for _ in range({RUNS})]
+busy_at = Call.objects.filter(node_id="past").latest("started_at").started_at
+evaluations = [timed(lambda: incidents.evaluate_all(busy_at)) for _ in range({RUNS})]
 print(json.dumps([cold, list(filter(None, evaluations))]))
 """
 SHOWS_OUTAGES = """([sid, count]) =>
@@ -94,7 +97,7 @@ class Dashboard(Bench):
             await page.locator("#status").wait_for()
             cookies = {each["name"]: each["value"] for each in await page.context.cookies()}
             waits = [await self.fault_to_screen(page) for _ in range(RUNS)]
-        self.report("From a fault to the screen", waits, 2)
+        self.report("From a closed session to the screen", waits, 2)
         headers = {"Cookie": f"sessionid={cookies['sessionid']}"}
         connector = aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(
@@ -115,9 +118,15 @@ class Dashboard(Bench):
         return seconds
 
     async def pages(self, http):
+        [sid] = await self.ask(
+            "SELECT call_id FROM monitoring_outage JOIN monitoring_toolrun USING (call_id) LIMIT 1"
+        )
+
         async def timed(path):
             started_at = time.monotonic()
-            async with http.get(path, raise_for_status=True, allow_redirects=False) as response:
+            async with http.get(
+                path.format(sid=sid), raise_for_status=True, allow_redirects=False
+            ) as response:
                 await response.read()
             return 1000 * (time.monotonic() - started_at)
 
@@ -137,16 +146,18 @@ class Dashboard(Bench):
         pairs = await self.crowd(CROWD)
         transactions, delays = {1: [], VIEWERS: []}, {1: [], VIEWERS: []}
         for viewers in (1, VIEWERS) * 3:
+            heard = Counter()
             async with AsyncExitStack() as stack:
                 for _ in range(viewers):
                     socket = await stack.enter_async_context(
                         http.ws_connect("/live", origin=self.product.url)
                     )
-                    stack.callback(asyncio.create_task(self.watch(socket)).cancel)
+                    stack.callback(asyncio.create_task(self.watch(socket, heard)).cancel)
                 await asyncio.sleep(12)  # Postgres publishes a connection's counts within 10 s
                 before = await self.transactions()
                 found = await asyncio.gather(*(frame_delays(*pair, 20) for pair in pairs))
                 transactions[viewers].append((await self.transactions() - before) / 20)
+            assert sum(count >= 20 for count in heard.values()) == viewers, "a viewer fell behind"
             every = [delay for each in found for delay in each]
             delays[viewers].append(1000 * statistics.quantiles(every, n=100)[-1])
         alone = statistics.median(transactions[1])
@@ -155,8 +166,9 @@ class Dashboard(Bench):
         name = f"Frame delay p99, {CROWD} calls and {VIEWERS} viewers"
         self.report(name, delays[VIEWERS], 20, "ms", statistics.median(delays[1]))
 
-    async def watch(self, socket):
+    async def watch(self, socket, heard):
         async for _ in socket:
+            heard[socket] += 1
             if self.random.random() < 0.1:
                 await socket.send_str("seen")
 

@@ -34,7 +34,7 @@ def hourly_sizes():
         turns += 1
         rig.caller_says(f"This is turn {turns}, and it says about as much as callers do.")
         if turns % 10 == 0:
-            rig.calls_tool(arguments=f'{{"people":{turns}}}')
+            rig.calls_tool("look_up" if turns % 100 else "book_table", f'{{"people":{turns}}}')
             rig.tool_returns()
         rig.answer(3)
         if turns % 200 == 0:

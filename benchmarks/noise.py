@@ -139,7 +139,10 @@ def outage(per_day, seed):
         store(due)
         incidents.evaluate_all(datetime.fromtimestamp(now, UTC))
         told.filter(state="pending").update(state="sent")
-        if now > up + 300 and not Incident.objects.filter(resolved_at=None, tier="oncall").exists():
+        if (
+            now > up + 1800
+            and not Incident.objects.filter(resolved_at=None, tier="oncall").exists()
+        ):
             break
     times = {"firing": [], "resolved": []}
     for message in told:

@@ -36,7 +36,8 @@ class Soak(Bench):
             statistics.median(each) for each in (heaps[6 * WARM_UP_MINUTES :][:6], heaps[-6:])
         )
         print("Heap each 5 minutes, in MB:", ", ".join(f"{mb:.1f}" for mb in [*heaps[::30], last]))
-        print(dict(self.counts), await self.product.api(f"/api/health?window={60 * MINUTES + 120}"))
+        health = await self.product.api(f"/api/health?window={60 * MINUTES + 120}")
+        print(dict(self.counts), health)
         print("| Measure | Runs | Median | Worst | Target | |\n|---|---|---|---|---|---|")
         self.report(
             f"Heap's growth from minute {WARM_UP_MINUTES}", [100 * (last / warm - 1)], 5, "%"
@@ -48,6 +49,10 @@ class Soak(Bench):
                 0,
                 "",
             )
+        unanswered = 100 * self.counts["short, not yet greeted"] / SHORT_CALLS
+        self.report("Short calls not greeted within their 2 s", [unanswered], 10, "%")
+        assert health["session_resets"]
+        assert health["recovered_outages"]
         self.report("Long calls that ended early", [self.counts["ended early"]], 0, "")
 
     async def at_rest(self):
