@@ -15,12 +15,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import orjson
-from channels.db import database_sync_to_async
 from django.db import Error
 from django.utils import timezone
 
 from dashboard import api, charts, snapshot
 from dashboard.logins import Logins
+from monitoring.threads import query
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Source:
 
         await asyncio.sleep(wait_seconds)
         try:
-            built = await database_sync_to_async(encoded, thread_sensitive=False)()
+            built = await query(encoded)
         except Error:
             self._problem = NO_POSTGRES
         except Exception:

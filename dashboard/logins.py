@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
-from channels.db import database_sync_to_async
 from django.contrib.auth import HASH_SESSION_KEY, SESSION_KEY
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
@@ -15,11 +14,13 @@ from django.db import Error
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
+from monitoring.threads import query
+
 CHECK_SECONDS = 5.0
 
 
 async def valid(keys: Collection[str]) -> set[str]:
-    return await database_sync_to_async(_valid, thread_sensitive=False)(keys)
+    return await query(lambda: _valid(keys))
 
 
 def _valid(keys: Collection[str]) -> set[str]:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import orjson
-from django.db import DataError, Error, IntegrityError, connection, transaction
+from django.db import DataError, IntegrityError, connection, transaction
 
 from bridge.call.records import (
     CallRecord,
@@ -40,9 +40,7 @@ def store(records: Sequence[AnyRecord]) -> int:
     """Returns how many records cannot be stored. One bad record does not take its batch along."""
     try:
         _store_all(records)
-    except Exception as error:
-        if isinstance(error, Error) and not isinstance(error, DataError | IntegrityError):
-            raise  # the trouble is with Postgres, and the records can wait
+    except (DataError, IntegrityError, orjson.JSONEncodeError) as error:
         if len(records) > 1:
             return sum(store([record]) for record in records)
         logger.error("Could not store record %s: %s", records[0].id, type(error).__name__)

@@ -69,11 +69,7 @@ class Writer:
         while self._queue:
             batch = [self._queue.popleft() for _ in range(min(len(self._queue), BATCH_RECORDS))]
             if not self._try_to_store(batch):
-                try:
-                    self._spool.add(batch)
-                except Exception as error:
-                    self._unstored += len(batch)
-                    logger.error("Dropped %d records: %s", len(batch), error)
+                self._set_aside(batch)
 
     def replay(self) -> None:
         if self._is_busy() or time.monotonic() < self._failed_at + RETRY_SECONDS:
@@ -98,6 +94,17 @@ class Writer:
                     logger.exception("The writer of records failed")
         self.flush()
 
+    def _set_aside(self, batch: list[AnyRecord]) -> None:
+        try:
+            self._spool.add(batch)
+        except Exception as error:
+            if isinstance(error, OSError) or len(batch) == 1:
+                self._unstored += len(batch)
+                logger.error("Dropped %d records: %s", len(batch), error)
+                return
+            for record in batch:  # one of them cannot be encoded
+                self._set_aside([record])
+
     def _is_busy(self) -> bool:
         return self._storing is not None and not self._storing.done()
 
@@ -116,9 +123,10 @@ class Writer:
             self._refused += store(records)
             for path in spooled:
                 path.unlink(missing_ok=True)
-        except (Error, OSError) as error:
+        except Exception as error:
             if not self._failed_at:
-                logger.warning("Records go to the spool for now: %r", error)
+                is_bug = not isinstance(error, Error | OSError)
+                logger.warning("Records go to the spool for now: %r", error, exc_info=is_bug)
             self._failed_at = time.monotonic()
             return False
         finally:

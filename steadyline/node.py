@@ -14,7 +14,6 @@ from itertools import chain
 from typing import Any
 from uuid import uuid4
 
-from channels.db import database_sync_to_async
 from django.db import Error
 from django.utils import timezone
 
@@ -30,6 +29,7 @@ from monitoring import models
 from monitoring.figures import BYTES_PER_MB
 from monitoring.sampler import HEARTBEAT_SECONDS, Sampler
 from monitoring.spool import Spool
+from monitoring.threads import query
 from monitoring.writer import Writer
 from steadyline.asgi import create_application
 from steadyline.config import Config
@@ -84,9 +84,9 @@ class Node:
                 self._pool.run(self._directory.agents),
                 switchboard.shared.run(switchboard.lines, switchboard.hear),
                 self._watch_heap(),
-                self._inherit_refusals(),
             )
         ]
+        tasks.append(asyncio.create_task(self._inherit_refusals()))
         application = create_application(switchboard)
         seconds = CACHED_AGENTS_SECONDS if self._directory.profiles else FIRST_AGENTS_SECONDS
         await asyncio.to_thread(self._directory.refreshed.wait, seconds)
@@ -117,7 +117,7 @@ class Node:
 
         for task in tasks:
             task.cancel()
-        self._sampler.heartbeat(stopped=True)
+        self._say_how_it_is(stopped=True)
         await asyncio.to_thread(self._writer.stop)
         await self._pool.closed()
         return self._status
@@ -136,9 +136,15 @@ class Node:
 
     def _set_ready(self, ready: bool) -> None:
         self._sampler.ready = ready
-        self._sampler.heartbeat()
+        self._say_how_it_is()
         if ready and self._launcher:
             self._launcher.say_ready()
+
+    def _say_how_it_is(self, stopped: bool = False) -> None:
+        try:
+            self._sampler.heartbeat(stopped)
+        except Exception:  # it may be leaving for this very reason, and its calls come first
+            logger.exception("node=%s could not record its state", self._id)
 
     async def _await_replacement(self, launcher: NodeLink) -> None:
         """It goes on serving meanwhile. A launcher that is itself stopping has hung up."""
@@ -182,7 +188,7 @@ class Node:
             return {each["agent_name"] for each in found if each["kind"] == Kind.REFUSED}
 
         with suppress(Error):
-            refused = await database_sync_to_async(ask, thread_sensitive=False)()
+            refused = await query(ask)
             for name, profile in self._directory.agents().items():
                 for route in self._pool.routes(profile.model) if name in refused else ():
                     route.try_out(profile)
@@ -198,7 +204,7 @@ class Node:
             return True
         try:
             async with asyncio.timeout(4 * DEADLINE_SECONDS):
-                return await database_sync_to_async(ask, thread_sensitive=False)()
+                return await query(ask)
         except (Error, TimeoutError):
             return False
 

@@ -26,8 +26,9 @@ def migrated(tmp_path_factory, worker_id):
     first.folder.mkdir(exist_ok=True)
     with (first.folder / "lock").open("w") as lock, ThreadPoolExecutor(1) as thread:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not first.home.exists():
+        if not (done := first.folder / "done").exists():
             thread.submit(asyncio.run, start_once()).result()  # in a loop that is not the tests'
+            done.touch()
     return first.home / "postgres"
 
 

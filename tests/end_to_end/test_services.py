@@ -4,6 +4,7 @@ import asyncio
 import signal
 from contextlib import contextmanager, suppress
 
+import aiohttp
 import psutil
 import pytest
 
@@ -33,6 +34,19 @@ async def one_turn(call):
     await call.say()
     await call.wait_answers(answers + 1, 30)
     await call.wait_quiet()
+
+
+async def test_viewers_of_a_frozen_postgres_keep_no_call_from_its_provider(product, twilio):
+    headers = {"Cookie": f"sessionid={'a' * 32}", "Origin": product.url}
+    async with aiohttp.ClientSession(product.url, headers=headers) as http:
+        with away(product, "frozen"):
+            viewers = [asyncio.ensure_future(http.ws_connect("/live")) for _ in range(90)]
+            await asyncio.sleep(2)
+            calls = await asyncio.gather(*(greeted(twilio) for _ in range(4)))
+            assert not all(viewer.done() for viewer in viewers)
+        await asyncio.gather(*viewers, return_exceptions=True)
+    for call in calls:
+        assert (await product.api_until(f"/api/calls/{call.sid}", bool))["outages"] == []
 
 
 @pytest.mark.parametrize("how", ["frozen", "stopped"])

@@ -42,6 +42,16 @@ def test_record_that_cannot_be_encoded_costs_only_itself(tmp_path):
     assert (Call.objects.count(), writer.dropped) == (2, 1)
 
 
+def test_bug_in_storing_sends_all_that_can_be_encoded_to_the_spool(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer_module, "store", lambda _: 1 / 0)
+    writer = Writer(Spool(tmp_path))
+    for caller in ("first", "\ud800", "third"):
+        writer.record(call_record(caller=caller))
+    writer.flush()
+    kept = [record.caller for record in Spool(tmp_path).oldest(10)[1]]
+    assert (kept, writer.dropped) == (["first", "third"], 1)
+
+
 def test_reset_or_outage_does_not_wait_for_its_batch(tmp_path, monkeypatch):
     monkeypatch.setattr(writer_module, "BATCH_SECONDS", 600)
     writer, call = Writer(Spool(tmp_path)), call_record()
