@@ -213,6 +213,9 @@ class Line:
         return stream
 
     async def _run_tool(self, command: commands.RunTool) -> None:
+        if command.idempotency_key:
+            # The checkpoint goes first. If we die, the next node must know not to send it again.
+            await self._around.errands.shared.commit()
         finished = await tool_requests.run(self._around.http, command, self.identity)
         del self._tools[command.run]
         self.tell(finished)

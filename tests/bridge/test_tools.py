@@ -1,17 +1,21 @@
 """Tools over real HTTP, and in the admin."""
 
 import json
+import time
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from aiohttp import web
 from django.contrib.auth.models import Permission
+from django.db import OperationalError
 
-from bridge import outbound, prompts, tool_requests
+from bridge import outbound, prompts, state_table, tool_requests
 from bridge.call.commands import RunTool
 from bridge.call.profile import Identity
 from bridge.call.records import ToolRecord, TurnRecord
 from bridge.models import Agent, Tool
+from bridge.shared import Shared
 from simulator import Answer, loopback, until
 from tests.bridge.call.rig import BOOK
 from tests.forms import admin_form
@@ -38,6 +42,33 @@ async def test_slow_booking_spans_a_recovery_and_is_made_once(bridge):
     assert PROMPTS.filler in call.heard
     assert second.errors == []
     assert [run.result for run in bridge.latest(ToolRecord, call)] == ["done"]
+
+
+async def test_booking_is_in_the_checkpoint_before_it_is_sent(bridge, monkeypatch):
+    call, _ = await bridge.greeted_call()
+    write, sent_before = state_table.write, []
+
+    def slowly(node_id, states, *rest):
+        time.sleep(0.2)
+        write(node_id, states, *rest)
+        if any(state.checkpoint.dialogue.runs for state in states):
+            sent_before.append(bridge.restaurant.bookings)
+
+    monkeypatch.setattr(state_table, "write", slowly)
+    monkeypatch.setattr(Shared.commit, "__defaults__", (20,))  # however busy the machine is
+    bridge.realtime.script(BOOKS)
+    await call.say()
+    await until(lambda: sent_before and bridge.restaurant.bookings)
+    assert sent_before[0] == 0
+
+
+async def test_booking_is_made_without_postgres(bridge, monkeypatch):
+    call, _ = await bridge.greeted_call()
+    monkeypatch.setattr(state_table, "write", Mock(side_effect=OperationalError))
+    bridge.realtime.script(BOOKS)
+    await call.say()
+    await call.wait_answers(2)
+    assert bridge.restaurant.bookings == 1
 
 
 async def test_call_that_was_cut_short_is_not_run(bridge):
