@@ -102,7 +102,8 @@ class Shared:
             self._work.clear()
             try:
                 await self._write()
-                if sids and time.monotonic() >= self._polled_at + POLL_SECONDS * 0.9:
+                next_pass_at = time.monotonic() + BATCH_SECONDS + LEISURE_SECONDS
+                if sids and next_pass_at >= self._polled_at + POLL_SECONDS:
                     found = await self._poll(list(sids))
                     self._erased = {news.sid for news in found if news.erased}
                     for news in found:

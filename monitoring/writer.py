@@ -10,7 +10,7 @@ from pathlib import Path
 
 from django.db import Error, close_old_connections
 
-from bridge.call.records import OutageRecord, ResetRecord
+from bridge.call.records import CallRecord, OutageRecord, ResetRecord, ToolRecord
 from monitoring.records import AnyRecord
 from monitoring.spool import Spool
 from monitoring.store import store
@@ -50,8 +50,7 @@ class Writer:
         """Never waits."""
         if len(self._queue) < QUEUE_LIMIT:
             self._queue.append(record)
-            # No checkpoint holds these once they are over, so a crash would lose them for good.
-            if isinstance(record, OutageRecord | ResetRecord):
+            if _is_urgent(record):
                 self._wake.set()
         else:
             self._overflowed += 1
@@ -133,3 +132,10 @@ class Writer:
             close_old_connections()
         self._failed_at = 0.0
         return True
+
+
+def _is_urgent(record: AnyRecord) -> bool:
+    """No other node would record these again, so a crash would leave the figures wrong."""
+    if isinstance(record, CallRecord):
+        return record.ended_at is not None
+    return isinstance(record, OutageRecord | ResetRecord | ToolRecord)

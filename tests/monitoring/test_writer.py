@@ -2,15 +2,16 @@ import errno
 import os
 import shutil
 import time
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
 import pytest
 from django.db import connection, transaction
 
-from bridge.call.records import ResetRecord
+from bridge.call.records import ResetRecord, ToolRecord
 from monitoring import writer as writer_module
-from monitoring.models import Call, Node, Reset, Sample
+from monitoring.models import Call, Node, Reset, Sample, ToolRun
 from monitoring.spool import Spool
 from monitoring.store import store
 from monitoring.writer import Writer
@@ -52,16 +53,23 @@ def test_bug_in_storing_sends_all_that_can_be_encoded_to_the_spool(tmp_path, mon
     assert (kept, writer.dropped) == (["first", "third"], 1)
 
 
-def test_reset_or_outage_does_not_wait_for_its_batch(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", ["reset", "tool", "end"])
+def test_what_no_other_node_knows_does_not_wait_for_its_batch(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(writer_module, "BATCH_SECONDS", 600)
     writer, call = Writer(Spool(tmp_path)), call_record()
+    at = call.as_of + 1
+    record, stored = {
+        "reset": (ResetRecord("reset", at, call.id, True, ""), Reset.objects),
+        "tool": (ToolRecord("tool", at, call.id, "book", "done", "", at), ToolRun.objects),
+        "end": (replace(call, as_of=at, ended_at=at), Call.objects.exclude(ended_at=None)),
+    }[kind]
     writer.start()
-    writer.record(call)
-    writer.record(ResetRecord("reset", call.as_of, call.id, True, ""))
+    writer.record(replace(call, ended_at=None))
+    writer.record(record)
     deadline = time.monotonic() + 20
-    while not Reset.objects.exists() and time.monotonic() < deadline:
+    while not stored.exists() and time.monotonic() < deadline:
         time.sleep(0.02)
-    assert Reset.objects.exists()
+    assert stored.exists()
     writer.stop()
 
 
