@@ -51,7 +51,7 @@ print(json.dumps({
     for call in Call.objects.prefetch_related("outages", "resets")
 }))
 """
-APOLOGY_START = prompts.audio("en").apology[:160]
+APOLOGY = prompts.audio("en").apology
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Entry:
     began_at: float = 0.0
 
     def apologies_at(self):
-        for found in re.finditer(re.escape(APOLOGY_START), self.call.heard):
+        for found in re.finditer(re.escape(APOLOGY[:160]), self.call.heard):
             spell = [each for each in self.call.playback if each.offset <= found.start()][-1]
             yield self.began_at + spell.start_seconds + (found.start() - spell.offset) / ulaw.RATE
 
@@ -77,7 +77,12 @@ class Entry:
         )
         starts, waiting = sorted(at for each in firsts for at in each), sorted(self.faults_at)
         # A session that is lost during the apology has heard no audio to say whose it was.
-        unseen = [at for at in self.apologies_at() if all(abs(at - each) > 0.4 for each in starts)]
+        unseen = [
+            at
+            for at in self.apologies_at()
+            if all(abs(at - each) > 0.4 for each in starts)
+            and any(0 <= each - at < len(APOLOGY) / ulaw.RATE for each in waiting)
+        ]
         starts, outages, resets = sorted(starts + unseen), [], 0
         for number, start in enumerate(starts):
             if waiting and waiting[0] < start:

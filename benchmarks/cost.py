@@ -53,9 +53,19 @@ async def relay(name, load):
         product = Product(Path(folder), STEADYLINE_REALTIME_URL=load.url, **keys)
         try:
             await product.start("up", f"--server={name}", port=port)
+            make_way(product.child("worker"))
             yield url, product.child("web")
         finally:
             await product.stop()
+
+
+def make_way(process):
+    """For the load, which each evaluation would hold up by tens of ms. Where Linux schedules
+    sessions as groups, only the group's niceness counts."""
+    for thread in process.threads():
+        os.setpriority(os.PRIO_PROCESS, thread.id, 19)
+    if (group := Path(f"/proc/{process.pid}/autogroup")).exists():
+        group.write_text("19")
 
 
 async def spell(load, process):
