@@ -57,7 +57,7 @@ class Spool:
         """The caller deletes the files once their records are stored."""
         paths: list[Path] = []
         records: list[AnyRecord] = []
-        for path in self._files():
+        for path in sorted(self._folder.glob("*.json")):
             if len(records) >= about_records:
                 break
             try:
@@ -67,15 +67,17 @@ class Spool:
                 continue
             except (ValueError, TypeError, KeyError) as error:
                 logger.error("Set aside %s, which this release cannot read: %r", path, error)
-                path.replace(path.with_suffix(".unreadable"))
+                self.set_aside(path)
         return paths, records
 
-    def _files(self) -> list[Path]:
-        return sorted(self._folder.glob("*.json"))
+    def set_aside(self, path: Path) -> None:
+        """Until a node next starts."""
+        with suppress(FileNotFoundError):
+            path.replace(path.with_suffix(".unreadable"))
 
     def _measure(self) -> int:
         used_bytes = 0
-        for path in self._files():
+        for path in self._folder.iterdir():
             with suppress(FileNotFoundError):
                 used_bytes += max(path.stat().st_size, _BLOCK_BYTES)
         return used_bytes

@@ -40,7 +40,7 @@ def store(records: Sequence[AnyRecord]) -> int:
     """Returns how many records cannot be stored. One bad record does not take its batch along."""
     try:
         _store_all(records)
-    except (DataError, IntegrityError, orjson.JSONEncodeError) as error:
+    except (DataError, IntegrityError) as error:
         if len(records) > 1:
             return sum(store([record]) for record in records)
         logger.error("Could not store record %s: %s", records[0].id, type(error).__name__)
@@ -79,6 +79,10 @@ def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[st
     name, columns = table._meta.db_table, ", ".join(f'"{column}"' for column in rows[0])
     incoming = ", ".join(f'excluded."{column}"' for column in rows[0])
     age = "({0}.stream, {0}.as_of)" if "stream" in rows[0] else "{0}.as_of"
+    try:
+        document = orjson.dumps(rows).decode()
+    except orjson.JSONEncodeError as error:  # which is plain TypeError, and elsewhere means a bug
+        raise DataError from error
     with connection.cursor() as cursor:
         cursor.execute(
             f"""
@@ -88,7 +92,7 @@ def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[st
             WHERE {age.format("excluded")} >= {age.format("stored")}
             RETURNING id
             """,
-            [orjson.dumps(rows).decode()],
+            [document],
         )
         return [key for (key,) in cursor.fetchall()]
 

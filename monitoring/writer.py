@@ -119,9 +119,10 @@ class Writer:
     def _store(self, records: list[AnyRecord], spooled: Sequence[Path]) -> bool:
         """Finishes its work even when nobody waits for it any more."""
         try:
-            self._refused += store(records)
-            for path in spooled:
-                path.unlink(missing_ok=True)
+            if spooled:
+                self._store_spooled(records, spooled)
+            else:
+                self._refused += store(records)
         except Exception as error:
             if not self._failed_at:
                 is_bug = not isinstance(error, Error | OSError)
@@ -131,6 +132,29 @@ class Writer:
         finally:
             close_old_connections()
         self._failed_at = 0.0
+        return True
+
+    def _store_spooled(self, records: list[AnyRecord], paths: Sequence[Path]) -> None:
+        """A record that brings out a bug must hold up no other. Its file waits for a fix."""
+        stuck: list[AnyRecord] = []
+        if not self._stores(records):
+            stuck = [record for record in records if not self._stores([record])]
+        if stuck:
+            self._refused += len(stuck)
+            logger.error("%d records in the spool cannot be stored by this release", len(stuck))
+        for path in paths:
+            if stuck:
+                self._spool.set_aside(path)
+            else:
+                path.unlink(missing_ok=True)
+
+    def _stores(self, records: list[AnyRecord]) -> bool:
+        try:
+            self._refused += store(records)
+        except Error:
+            raise
+        except Exception:
+            return False
         return True
 
 

@@ -5,13 +5,15 @@ import time
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from django.db import connection, transaction
 
-from bridge.call.records import ResetRecord, ToolRecord
+from bridge.call.records import OutageRecord, ResetRecord, ToolRecord
+from monitoring import store as store_module
 from monitoring import writer as writer_module
-from monitoring.models import Call, Node, Reset, Sample, ToolRun
+from monitoring.models import Call, Node, Outage, Reset, Sample, ToolRun
 from monitoring.spool import Spool
 from monitoring.store import store
 from monitoring.writer import Writer
@@ -43,8 +45,9 @@ def test_record_that_cannot_be_encoded_costs_only_itself(tmp_path):
     assert (Call.objects.count(), writer.dropped) == (2, 1)
 
 
-def test_bug_in_storing_sends_all_that_can_be_encoded_to_the_spool(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer_module, "store", lambda _: 1 / 0)
+@pytest.mark.parametrize("bug", [TypeError, KeyError])
+def test_bug_in_storing_sends_all_that_can_be_encoded_to_the_spool(tmp_path, monkeypatch, bug):
+    monkeypatch.setattr(store_module, "_row", Mock(side_effect=bug))
     writer = Writer(Spool(tmp_path))
     for caller in ("first", "\ud800", "third"):
         writer.record(call_record(caller=caller))
@@ -53,12 +56,28 @@ def test_bug_in_storing_sends_all_that_can_be_encoded_to_the_spool(tmp_path, mon
     assert (kept, writer.dropped) == (["first", "third"], 1)
 
 
-@pytest.mark.parametrize("kind", ["reset", "tool", "end"])
+def test_record_that_brings_out_a_bug_waits_for_a_fix_and_holds_up_no_other(tmp_path, monkeypatch):
+    spool, row = Spool(tmp_path), store_module._row
+    spool.add([call_record(caller=caller) for caller in ("first", "odd", "third")])
+    writer = Writer(spool)
+    with monkeypatch.context() as patch:
+        patch.setattr(store_module, "_row", lambda r: 1 / 0 if r.caller == "odd" else row(r))
+        writer.replay()
+        writer._storing.result(10)
+    assert (Call.objects.count(), writer.dropped, spooled(tmp_path)) == (2, 1, [])
+    writer = Writer(Spool(tmp_path))
+    writer.replay()
+    writer._storing.result(10)
+    assert (Call.objects.count(), list(tmp_path.iterdir())) == (3, [])
+
+
+@pytest.mark.parametrize("kind", ["outage", "reset", "tool", "end"])
 def test_what_no_other_node_knows_does_not_wait_for_its_batch(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(writer_module, "BATCH_SECONDS", 600)
     writer, call = Writer(Spool(tmp_path)), call_record()
     at = call.as_of + 1
     record, stored = {
+        "outage": (OutageRecord("out", at, call.id, "model", "frozen", "", at, at), Outage.objects),
         "reset": (ResetRecord("reset", at, call.id, True, ""), Reset.objects),
         "tool": (ToolRecord("tool", at, call.id, "book", "done", "", at), ToolRun.objects),
         "end": (replace(call, as_of=at, ended_at=at), Call.objects.exclude(ended_at=None)),
