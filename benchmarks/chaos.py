@@ -140,7 +140,8 @@ class Chaos(Bench):
             with suppress(TimeoutError):
                 await call.wait_answers(heard + 1, 5)
                 await call.wait_quiet()
-                entry.answered_last = True
+                # What comes down a stream that has gone silent answers an earlier turn.
+                entry.answered_last = entry.fault != "silence" or call.streams > 1
             if entry.answered_last or call.ended:
                 break
         await call.hang_up()
