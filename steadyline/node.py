@@ -10,6 +10,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 from uuid import uuid4
@@ -33,6 +34,7 @@ from monitoring.threads import query
 from monitoring.writer import Writer
 from steadyline.asgi import create_application
 from steadyline.config import Config
+from steadyline.jobs import keep_running
 from steadyline.launcher.link import REPLACED, NodeLink
 
 logger = logging.getLogger(__name__)
@@ -78,19 +80,19 @@ class Node:
         self._writer.start()
         self._directory.start()
         tasks = [
-            asyncio.create_task(self._depend_on(job))
+            asyncio.create_task(keep_running(job, self._make_way))
             for job in (
-                self._sampler.run(),
-                self._pool.run(self._directory.agents),
-                switchboard.shared.run(switchboard.lines, switchboard.hear),
-                self._watch_heap(),
+                self._sampler.run,
+                partial(self._pool.run, self._directory.agents),
+                partial(switchboard.shared.run, switchboard.lines, switchboard.hear),
+                self._watch_heap,
             )
         ]
         tasks.append(asyncio.create_task(self._inherit_refusals()))
         application = create_application(switchboard)
         seconds = CACHED_AGENTS_SECONDS if self._directory.profiles else FIRST_AGENTS_SECONDS
         await asyncio.to_thread(self._directory.refreshed.wait, seconds)
-        stop_accepting = await listen(application)
+        stop_accepting = cache(await listen(application))  # Twisted cannot be told twice
         # What start-up made lives for ever. Walking it in each full collection would stall calls.
         gc.freeze()
         # The loop gives up the GIL at each read and write. While a thread renders a page, it would
@@ -162,18 +164,10 @@ class Node:
                 logger.warning("node=%s has %d MB of heap, over %d", self._id, heap_mb, limit_mb)
                 self._make_way()
 
-    async def _depend_on(self, job: Awaitable[None]) -> None:
-        """Without one of its jobs a node would look well, and keep no checkpoints or spares."""
-        try:
-            await job
-        except Exception:
-            logger.exception("node=%s has lost a job that it needs", self._id)
-            while not self._stopping.is_set():
-                self._make_way()
-                await asyncio.sleep(HEAP_CHECK_SECONDS)
-
     def _make_way(self) -> None:
         """Under `up` it serves until its replacement is ready: a sick node is better than none."""
+        if self._stopping.is_set():
+            return
         if not (self._launcher and self._launcher.ask_for_replacement()):
             self._status = RESTART_ME_STATUS
             self._stopping.set()
@@ -204,7 +198,7 @@ class Node:
             return True
         try:
             async with asyncio.timeout(4 * DEADLINE_SECONDS):
-                return await query(ask)
+                return await query(ask, urgent=True)
         except (Error, TimeoutError):
             return False
 

@@ -148,7 +148,7 @@ class Summarise:
 
 @dataclass(frozen=True, slots=True)
 class RunTool:
-    """The shell answers each with one `ToolFinished`, within the tool's timeout."""
+    """The shell answers each with one `ToolFinished`, however the request goes."""
 
     run: int
     tool: ToolSpec

@@ -61,6 +61,13 @@ async def test_only_node_is_restarted(product, twilio, realtime, signalled):
     assert product.output.count("takes calls") == 2
 
 
+async def test_idle_node_is_restarted_quietly(product, twilio):
+    old = product.child("web")
+    product.process.send_signal(signal.SIGHUP)
+    await until(lambda: not old.is_running(), 60)
+    assert "Traceback" not in product.output
+
+
 @pytest.mark.parametrize("env", [{"STEADYLINE_HEAP_LIMIT_MB": "20"}])
 async def test_node_over_its_heap_limit_is_replaced_and_ops_is_told(
     product, twilio, realtime, receiver
@@ -76,16 +83,17 @@ async def test_node_over_its_heap_limit_is_replaced_and_ops_is_told(
     assert (message["rule"], message["tier"]) == ("heap", "ops")
 
 
-async def test_node_that_loses_a_job_asks_to_be_restarted(product, twilio):
+async def test_node_whose_job_keeps_crashing_asks_to_be_restarted(product, twilio):
     program = [
-        "import runpy, bridge.realtime.pool",
+        "import runpy, bridge.realtime.pool, steadyline.jobs",
+        "steadyline.jobs.PROVEN_SECONDS = 0",
         "async def fail(*_): 1 / 0",
         "bridge.realtime.pool.Pool.run = fail",
         "runpy.run_module('steadyline', run_name='__main__')",
     ]
     product.program = [sys.executable, "-c", "\n".join(program)]
     status, output = await product.run("web", "--port=0")
-    assert (status, "has lost a job" in output, "ZeroDivisionError" in output) == (75, True, True)
+    assert (status, "has crashed" in output, "ZeroDivisionError" in output) == (75, True, True)
 
 
 async def test_restart_that_cannot_succeed_stops_nothing(product, twilio):
