@@ -7,6 +7,8 @@ import argparse
 import subprocess
 import sys
 
+import psutil
+
 NAMES = [
     "cost",
     "faults",
@@ -29,6 +31,10 @@ if unknown := [name for name in chosen if name not in NAMES]:
 missed = []
 for name in chosen:
     print(f"\n## {name}\n", flush=True)
+    before = psutil.cpu_times()
     if subprocess.run([sys.executable, "-u", "-m", f"benchmarks.{name}"]).returncode:
         missed.append(name)
+    after = psutil.cpu_times()
+    stolen = (after.steal - before.steal) / (sum(after) - sum(before))
+    print(f"\nThe machine's host withheld {stolen:.1%} of the cores' time.", flush=True)
 sys.exit(f"\nFailed, or missed a target: {', '.join(missed)}" if missed else 0)

@@ -188,6 +188,7 @@ class Chaos(Bench):
 
     def judge(self, records, restaurant):
         wrong, errors, counts = defaultdict(list), defaultdict(list), Counter()
+        mistimed = []
         for entry in self.entries:
             sid, sessions = entry.call.sid, self.sessions[entry.call.sid]
             outages, resets = entry.judge(sessions)
@@ -204,6 +205,7 @@ class Chaos(Bench):
             counts.update(outages=len(outages), resets=resets, bookings=bookings)
             results = [result == "recovered" for result, _, _ in recorded]
             counts["unrecovered"] += not entry.answered_last
+            story = f"{entry.fault}: saw {outages} and {resets} resets, recorded {records.get(sid)}"
             for name, is_wrong in {
                 "Calls greeted twice": sum(a.serial in greetings for a in entry.call.answers_heard)
                 > 1,
@@ -212,15 +214,14 @@ class Chaos(Bench):
                 "Calls whose outages are not as seen": results != [bool(each) for each in outages],
                 "Calls whose resets are not as seen": recorded_resets != resets,
             }.items():
-                story = (
-                    f"{entry.fault}: saw {outages} and {resets} resets, recorded {records.get(sid)}"
-                )
                 wrong[name] += [story] * is_wrong
             # A mute session shows only at the next turn, so the two sides date it differently.
             if len(recorded) == len(outages) and entry.fault != "mute":
                 pairs = zip(outages, (seconds for _, seconds, _ in recorded), strict=True)
                 overlapping = len(entry.faults_at) > len(outages)
-                errors[overlapping] += [abs(kept - seen) for seen, kept in pairs if seen and kept]
+                found = [abs(kept - seen) for seen, kept in pairs if seen and kept]
+                errors[overlapping] += found
+                mistimed += [story] * (max(found, default=0) > PING_SECONDS)
         assert counts["bookings"], "no call reached the tool"
         print(f"Killed {dict(self.killed)}. Seen: {dict(counts)}\n")
         print("| Measure | Runs | Median | Worst | Target | |\n|---|---|---|---|---|---|")
@@ -236,8 +237,8 @@ class Chaos(Bench):
         for overlapping, found in sorted(errors.items()):
             name = "Recovery time, recorded against seen" + ", where faults overlap" * overlapping
             self.report(name, found, PING_SECONDS)
-        for name, calls in wrong.items():
-            for call in calls[:12]:
+        for name, calls in (wrong | {"Mistimed": mistimed}).items():
+            for call in calls[:20]:
                 print(f"{name}: {call}")
 
 

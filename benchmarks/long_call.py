@@ -25,7 +25,8 @@ def size_bytes(root):
 
 def hourly_sizes():
     """The largest in each hour, of a call with a turn every 6 s, a tool every 10 turns, a drop
-    every 200, and its resets."""
+    every 200, and its resets. The first hour's tools are bookings, each of which has to be
+    remembered. The rest only read."""
     from tests.bridge.call.rig import CLOSE, Rig
 
     rig, sizes, turns = Rig.greeted(), [0] * HOURS, 0
@@ -34,7 +35,7 @@ def hourly_sizes():
         turns += 1
         rig.caller_says(f"This is turn {turns}, and it says about as much as callers do.")
         if turns % 10 == 0:
-            rig.calls_tool("look_up" if turns % 100 else "book_table", f'{{"people":{turns}}}')
+            rig.calls_tool("book_table" if hour == 0 else "look_up", f'{{"people":{turns}}}')
             rig.tool_returns()
         rig.answer(3)
         if turns % 200 == 0:
