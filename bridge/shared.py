@@ -25,6 +25,8 @@ BATCH_SECONDS = 0.02
 # What is not urgent waits this long, so that a busy node writes a few large batches.
 LEISURE_SECONDS = 0.25
 MOST_PENDING = 5000
+# Once Postgres is back, other nodes may need this long to connect and write what they hold.
+CATCH_UP_SECONDS = 10.0
 
 T = TypeVar("T")
 
@@ -44,7 +46,7 @@ class Shared:
         self._reading: asyncio.Task[None] | None = None
         self._let_down = False
         self._erased: set[str] = set()
-        self._polled_at = 0.0
+        self._polled_at = self._caught_up_at = 0.0
         self._writer = ThreadPoolExecutor(1, "state-writer")
         self._reader = ThreadPoolExecutor(1, "state-reader")
 
@@ -52,6 +54,10 @@ class Shared:
     def is_well(self) -> bool:
         """Known only while there are calls to poll for."""
         return time.monotonic() < self._polled_at + 2.5 * POLL_SECONDS
+
+    @property
+    def may_be_behind(self) -> bool:
+        return time.monotonic() < self._caught_up_at
 
     def put(self, state: State, urgent: bool = True) -> None:
         self._states[state.sid] = state
@@ -113,7 +119,7 @@ class Shared:
             except Error as error:
                 if not away:
                     logger.warning("Checkpoints wait in memory, for lack of Postgres: %r", error)
-                away = True
+                away, self._caught_up_at = True, time.monotonic() + CATCH_UP_SECONDS
             await asyncio.sleep(POLL_SECONDS / 4 if away else BATCH_SECONDS)
 
     async def _answer_readers(self) -> None:

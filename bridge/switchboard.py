@@ -3,6 +3,7 @@
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 
 import aiohttp
@@ -181,16 +182,17 @@ class Switchboard:
     async def _state_unless_ours(
         self, sid: str, stream: int | None, patient: bool = False
     ) -> State | None:
-        """Memory is enough when that stream was ours. With Postgres away, a call is taken to have
-        begun, because a second greeting is worse than a needless apology."""
+        """Memory is enough when that stream was ours. With Postgres away, or only just back, a call
+        is taken to have begun, because a second greeting is worse than a needless apology."""
         line = self.lines.get(sid)
         if sid in self._endings or (line and line.stream_number == stream):
             return None
-        try:
-            return await self.shared.read(sid, patient)
-        except UnreachableError:
-            carried = line and line.stream_number
-            return State(sid, stream, time.time()) if stream and not carried else None
+        with suppress(UnreachableError):
+            state = await self.shared.read(sid, patient)
+            if state or not self.shared.may_be_behind:
+                return state
+        carried = line and line.stream_number
+        return State(sid, stream, time.time()) if stream and not carried else None
 
     def _finish_of(self, sid: str, state: State | None) -> Finish | None:
         line = self.lines.get(sid)

@@ -233,8 +233,12 @@ def away(*_):
 
 
 @pytest.mark.parametrize("nodes", [2])
-async def test_node_that_only_answered_does_not_greet_again_without_postgres(bridge, monkeypatch):
-    for name in ("read", "write", "poll"):
+@pytest.mark.parametrize("failing", [("read", "write", "poll"), ("write", "poll")])
+async def test_node_that_only_answered_does_not_greet_again_without_postgres(
+    bridge, monkeypatch, failing
+):
+    """Or with a Postgres that has come back, but has not yet been told of the call."""
+    for name in failing:
         monkeypatch.setattr(state_table, name, away)
     call, _ = await bridge.greeted_call()
     next_goes_elsewhere(bridge, call)
