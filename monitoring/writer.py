@@ -68,7 +68,7 @@ class Writer:
         while self._queue:
             batch = [self._queue.popleft() for _ in range(min(len(self._queue), BATCH_RECORDS))]
             if not self._try_to_store(batch):
-                self._set_aside(batch)
+                self._add_to_spool(batch)
 
     def replay(self) -> None:
         if self._is_busy() or time.monotonic() < self._failed_at + RETRY_SECONDS:
@@ -93,7 +93,7 @@ class Writer:
                     logger.exception("The writer of records failed")
         self.flush()
 
-    def _set_aside(self, batch: list[AnyRecord]) -> None:
+    def _add_to_spool(self, batch: list[AnyRecord]) -> None:
         try:
             self._spool.add(batch)
         except Exception as error:
@@ -102,7 +102,7 @@ class Writer:
                 logger.error("Dropped %d records: %s", len(batch), error)
                 return
             for record in batch:  # one of them cannot be encoded
-                self._set_aside([record])
+                self._add_to_spool([record])
 
     def _is_busy(self) -> bool:
         return self._storing is not None and not self._storing.done()
