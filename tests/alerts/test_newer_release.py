@@ -173,7 +173,7 @@ async def test_watcher_pages_from_a_newer_releases_file(tmp_path, monkeypatch):
 
 
 async def test_note_that_cannot_be_read_is_kept_and_does_not_blind_the_watcher(
-    committing_db, tmp_path
+    transactional_db, tmp_path
 ):
     await off_loop(add_destination, "pager")
     (folder := tmp_path / "paged").mkdir()

@@ -38,7 +38,7 @@ def states(audience):
 
 
 @pytest.fixture
-async def receiver(committing_db, configure):
+async def receiver(transactional_db, configure):
     async with Receiver() as receiver:
         configure(webhooks={name: receiver.url(name) for name in ("ops", "oncall")})
         await off_loop(post_page)
@@ -146,7 +146,7 @@ def test_errors_say_what_is_wrong_without_the_url(db, configure, caplog, unused_
     assert "hunter2" not in caplog.text
 
 
-def test_evaluators_that_race_make_one_incident_and_one_message(committing_db, configure):
+def test_evaluators_that_race_make_one_incident_and_one_message(transactional_db, configure):
     configure(webhooks={"ops": "", "oncall": "http://127.0.0.1:1/"})
     add_calls(0, disrupted=9)
 

@@ -8,7 +8,7 @@ from tests.alerts.timeline import evaluate, told
 from tests.records import add_heartbeat, at
 
 
-def test_first_releases_rules_incidents_and_messages_carry_on(committing_db, configure):
+def test_first_releases_rules_incidents_and_messages_carry_on(transactional_db, configure):
     configure(webhooks={"ops": "", "oncall": "http://127.0.0.1:1/"})
     Destination.objects.all().delete()
     Rule.objects.exclude(key__in=["heap", "disconnect_rate"]).delete()

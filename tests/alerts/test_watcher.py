@@ -16,7 +16,7 @@ from tests.threads import off_loop
 
 
 @pytest.fixture
-async def receiver(committing_db, configure):
+async def receiver(transactional_db, configure):
     async with Receiver() as receiver:
         configure(webhooks={"ops": "", "oncall": receiver.url("oncall")})
         await off_loop(evaluate)

@@ -130,7 +130,7 @@ def nodes():
 
 
 @pytest.fixture
-async def bridge(committing_db, spares, has_fallback, nodes):
+async def bridge(transactional_db, spares, has_fallback, nodes):
     async with (
         Realtime(API_KEY, default_answer=Answer(0.3)) as realtime,
         Realtime("fallback-key", default_answer=Answer(0.3)) as fallback,

@@ -44,6 +44,7 @@ def send_streams(bridge, monkeypatch, full_node_gets):
 
 
 @pytest.mark.parametrize("full_node_gets", [1, 3])
+@pytest.mark.real_time
 async def test_full_node_passes_a_new_call_on_to_one_with_room(
     bridge, services, monkeypatch, full_node_gets
 ):
@@ -58,6 +59,7 @@ async def test_full_node_passes_a_new_call_on_to_one_with_room(
 
 
 @pytest.mark.parametrize(("second_takes", "streams"), [(30, 4), (0, 0)])
+@pytest.mark.real_time
 async def test_caller_is_transferred_if_no_node_with_room_gets_the_stream(
     bridge, services, second_takes, streams
 ):
@@ -69,6 +71,7 @@ async def test_caller_is_transferred_if_no_node_with_room_gets_the_stream(
     assert await bridge.ending(call) == ("lost", "node_full")
 
 
+@pytest.mark.real_time
 async def test_full_node_still_takes_a_call_that_has_begun(bridge, services):
     async with first_node_full(bridge, services["REDIS_URL"]):
         bridge.twilio.nodes = [bridge.nodes[1].url]

@@ -140,7 +140,6 @@ async def test_filter_on_every_try_costs_three_tries_and_no_session(bridge):
     assert (configured(bridge.realtime), len(session.sent_of("response.created"))) == ([session], 4)
 
 
-@pytest.mark.slow
 async def test_rate_limit_of_fifteen_seconds_is_held_through(bridge):
     call, session = await bridge.greeted_call()
     await call.say()
@@ -258,7 +257,6 @@ async def test_doctor_sends_real_speech(change, grade, words, language):
     assert (result.grade, words in str(result)) == (grade, True)
 
 
-@pytest.mark.slow
 async def test_call_goes_on_after_each_fault_that_simulate_plays(bridge, monkeypatch):
     monkeypatch.setattr(faults, "MONOLOGUE_SECONDS", 10)
 

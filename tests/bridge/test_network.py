@@ -97,7 +97,6 @@ async def test_reply_that_was_finished_during_a_stall_is_heard_once(bridge, legs
     await assert_undisturbed(bridge, call)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("reply_seconds", [1.4, 3, 4.5])
 async def test_slow_reply_behind_two_stalls_is_heard_once(bridge, legs, reply_seconds):
     call, _ = await bridge.greeted_call()
@@ -110,7 +109,6 @@ async def test_slow_reply_behind_two_stalls_is_heard_once(bridge, legs, reply_se
     assert len(call.answers_heard) == 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 async def test_conversations_through_random_stalls_have_no_outage(bridge, legs, seed):
     bridge.realtime.reply_seconds = 0.6

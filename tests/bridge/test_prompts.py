@@ -120,7 +120,7 @@ def test_anything_else_is_refused_with_a_reason(admin_client, kind, content, rea
 
 
 async def test_prompts_are_rendered_in_the_agents_voice_and_follow_it(
-    committing_db, admin_client, configure, tmp_path
+    transactional_db, admin_client, configure, tmp_path
 ):
     def prepare_all():
         for _ in prompts.SPOKEN_KINDS:

@@ -122,6 +122,7 @@ async def test_only_calls_that_may_go_on_are_rescued_whatever_their_nodes_clock_
     assert set(updated(bridge)) == {"fast_clock"}
 
 
+@pytest.mark.real_time
 async def test_transfer_that_postgres_never_heard_of_is_not_cut_short(
     bridge, quick_rescue, services
 ):
@@ -167,7 +168,6 @@ async def test_stranded_caller_is_not_given_up_because_twilios_api_fails(bridge)
     await assert_goes_on(bridge, call)
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("hasty", "quick_rescue")
 async def test_caller_is_rescued_after_the_node_has_lost_both_legs_and_twilios_api(bridge):
     """As when its link to the internet fails. The model leg is the first to be missed, so the node

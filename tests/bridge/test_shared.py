@@ -23,7 +23,7 @@ LIVE = State("CA1", 1, 1000.0, Checkpoint(), profile=PROFILE)
 
 
 @pytest.fixture
-async def shared(committing_db):
+async def shared(transactional_db):
     shared = Shared("node")
     running = asyncio.create_task(shared.run([], print))
     yield shared

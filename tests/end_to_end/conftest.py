@@ -1,11 +1,14 @@
 import asyncio
 import fcntl
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
 
 import pytest
+from yarl import URL
 
 from simulator import Answer, Realtime, Receiver, Restaurant, Twilio
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
+from tests.end_to_end.shared_deployment import SharedDeployment
 from tests.programs import browser_page
 
 
@@ -32,11 +35,20 @@ def migrated(tmp_path_factory, worker_id):
     return first.home / "postgres"
 
 
+@pytest.fixture(scope="session")
+def shared_deployment(tmp_path_factory):
+    with SharedDeployment(tmp_path_factory.mktemp) as deployment:
+        yield deployment
+
+
 @pytest.fixture
-async def product(tmp_path):
-    product = Product(tmp_path)
-    yield product
-    await product.stop()
+async def product(request, tmp_path, shared_deployment, server, env):
+    if request.node.get_closest_marker("shared"):
+        yield await shared_deployment.product_for(server, env)
+    else:
+        await shared_deployment.stop()
+        yield (product := Product(tmp_path))
+        await product.stop()
 
 
 @pytest.fixture
@@ -78,24 +90,30 @@ def options():
 
 
 @pytest.fixture
-async def twilio(realtime, receiver, product, server, env, options, migrated):
+async def twilio(realtime, receiver, product, server, env, options, migrated, shared_deployment):
     """Calls into a `steadyline up` that has all its keys."""
-    product.start_from(migrated)
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    async with Twilio(ACCOUNT_SID, AUTH_TOKEN, url) as twilio:
-        product.env |= {
-            "OPENAI_API_KEY": API_KEY,
+    url = product.url or f"http://127.0.0.1:{free_port()}"
+    async with AsyncExitStack() as stack, Twilio(ACCOUNT_SID, AUTH_TOKEN, url) as twilio:
+        peers = {
             "STEADYLINE_REALTIME_URL": realtime.url,
-            "STEADYLINE_PUBLIC_URL": url,
-            "TWILIO_ACCOUNT_SID": ACCOUNT_SID,
-            "TWILIO_AUTH_TOKEN": AUTH_TOKEN,
             "STEADYLINE_TWILIO_API_URL": twilio.api_url,
-            "STEADYLINE_DRAIN_SECONDS": "0.5",
             "STEADYLINE_OPS_WEBHOOK": receiver.url("ops"),
             "STEADYLINE_ONCALL_WEBHOOK": receiver.url("oncall"),
-            **env,
         }
-        await product.start("up", f"--server={server}", *options, port=port)
+        if product is shared_deployment.product:
+            peers = await stack.enter_async_context(shared_deployment.serving(realtime, twilio))
+        if product.process is None:
+            product.start_from(migrated)
+            product.env |= {
+                "OPENAI_API_KEY": API_KEY,
+                "STEADYLINE_PUBLIC_URL": url,
+                "TWILIO_ACCOUNT_SID": ACCOUNT_SID,
+                "TWILIO_AUTH_TOKEN": AUTH_TOKEN,
+                "STEADYLINE_DRAIN_SECONDS": "0.5",
+                **peers,
+                **env,
+            }
+            await product.start("up", f"--server={server}", *options, port=URL(url).port)
         yield twilio
 
 

@@ -13,6 +13,7 @@ from tests.end_to_end.product import log_in
 from tests.end_to_end.test_call_to_page import greeted
 
 
+@pytest.mark.smoke
 async def test_operator_watches_a_fault_and_an_admin_tunes_its_rule(
     page, product, twilio, realtime, receiver
 ):
@@ -88,7 +89,6 @@ async def test_admins_timings_and_upload_reach_new_calls(page, product, twilio, 
     await until(lambda: music + music[:800] in call.heard)
 
 
-@pytest.mark.slow
 async def test_calls_page_shows_a_transfers_result_when_it_comes(page, product, twilio):
     await product.shell("Agent.objects.update(diverts_calls=True, transfer_number='+12025550199')")
     await until(lambda: "+12025550199" in (product.home / "agents.json").read_text(), 40)

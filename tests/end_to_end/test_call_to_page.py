@@ -17,7 +17,7 @@ async def greeted(twilio):
     return call
 
 
-@pytest.mark.parametrize("server", ["daphne", "uvicorn"])
+@pytest.mark.parametrize("server", [pytest.param("daphne", marks=pytest.mark.smoke), "uvicorn"])
 async def test_ten_of_twelve_calls_drop_all_go_on_and_on_call_is_paged_once(
     product, twilio, realtime, receiver
 ):

@@ -176,7 +176,6 @@ async def test_doctor(product, realtime, receiver):
     assert "its certificate is not trusted" in away[2]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("proxy", [nginx, envoy])
 async def test_proxy_passes_an_admins_upload_and_no_strangers_large_body(
     proxy, product, realtime, receiver

@@ -17,8 +17,6 @@ from tests.end_to_end.test_deployment import deployed, nginx
 from tests.end_to_end.test_nodes import goes_on, talked
 from tests.end_to_end.test_services import away, one_turn
 
-pytestmark = pytest.mark.slow
-
 BOOKS = Answer(tool="book_table", arguments={"people": 2})
 RESCUED = [("caller", "node_lost", "recovered")]
 

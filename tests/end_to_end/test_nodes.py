@@ -39,7 +39,10 @@ async def goes_on(product, realtime, call):
     return [(outage["leg"], outage["cause"], outage["result"]) for outage in record["outages"]]
 
 
-@pytest.mark.parametrize(("server", "reaches_action"), [("daphne", True), ("uvicorn", False)])
+@pytest.mark.parametrize(
+    ("server", "reaches_action"),
+    [("daphne", True), pytest.param("uvicorn", False, marks=pytest.mark.smoke)],
+)
 async def test_only_node_is_killed(product, twilio, realtime, reaches_action):
     twilio.action_after_break = reaches_action
     call = await talked(twilio, realtime)
@@ -61,6 +64,7 @@ async def test_only_node_is_restarted(product, twilio, realtime, signalled):
     assert product.output.count("takes calls") == 2
 
 
+@pytest.mark.shared
 async def test_heartbeat_lists_the_calls_in_progress(product, twilio):
     over, live = await asyncio.gather(greeted(twilio), greeted(twilio))
     await over.hang_up()

@@ -27,6 +27,7 @@ def env():
 
 
 @pytest.mark.parametrize("server", ["uvicorn"])
+@pytest.mark.shared
 async def test_envoys_two_timeouts_at_a_fifth_of_their_length(product, twilio):
     status, report = await timeouts.measure(product, 0.2, 10)
     fates = {
@@ -57,6 +58,7 @@ async def test_envoys_two_timeouts_at_a_fifth_of_their_length(product, twilio):
     )
 
 
+@pytest.mark.shared
 async def test_proxycheck_names_each_mistake_in_an_nginx(product, twilio):
     mistakes = {
         "fine": UPGRADE,

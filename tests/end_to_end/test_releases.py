@@ -27,8 +27,6 @@ from tests.end_to_end.test_nodes import goes_on, talked
 from tests.end_to_end.test_services import away, one_turn
 from tests.records import call_record
 
-pytestmark = pytest.mark.slow
-
 LAST_RELEASE = "9c09e3b"
 
 

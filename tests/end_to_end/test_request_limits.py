@@ -77,6 +77,7 @@ def signed_upgrade(url):
     return upgrade("/twilio/stream", f"X-Twilio-Signature: {signature}")
 
 
+@pytest.mark.shared
 async def test_large_request_is_refused_before_it_has_arrived(twilio, product):
     """None of these requests is ever finished, so a server that waits to read one is silent."""
     call = await greeted(twilio)
@@ -115,7 +116,7 @@ async def test_large_request_is_refused_before_it_has_arrived(twilio, product):
     assert (call.streams, "Traceback" in product.output) == (1, False)
 
 
-@pytest.mark.slow
+@pytest.mark.shared
 async def test_only_somebody_who_may_edit_agents_can_send_a_large_file(twilio, product):
     await product.shell(f"User.objects.create_user('viewer', password={PASSWORD!r}, is_staff=True)")
 
@@ -143,7 +144,6 @@ async def test_only_somebody_who_may_edit_agents_can_send_a_large_file(twilio, p
         ) == [413] * 5  # fmt: skip
 
 
-@pytest.mark.slow
 async def test_large_upload_is_not_copied_about_in_the_node(twilio, product):
     """Each whole copy holds up the calls' audio, and enough of them open an incident."""
     status = Path(f"/proc/{product.child('web').pid}/status")
@@ -158,7 +158,7 @@ async def test_large_upload_is_not_copied_about_in_the_node(twilio, product):
     assert peak_mb() - before_mb < 90  # NumPy, and one copy for checking the file
 
 
-@pytest.mark.slow
+@pytest.mark.shared
 async def test_idle_strangers_are_closed_and_streams_are_not(twilio, product):
     async def drip(writer):
         for _ in range(40):
@@ -206,7 +206,6 @@ async def test_idle_strangers_are_closed_and_streams_are_not(twilio, product):
     assert (call.streams, "Traceback" in product.output) == (1, False)
 
 
-@pytest.mark.slow
 async def test_false_logins_are_neither_read_nor_kept_while_postgres_is_frozen(twilio, product):
     false_login = ("Cookie: sessionid=" + "x" * 32, f"Origin: {product.url}")
     upload = head(
@@ -248,9 +247,7 @@ def hard_limit(request, product):
     resource.setrlimit(resource.RLIMIT_NOFILE, ours)
 
 
-@pytest.mark.parametrize(
-    "hard_limit", [4096, pytest.param(1024, marks=pytest.mark.slow)], indirect=True
-)
+@pytest.mark.parametrize("hard_limit", [4096, 1024], indirect=True)
 async def test_idle_connections_leave_descriptors_for_calls(hard_limit, twilio, product):
     call, node = await greeted(twilio), product.child("web")
     async with AsyncExitStack() as stack:

@@ -55,7 +55,6 @@ def shim(twilio, url, sids):
     return loopback.serve([web.get("/", handle)])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("server", ["daphne", "uvicorn"])
 async def test_call_with_jitter_and_loss_draws_no_objection(twilio, product, realtime, tmp_path):
     async def lose_the_session():

@@ -31,7 +31,7 @@ def missed_call(twilio, minutes_ago, status="completed", to=OURS, **fields):
 
 
 @pytest.fixture
-async def twilio(committing_db):
+async def twilio(transactional_db):
     def assign():
         Agent.objects.get().numbers.create(number=OURS)
         PhoneNumber.objects.update(assigned_at=ago(120))

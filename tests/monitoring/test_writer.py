@@ -22,7 +22,7 @@ from monitoring.store import store
 from monitoring.writer import Writer
 from tests.records import call_record
 
-pytestmark = pytest.mark.usefixtures("committing_db")
+pytestmark = pytest.mark.usefixtures("transactional_db")
 
 
 def spooled(folder):

@@ -145,6 +145,7 @@ async def test_caller_hangs_up_when_the_client_leaves(demo):
     assert (await until(lambda: demo.relay.statuses))[0]["CallStatus"] == "completed"
 
 
+@pytest.mark.real_time
 async def test_process_waits_for_the_bridge_shows_messages_serves_rest_and_hangs_up_on_sigterm():
     listener = socket.create_server(("127.0.0.1", 0))
     origin = f"127.0.0.1:{listener.getsockname()[1]}"

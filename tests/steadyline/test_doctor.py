@@ -22,7 +22,7 @@ TOKEN, OTHER_TOKEN = "a" * 32, "b" * 32
 
 
 @pytest.fixture
-async def twilio(committing_db):
+async def twilio(transactional_db):
     async with loopback.serve([]) as url, Twilio(SID, TOKEN, url) as twilio:
         twilio.numbers = [{"phone_number": OURS, **webhooks(url)}]
         yield twilio

@@ -16,7 +16,7 @@ from tests.threads import off_loop
 
 
 @pytest.fixture
-def successors(committing_db):
+def successors(transactional_db):
     return Successors("leaving", Peers(lambda: Announcement("leaving")))
 
 
