@@ -16,7 +16,7 @@ def _add_missing_rows(**arguments: Any) -> None:
     from django.db import connection
     from django.db.migrations.executor import MigrationExecutor
 
-    from alerts.metrics import METRICS
+    from alerts.metrics.registry import METRICS
     from alerts.models import TIERS, Destination, Rule
     from alerts.models.destinations import environment_name
 

@@ -6,15 +6,17 @@ from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
-from alerts import background, incidents, previews
+from alerts.delivery import background
+from alerts.incidents import previews
+from alerts.incidents.evaluate import evaluate_all
 from alerts.models import Delivery, Incident, Silence
-from monitoring import retention
+from monitoring.privacy import retention
 
 
 @shared_task
 def evaluate() -> None:
     try:
-        if incidents.evaluate_all(timezone.now()) and settings.CONFIG.dead_man_url:
+        if evaluate_all(timezone.now()) and settings.CONFIG.dead_man_url:
             background.ping(settings.CONFIG.dead_man_url)
     finally:
         background.deliver()

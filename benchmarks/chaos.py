@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks.bench import Bench, main, times_of
-from bridge import prompts
-from bridge.call.liveness import PING_SECONDS
+from bridge.agents import clips
+from bridge.call.model.liveness import PING_SECONDS
 from simulator import Answer, Restaurant, ulaw
 from simulator.demo import faults
 from simulator.provider.voice import GREETING
@@ -62,7 +62,7 @@ print(json.dumps({
     for call in Call.objects.prefetch_related("outages", "resets", "tool_runs")
 }))
 """
-APOLOGY = prompts.audio("en").apology
+APOLOGY = clips.audio("en").apology
 
 
 @dataclass

@@ -10,11 +10,11 @@ _STATEMENTS = Path(__file__).with_suffix(".sql").read_text()
 
 
 def fill(calls, days, now):
-    from alerts import samples
     from alerts.core import replay
+    from alerts.metrics import sampled
     from alerts.models import Incident, Rule
     from bridge.models import Agent
-    from monitoring import periods
+    from monitoring.figures import rollups
     from monitoring.models import Routine
 
     start = now - timedelta(days=days)
@@ -27,13 +27,13 @@ def fill(calls, days, now):
             )
         cursor.execute("VACUUM ANALYZE")
     Routine.objects.filter(name="periods").delete()
-    while periods.reach() < now - 2 * periods.SETTLED_AFTER:
-        periods.roll_up(now, timedelta(days=400))
+    while rollups.reach() < now - 2 * rollups.SETTLED_AFTER:
+        rollups.roll_up(now, timedelta(days=400))
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE monitoring_period")
 
     rule, week = Rule.objects.get(key="disconnect_rate", agent=None), now - timedelta(days=7)
-    evidence = samples.series(rule.metric, None, rule.policy(), week)
+    evidence = sampled.series(rule.metric, None, rule.policy(), week)
     for at, before, decision in replay.changes(
         rule.policy(), evidence, week.timestamp(), now.timestamp()
     ):

@@ -87,7 +87,7 @@ def through_the_outage(call, down, up):
 
 
 def records_of(number, call):
-    from bridge.call.records import CallRecord, OutageRecord
+    from bridge.records import CallRecord, OutageRecord
 
     live = CallRecord(f"CA{number}", call.start, "node", "Default", "", "", call.start)
     yield from (live, replace(live, as_of=call.end, ended_at=call.end, outcome=call.outcome))
@@ -101,11 +101,11 @@ def records_of(number, call):
 def outage(per_day, seed):
     """The live evaluation, on Postgres, with its clock moved on 5 s at a time. Returns the times of
     on-call's pages from the outage's start, and of its all-clears from the end."""
-    from alerts import incidents
+    from alerts.incidents import evaluate
     from alerts.models import Delivery, Incident, Reading
     from monitoring import models
+    from monitoring.ingest.store import store
     from monitoring.records import NodeRecord
-    from monitoring.store import store
 
     for table in (Delivery, models.Call, models.Node, models.Routine, Reading, Incident):
         table.objects.all().delete()
@@ -137,7 +137,7 @@ def outage(per_day, seed):
         while records and records[-1].as_of <= now:
             due.append(records.pop())
         store(due)
-        incidents.evaluate_all(datetime.fromtimestamp(now, UTC))
+        evaluate.evaluate_all(datetime.fromtimestamp(now, UTC))
         told.filter(state="pending").update(state="sent")
         if (
             now > up + 1800

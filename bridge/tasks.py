@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import F
 
-from bridge import wav
+from bridge.agents import wav
 from bridge.models import Prompt
 from bridge.realtime.render import render
 

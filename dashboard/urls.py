@@ -2,26 +2,29 @@ from django.contrib.auth import views as auth
 from django.urls import path, re_path
 from django.views.generic import RedirectView
 
-from dashboard import api, call_views, incident_views, views
+from dashboard.api import views as api
+from dashboard.calls import views as calls
+from dashboard.incidents import views as incidents
+from dashboard.overview import views as overview
 
 urlpatterns = [
-    path("", views.overview, name="overview"),
+    path("", overview.overview, name="overview"),
     path("favicon.ico", RedirectView.as_view(url="/static/dashboard/icon.svg")),
-    path("setup/", views.set_up, name="set_up"),
-    path("calls/", call_views.calls, name="calls"),
-    path("calls.csv", call_views.calls, {"as_csv": True}, name="export"),
-    path("calls/<slug:sid>/", call_views.call, name="call"),
-    path("calls/<slug:sid>/order", call_views.order, name="order"),
-    path("incidents/", incident_views.incidents, name="incidents"),
-    path("incidents/<int:number>/", incident_views.incident, name="incident"),
-    path("incidents/<int:number>/silence", incident_views.silence, name="silence"),
+    path("setup/", overview.set_up, name="set_up"),
+    path("calls/", calls.calls, name="calls"),
+    path("calls.csv", calls.calls, {"as_csv": True}, name="export"),
+    path("calls/<slug:sid>/", calls.call, name="call"),
+    path("calls/<slug:sid>/order", calls.order, name="order"),
+    path("incidents/", incidents.incidents, name="incidents"),
+    path("incidents/<int:number>/", incidents.incident, name="incident"),
+    path("incidents/<int:number>/silence", incidents.silence, name="silence"),
     re_path(
         r"^incidents/(?P<number>\d+)/(?P<action>acknowledge|resolve)$",
-        incident_views.respond,
+        incidents.respond,
         name="respond",
     ),
-    path("ack/<path:token>/", incident_views.acknowledge_link),
-    path("runbooks/<slug:key>/", incident_views.runbook),
+    path("ack/<path:token>/", incidents.acknowledge_link),
+    path("runbooks/<slug:key>/", incidents.runbook),
     path("login/", auth.LoginView.as_view(redirect_authenticated_user=True), name="login"),
     path("logout/", auth.LogoutView.as_view(), name="logout"),
     path("api/health", api.health),

@@ -8,10 +8,10 @@ from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
-from bridge import parties
-from bridge.numbers import PhoneField
-from monitoring import erasure
+from bridge.agents.phone_numbers import PhoneField
+from bridge.twilio import parties
 from monitoring.models import Erasure
+from monitoring.privacy import erasure
 
 
 class CallerField(PhoneField):

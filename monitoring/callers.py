@@ -3,7 +3,7 @@
 from django.db.models import Case, Q, TextField, Value, When
 from django.db.models.functions import Concat, Left, Reverse
 
-from bridge import parties
+from bridge.twilio import parties
 from monitoring.models import Call
 
 # `Party.masked` for a caller with a number, and NULL for any other. It needs `Call.by_caller`.

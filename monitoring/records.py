@@ -1,10 +1,10 @@
-"""The records that a node keeps of itself. They follow the rules of `bridge.call.records`."""
+"""The records that a node keeps of itself. They follow the rules of `bridge.records`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bridge.call.records import Record
+from bridge.records import Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class NodeRecord:
     bad_model_messages: int = 0
     ready_at: float | None = None  # the latest time that it was
     signed_at: float | None = None
-    conditions: Sequence[dict[str, Any]] = ()  # of `bridge.conditions`
+    conditions: Sequence[dict[str, Any]] = ()  # of `bridge.runtime.conditions`
     call_ids: Sequence[str] | None = None  # of its calls in progress; None if it does not say
 
 

@@ -4,26 +4,28 @@ from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
-from monitoring import missed, periods, presumed, retention
+from monitoring.figures import rollups
 from monitoring.models import Routine
+from monitoring.privacy import retention
+from monitoring.repair import dead_nodes, missed_calls
 
 ROLL_CALL = "roll_call"
 
 
 @shared_task
 def sweep_dead_nodes() -> None:
-    presumed.sweep_dead_nodes(timezone.now())
+    dead_nodes.sweep_dead_nodes(timezone.now())
 
 
 @shared_task
 def find_missed_calls() -> None:
     if settings.CONFIG.account.sid:
-        missed.find(settings.CONFIG.account, timezone.now())
+        missed_calls.find(settings.CONFIG.account, timezone.now())
 
 
 @shared_task
 def roll_up() -> None:
-    periods.roll_up(timezone.now(), timedelta(days=settings.CONFIG.record_days))
+    rollups.roll_up(timezone.now(), timedelta(days=settings.CONFIG.record_days))
 
 
 @shared_task

@@ -6,14 +6,14 @@ from typing import Any
 from channels.routing import ProtocolTypeRouter
 from django.core.asgi import get_asgi_application
 
-from bridge.switchboard import Mode, Switchboard
+from bridge.runtime.router import Mode, Switchboard
 from bridge.twilio import webhooks
 from bridge.twilio.account import STREAM_PATH
 from bridge.twilio.consumer import StreamConsumer
-from dashboard import probe
-from dashboard.events import LiveEvents
-from dashboard.feed import Feed
-from dashboard.live import LiveConsumer
+from dashboard.api import probe
+from dashboard.live.cache import Feed
+from dashboard.live.sse import LiveEvents
+from dashboard.live.websocket import LiveConsumer
 
 
 def create_application(switchboard: Switchboard) -> Any:

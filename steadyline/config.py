@@ -13,7 +13,7 @@ from dotenv import dotenv_values
 from psycopg.conninfo import conninfo_to_dict
 from yarl import URL
 
-from alerts.senders import webhook
+from alerts.delivery.senders import webhook
 from bridge.realtime.provider import Provider
 from bridge.twilio.account import API_URLS, DEFAULT_REGION, Account
 from steadyline.errors import SetupError

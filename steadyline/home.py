@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from bridge.files import write_private
+from common.files import write_private
 from steadyline.errors import SetupError
 
 

@@ -144,13 +144,13 @@ LOGGING = {
                 "celery.beat",
                 "celery.worker.consumer.consumer",
                 "steadyline.celery",
-                "alerts.background",
+                "alerts.delivery.background",
             )
         },
         # The demo's terminal is for its own story.
         **{
             name: {"level": "WARNING" if CONFIG.demo else "INFO"}
-            for name in ("alerts", "bridge", "dashboard", "monitoring", "steadyline")
+            for name in ("alerts", "bridge", "common", "dashboard", "monitoring", "steadyline")
         },
     },
 }

@@ -4,9 +4,9 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from bridge.call.records import CallRecord, MomentRecord, OutageRecord
+from bridge.records import CallRecord, MomentRecord, OutageRecord
+from monitoring.ingest.store import store
 from monitoring.records import NodeRecord, SampleRecord
-from monitoring.store import store
 
 START = datetime(2026, 6, 1, 3, 0, tzinfo=UTC)
 _ids = count(1)

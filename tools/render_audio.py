@@ -1,4 +1,4 @@
-"""Renders the hold music and the prompts in bridge/audio. They are committed, so this is only
+"""Renders the hold music and the prompts in bridge/agents/audio. They are committed, so this is only
 needed after a change to the wording or the tune.
 
     ./run dev python tools/render_audio.py PATH/TO/piper PATH/TO/en_US-ljspeech-medium.onnx
@@ -17,7 +17,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from bridge import prompts
+from bridge.agents import clips
 
 JAPANESE_DICTIONARY = "/var/lib/mecab/dic/open-jtalk/naist-jdic"
 JAPANESE_VOICE = "/usr/share/hts-voice/nitech-jp-atr503-m001/nitech_jp_atr503_m001.htsvoice"
@@ -54,7 +54,7 @@ def speech(command, text):
 
 def save(name, samples, peak):
     pcm = (samples / np.abs(samples).max() * peak * 32767).astype(np.int16)
-    Path(prompts.AUDIO_FOLDER, f"{name}.ulaw").write_bytes(audioop.lin2ulaw(pcm.tobytes(), 2))
+    Path(clips.AUDIO_FOLDER, f"{name}.ulaw").write_bytes(audioop.lin2ulaw(pcm.tobytes(), 2))
 
 
 if __name__ == "__main__":
@@ -64,6 +64,6 @@ if __name__ == "__main__":
         "ja": ["open_jtalk", "-x", JAPANESE_DICTIONARY, "-m", JAPANESE_VOICE, "-r", "1.1", "-ow"],
     }
     save("hold", hold_music(), peak=0.2)
-    for language, wording in prompts.WORDINGS.items():
-        for kind in prompts.SPOKEN_KINDS:
+    for language, wording in clips.WORDINGS.items():
+        for kind in clips.SPOKEN_KINDS:
             save(f"{language}-{kind}", speech(speakers[language], getattr(wording, kind)), peak=0.6)

@@ -9,12 +9,12 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.utils.html import format_html
 
-from alerts import outbox
 from alerts.admin.audit import AuditedAdmin
 from alerts.core.replay import EVALUATE_SECONDS
+from alerts.delivery import outbox
+from alerts.delivery.senders import DEADLINE_SECONDS, KINDS, email, webhook
 from alerts.models import Delivery, Destination, Incident
-from alerts.senders import DEADLINE_SECONDS, KINDS, email, webhook
-from alerts.units import clock
+from common.formatting import clock
 
 
 class DestinationForm(forms.ModelForm[Destination]):

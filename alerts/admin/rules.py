@@ -13,12 +13,13 @@ from django.urls import path, reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from alerts import previews, readings, wording
 from alerts.admin.audit import AuditedAdmin
 from alerts.core.evaluator import Tier
-from alerts.metrics import METRICS, Gauged
+from alerts.incidents import previews, wording
+from alerts.metrics.evidence import for_display
+from alerts.metrics.registry import METRICS, Gauged
 from alerts.models import Preview, Rule
-from alerts.units import show
+from common.formatting import show
 
 
 class ThresholdField(forms.FloatField):
@@ -47,7 +48,7 @@ class RuleForm(forms.ModelForm[Rule]):
     def __init__(self, *args: Any, instance: Rule | None = None, **kwargs: Any) -> None:
         kwargs["instance"] = instance or _copy_of_rule_for_all(self.key)
         super().__init__(*args, **kwargs)
-        metric, figures = self.instance.metric, readings.for_display(self.instance, timezone.now())
+        metric, figures = self.instance.metric, for_display(self.instance, timezone.now())
         for tier in Tier:
             if isinstance(field := self.fields.get(f"{tier}_threshold"), ThresholdField):
                 field.unit, now = metric.unit_of(tier), figures[tier].value
@@ -155,7 +156,7 @@ class RuleAdmin(AuditedAdmin):
         ]
 
     def now(self, rule: Rule) -> str:
-        figures = readings.for_display(rule, timezone.now()).values()
+        figures = for_display(rule, timezone.now()).values()
         return "; ".join(dict.fromkeys(figure.words for figure in figures))
 
     def lines(self, rule: Rule) -> str:

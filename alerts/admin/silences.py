@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from alerts.admin.audit import AuditedAdmin
-from alerts.metrics import METRICS, title_of
+from alerts.metrics.registry import METRICS, title_of
 from alerts.models import Silence
 
 _FIGURES = [("", "Every rule"), *((key, metric.title) for key, metric in METRICS.items())]

@@ -4,10 +4,10 @@ from uuid import uuid4
 from django.conf import settings
 from django.db import models
 
+from alerts.delivery.senders import KINDS, Address
 from alerts.models.incidents import Incident
 from alerts.models.rules import TIERS
-from alerts.senders import KINDS, Address
-from bridge.validators import between
+from common.validators import between
 
 
 class Destination(models.Model):

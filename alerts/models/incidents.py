@@ -4,7 +4,7 @@ from typing import Any
 from django.db import models
 
 from alerts.core.evaluator import Reason, Standing, Tier
-from alerts.core.telling import State
+from alerts.core.notifications import State
 from alerts.models.rules import TIERS, Rule
 
 

@@ -6,11 +6,11 @@ from django.core.exceptions import ValidationError
 from django.core.validators import URLValidator
 from django.db import models
 
-from alerts import units
 from alerts.core.evaluator import Line, Policy, Tier
-from alerts.metrics import METRICS, MONITORING_DOWN, Gauged, Sampled, title_of
+from alerts.metrics.registry import METRICS, MONITORING_DOWN, Gauged, Sampled, title_of
 from bridge.models import Agent
-from bridge.validators import between
+from common import formatting
+from common.validators import between
 
 DAY_SECONDS = 24 * 60 * 60
 SHORTEST_WATCH_SECONDS = 15  # three evaluations
@@ -139,7 +139,7 @@ class Rule(models.Model):
         metric = self.metric
         lines = {
             tier: Line(
-                threshold / units.scale(metric.unit_of(tier)),
+                threshold / formatting.scale(metric.unit_of(tier)),
                 self.oncall_minimum if tier is Tier.ONCALL else self.minimum,
             )
             for tier, threshold in self.thresholds().items()

@@ -4,7 +4,7 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
 
-from alerts.metrics import title_of
+from alerts.metrics.registry import title_of
 from alerts.models.rules import Rule
 from bridge.models import Agent
 

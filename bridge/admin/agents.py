@@ -8,10 +8,11 @@ from django.http import HttpRequest
 from django.urls import URLPattern, path
 from django.utils import timezone
 
-from bridge import names, prompts
 from bridge.admin.prompts import PromptInline, listen
+from bridge.agents import clips
+from bridge.agents.phone_numbers import PhoneField
 from bridge.models import Agent, PhoneNumber
-from bridge.numbers import PhoneField
+from bridge.realtime import model_names
 
 DETECTION = [
     "turn_detection",
@@ -62,11 +63,13 @@ class AgentForm(forms.ModelForm[Agent]):
         """A bad name that was saved earlier only warns, so that it cannot hold up a divert."""
         self.warnings = []
         given = (
-            data.get(names.MODEL, ""),
-            data.get(names.TRANSCRIPTION_MODEL, ""),
-            data.get(names.LANGUAGE, ""),
+            data.get(model_names.MODEL, ""),
+            data.get(model_names.TRANSCRIPTION_MODEL, ""),
+            data.get(model_names.LANGUAGE, ""),
         )
-        for problem in names.of_agent(*given, settings.CONFIG.providers, timezone.localdate()):
+        for problem in model_names.of_agent(
+            *given, settings.CONFIG.providers, timezone.localdate()
+        ):
             if problem.fatal and problem.field in self.changed_data:
                 self.add_error(problem.field, str(problem))
             else:
@@ -116,9 +119,9 @@ class AgentAdmin(admin.ModelAdmin[Agent]):
     def render_prompts(self, request: HttpRequest, agents: QuerySet[Agent]) -> None:
         """Uploaded files are left as they are."""
         for agent in agents:
-            if agent.language in prompts.WORDINGS:
-                for kind in prompts.SPOKEN_KINDS:
-                    text = getattr(prompts.wording(agent.language), kind)
+            if agent.language in clips.WORDINGS:
+                for kind in clips.SPOKEN_KINDS:
+                    text = getattr(clips.wording(agent.language), kind)
                     agent.prompts.get_or_create(kind=kind, defaults={"text": text})
             if agent.prompts.exclude(text="").update(pending=True):
                 self.message_user(request, f"{agent} is being rendered. Its page shows the result.")

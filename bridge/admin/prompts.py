@@ -47,7 +47,7 @@ class PromptForm(forms.ModelForm[Prompt]):
         return prompt
 
     def _check(self, file: UploadedFile, kind: str) -> None:
-        from bridge import wav  # NumPy would slow every node's start
+        from bridge.agents import wav  # NumPy would slow every node's start
 
         if (file.size or 0) > wav.FILE_LIMIT_BYTES:
             raise forms.ValidationError({"file": f"The limit is {wav.FILE_LIMIT_BYTES >> 20} MB."})
@@ -95,7 +95,7 @@ class PromptInline(admin.StackedInline[Prompt, Agent]):
 
 
 def listen(request: HttpRequest, number: int) -> HttpResponse:
-    from bridge import wav
+    from bridge.agents import wav
 
     if not request.user.has_perm("bridge.view_prompt"):
         return HttpResponse(status=403)

@@ -8,12 +8,12 @@ from bridge.call import caller_leg, events
 from bridge.call.caller_leg import CallerLeg
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Command, Finish, Release, Save
-from bridge.call.dialogue import Ending
-from bridge.call.health import Health
-from bridge.call.ledger import NUMBERS_PER_STREAM, Ledger
+from bridge.call.dialogue.dialogue import Ending
+from bridge.call.model.provider_health import Health
 from bridge.call.profile import Identity, Profile, Prompts
-from bridge.call.records import Activity, Happening, Leg, Outcome, Record
-from bridge.call.service import Service
+from bridge.call.recorder import NUMBERS_PER_STREAM, Ledger
+from bridge.call.recovery import Service
+from bridge.records import Activity, Happening, Leg, Outcome, Record
 
 LONGEST_CALL_SECONDS = 2 * 60 * 60
 LAST_GOODBYE_SECONDS = 60.0

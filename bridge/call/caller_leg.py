@@ -11,7 +11,7 @@ from bridge.call.commands import (
     ReplaceStream,
 )
 from bridge.call.events import Failure
-from bridge.call.records import Leg, Outcome
+from bridge.records import Leg, Outcome
 
 FIRST_STREAM_SECONDS = 30.0
 SILENT_SECONDS = 8.0

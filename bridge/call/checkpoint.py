@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from bridge.call.records import Activity, CallRecord, OutageRecord, Outcome, Result
+from bridge.records import Activity, CallRecord, OutageRecord, Outcome, Result
 
 FORMAT = 1
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.profile import ToolSpec
-from bridge.call.records import Record
+from bridge.records import Record
 
 # The caller leg
 

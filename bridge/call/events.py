@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from bridge.call.records import ToolResult
+from bridge.records import ToolResult
 
 REFUSED_CAUSE = "configuration_refused"
 FILTER_CAUSE = "content_filter"

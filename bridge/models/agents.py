@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from bridge.call.profile import Profile
 from bridge.models.tools import Tool
-from bridge.validators import between
+from common.validators import between
 
 VOICES = ("alloy", "ash", "ballad", "cedar", "coral", "echo", "marin", "sage", "shimmer", "verse")
 

@@ -7,7 +7,7 @@ from bridge.call.events import Order
 
 
 class CallState(models.Model):
-    """What nodes have to agree on about a call. `bridge.state_table` reads and writes it."""
+    """What nodes have to agree on about a call. `bridge.ownership.queries` reads and writes it."""
 
     sid = models.TextField(primary_key=True)
     stream = models.IntegerField()  # the node with the highest number owns the call

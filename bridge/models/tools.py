@@ -8,7 +8,7 @@ from django.db import models
 from yarl import URL
 
 from bridge.call.profile import END_CALL, TRANSFER_CALL, ToolSpec
-from bridge.validators import between
+from common.validators import between
 
 
 def no_parameters() -> dict[str, Any]:

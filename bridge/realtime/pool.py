@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 from bridge.call import events
 from bridge.call.events import Failure, Remedy
-from bridge.call.health import Health
+from bridge.call.model.provider_health import Health
 from bridge.call.profile import Profile
+from bridge.realtime.probe import trial
 from bridge.realtime.provider import Provider
-from bridge.realtime.session import CLOSE_SECONDS, Session
+from bridge.realtime.socket import CLOSE_SECONDS, Session
 from bridge.realtime.spare import Report, Spare
-from bridge.realtime.trial import trial
 
 logger = logging.getLogger(__name__)
 

@@ -5,14 +5,14 @@ import difflib
 import json
 import unicodedata
 
+from bridge.agents.wav import LONGEST_SPEECH_SECONDS
 from bridge.call import events
 from bridge.call.commands import Configure
 from bridge.call.events import Failure
 from bridge.call.profile import BYTES_PER_SECOND, Profile
 from bridge.realtime import protocol
 from bridge.realtime.provider import Provider
-from bridge.realtime.session import Session
-from bridge.wav import LONGEST_SPEECH_SECONDS
+from bridge.realtime.socket import Session
 
 RENDER_SECONDS = 30
 ATTEMPTS = 3

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from bridge.call import events
 from bridge.call.events import Failure
-from bridge.call.liveness import PING_SECONDS, UNTIMED_PING
-from bridge.call.model_leg import CONNECT_SECONDS
-from bridge.realtime.session import Session
+from bridge.call.model.leg import CONNECT_SECONDS
+from bridge.call.model.liveness import PING_SECONDS, UNTIMED_PING
+from bridge.realtime.socket import Session
 
 # A bad key or quota is reported just after the upgrade, so a spare proves nothing at first.
 PROVEN_AFTER_SECONDS = 0.5

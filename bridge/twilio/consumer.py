@@ -10,7 +10,7 @@ from typing import Any
 from channels.consumer import AsyncConsumer
 
 from bridge.call.events import BadMessage
-from bridge.switchboard import Switchboard
+from bridge.runtime.router import Switchboard
 from bridge.twilio import messages
 from bridge.twilio.shortcut import EXTENSION, Shortcut
 from bridge.twilio.stream import Send, Stream

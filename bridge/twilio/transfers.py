@@ -8,9 +8,9 @@ REST API knows the account's numbers, so these calls come back to a webhook that
 import asyncio
 import logging
 
-from bridge import outbound
 from bridge.twilio.account import Account
 from bridge.twilio.rest import CALL_SECONDS, Rest, RestError
+from common import http_client
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ async def other_caller_id(account: Account, sid: str, tried: str) -> str:
     caller ID is not why the transfer failed.
     """
     try:
-        async with outbound.client() as http, asyncio.timeout(CALL_SECONDS):
+        async with http_client.client() as http, asyncio.timeout(CALL_SECONDS):
             owned = [each async for each in Rest(http, account).numbers()]
     except (RestError, TimeoutError) as error:
         logger.warning("call=%s found no caller ID for its transfer: %r", sid, error)

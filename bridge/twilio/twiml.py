@@ -2,10 +2,10 @@
 
 from twilio.twiml.voice_response import VoiceResponse
 
-from bridge import parties, prompts
+from bridge.agents import clips
 from bridge.call.commands import Finish
 from bridge.call.profile import Identity
-from bridge.twilio import tokens
+from bridge.twilio import parties, tokens
 from bridge.twilio.account import RESUME_PATH, Account
 from bridge.twilio.dial_status import ANSWERED
 
@@ -30,7 +30,7 @@ def stream(account: Account, ticket: tokens.Ticket) -> str:
 
 
 def ending(account: Account, identity: Identity, finish: Finish, language: str) -> str:
-    response, wording = VoiceResponse(), prompts.wording(language)
+    response, wording = VoiceResponse(), clips.wording(language)
     if not finish.caller_told:
         _say(response, wording.transfer if finish.transfer_to else wording.goodbye, wording)
     if finish.transfer_to:
@@ -47,14 +47,14 @@ def dial(account: Account, number: str, caller_id: str) -> str:
 
 
 def after_transfer(dial_status: str, language: str) -> str:
-    response, wording = VoiceResponse(), prompts.wording(language)
+    response, wording = VoiceResponse(), clips.wording(language)
     if dial_status not in ANSWERED:
         _say(response, wording.unanswered, wording)
     response.hangup()
     return str(response)
 
 
-def _say(response: VoiceResponse, text: str, wording: prompts.Wording) -> None:
+def _say(response: VoiceResponse, text: str, wording: clips.Wording) -> None:
     response.say(text, language=wording.locale, voice=wording.voice)
 
 

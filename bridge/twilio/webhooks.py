@@ -11,10 +11,9 @@ from typing import Any
 from django.core.exceptions import TooManyFieldsSent
 from django.http import QueryDict
 
-from bridge import parties
 from bridge.call.profile import Identity
-from bridge.switchboard import Switchboard
-from bridge.twilio import transfers, twiml
+from bridge.runtime.router import Switchboard
+from bridge.twilio import parties, transfers, twiml
 from bridge.twilio.rest import OVER
 
 logger = logging.getLogger(__name__)

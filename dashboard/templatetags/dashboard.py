@@ -5,10 +5,10 @@ from django.utils.html import format_html
 
 from alerts.core.evaluator import Tier
 from alerts.models import Incident
-from alerts.units import show
-from dashboard import transfers
-from dashboard.search import Search
-from monitoring.figures import BYTES_PER_MB
+from common.formatting import show
+from dashboard.calls import transfers
+from dashboard.calls.search import Search
+from monitoring.figures.current import BYTES_PER_MB
 from monitoring.models import Call
 
 register = template.Library()

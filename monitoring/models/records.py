@@ -12,8 +12,8 @@ from typing import Any
 from django.db import models
 from django.db.models.functions import Coalesce, Collate, Lower, Reverse
 
-from bridge import parties
-from bridge.call.records import Activity, Happening, Leg, Outcome, Result, Speaker, ToolResult
+from bridge.records import Activity, Happening, Leg, Outcome, Result, Speaker, ToolResult
+from bridge.twilio import parties
 from bridge.twilio.dial_status import UNANSWERED
 
 NODE_LIVE_FOR = timedelta(seconds=30)

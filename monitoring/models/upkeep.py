@@ -6,7 +6,7 @@ from django.db import models
 
 
 class Period(models.Model):
-    """One fact of `monitoring.facts`, summed over a quarter of an hour."""
+    """One fact of `monitoring.figures.facts`, summed over a quarter of an hour."""
 
     pk = models.CompositePrimaryKey("scope", "start", "name")
     scope = models.TextField()

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from simulator import ulaw, watermark
-from simulator.phone.line import Line
 from simulator.phone.playback import Clear, Heard, Spell
 from simulator.phone.stream import Stream
+from simulator.phone.twiml_runner import Line
 from simulator.phone.webhooks import Webhooks
 from simulator.waiting import until
 

@@ -9,7 +9,7 @@ from typing import Self
 from simulator import loopback
 from simulator.phone.account import Account
 from simulator.phone.call import Call
-from simulator.phone.rest import RestApi
+from simulator.phone.rest.api import RestApi
 from simulator.phone.webhooks import Webhooks
 from simulator.waiting import until
 

@@ -12,9 +12,9 @@ import aiohttp
 import orjson
 
 from simulator import ulaw
+from simulator.phone.interpretations import Readings
 from simulator.phone.playback import Playback
 from simulator.phone.problem import Problem
-from simulator.phone.readings import Readings
 
 # A minute of frames. Past it, a bridge that does not read loses audio.
 OUTBOX_LIMIT = 3000

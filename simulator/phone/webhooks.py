@@ -14,8 +14,8 @@ from yarl import URL
 from simulator import loopback
 from simulator.phone.account import Account
 from simulator.phone.balancer import Balancer
+from simulator.phone.interpretations import Readings
 from simulator.phone.problem import Problem
-from simulator.phone.readings import Readings
 
 T = TypeVar("T")
 

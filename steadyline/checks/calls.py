@@ -5,11 +5,11 @@ import asyncio
 import aiohttp
 from twilio.request_validator import RequestValidator
 
-from bridge import prompts
+from bridge.agents import clips
 from bridge.call.events import Remedy
 from bridge.call.profile import Profile
+from bridge.realtime.probe import trial
 from bridge.realtime.provider import Provider
-from bridge.realtime.trial import trial
 from dashboard.causes import meaning
 from steadyline.checks import proxy, streams
 from steadyline.checks.result import Grade, Result
@@ -66,7 +66,7 @@ async def _upgrade(http: aiohttp.ClientSession, config: Config) -> Result:
 async def session(provider: Provider, is_fallback: bool, profile: Profile) -> Result:
     subject = f"Agent {profile.name}{', fallback' if is_fallback else ''}"
     model = provider.model or profile.model
-    tried = await trial(provider, profile, speech=prompts.audio(profile.language).filler)
+    tried = await trial(provider, profile, speech=clips.audio(profile.language).filler)
     if failure := tried.failure:
         variables = (
             "the STEADYLINE_FALLBACK_ variables"

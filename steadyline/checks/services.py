@@ -10,12 +10,12 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 from yarl import URL
 
-from alerts import wording
 from alerts.core.evaluator import Tier
 from alerts.core.replay import EVALUATE_SECONDS
-from alerts.gauges import EVALUATION
+from alerts.delivery.senders import email
+from alerts.incidents import wording
+from alerts.metrics.gauges import EVALUATION
 from alerts.models import Destination
-from alerts.senders import email
 from monitoring.models import Node, Routine
 from monitoring.tasks import ROLL_CALL
 from steadyline import celery

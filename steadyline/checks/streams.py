@@ -9,7 +9,7 @@ from enum import StrEnum
 import aiohttp
 import orjson
 
-from dashboard import probe
+from dashboard.api import probe
 
 OPEN_SECONDS = 10.0
 # How long after its end a stream that has neither finished nor been closed is given up on.

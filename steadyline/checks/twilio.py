@@ -12,8 +12,8 @@ from django.db.models import Max
 from django.utils import timezone
 from yarl import URL
 
-from bridge.conditions import Kind
-from bridge.directory import ANY_NUMBER
+from bridge.agents.cache import ANY_NUMBER
+from bridge.runtime.conditions import Kind
 from bridge.twilio.account import Account
 from bridge.twilio.rest import Rest, RestError
 from monitoring.models import Node

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from steadyline.launcher import link
+from steadyline.launcher.frozen_nodes import FROZEN_SECONDS, Watchdog
 from steadyline.launcher.supervisor import Child, Supervisor
-from steadyline.launcher.watchdog import FROZEN_SECONDS, Watchdog
 
 # A replacement that keeps dying, perhaps of a mistake in `.env`, is given up on.
 MOST_QUICK_DEATHS = 3

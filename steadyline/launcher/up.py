@@ -8,12 +8,12 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-from steadyline import listening
 from steadyline.config import Config
 from steadyline.errors import SetupError
 from steadyline.launcher import lock, postgres, redis, sockets
 from steadyline.launcher.nodes import Nodes
 from steadyline.launcher.supervisor import Child, InterruptedStartError, Stage, Supervisor
+from steadyline.node import listening
 
 WEB_START_SECONDS = 120.0
 # After the drain time, a node still plays the last resort, waits for tool requests and stores its

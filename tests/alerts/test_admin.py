@@ -8,11 +8,13 @@ from django.contrib.auth.models import Permission
 from django.core.management import call_command
 from django.utils import timezone
 
-from alerts import metrics, previews, runbooks, samples
+from alerts import runbooks
 from alerts.core import replay
+from alerts.incidents import previews
+from alerts.metrics import registry, sampled
 from alerts.models import Change, Destination, Rule, Silence
 from bridge.models import Agent
-from monitoring.store import store
+from monitoring.ingest.store import store
 from tests.alerts.timeline import add_destination, edit_rule, evaluate, rule_url, told
 from tests.forms import admin_form
 from tests.records import add_calls, add_heartbeat, at, call_record, outage_record
@@ -62,8 +64,8 @@ def history():
 
 
 def test_every_rule_has_a_page_that_saves_unchanged_and_a_runbook(admin_client):
-    assert len(metrics.METRICS) == Rule.objects.count() == 16
-    for key in metrics.METRICS:
+    assert len(registry.METRICS) == Rule.objects.count() == 16
+    for key in registry.METRICS:
         assert edit_rule(admin_client, key).status_code == 302
         assert "<li>" in runbooks.html(key)
     assert set(history()) == {"Nothing changed."}
@@ -97,8 +99,8 @@ def test_rule_for_one_agent_starts_from_the_rule_for_all(admin_client):
 
 def test_new_metric_is_one_definition(admin_client, monkeypatch):
     monkeypatch.setattr(timezone, "now", lambda: at(20))
-    metric = replace(metrics.METRICS["abandonment"], key="mine", title="My figure")
-    monkeypatch.setitem(metrics.METRICS, "mine", metric)
+    metric = replace(registry.METRICS["abandonment"], key="mine", title="My figure")
+    monkeypatch.setitem(registry.METRICS, "mine", metric)
     call_command("migrate", verbosity=0)
     store([call_record(0, 10, outcome="abandoned"), call_record(0, 10)])
     assert "My figure" in admin_client.get("/admin/alerts/rule/").text
@@ -168,7 +170,7 @@ def test_replay_makes_the_very_decisions_that_live_evaluation_did():
         evaluate(seconds)
 
     for rule in Rule.objects.all():
-        evidence = samples.series(rule.metric, None, rule.policy(), at(0))
+        evidence = sampled.series(rule.metric, None, rule.policy(), at(0))
         found = replay.changes(rule.policy(), evidence, at(0).timestamp(), at(895).timestamp())
         replayed = [(time, d.standing.tier if d.standing else "", d.reason) for time, _, d in found]
         live = Change.objects.filter(incident__rule=rule, is_note=False)

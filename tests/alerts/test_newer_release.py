@@ -6,14 +6,16 @@ import pytest
 from django.db import OperationalError
 from django.utils import timezone
 
-from alerts import actions, messages, outbox, previews, watch_table
+from alerts.delivery import outbox, queue
+from alerts.incidents import actions, previews
 from alerts.models import Delivery, Destination, Incident, Preview, Reading, Rule, Silence
+from alerts.watchdog import queries
 from bridge.models import Agent
-from dashboard import api
+from dashboard.api import views
 from simulator import Receiver, until
-from tests.alerts.test_senders import ROUTING_KEY, message, send
-from tests.alerts.test_watcher import Node, notes
+from tests.alerts.delivery.test_senders import ROUTING_KEY, message, send
 from tests.alerts.timeline import add_destination, evaluate, incident, told
+from tests.alerts.watchdog.test_watchdog import Node, notes
 from tests.forms import admin_form
 from tests.records import add_heartbeat, at, condition
 from tests.threads import off_loop
@@ -33,8 +35,8 @@ def newer_incident(key="unserved", tier="oncall", agent=None, **fields):
 def page_for(first, **body):
     """Has the newer release page on-call for this incident."""
     Incident.objects.filter(id=first.pk).update(page=first)
-    body = messages.blank(first.rule.key, "New", "oncall", first.pk, at(0)) | body
-    messages.post(Destination.objects.get(audience="oncall"), first, body, at(0))
+    body = queue.blank(first.rule.key, "New", "oncall", first.pk, at(0)) | body
+    queue.post(Destination.objects.get(audience="oncall"), first, body, at(0))
     Delivery.objects.update(state="sent", sent_at=at(0))
 
 
@@ -59,13 +61,13 @@ def test_unknown_incident_breaks_nothing_and_can_be_answered(
     evaluate(10)
     assert (Incident.objects.values().get(), Delivery.objects.count()) == (before, 1)
 
-    link, own = messages.acknowledge_url(found.pk, "pager"), found.get_absolute_url()
+    link, own = queue.acknowledge_url(found.pk, "pager"), found.get_absolute_url()
     settings = ["/admin/alerts/rule/", f"/admin/bridge/agent/{agent.pk}/delete/"]
     for url in [*PAGES, *settings, own, link]:
         assert (url, admin_client.get(url).status_code) == (url, 200)
     assert "Callers are not being served." in admin_client.get("/").text
     assert "All is well" not in admin_client.get("/").text
-    assert [each["tier"] for each in api.live(at(20))["incidents"]] == [tier]
+    assert [each["tier"] for each in views.live(at(20))["incidents"]] == [tier]
 
     admin_client.post(link)
     assert incident(key).state == "acknowledged"
@@ -109,7 +111,7 @@ def test_unknown_destinations_are_left_to_a_worker_that_knows_them(webhooks, adm
         add_destination("board", audience="management"),
         add_destination("variable", audience="management", from_environment=True),
     ]
-    waiting = messages.post(unknown[0], None, message(), at(0))
+    waiting = queue.post(unknown[0], None, message(), at(0))
     assert outbox.send_due(unknown[0].pk) is None
     waiting.refresh_from_db()
     assert (waiting.state, waiting.attempts) == ("pending", 0)
@@ -155,8 +157,8 @@ async def test_watcher_pages_from_a_newer_releases_file(tmp_path, monkeypatch):
     def away(*_):
         raise OperationalError
 
-    monkeypatch.setattr(watch_table, "look", away)
-    monkeypatch.setattr(watch_table, "file", away)
+    monkeypatch.setattr(queries, "look", away)
+    monkeypatch.setattr(queries, "file", away)
     async with Receiver() as receiver:
         address = {"kind": "webhook", "url": receiver.url("pager"), "new": 1}
         contacts = [

@@ -2,7 +2,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from alerts import outbox
+from alerts.delivery import outbox
 from alerts.models import Destination, Rule
 from tests.alerts.timeline import evaluate, told
 from tests.records import add_heartbeat, at

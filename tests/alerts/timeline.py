@@ -1,4 +1,4 @@
-from alerts import incidents
+from alerts.incidents.evaluate import evaluate_all
 from alerts.models import Delivery, Destination, Incident, Rule
 from tests.forms import admin_form
 from tests.records import at
@@ -6,7 +6,7 @@ from tests.records import at
 
 def evaluate(*times):
     for seconds in times:
-        assert incidents.evaluate_all(at(seconds))
+        assert evaluate_all(at(seconds))
         # As if every destination took its messages at once.
         Delivery.objects.filter(state="pending").update(state="sent", sent_at=at(seconds))
     return {i.rule.key: i.tier for i in Incident.objects.filter(resolved_at=None)}

@@ -4,20 +4,20 @@ from dataclasses import replace
 import pytest
 import uvicorn
 
-from bridge import outbound
+from bridge.agents.cache import ANY_NUMBER, Directory
 from bridge.call import events
-from bridge.call.records import CallRecord, OutageRecord
-from bridge.directory import ANY_NUMBER, Directory
 from bridge.realtime.pool import Pool
 from bridge.realtime.provider import Provider
-from bridge.switchboard import Switchboard
+from bridge.records import CallRecord, OutageRecord
+from bridge.runtime.router import Switchboard
 from bridge.twilio.account import Account
+from common import http_client
 from simulator import Answer, Realtime, Restaurant, Twilio, until
-from steadyline import listening
 from steadyline.asgi import create_application
-from steadyline.servers.uvicorn import WebSockets
+from steadyline.node import listening
+from steadyline.node.servers.uvicorn import WebSockets
 from tests.bridge.call.rig import BOOK, PROFILE
-from tests.simulator.openai_types import assert_client_event
+from tests.simulator.provider.openai_types import assert_client_event
 
 PUBLIC_URL = "https://calls.example.com"
 AUTH_TOKEN = "twilio-token"
@@ -135,7 +135,7 @@ async def bridge(transactional_db, spares, has_fallback, nodes):
         Realtime(API_KEY, default_answer=Answer(0.3)) as realtime,
         Realtime("fallback-key", default_answer=Answer(0.3)) as fallback,
         Restaurant() as restaurant,
-        outbound.client() as http,
+        http_client.client() as http,
     ):
         providers = [Provider(realtime.url, API_KEY)]
         if has_fallback:

@@ -7,7 +7,7 @@ from django.contrib.sessions.models import Session
 from django.test import Client
 from django.utils import timezone
 
-from dashboard import logins
+from dashboard.live import logins
 from steadyline.logs import Structured
 
 pytestmark = pytest.mark.django_db

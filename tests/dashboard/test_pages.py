@@ -1,9 +1,9 @@
 import pytest
 
-from alerts import incidents
+from alerts.incidents import evaluate
 from alerts.models import Incident
-from bridge.call.records import TurnRecord
-from monitoring.store import store
+from bridge.records import TurnRecord
+from monitoring.ingest.store import store
 from tests.records import add_calls, add_heartbeat, at, call_record, epoch
 
 pytestmark = pytest.mark.usefixtures("at_minute_one")
@@ -39,13 +39,13 @@ def test_overview_is_not_well_when_calls_are_lost_or_alerts_have_stopped(viewer,
     store([call_record(0, 5, outcome="lost")])
     assert "1 call lost in the last 5 min." in viewer.get("/").text
     add_heartbeat(55)
-    incidents.evaluate_all(at(10))
+    evaluate.evaluate_all(at(10))
     assert "Alerts are not being evaluated." in viewer.get("/").text
 
 
 def test_incident_is_on_every_page_that_should_show_it(admin_client):
     add_calls(0, disrupted=9)
-    incidents.evaluate_all(at(55))
+    evaluate.evaluate_all(at(55))
     incident = Incident.objects.get()
     for path in ("/", "/incidents/", incident.get_absolute_url()):
         assert "9 of 9 calls disrupted" in admin_client.get(path).text
@@ -65,7 +65,7 @@ def test_peoples_text_stays_text(admin_client):
 
 def test_node_that_has_gone_silent_is_not_well_and_its_calls_are_not_talking(viewer, with_keys):
     add_heartbeat(50)
-    incidents.evaluate_all(at(55))
+    evaluate.evaluate_all(at(55))
     store([call_record(0, activity="talking")])
     page = viewer.get("/").text
     assert ("has gone silent" in page, ">node silent<" in page) == (True, True)

@@ -6,9 +6,9 @@ import aiohttp
 import pytest
 from playwright.async_api import expect
 
-from bridge import wav
+from bridge.agents import wav
 from simulator import until
-from tests.bridge.test_prompts import sound_file
+from tests.bridge.agents.test_prompts import sound_file
 from tests.end_to_end.product import log_in
 from tests.end_to_end.test_call_to_page import greeted
 

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from bridge import prompts
+from bridge.agents import clips
 from simulator import until
 
-PROMPTS = prompts.audio("en")
+PROMPTS = clips.audio("en")
 
 
 async def greeted(twilio):

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from bridge.directory import REFRESH_SECONDS
+from bridge.agents.cache import REFRESH_SECONDS
 from simulator import Answer, until
 from tests.end_to_end.postgres_relay import postgres_relay
 from tests.end_to_end.product import free_port

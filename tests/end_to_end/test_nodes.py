@@ -98,8 +98,8 @@ async def test_node_over_its_heap_limit_is_replaced_and_ops_is_told(
 
 async def test_node_whose_job_keeps_crashing_asks_to_be_restarted(product, twilio):
     program = [
-        "import runpy, bridge.realtime.pool, steadyline.jobs",
-        "steadyline.jobs.PROVEN_SECONDS = 0",
+        "import runpy, bridge.realtime.pool, steadyline.node.jobs",
+        "steadyline.node.jobs.PROVEN_SECONDS = 0",
         "async def fail(*_): 1 / 0",
         "bridge.realtime.pool.Pool.run = fail",
         "runpy.run_module('steadyline', run_name='__main__')",

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from monitoring.ingest.spool import Spool
 from monitoring.records import NodeRecord
-from monitoring.spool import Spool
 from simulator import until
 from tests.end_to_end.postgres_relay import postgres_relay
 from tests.end_to_end.test_call_to_page import PROMPTS

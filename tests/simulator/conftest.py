@@ -1,9 +1,8 @@
 import pytest
 
 from simulator import Twilio
-
-from .relay import ACCOUNT, TOKEN
-from .webhook_server import PUBLIC, Server
+from tests.simulator.phone.webhook_server import PUBLIC, Server
+from tests.simulator.relay import ACCOUNT, TOKEN
 
 
 @pytest.fixture

@@ -5,9 +5,8 @@ import asyncio
 import pytest
 
 from simulator import Answer, Realtime, Twilio
-
-from .openai_types import assert_server_event
-from .relay import ACCOUNT, KEY, TOKEN, Relay
+from tests.simulator.provider.openai_types import assert_server_event
+from tests.simulator.relay import ACCOUNT, KEY, TOKEN, Relay
 
 
 @pytest.fixture

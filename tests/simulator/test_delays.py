@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from simulator import FramesLost, Realtime, Twilio, delays, frame_delays, watermark
-
-from .relay import ACCOUNT, KEY, TOKEN, Relay
+from tests.simulator.relay import ACCOUNT, KEY, TOKEN, Relay
 
 SID = "CA" + "5a" * 16
 

@@ -11,8 +11,8 @@ from django.core.management import call_command
 from django.utils import timezone
 
 from bridge.models import Agent
+from monitoring.ingest.store import store
 from monitoring.records import NodeRecord
-from monitoring.store import store
 from simulator import Realtime, Twilio, loopback
 from steadyline import config
 from tests.threads import off_loop

@@ -3,8 +3,8 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandParser
 
-from steadyline import listening
 from steadyline.launcher import up
+from steadyline.node import listening
 
 
 class Command(BaseCommand):

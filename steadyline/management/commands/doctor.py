@@ -10,7 +10,7 @@ from django.conf import settings
 from django.core.management import BaseCommand
 from django.utils import timezone
 
-from bridge.directory import Directory
+from bridge.agents.cache import Directory
 from steadyline.checks import calls, names, services, streams, twilio
 from steadyline.checks.result import Grade, Result
 from steadyline.config import Config

@@ -5,7 +5,7 @@ from django.conf import settings
 from django.core.management.commands import migrate
 from django.db import connection
 
-from steadyline import first_run
+from steadyline.database import first_run
 
 LOCK_POLL_SECONDS = 0.2
 

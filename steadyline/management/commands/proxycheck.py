@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 from yarl import URL
 
-from dashboard import probe
+from dashboard.api import probe
 from steadyline.checks import proxy, streams
 from steadyline.checks.proxy import Findings
 from steadyline.checks.streams import Fate, Stream

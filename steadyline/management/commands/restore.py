@@ -4,7 +4,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandParser
 
-from steadyline import backups
+from steadyline.database import backups
 
 
 class Command(BaseCommand):

@@ -3,9 +3,9 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandParser
 
-from steadyline import listening, servers
 from steadyline.errors import SetupError
 from steadyline.launcher import up
+from steadyline.node import listening, servers
 
 MOST_NODES = 16
 

@@ -7,8 +7,8 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandParser
 from django.db import connection
 
-from steadyline import listening, servers
 from steadyline.launcher.link import NodeLink
+from steadyline.node import listening, servers
 
 # Under ASGI each request has a thread, and so a connection, of its own. The pool bounds them.
 # It gives up reconnecting quickly, or its back-off would outlast the fault by minutes.

@@ -8,9 +8,9 @@ from random import Random
 from bridge.call import commands, events
 from bridge.call.call import Call
 from bridge.call.checkpoint import decode, encode
-from bridge.call.health import Health
+from bridge.call.model.provider_health import Health
 from bridge.call.profile import Identity, Profile, Prompts, ToolSpec
-from bridge.call.records import CallRecord, OutageRecord, ResetRecord, ToolResult, TurnRecord
+from bridge.records import CallRecord, OutageRecord, ResetRecord, ToolResult, TurnRecord
 
 BOOK = ToolSpec(
     name="book_table",

@@ -5,11 +5,13 @@ from collections import Counter
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bridge.call import commands, conversation, events, tape
+from bridge.call import commands, events
+from bridge.call.audio import replay_buffer
 from bridge.call.call import State
 from bridge.call.checkpoint import encode
+from bridge.call.dialogue import transcript
 from bridge.call.events import Failure, Remedy
-from bridge.call.records import OutageRecord, ToolRecord, ToolResult, TurnRecord
+from bridge.records import OutageRecord, ToolRecord, ToolResult, TurnRecord
 from tests.bridge.call.rig import ABORT, CLOSE, PROMPTS, REFUSED, SILENCE, SPEECH, Rig
 
 ANSWER = b"A"
@@ -249,9 +251,9 @@ class World:
             if PROMPTS.apology in queued:
                 assert not dialogue.tape.live, "the model hears the caller during the apology"
         assert len(rig.open) <= 2
-        assert len(dialogue.tape) <= tape.REPLAY_LIMIT_BYTES
+        assert len(dialogue.tape) <= replay_buffer.REPLAY_LIMIT_BYTES
         kept_chars = sum(len(turn.text) for turn in dialogue.conversation.turns)
-        assert kept_chars <= conversation.KEPT_CHARS + 3 * conversation.TURN_LIMIT_CHARS
+        assert kept_chars <= transcript.KEPT_CHARS + 3 * transcript.TURN_LIMIT_CHARS
         assert rig.call.state is State.ENDED or rig.call.deadline > rig.now - 1e-6
 
     def check_write(self, run, name):

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from django.utils import timezone
 
-from bridge import state_table
 from bridge.call import commands, events
 from bridge.call.checkpoint import Checkpoint, decode, encode
-from bridge.call.records import ToolRecord
 from bridge.models import CallState
+from bridge.ownership import queries
+from bridge.records import ToolRecord
 from tests.bridge.call.rig import CLOSE, SPEECH, Rig
 
 
@@ -272,4 +272,4 @@ def test_what_a_newer_release_adds_to_a_checkpoint_is_ignored():
 @pytest.mark.parametrize("text", ['{"format": 99}', "{"])
 def test_checkpoint_that_cannot_be_read_is_as_good_as_none(text):
     CallState.objects.create(sid="CA1", stream=1, seen_at=timezone.now(), checkpoint=text)
-    assert state_table.read(["CA1"])["CA1"].checkpoint is None
+    assert queries.read(["CA1"])["CA1"].checkpoint is None

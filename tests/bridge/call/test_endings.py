@@ -3,7 +3,7 @@ from itertools import permutations
 import pytest
 
 from bridge.call import commands, events
-from bridge.call.records import CallRecord
+from bridge.records import CallRecord
 from tests.bridge.call.rig import CLOSE, SPEECH, START, Rig
 
 STOP, CLOSED, HUNG_UP = events.StreamStopped(), events.StreamClosed(), events.HungUp()

@@ -4,7 +4,7 @@ import pytest
 
 from bridge.call import commands, events
 from bridge.call.events import Order
-from bridge.call.records import CallRecord, MomentRecord, OutageRecord, ResetRecord
+from bridge.records import CallRecord, MomentRecord, OutageRecord, ResetRecord
 from tests.bridge.call.rig import CLOSE, Rig
 
 NUMBER = "+12025550199"

@@ -1,0 +1,1 @@
+"""Queues messages in the outbox, and sends them from the Celery worker."""

@@ -1,0 +1,132 @@
+"""One module for each kind of destination."""
+
+import re
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from alerts.delivery.senders import apprise, email, http, pagerduty, slack, webhook
+from alerts.delivery.senders.base import TIMEOUT_SECONDS, Address, Body, SendError
+
+__all__ = ["DEADLINE_SECONDS", "KINDS", "Address", "Body", "SendError", "send"]
+
+# For a whole send, which may be several exchanges that each have their own timeout.
+DEADLINE_SECONDS = TIMEOUT_SECONDS + 5
+REASON_CHARS = 300
+
+
+@dataclass(frozen=True)
+class Field:
+    """How a kind uses one field of its address."""
+
+    label: str
+    help: str = ""
+    check: Callable[[str], object] = str  # raises ValueError
+    secret: bool = False
+    required: bool = True
+    default: str = ""
+
+
+@dataclass(frozen=True)
+class Kind:
+    title: str
+    send: Callable[[Address, Body], None]
+    fields: Mapping[str, Field] = field(default_factory=dict)
+
+
+KINDS = {
+    "slack": Kind(
+        "Slack",
+        slack.send,
+        {"url": Field("Webhook URL", "Of an incoming webhook.", http.check_url, secret=True)},
+    ),
+    "pagerduty": Kind(
+        "PagerDuty",
+        pagerduty.send,
+        {
+            "key": Field("Integration key", "For Events API v2.", pagerduty.check_key, secret=True),
+            "url": Field(
+                "Events URL",
+                "In the EU, the host is events.eu.pagerduty.com.",
+                http.check_url,
+                default=pagerduty.DEFAULT_URL,
+            ),
+        },
+    ),
+    "webhook": Kind(
+        "JSON webhook",
+        webhook.send,
+        {
+            "url": Field("URL", check=http.check_url, secret=True),
+            "key": Field(
+                "Signing secret",
+                "If there is none, one is made and shown once.",
+                webhook.secret_bytes,
+                secret=True,
+                required=False,
+            ),
+        },
+    ),
+    "email": Kind(
+        "E-mail",
+        email.send,
+        {
+            "recipients": Field("To", check=email.addresses),
+            "sender": Field("From", check=email.addresses),
+            "url": Field(
+                "Server",
+                "smtp://HOST:587 insists on STARTTLS, and smtps://HOST:465 on TLS. "
+                "smtp+plain://HOST:25 is for a relay of your own, and takes no password.",
+                email.check_url,
+            ),
+            "user": Field("User", required=False),
+            "key": Field("Password", secret=True, required=False),
+        },
+    ),
+    "apprise": Kind(
+        "Apprise (SMS, Teams, LINE and others)",
+        apprise.send,
+        {
+            "url": Field(
+                "Apprise URL", "Such as tgram://TOKEN/CHAT.", apprise.check_url, secret=True
+            )
+        },
+    ),
+}
+
+
+def send(address: Address, body: Body) -> None:
+    """Returns within the deadline. It raises nothing but SendError, whose text holds no secret."""
+    done: Future[None] = Future()
+
+    def attempt() -> None:
+        try:
+            KINDS[address.kind].send(address, body)
+            done.set_result(None)
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=attempt, name="send", daemon=True).start()
+    try:
+        done.result(DEADLINE_SECONDS)
+    except TimeoutError:
+        raise SendError(f"no answer within {DEADLINE_SECONDS} s") from None
+    except SendError as error:
+        reason = _masked(str(error), address)
+        raise SendError(reason, error.refused, error.retry_after_seconds, error.final) from None
+    except Exception as error:  # a library's own text might quote the URL
+        raise SendError(f"sending failed ({type(error).__name__})") from None
+
+
+def _masked(reason: str, address: Address) -> str:
+    """A token can be any part of a URL, even where the host would be."""
+    secrets = {address.key}
+    if KINDS[address.kind].fields["url"].secret:
+        parts = re.split(r"[/:@?&=#,]", address.url.partition("://")[2])
+        secrets |= {form for part in parts if len(part) > 5 for form in (part, unquote(part))}
+    for secret in sorted(secrets - {""}, key=len, reverse=True):
+        reason = re.sub(re.escape(secret), "…", reason, flags=re.IGNORECASE)
+    printable = "".join(character if character.isprintable() else " " for character in reason)
+    return " ".join(printable.split())[:REASON_CHARS]

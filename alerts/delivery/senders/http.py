@@ -1,0 +1,59 @@
+import asyncio
+import time
+from collections.abc import Mapping
+
+import aiohttp
+from django.utils.http import parse_http_date_safe
+from yarl import URL
+
+from alerts.delivery.senders.base import TIMEOUT_SECONDS, SendError
+from common import http_client
+from common.redirects import Effect, RedirectError
+
+LONGEST_RETRY_AFTER_SECONDS = 3600
+REASON_CHARS = 200
+
+
+def check_url(text: str) -> None:
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("https", "http") or not url.host or " " in text:
+        raise ValueError("Enter a URL that starts with https:// and names a host.")
+
+
+def post(
+    url: str, content: bytes, headers: Mapping[str, str] | None = None, quote_reason: bool = False
+) -> None:
+    """Only a service that is known to answer in a few plain words has its reason quoted."""
+    try:
+        answer = asyncio.run(_post(url, content, headers or {}))
+    except RedirectError as error:
+        final = error.effect is Effect.LIKELY
+        raise SendError(f"the receiver answered {error}", refused=True, final=final) from None
+    except TimeoutError:
+        raise SendError(f"no answer within {TIMEOUT_SECONDS} s") from None
+    except aiohttp.ClientError as error:
+        raise SendError(f"the connection failed ({type(error).__name__})") from None
+    if not 200 <= (status := answer.status) < 300:
+        reason, retry_after = answer.text[:REASON_CHARS], answer.headers.get("Retry-After", "")
+        raise SendError(
+            f"the receiver answered HTTP {status}"
+            + (f": {reason}" if quote_reason and reason else ""),
+            refused=status < 500 and status not in (408, 429),
+            retry_after_seconds=min(_wait_seconds(retry_after), LONGEST_RETRY_AFTER_SECONDS),
+        )
+
+
+async def _post(url: str, content: bytes, headers: Mapping[str, str]) -> http_client.Answer:
+    async with http_client.client() as http:
+        return await http_client.post(
+            http, url, content, headers, TIMEOUT_SECONDS, needs_text=False
+        )
+
+
+def _wait_seconds(retry_after: str) -> float:
+    if retry_after.isdecimal():
+        return int(retry_after[:9])
+    return max((parse_http_date_safe(retry_after) or 0) - time.time(), 0)

@@ -1,0 +1,51 @@
+"""PagerDuty's Events API v2."""
+
+import re
+from typing import Any
+
+import orjson
+from yarl import URL
+
+from alerts.delivery.senders import http
+from alerts.delivery.senders.base import Address, Body, links
+
+DEFAULT_URL = "https://events.pagerduty.com/v2/enqueue"
+SUMMARY_CHARS = 1024
+
+
+def check_key(key: str) -> None:
+    if not re.fullmatch(r"[0-9A-Za-z]{32}", key):
+        raise ValueError("Enter the integration key of an Events API v2 service: 32 characters.")
+
+
+def send(address: Address, body: Body) -> None:
+    def event(action: str, **more: Any) -> None:
+        fields = {
+            "routing_key": address.key,
+            "dedup_key": body["dedup_key"],
+            "event_action": action,
+        }
+        http.post(address.url, orjson.dumps(fields | more), quote_reason=True)
+
+    if body["state"] != "firing":
+        # A state that only a newer release has must not close the alert.
+        if action := {"acknowledged": "acknowledge", "resolved": "resolve"}.get(body["state"]):
+            event(action)
+        return
+    # A trigger that meets an open alert notifies nobody, so that alert has to go first.
+    if body["renews"]:
+        event("resolve")
+    event(
+        "trigger",
+        payload={
+            "summary": body["summary"][:SUMMARY_CHARS],
+            "source": URL(body["url"]).host,
+            "severity": "critical" if body["tier"] == "oncall" else "warning",
+            "timestamp": body["at"],
+            "class": body["rule"],
+            "custom_details": {key: body[key] for key in ("agent", "value", "threshold", "joined")},
+        },
+        client="Steadyline",
+        client_url=body["url"],
+        links=[{"href": url, "text": label} for label, url in links(body).items()],
+    )

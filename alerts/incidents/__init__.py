@@ -1,0 +1,1 @@
+"""Opens, changes and resolves incidents. The worker evaluates, and nodes apply operators' actions."""

@@ -1,0 +1,61 @@
+"""What people do about an incident. Each action queues its messages at once."""
+
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from alerts.core.evaluator import Decision, Reason, Tier
+from alerts.incidents import evaluate, lock, paging
+from alerts.metrics import evidence
+from alerts.models import Incident, Silence
+from common.formatting import clock
+
+DOUBLE_TAP = timedelta(minutes=1)
+
+
+def answering_for(incident: Incident) -> QuerySet[Incident]:
+    """The open incidents that share its acknowledgement. Its page may have outlived it."""
+    shared = Q(id=incident.pk) | Q(page=incident.page_id or incident.pk)
+    return Incident.objects.filter(shared, resolved_at=None).select_related("rule").order_by("id")
+
+
+@transaction.atomic
+def acknowledge(incident: Incident, who: str, now: datetime) -> None:
+    """Doing it again makes it last longer."""
+    lock.take()
+    incident.refresh_from_db()
+    until = now + timedelta(minutes=incident.rule.acknowledge_minutes)
+    for each in answering_for(incident):
+        if not (
+            each.acknowledged_by == who
+            and each.acknowledged_until
+            and until - each.acknowledged_until < DOUBLE_TAP
+        ):
+            each.note("acknowledged", f"Acknowledged by {who}, until {clock(until, now)}.", now)
+            each.acknowledge(who, each.acknowledged_at or now, until)
+            each.save()
+    paging.bring_up_to_date(now)
+
+
+@transaction.atomic
+def resolve(incident: Incident, who: str, now: datetime) -> None:
+    lock.take()
+    incident.refresh_from_db()
+    if incident.resolved_at is None:
+        if incident.is_known:
+            incident.value = evidence.gather(incident.rule, now).plain(Tier(incident.tier)).value
+        decision = Decision(None, Reason.BY_HAND, eased=True)
+        evaluate.move(incident, decision, f"{incident.rule}: resolved by {who}.", now)
+        paging.bring_up_to_date(now)
+
+
+@transaction.atomic
+def silence(incident: Incident, who: str, reason: str, span: timedelta, now: datetime) -> None:
+    """Every rule that is in its page, or the page would go on repeating."""
+    lock.take()
+    incident.refresh_from_db()
+    times = {"starts_at": now, "ends_at": now + span}
+    for rule in {incident.rule, *(each.rule for each in answering_for(incident))}:
+        Silence.objects.create(key=rule.key, agent=rule.agent, author=who, reason=reason, **times)
+    paging.bring_up_to_date(now)

@@ -1,0 +1,85 @@
+"""What a rule would have done in the last week. The worker answers, because it takes seconds."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.template.defaultfilters import pluralize
+
+from alerts.core import replay
+from alerts.core.evaluator import Tier
+from alerts.core.series import Level, Levels, Series
+from alerts.metrics import sampled
+from alerts.metrics.evidence import PREVIEW_SPAN
+from alerts.metrics.registry import METRICS, Gauged, Sampled
+from alerts.models import Preview, Rule
+from common.formatting import duration
+
+PATIENCE = timedelta(minutes=5)
+
+_FIELDS = [field.attname for field in Rule._meta.concrete_fields]
+
+
+def ask(rule: Rule, now: datetime) -> Preview:
+    Preview.objects.filter(asked_at__lt=now - PATIENCE).delete()
+    fields = {name: getattr(rule, name) for name in _FIELDS}
+    return Preview.objects.create(fields=fields, asked_at=now)
+
+
+def answer_next(now: datetime) -> None:
+    """One at a time, so that previews cannot take the threads that alerts need."""
+    with transaction.atomic():
+        known = Preview.objects.filter(answer="", fields__key__in=list(METRICS))
+        waiting = list(known.select_for_update().order_by("id"))
+        if not waiting or any(each.started_at for each in waiting):
+            return
+        row = Preview.objects.filter(id=waiting[0].pk)
+        row.update(started_at=now)
+    answer = "The preview failed. The worker's log has the reason."
+    try:
+        fields = {name: value for name, value in waiting[0].fields.items() if name in _FIELDS}
+        answer = compare(Rule(**fields), now)
+    finally:
+        row.update(answer=answer)
+
+
+def compare(rule: Rule, now: datetime) -> str:
+    start = now - PREVIEW_SPAN
+    span, notes = f"{PREVIEW_SPAN.days} days", ["Joining and silences are left out."]
+    saved = Rule.objects.filter(id=rule.pk).first()
+    if isinstance(rule.metric, Gauged):
+        first = saved.readings.order_by("at").first() if saved else None
+        if saved is None or first is None:
+            return "This figure is kept from when its rule is saved, so there is nothing to replay."
+        if first.at > start:
+            span = duration((now - first.at).total_seconds())
+        if rule.window_seconds != saved.window_seconds:
+            notes.append("So is the new window: this figure was kept with the old one.")
+    new, old = _count(rule, start, now), _count(saved, start, now) if saved else None
+
+    def times(tier: Tier, noun: str) -> str:
+        words = f"{new[tier]} {noun}{pluralize(new[tier])}"
+        if old is None:
+            return words
+        return words + (", as now" if old[tier] == new[tier] else f" instead of {old[tier]}")
+
+    return " ".join(
+        [
+            f"In the last {span} this would have paged {times(Tier.ONCALL, 'time')}.",
+            f"It would have told ops {times(Tier.OPS, 'time')},",
+            f"and recorded {times(Tier.RECORD, 'incident')}.",
+            *notes,
+        ]
+    )
+
+
+def _count(rule: Rule, start: datetime, now: datetime) -> Counter[Tier]:
+    policy, metric = rule.policy(), rule.metric
+    evidence: Series | Levels
+    if isinstance(metric, Sampled):
+        evidence = sampled.series(metric, rule.agent_name, policy, start)
+    else:
+        rows = rule.readings.order_by("at").values_list("at", "values", "unproven")
+        levels = [Level(at.timestamp(), values, frozenset(tiers)) for at, values, tiers in rows]
+        evidence = Levels(policy, levels)
+    return replay.count(policy, evidence, start.timestamp(), now.timestamp())

@@ -1,0 +1,202 @@
+"""Runs in each node, and pages when the rules are no longer being evaluated.
+
+It needs neither Celery, Redis nor Postgres. It keeps its orders in the state folder, and leaves a
+note there of each message that it has sent. Any node files those notes in Postgres when it can,
+and from then on the evaluator sends the all-clear as for any other incident.
+"""
+
+import logging
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+import msgspec
+from django.conf import settings
+from django.db import close_old_connections
+
+from alerts.core.evaluator import Tier
+from alerts.delivery import outbox, queue, senders
+from alerts.delivery.senders import Address
+from alerts.metrics.registry import METRICS, MONITORING_DOWN
+from alerts.models.destinations import environment_address
+from alerts.watchdog import queries
+from alerts.watchdog.queries import Contact, Note, Orders, Sight
+from common.files import write_private
+from common.formatting import clock, duration
+
+logger = logging.getLogger(__name__)
+
+LOOK_SECONDS = 2.0
+# A look that takes longer has met a frozen Postgres.
+PATIENCE_SECONDS = 1.5
+
+
+@dataclass
+class _Spell:
+    """One time that evaluation stopped."""
+
+    paged_at: float
+    told: set[str] = field(default_factory=set)
+    over: threading.Event = field(default_factory=threading.Event)
+
+
+class Watcher:
+    def __init__(self, folder: Path, node_name: str) -> None:
+        self._orders_file = folder / "destinations.json"
+        self._notes = folder / "paged"
+        self._node_name = node_name
+        self._orders = self._cached_orders = Orders()
+        self._database = ThreadPoolExecutor(1, "watcher-postgres")
+        self._looking: Future[Sight] | None = None
+        self._ran_at: datetime | None = None
+        # By this node's own clock, so that clocks which disagree page nobody.
+        self._noticed_at = self._woke_at = time.monotonic()
+        self._spell: _Spell | None = None
+        self._unreadable_notes: set[Path] = set()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="watcher", daemon=True).start()
+
+    def read_orders(self) -> None:
+        try:
+            self._orders = msgspec.json.decode(self._orders_file.read_bytes(), type=Orders)
+            self._cached_orders = self._orders
+        except FileNotFoundError:
+            pass
+        except (OSError, msgspec.DecodeError) as error:
+            logger.warning("Ignored %s: %s", self._orders_file, type(error).__name__)
+
+    def check(self, now: float) -> None:
+        """`now` is on the monotonic clock."""
+        # If this process was held still, the worker may have been too. It gets time to show it.
+        if now - self._woke_at > 5 * LOOK_SECONDS:
+            self._noticed_at += now - self._woke_at
+        self._woke_at = now
+        orders = self._orders
+        overdue = orders.limit_seconds is not None and now - self._noticed_at > orders.limit_seconds
+        paging = overdue and not orders.silenced(time.time())
+        sight = self._look(self._summary(now, "") if paging else None)
+        if sight and sight.ran_at != self._ran_at:
+            self._ran_at, self._noticed_at = sight.ran_at, now
+            if self._spell:
+                self._spell.over.set()
+                self._spell = None
+        elif paging:
+            self._spell = self._spell or _Spell(now)
+            self._page(self._spell, sight, now)
+
+    def _run(self) -> None:
+        self.read_orders()
+        while True:
+            try:
+                self.check(time.monotonic())
+            except Exception:  # nothing else would notice that this thread had ended
+                logger.exception("The watcher failed")
+            time.sleep(LOOK_SECONDS)
+
+    def _look(self, alarm: str | None) -> Sight | None:
+        """None if Postgres is away."""
+        if self._looking is None or self._looking.done():
+            self._looking = self._database.submit(self._ask_postgres, alarm, self._ran_at)
+        try:
+            sight = self._looking.result(PATIENCE_SECONDS)
+        except Exception as error:  # a page that is not needed does less harm than none
+            logger.debug("The watcher could not ask Postgres: %r", error)
+            return None
+        self._orders = sight.orders
+        if sight.orders != self._cached_orders and self._write(self._orders_file, sight.orders):
+            self._cached_orders = sight.orders
+        return sight
+
+    def _ask_postgres(self, alarm: str | None, ran_at: datetime | None) -> Sight:
+        try:
+            for path in sorted(set(self._notes.glob("*.json")) - self._unreadable_notes):
+                try:
+                    note = msgspec.json.decode(path.read_bytes(), type=Note)
+                except FileNotFoundError:
+                    continue  # another node has filed it
+                except (OSError, msgspec.DecodeError) as error:
+                    # It is left where it is, because a newer release may be able to read it.
+                    logger.warning("Ignored %s: %s", path, type(error).__name__)
+                    self._unreadable_notes.add(path)
+                    continue
+                queries.file(note.to, note.body)
+                path.unlink(missing_ok=True)
+            return queries.look(alarm, ran_at)
+        finally:
+            close_old_connections()
+
+    def _page(self, spell: _Spell, sight: Sight | None, now: float) -> None:
+        incident = sight.incident if sight else None
+        for contact in self._orders.contacts:
+            address = contact.address or environment_address(contact.audience)
+            too_soon = now - spell.paged_at < contact.backup_seconds
+            in_hand = sight is not None and (sight.acknowledged or contact.name in sight.told)
+            usable = (
+                address.url and address.kind in senders.KINDS and Tier.is_known(contact.audience)
+            )
+            if not usable or contact.name in spell.told or too_soon or in_hand:
+                continue
+            spell.told.add(contact.name)
+            advice = "Check the worker, beat and Redis." if sight else "Postgres cannot be reached."
+            body = self._message(contact, incident, self._summary(now, advice), now)
+            arguments = [spell, contact.name, address, body]
+            threading.Thread(target=self._tell, args=arguments, daemon=True).start()
+
+    def _summary(self, now: float, advice: str) -> str:
+        seconds, today = now - self._noticed_at, datetime.now(UTC)
+        since = clock(datetime.fromtimestamp(time.time() - seconds, UTC), today)
+        words = (
+            f"Monitoring down: {self._node_name} has seen no evaluation for {duration(seconds)}; "
+            f"since {since}. Calls go on, but other alerts may not fire. {advice}"
+        )
+        return words.strip()
+
+    def _message(
+        self, contact: Contact, incident: int | None, summary: str, now: float
+    ) -> senders.Body:
+        title, origin = METRICS[MONITORING_DOWN].title, settings.CONFIG.public_url
+        body = queue.blank(
+            MONITORING_DOWN, title, contact.audience, MONITORING_DOWN, datetime.now(UTC)
+        )
+        body |= {
+            "tier": Tier.ONCALL,
+            "summary": summary,
+            "value": round(now - self._noticed_at, 1),
+            "threshold": self._orders.limit_seconds,
+            "runbook_url": self._orders.own_runbook or f"{origin}/runbooks/{MONITORING_DOWN}/",
+        }
+        if incident is not None:
+            body |= {
+                "incident": incident,
+                "url": f"{origin}/incidents/{incident}/",
+                "acknowledge_url": queue.acknowledge_url(incident, contact.name),
+            }
+        return body
+
+    def _tell(self, spell: _Spell, name: str, address: Address, body: senders.Body) -> None:
+        """Tries until it is told, or there is nothing left to tell."""
+        for attempts in count(1):
+            try:
+                senders.send(address, body)
+            except senders.SendError as error:
+                logger.warning("%s was not told that monitoring is down: %s", name, error)
+                if error.final or spell.over.wait(outbox.retry_seconds(attempts, error)):
+                    return
+            else:
+                logger.warning("Told %s that monitoring is down", name)
+                self._write(self._notes / f"{body['id']}.json", Note(name, body))
+                return
+
+    def _write(self, path: Path, content: object) -> bool:
+        try:
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            write_private(path, msgspec.json.encode(content))
+        except OSError as error:
+            logger.error("Could not write %s: %s", path, error.strerror)
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""Gives a node its agents: their settings, phone numbers and audio clips."""

@@ -1,0 +1,125 @@
+"""Which agent answers which number.
+
+Calls read this from memory. A thread refreshes it from Postgres, and keeps a copy on disk so that
+a node that starts while Postgres is away can still answer.
+"""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+from django.db import close_old_connections
+
+from bridge.agents import clips
+from bridge.call.call import LAST_GOODBYE_SECONDS, LONGEST_CALL_SECONDS
+from bridge.call.profile import Profile, Prompts
+from bridge.models import Agent, Prompt
+from bridge.twilio import parties
+from common.files import write_private
+
+logger = logging.getLogger(__name__)
+
+ANY_NUMBER = "*"
+REFRESH_SECONDS = 2.0
+# Audio that no agent uses any more is kept for the calls that began with it, which may move here.
+RETIRED_AUDIO_SECONDS = LONGEST_CALL_SECONDS + LAST_GOODBYE_SECONDS
+
+
+@dataclass(frozen=True)
+class _Cache:
+    """The copy on disk. Other releases read it, so a field that is added needs a default."""
+
+    profiles: dict[str, Profile]  # by number
+    audio: dict[str, bytes]  # by digest
+    retired_at: dict[str, float] = field(default_factory=dict)  # by digest
+
+
+class Directory:
+    def __init__(self, cache: Path) -> None:
+        self.refreshed = threading.Event()
+        self._cache = cache
+        self.profiles: dict[str, Profile] = {}
+        self.is_loaded = False  # from the cache or from Postgres
+        self._audio: dict[str, bytes] = {}
+        self._retired_at: dict[str, float] = {}
+        self._on_disk: _Cache | None = None
+
+    def find(self, called: str) -> Profile | None:
+        profiles = self.profiles
+        number = parties.number_among(called, profiles)
+        profile = profiles.get(number) or profiles.get(ANY_NUMBER)
+        if profile and (profile.transfer_number == number or profile.transfer_number in profiles):
+            # That transfer would ring back into us, and fail again without end.
+            return replace(profile, transfer_number="")
+        return profile
+
+    def prompts(self, profile: Profile) -> Prompts:
+        found = {kind: self._audio.get(digest) for kind, digest in profile.prompt_digests.items()}
+        own = {kind: audio for kind, audio in found.items() if audio}
+        return replace(clips.audio(profile.language), **own)
+
+    def agents(self) -> dict[str, Profile]:
+        return {profile.name: profile for profile in self.profiles.values()}
+
+    def start(self) -> None:
+        self.read_cache()
+        threading.Thread(target=self._refresh_for_ever, name="agents", daemon=True).start()
+
+    def read_cache(self) -> None:
+        try:
+            cache = msgspec.json.decode(self._cache.read_bytes(), type=_Cache)
+        except FileNotFoundError:
+            return
+        except (OSError, msgspec.DecodeError) as error:
+            logger.warning("Ignored the cached agents in %s: %r", self._cache, error)
+            return
+        self._audio, self._retired_at, self.profiles = cache.audio, cache.retired_at, cache.profiles
+        self._on_disk, self.is_loaded = cache, True
+
+    def read_database(self) -> None:
+        profiles: dict[str, Profile] = {}
+        agents = Agent.objects.select_related("required_tool")
+        for agent in agents.prefetch_related("numbers", "tools", "prompts"):
+            numbers = [assigned.number for assigned in agent.numbers.all()]
+            if agent.answers_any_number:
+                numbers.append(ANY_NUMBER)
+            profiles |= dict.fromkeys(numbers, agent.profile())
+        digests = {digest for each in profiles.values() for digest in each.prompt_digests.values()}
+        new = Prompt.objects.filter(digest__in=digests - self._audio.keys())
+        audio = self._audio | {
+            digest: bytes(audio) for digest, audio in new.values_list("digest", "audio")
+        }
+        now = time.time()
+        retired_at = {
+            digest: self._retired_at.get(digest, now) for digest in audio.keys() - digests
+        }
+        for digest, at in retired_at.copy().items():
+            if now > at + RETIRED_AUDIO_SECONDS:
+                del audio[digest], retired_at[digest]
+        self._audio, self._retired_at, self.profiles = audio, retired_at, profiles
+        self.is_loaded = True
+        self.refreshed.set()
+
+    def refresh(self) -> None:
+        """A copy that could not be written is tried again at the next refresh."""
+        self.read_database()
+        cache = _Cache(self.profiles, self._audio, self._retired_at)
+        if cache != self._on_disk:
+            write_private(self._cache, msgspec.json.encode(cache))
+            self._on_disk = cache
+
+    def _refresh_for_ever(self) -> None:
+        failing = False
+        while True:
+            try:
+                self.refresh()
+                failing = False
+            except Exception as error:  # if this thread ended, no later change would apply
+                if not failing:
+                    logger.warning("Could not refresh the agents or their cache: %s", error)
+                failing = True
+            close_old_connections()
+            time.sleep(REFRESH_SECONDS)

@@ -1,0 +1,1 @@
+"""The audio in the call's core: what the caller hears, and what is kept to replay."""

@@ -1,0 +1,108 @@
+"""Holds the caller's latest audio, so that a new session can hear what the old one missed.
+
+Positions count the bytes of the call's audio from its start.
+"""
+
+from typing import NamedTuple
+
+from bridge.call.audio.loudness import has_sound
+from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND
+
+RECENT_BYTES = 5 * BYTES_PER_SECOND
+REPLAY_LIMIT_BYTES = 20 * BYTES_PER_SECOND
+# Speech that began this recently may not have been reported yet.
+DETECTION_LAG_BYTES = BYTES_PER_SECOND // 2
+LONGEST_PAUSE_BYTES = 2 * BYTES_PER_SECOND
+REPLAY_SETTLE_SECONDS = 1.0
+
+
+class Excerpt(NamedTuple):
+    start: int
+    end: int
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.live = False  # whether audio goes to a session as it arrives
+        self.start = 0
+        # Audio is kept from these positions on: speech that the session has reported but not
+        # answered, and sound that it has not reported at all.
+        self.unanswered_from: int | None = None
+        self.unheard_from: int | None = None
+        self._audio = bytearray()
+        self._examined = 0  # the session has reported any speech before this position
+        self.session_start = 0
+        self.settled_at = 0.0
+        self._pause_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._audio)
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self._audio)
+
+    @property
+    def needed_from(self) -> int:
+        """Where a new session would have to start listening."""
+        position = self._examined
+        for kept in (self.unanswered_from, self.unheard_from):
+            if kept is not None and kept < position:
+                position = kept
+        return position if position > self.start else self.start
+
+    def record(self, audio: bytes) -> None:
+        self._audio += audio
+        if not self.live:
+            self._shorten_pause(audio)
+        size = len(self._audio)
+        if size > RECENT_BYTES:
+            spare = min(size - RECENT_BYTES, self.needed_from - self.start)
+            drop = max(spare, size - REPLAY_LIMIT_BYTES, 0)
+            del self._audio[:drop]
+            self.start += drop
+
+    def position(self, session_ms: int) -> int:
+        """Turns a time in the session's own audio into a position."""
+        return min(self.session_start + session_ms * BYTES_PER_MS, self.end)
+
+    def session_is_alive(self, now: float) -> None:
+        # A replay arrives in one burst, and the session takes a moment to work through it.
+        if self.live and now >= self.settled_at:
+            self.examined_to(self.end - DETECTION_LAG_BYTES)
+
+    def examined_to(self, position: int) -> None:
+        self._examined = max(self._examined, position)
+
+    def last(self, seconds: float) -> bytes:
+        return bytes(self._audio[-round(seconds * BYTES_PER_SECOND) :])
+
+    def between(self, start: int, end: int) -> bytes:
+        return bytes(self._audio[max(start - self.start, 0) : max(end - self.start, 0)])
+
+    def unexamined(self) -> bytes:
+        return self.between(self._examined, self.end)
+
+    def pause(self) -> None:
+        self._examined = self.needed_from
+        self._pause_bytes = 0
+        self.live = False
+
+    def resume(self, now: float, given: Excerpt | None = None) -> bytes:
+        """Goes live for a new session. Returns the audio that it has to hear first, apart from any
+        that it has already been `given`."""
+        start = max(self._examined, self.start)
+        self.session_start, rest_from = given or (start, start)
+        self._examined = self.session_start
+        self.settled_at = now + REPLAY_SETTLE_SECONDS
+        self.live = True
+        return self.between(rest_from, self.end)
+
+    def _shorten_pause(self, audio: bytes) -> None:
+        """Cuts the middle out of a long silence, so that a wait on hold cannot push speech out."""
+        self._pause_bytes = 0 if has_sound(audio) else self._pause_bytes + len(audio)
+        excess = self._pause_bytes - LONGEST_PAUSE_BYTES
+        if excess > 0:
+            middle = len(self._audio) - LONGEST_PAUSE_BYTES // 2
+            del self._audio[middle - excess : middle]
+            self._pause_bytes = LONGEST_PAUSE_BYTES

@@ -1,0 +1,72 @@
+"""Keeps a rolling summary of the call, so that turns can be dropped without losing their facts."""
+
+from itertools import takewhile
+
+from bridge.call.commands import Command, Summarise
+from bridge.call.dialogue import model_messages
+from bridge.call.dialogue.tools import Tools
+from bridge.call.dialogue.transcript import Conversation, Turn
+
+EVERY_TURNS = 8
+WAIT_SECONDS = 6.0
+LIMIT_CHARS = 3000
+# The newest turns can still be cut or transcribed, so they are summarised again next time.
+UNSETTLED_TURNS = 2
+
+
+class Summariser:
+    def __init__(self, out: list[Command], conversation: Conversation, tools: Tools) -> None:
+        self.deadline: float | None = None  # set while a summary is awaited
+        self._out = out
+        self._conversation = conversation
+        self._tools = tools
+        self._request = 0
+        self._asked_to = 0
+        self._covers = 0
+        self._listened_to = 0  # the last turn that a summary from the session's own audio covers
+        self._listening = False
+
+    def ask(self, session: int, now: float, new_turns: int = EVERY_TURNS) -> None:
+        """Asks for a summary if one is due. It is made from our record, unless that lacks some of
+        the caller's words. Then only this session knows them, so it is asked at once, and reads its
+        own conversation."""
+        turns = self._conversation.turns
+        if self.deadline is not None:
+            return
+        fresh = list(takewhile(lambda turn: turn.number > self._asked_to, reversed(turns)))[::-1]
+        if fresh and (len(fresh) >= new_turns or self._unwritten(fresh)):
+            unwritten = self._unwritten(turns)
+            self._request += 1
+            self._asked_to, self._listening = turns[-1].number, bool(unwritten)
+            settled = turns[:-UNSETTLED_TURNS]
+            self._covers = settled[-1].number if settled else 0
+            self.deadline = now + WAIT_SECONDS
+            record = model_messages.to_summarise(self._conversation, self._tools.runs)
+            instructions = model_messages.SUMMARY_INSTRUCTIONS
+            self._out.append(
+                Summarise(session, self._request, instructions, None if unwritten else record)
+            )
+
+    def arrived(self, request: int, text: str) -> None:
+        """A late summary is still welcome, unless a newer one has been asked for."""
+        if request == self._request:
+            self.deadline = None
+            if text.strip():
+                self._conversation.summarised(text.strip()[:LIMIT_CHARS], self._covers)
+                if self._listening:
+                    self._listened_to = self._asked_to
+
+    def advance(self, now: float) -> None:
+        if self.deadline is not None and now >= self.deadline:
+            self.deadline = None
+
+    def _unwritten(self, turns: list[Turn]) -> list[Turn]:
+        """This session's turns whose transcription has failed or is overdue."""
+        return [
+            turn
+            for turn in turns
+            if turn.lacks_transcript
+            and turn.item_id
+            and turn.number > self._listened_to
+            and (turn.transcription_failed or not (turn.whole or turn in turns[-UNSETTLED_TURNS:]))
+        ]

@@ -1,0 +1,293 @@
+"""Runs the tools that the model calls, and gives each call one output.
+
+Requests that write are sent one at a time, in the order of their calls, so that "cancel, then book"
+reaches the service in that order. One that repeats an earlier request is sent only if the repeat
+can have been meant.
+"""
+
+import hashlib
+import json
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bridge.call import events
+from bridge.call.checkpoint import Additions, SavedRun
+from bridge.call.commands import Command, RunTool, ToolOutput
+from bridge.call.dialogue import repeats
+from bridge.call.dialogue.repeats import Recovery
+from bridge.call.profile import WAIT_FOR_USER, Profile, ToolSpec
+from bridge.call.recorder import Ledger
+from bridge.records import ToolResult
+
+MOST_RUNNING = 8
+MOST_WRITES = 100
+READS_KEPT = 5
+ARGUMENTS_LIMIT_CHARS = 16_000
+MAY_HAVE_RUN = (
+    "It may have taken effect. Do not try again; tell the caller that you cannot confirm it."
+)
+_NOT_SENT = json.dumps({"error": "Not run, because the call was interrupted. You may try again."})
+_NOT_REPEATED = (
+    "Not sent, because it repeats an earlier request. Another tool may have changed things since, "
+    "so do not tell the caller that it is done. Tell them that the earlier one may still stand, "
+    "and call this again only if they confirm it."
+)
+# A result that is only presumed is dated this soon after its start, so that any real one wins.
+_PRESUMED_AFTER_SECONDS = 0.001
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    number: int
+    name: str
+    arguments: str  # as the model is reminded of them
+    started_at: float
+    key: str = ""  # identifies a write that was sent. It is the same for each repeat of it
+    turn: int = 0  # how many turns the caller had taken when the model asked for it
+    recovery: Recovery = Recovery.OVER  # likewise as of then
+    questioned_in: int | None = None  # the turn in which a repeat of it got `_NOT_REPEATED`
+    result: ToolResult = ToolResult.RUNNING
+    output: str | None = None
+    call_ids: list[str] = field(default_factory=list)  # this session's calls that wait for it
+    told: bool = False
+    queued: RunTool | None = None  # its request, while that waits for an earlier write
+
+    @property
+    def is_awaited(self) -> bool:
+        """Nobody waits for an agent's own `wait_for_user`, whose whole point is silence."""
+        return self.name != WAIT_FOR_USER
+
+
+class Tools:
+    def __init__(self, out: list[Command], profile: Profile, ledger: Ledger) -> None:
+        self.runs: list[Run] = []
+        self._out = out
+        self._specs = {tool.name: tool for tool in profile.tools}
+        self._ledger = ledger
+        self._count = 0
+        self._seen_call_ids: deque[str] = deque(maxlen=200)
+        self._recovery = Recovery.OVER
+        self._session_has_answered = False
+        self._call_ended = False
+
+    @property
+    def running_since(self) -> float | None:
+        running = (run for run in self.runs if run.output is None and run.is_awaited)
+        return next((run.started_at for run in running), None)
+
+    @property
+    def is_writing(self) -> bool:
+        return any(run.key and run.output is None for run in self.runs)
+
+    @property
+    def results(self) -> dict[int, str]:
+        return {run.number: run.result for run in self.runs if run.key}
+
+    @property
+    def turns(self) -> dict[int, int]:
+        return {run.number: run.turn for run in self.runs if run.key}
+
+    def is_new(self, call: events.ToolCalled) -> bool:
+        if call.call_id in self._seen_call_ids:
+            return False
+        self._seen_call_ids.append(call.call_id)
+        return True
+
+    def start(self, call: events.ToolCalled, now: float) -> str | None:
+        """Returns the output of a call that is refused. `deliver` sends any other."""
+        self._count += 1
+        try:
+            tool, arguments = self._check(call)
+        except ValueError as error:
+            self._ledger.tool(self._count, call.name[:64], ToolResult.FAILED, str(error), now, now)
+            return json.dumps({"error": f"Not run: {error}."})
+        readable = json.dumps(json.loads(arguments), ensure_ascii=False).encode(errors="replace")
+        run = Run(self._count, tool.name, readable.decode(), now, call_ids=[call.call_id])
+        run.turn, run.recovery = self._ledger.call.caller_turns, self._recovery
+        self.runs.append(run)
+        request = RunTool(run.number, tool, arguments, "")
+        if tool.read_only or not run.is_awaited:
+            self._send(run, request, now)
+        else:
+            run.queued = request
+            self.advance(now)
+        return None
+
+    def advance(self, now: float) -> None:
+        """Sends the next write, once none is in flight."""
+        for run in self.runs:
+            if run.queued is not None and not self.is_writing:
+                request, run.queued = run.queued, None
+                self._write(run, request, now)
+
+    def finish(self, finished: events.ToolFinished, now: float) -> None:
+        for run in self.runs:
+            if run.number == finished.run and run.output is None and run.queued is None:
+                run.result, run.output = finished.result, finished.output
+                if not finished.sent:
+                    run.key = ""  # the service never saw it, so another try is no repeat
+                self._record(run, finished.result, finished.detail, now)
+
+    def deliver(self, session: int) -> list[Run]:
+        """Sends the outputs that this session waits for. Returns every awaited run that has newly
+        finished. One with no `call_ids` was begun by an earlier session, whose ids this one would
+        refuse, so the caller has to pass its result on in words."""
+        finished = [run for run in self.runs if run.output is not None and not run.told]
+        for run in finished:
+            run.told = True
+            self._out += [ToolOutput(session, each, run.output or "") for each in run.call_ids]
+            if run.result is ToolResult.REPEATED or not run.is_awaited:
+                self.runs.remove(run)
+        reads = [run for run in self.runs if not run.key and run.told]
+        for run in reads[:-READS_KEPT]:
+            self.runs.remove(run)
+        return [run for run in finished if run.is_awaited]
+
+    def caller_spoke(self) -> None:
+        """The caller has said or keyed something that no session has acted on."""
+        if self._recovery is not Recovery.OVER:
+            self._recovery = Recovery.OVER if self._session_has_answered else Recovery.CALLER_SPOKE
+
+    def agent_answered(self) -> None:
+        self._session_has_answered = True
+
+    def session_ended(self) -> None:
+        self._recovery, self._session_has_answered = Recovery.NOT_AT_ALL, False
+        self._seen_call_ids.clear()
+        for run in self.runs:
+            run.call_ids = []
+
+    def call_ended(self, now: float) -> None:
+        """Requests in flight go on. Each is recorded as unknown until its result comes, in case the
+        node dies first."""
+        self._call_ended = True
+        for run in self.runs:
+            if run.output is None and run.queued is None:
+                self._record(run, ToolResult.RUNNING, "", now)
+
+    def drop_queue(self, now: float) -> None:
+        """The call may go on at another node, whose model is told that these were not sent."""
+        for run in self.runs:
+            if run.queued is not None:
+                run.queued = None
+                self.finish(not_sent(run.number), now)
+
+    def save(self, mask: Callable[[str], str]) -> tuple[SavedRun, ...]:
+        return tuple(
+            SavedRun(
+                run.number,
+                run.name,
+                run.key,
+                mask(run.arguments),
+                run.started_at,
+                _NOT_SENT if run.queued else run.output and mask(run.output),
+            )
+            for run in self.runs
+        )
+
+    def restore(self, saved: tuple[SavedRun, ...], additions: Additions, first_number: int) -> None:
+        self._count, self._recovery = first_number, Recovery.NOT_AT_ALL
+        for each in saved:
+            run = Run(each.number, each.name, each.arguments, each.started_at, each.key)
+            run.turn = additions.tool_turns.get(each.number, 0)
+            self.runs.append(run)
+            if each.output is not None:
+                run.result = _saved_result(additions.tool_results.get(each.number), each.output)
+                run.output, run.told = each.output, True
+                continue
+            run.result, run.output = ToolResult.FAILED, _NOT_SENT
+            if run.key:
+                run.result = ToolResult.UNKNOWN
+                run.output = json.dumps({"error": "result unknown", "note": MAY_HAVE_RUN})
+            as_of = run.started_at + _PRESUMED_AFTER_SECONDS
+            self._record(run, run.result, "the call moved to another node", as_of)
+
+    def _check(self, call: events.ToolCalled) -> tuple[ToolSpec, str]:
+        tool = self._specs.get(call.name)
+        if tool is None:
+            raise ValueError("there is no such tool")
+        if len(call.arguments) > ARGUMENTS_LIMIT_CHARS:
+            raise ValueError("the arguments are too long")
+        try:
+            arguments = json.loads(call.arguments or "{}", parse_float=_number)
+            canonical = json.dumps(
+                arguments, sort_keys=True, separators=(",", ":"), allow_nan=False
+            )
+        except (ValueError, RecursionError):
+            arguments = canonical = ""
+        if not isinstance(arguments, dict):
+            raise ValueError("the arguments are not a JSON object")
+        if missing := [
+            name for name in tool.parameters.get("required", ()) if name not in arguments
+        ]:
+            raise ValueError(f"the arguments lack {', '.join(missing)}")
+        if sum(not run.told for run in self.runs) >= MOST_RUNNING:
+            raise ValueError("too many tools are running")
+        keys = [run.key for run in self.runs if run.key]
+        if not tool.read_only and len(keys) >= MOST_WRITES:
+            raise ValueError("this call has used too many tools")
+        return tool, canonical
+
+    def _write(self, run: Run, request: RunTool, now: float) -> None:
+        """Nothing of the session or the node goes into a key, so a recovery does not change it."""
+        key = _digest(f"{self._ledger.call.id}\n{run.name}\n{request.arguments}")
+        writes = [each for each in self.runs if each.key]
+        same = [each for each in writes if each.key == key]
+        if same:
+            earlier, *since = writes[writes.index(same[-1]) :]
+            confirmed = earlier.questioned_in is not None and run.turn > earlier.questioned_in
+            if not repeats.is_meant(earlier, since, run.recovery, confirmed):
+                if _may_be_undone(since):
+                    earlier.questioned_in = run.turn
+                run.result, run.output = ToolResult.REPEATED, _output_for_repeat(earlier, since)
+                self._record(run, run.result, "", now)
+                return
+        run.key = key
+        idempotency_key = _digest(f"{key}\n{len(same)}") if same else key
+        self._send(run, replace(request, idempotency_key=idempotency_key), now)
+
+    def _send(self, run: Run, request: RunTool, now: float) -> None:
+        run.started_at = now
+        self._out.append(request)
+        self._record(run, ToolResult.RUNNING, "", now)
+
+    def _record(self, run: Run, result: ToolResult, detail: str, as_of: float) -> None:
+        if result is ToolResult.RUNNING and self._call_ended:
+            result, detail = ToolResult.UNKNOWN, "the call ended first"
+        self._ledger.tool(run.number, run.name, result, detail, run.started_at, as_of)
+
+
+def not_sent(run: int) -> events.ToolFinished:
+    """The result of a request that was held back, because another node may have the call."""
+    detail = "not sent, because the call was interrupted"
+    return events.ToolFinished(run, ToolResult.FAILED, _NOT_SENT, detail, sent=False)
+
+
+def _may_be_undone(since: list[Run]) -> bool:
+    return any(run.result is not ToolResult.FAILED for run in since)
+
+
+def _output_for_repeat(earlier: Run, since: list[Run]) -> str | None:
+    """The earlier result, with a warning if another write may have changed things since."""
+    if not _may_be_undone(since):
+        return earlier.output
+    return json.dumps({"error": _NOT_REPEATED, "earlier": earlier.output}, ensure_ascii=False)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _saved_result(saved: str | None, output: str) -> ToolResult:
+    """A checkpoint may hold only the output. One that is an error may then have taken effect."""
+    if saved in list(ToolResult):
+        return ToolResult(saved)
+    return ToolResult.UNKNOWN if output.startswith('{"error"') else ToolResult.DONE
+
+
+def _number(text: str) -> Any:
+    """A table for 2.0 is the same booking as a table for 2."""
+    number = float(text)
+    return int(number) if number.is_integer() else number

@@ -1,0 +1,257 @@
+"""What the caller has really said and heard, in the order of the items."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from bridge.call.audio.playback import Clip
+from bridge.call.checkpoint import SavedDialogue, SavedTurn
+from bridge.call.dialogue.keypad import MASK
+from bridge.call.profile import BYTES_PER_SECOND
+from bridge.call.recorder import Ledger
+from bridge.records import Happening, Speaker
+
+TURN_LIMIT_CHARS = 4000
+SUMMARISED_CHARS = 6000  # past this, turns that the summary covers are dropped
+KEPT_CHARS = 16_000  # past this, turns are dropped even if it does not
+KEPT_TURNS = 200
+# Callers say who they are and what they want at the start, so the first turns are never dropped.
+OPENING_TURNS = 4
+FASTEST_CHARS_PER_SECOND = 20
+# Thai, Lao, Burmese, Khmer, Chinese and Japanese put no spaces between words. One of their
+# characters takes about twice as long to say as a Latin letter.
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef"
+_UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_WORD_LETTERS = re.compile(rf"[^\s{_UNSPACED}]*")
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    number: int
+    speaker: Speaker
+    started_at: float
+    item_id: str | None  # None once its session is gone
+    text: str = ""
+    whole: bool = False  # the transcript is final
+    after_gap: bool = False  # turns before it have been dropped
+    # The caller's turns
+    committed: bool = False
+    answered: bool = False
+    transcription_failed: bool = False
+    is_echo: bool = False  # a replay of speech that an earlier session has acted on
+    audio_from: int | None = None  # its position on the tape, while it may have to be replayed
+    # The agent's turns
+    clip: Clip = field(default_factory=Clip)
+    cut: bool = False
+    restored: bool = False  # from a checkpoint, which holds only what was heard
+
+    @property
+    def lacks_transcript(self) -> bool:
+        return self.speaker is Speaker.CALLER and self.committed and not self.text
+
+    @property
+    def heard_text(self) -> str:
+        """For a cut answer this is an estimate: the provider gives no time for each word."""
+        if not self.cut or self.restored:
+            return self.text
+        played = self.clip.played_bytes
+        chars = len(self.text) * played // max(self.clip.sent_bytes, 1)
+        if not self.whole:
+            # While an answer is being generated its text runs ahead of its audio.
+            most = played * FASTEST_CHARS_PER_SECOND // BYTES_PER_SECOND
+            chars = min(chars, most - len(_UNSPACED_CHARACTER.findall(self.text[:most])) // 2)
+        heard = self.text[:chars]
+        if heard == self.text:
+            return heard
+        broken_word = _WORD_LETTERS.match(heard[::-1])
+        return heard[: len(heard) - (broken_word.end() if broken_word else 0)].rstrip() or heard
+
+
+class Conversation:
+    def __init__(self, ledger: Ledger, mask: Callable[[str], str]) -> None:
+        self.turns: list[Turn] = []
+        self.begun = False  # the agent has spoken. Marks can be late, so it may have been heard
+        self.summary = ""
+        self.summary_covers = 0  # the number of the last turn in it
+        self._mask = mask
+        self._ledger = ledger
+        self._count = 0
+        self._items: dict[str, Turn] = {}
+        self._replayable: list[Turn] = []
+        self._awaiting_replay: list[Turn] = []  # recorded only if the call ends first
+        self._echoes = 0  # how many such replays the next session is still to report
+        self._speaking: Turn | None = None  # the answer that is being generated
+
+    @property
+    def unanswered_from(self) -> int | None:
+        return self._replayable[0].audio_from if self._replayable else None
+
+    @property
+    def mid_answer(self) -> bool:
+        return self._speaking is not None
+
+    def speech_started(self, item_id: str, audio_from: int, now: float) -> None:
+        turn = self._turn(item_id, Speaker.CALLER, now)
+        if turn.audio_from is None:
+            turn.audio_from = audio_from
+            self._replayable.append(turn)
+            if self._awaiting_replay:  # its words stand unless it is transcribed again
+                turn.text = self._awaiting_replay.pop(0).text
+
+    def speech_committed(self, item_id: str, now: float) -> bool:
+        """Returns whether it is new, and not the replay of a turn that has been acted on."""
+        turn = self._turn(item_id, Speaker.CALLER, now)
+        turn.committed, turn.is_echo = True, self._echoes > 0
+        self._echoes -= turn.is_echo
+        return not turn.is_echo
+
+    def speech_transcribed(self, item_id: str, text: str, now: float) -> None:
+        turn = self._turn(item_id, Speaker.CALLER, now)
+        turn.text, turn.whole, turn.committed = text.strip()[:TURN_LIMIT_CHARS], True, True
+        self._release(finished=False)
+        if turn.answered:
+            self._record(turn, now)
+
+    def transcription_failed(self, item_id: str, code: str, now: float) -> None:
+        self._ledger.moment(Happening.UNTRANSCRIBED, now, code)
+        if turn := self._items.get(item_id):
+            turn.transcription_failed = True
+
+    def mask_again(self, now: float) -> None:
+        """Digits that have just been keyed may have been said before."""
+        for turn in self.turns:
+            recorded = turn.answered if turn.speaker is Speaker.CALLER else turn.whole or turn.cut
+            if recorded and self._mask(turn.heard_text) != turn.heard_text:
+                self._record(turn, now)
+
+    def answer_audio(self, item_id: str, now: float) -> Clip:
+        turn = self._turn(item_id, Speaker.AGENT, now)
+        if turn is not self._speaking:
+            self._speaking, self.begun = turn, True
+            self.acted(now)
+        return turn.clip
+
+    def acted(self, now: float) -> None:
+        """The agent has begun to answer, in words or with a tool."""
+        self._mark_answered(now)
+        self._release(finished=False)
+
+    def keyed(self, keys: str, now: float) -> None:
+        turn = self._turn(f"keys {self._count}", Speaker.KEYPAD, now)
+        turn.text = keys
+        self._ledger.caller_took_turn()
+        self._ledger.turn(turn.number, turn.speaker, MASK * len(keys), False, now, now)
+
+    def summarised(self, text: str, covers: int) -> None:
+        self.summary, self.summary_covers = text, max(covers, self.summary_covers)
+        self._shorten()
+
+    def answer_text(self, item_id: str, text: str, whole: bool, now: float) -> None:
+        turn = self._turn(item_id, Speaker.AGENT, now)
+        turn.text = (text if whole else turn.text + text)[:TURN_LIMIT_CHARS]
+        turn.whole = whole
+        if whole:
+            self._record(turn, now)
+
+    def answer_finished(self, now: float) -> None:
+        if self._speaking is not None and not self._speaking.whole:
+            self._record(self._speaking, now)
+        self._speaking = None
+        self._release(finished=True)
+
+    def cut(self, clips: set[Clip], now: float) -> list[Turn]:
+        """Notes that playback stopped. Returns the answers of which some audio went unheard."""
+        unheard = [turn for turn in self.turns if turn.clip in clips]
+        for turn in {*unheard, self._speaking}:
+            if turn is not None:
+                turn.cut = True
+                self._record(turn, now)
+        self._speaking = None
+        return unheard
+
+    def to_replay(self, tape_start: int) -> list[Turn]:
+        """The turns that a new session would hear as audio, and so must not be told of as well."""
+        return [t for t in self._replayable if not t.whole or (t.audio_from or 0) >= tape_start]
+
+    def session_ended(self, tape_start: int) -> bool:
+        """Drops the turns that the next session will hear again as audio, so that it gets each
+        once. Returns whether the caller is still waiting for an answer."""
+        waiting = any(not turn.answered for turn in self._replayable)
+        replayed = self.to_replay(tape_start)
+        self.turns[:] = [turn for turn in self.turns if turn not in replayed]
+        self._echoes += sum(turn.answered or turn.is_echo for turn in replayed)
+        said = [turn for turn in replayed if turn.text]
+        self._awaiting_replay = [*said, *self._awaiting_replay][:KEPT_TURNS]
+        self._replayable = []
+        for turn in self._items.values():
+            turn.item_id = None
+        self._items = {}
+        return waiting
+
+    def call_ended(self, now: float) -> None:
+        self.turns += self._awaiting_replay
+        self._awaiting_replay = []
+        self._mark_answered(now)
+
+    def save(self) -> tuple[SavedTurn, ...]:
+        """As the call would stand if it broke now. Audio cannot be saved, so speech that waits to
+        be replayed is saved as text."""
+        saved = []
+        for turn in (*self.turns, *self._awaiting_replay):
+            unfinished = turn is self._speaking or turn.clip.played_bytes < turn.clip.sent_bytes
+            heard = replace(turn, cut=True) if unfinished else turn
+            keyed = turn.speaker is Speaker.KEYPAD
+            text = MASK * len(turn.text) if keyed else self._mask(heard.heard_text)
+            saved.append(SavedTurn(turn.number, turn.speaker, text, heard.cut, turn.after_gap))
+        return tuple(saved)
+
+    def restore(self, saved: SavedDialogue, first_number: int, now: float) -> None:
+        self.summary, self.summary_covers = saved.summary, saved.summary_covers
+        self._count, self.begun = first_number, saved.begun
+        for each in (turn for turn in saved.turns if turn.speaker in list(Speaker)):
+            turn = Turn(each.number, Speaker(each.speaker), now, None, each.text, whole=True)
+            turn.cut, turn.after_gap = each.cut, each.after_gap
+            turn.committed = turn.answered = turn.restored = True
+            self.turns.append(turn)
+
+    def _mark_answered(self, now: float) -> None:
+        """A caller's turn is recorded only now, because until now it could have been replayed."""
+        for turn in self.turns:
+            if turn.speaker is Speaker.CALLER and not turn.answered:
+                turn.answered = True
+                if turn.committed:
+                    self._ledger.caller_took_turn()
+                self._record(turn, now)
+
+    def _release(self, finished: bool) -> None:
+        """Speech is kept until it has been answered. Transcription is slower than the answer, so
+        speech with no text yet is kept until that answer is complete."""
+        self._replayable = [
+            turn for turn in self._replayable if not (turn.answered and (turn.whole or finished))
+        ]
+
+    def _turn(self, item_id: str, speaker: Speaker, now: float) -> Turn:
+        if item_id not in self._items:
+            self._count += 1
+            self._items[item_id] = Turn(self._count, speaker, now, item_id)
+            self.turns.append(self._items[item_id])
+            self._shorten()
+        return self._items[item_id]
+
+    def _shorten(self) -> None:
+        turns = self.turns
+        while len(turns) > OPENING_TURNS + 2:
+            oldest = turns[OPENING_TURNS]
+            limit = SUMMARISED_CHARS if oldest.number <= self.summary_covers else KEPT_CHARS
+            if len(turns) <= KEPT_TURNS and sum(len(turn.text) for turn in turns) <= limit:
+                break
+            turns.remove(oldest)
+            turns[OPENING_TURNS].after_gap = True
+            self._items.pop(oldest.item_id or "", None)
+            if oldest in self._replayable:
+                self._replayable.remove(oldest)
+
+    def _record(self, turn: Turn, now: float) -> None:
+        if turn.text:
+            text = self._mask(turn.heard_text)
+            self._ledger.turn(turn.number, turn.speaker, text, turn.cut, turn.started_at, now)

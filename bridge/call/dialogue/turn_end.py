@@ -1,0 +1,45 @@
+"""Makes sure that a turn which the caller has begun also ends."""
+
+from bridge.call.audio.loudness import has_sound
+from bridge.call.dialogue.dialogue import Dialogue
+from bridge.call.profile import BYTES_PER_SECOND, Profile
+from bridge.call.recorder import Ledger
+from bridge.records import Happening
+
+FILL_SECONDS = 0.3
+_SILENT_SECOND = b"\xff" * BYTES_PER_SECOND
+_SILENCE = _SILENT_SECOND[: int(FILL_SECONDS * BYTES_PER_SECOND)]
+# A little more than the provider ever waits before it ends a turn.
+LONGEST_PAUSE_SECONDS = {"server_vad": 3, "semantic_vad": 9}
+
+
+class TurnEnd:
+    def __init__(self, profile: Profile, dialogue: Dialogue, ledger: Ledger) -> None:
+        self.deadline: float | None = None
+        self._dialogue = dialogue
+        self._longest_pause_seconds = LONGEST_PAUSE_SECONDS[profile.turn_detection]
+        self._longest_turn_seconds = profile.longest_turn_seconds
+        self._ledger = ledger
+        self._filled_at = 0.0
+
+    def advance(self, last_frame_at: float, now: float) -> None:
+        dialogue, responses = self._dialogue, self._dialogue.responses
+        self.deadline = None
+        if responses is None or not responses.caller_speaking:
+            return
+        turn_seconds = now - responses.caller_speaking_since
+        if turn_seconds >= self._longest_turn_seconds and dialogue.is_listening:
+            self._ledger.moment(Happening.LONG_TURN, now, seconds=turn_seconds)
+            dialogue.take_the_floor(_SILENT_SECOND * self._longest_pause_seconds)
+        # A line with silence suppression sends no frames after speech, and the provider ends a
+        # turn only once it has heard silence.
+        if now >= max(last_frame_at, self._filled_at) + FILL_SECONDS:
+            self._filled_at = now
+            dialogue.pad(_SILENCE)
+        self.deadline = max(last_frame_at, self._filled_at) + FILL_SECONDS
+        # A faulty session may never report the end at all.
+        seconds = self._longest_pause_seconds
+        if now >= dialogue.caller_active_at + seconds and not has_sound(
+            dialogue.tape.last(seconds)
+        ):
+            responses.turn_ended(now)

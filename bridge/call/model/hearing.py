@@ -1,0 +1,183 @@
+"""Notices a session that answers pings but ignores the caller's audio.
+
+We hear only loudness, so sound that the session does not report may be speech or mere noise. A
+second session, the rival, is given the same sound to settle that. If it hears speech, it takes the
+call over. If it does not, it is closed, and the caller has noticed nothing.
+"""
+
+from dataclasses import dataclass, field
+
+from bridge.call import events
+from bridge.call.audio import loudness
+from bridge.call.audio.replay_buffer import Excerpt
+from bridge.call.commands import AddMessage
+from bridge.call.dialogue.dialogue import Dialogue
+from bridge.call.events import Failure
+from bridge.call.model.leg import Doubt, ModelLeg
+from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
+
+DEAF_CAUSE = "deaf"
+# A session has this much further audio in which to report that speech has begun or ended.
+REPORT_LAG_BYTES = 750 * BYTES_PER_MS
+# Audio is examined in steps of at least this size, each overlapping the last by as much.
+STEP_BYTES = 300 * BYTES_PER_MS
+RIVAL_SECONDS = 2.5
+LONGEST_DOUBT_SECONDS = 12.0
+# After a false alarm only louder sound raises another, for a time that doubles with each.
+LOUDER_BY = 1.5
+FIRST_REST_SECONDS, LONGEST_REST_SECONDS = 15.0, 240.0
+
+
+@dataclass(slots=True)
+class Race:
+    rival: int
+    briefing: AddMessage | None
+    excerpt: Excerpt
+    ends_at: float
+    reported: list[events.SessionEvent] = field(default_factory=list)  # by the rival
+
+
+@dataclass(frozen=True, slots=True)
+class _Suspicion:
+    since: float
+    raised_at: float
+    mid_turn: bool  # the session reported the start of the speech, but not its end
+
+
+class Hearing:
+    def __init__(self, profile: Profile, dialogue: Dialogue, model: ModelLeg) -> None:
+        self.doubt: Doubt | None = None
+        self._profile = profile
+        self._dialogue = dialogue
+        self._tape = dialogue.tape
+        self._model = model
+        self._session: int | None = None
+        self._suspicion: _Suspicion | None = None
+        self._race: Race | None = None
+        self._reported_to = self._examined_to = 0  # positions on the tape
+        self._noise_level = 0
+        self._rest_until, self._rest_seconds = 0.0, FIRST_REST_SECONDS
+
+    @property
+    def is_unsure(self) -> bool:
+        """Whether the caller may have said something that the session has not reported."""
+        return self._suspicion is not None
+
+    @property
+    def deadline(self) -> float | None:
+        if self._race is not None:
+            return self._race.ends_at
+        return self._suspicion.raised_at + LONGEST_DOUBT_SECONDS if self._suspicion else None
+
+    @property
+    def unreported_from(self) -> int:
+        """The position after which there may be speech that no session has had time to report."""
+        return max(self._reported_to, self._tape.end - REPORT_LAG_BYTES)
+
+    def forget_noise(self) -> None:
+        """Has the next sound tested, however many false alarms there have been."""
+        self._rest_until = 0.0
+
+    def receive(self, session: int, event: events.SessionEvent) -> None:
+        if not isinstance(event, events.SpeechStarted | events.SpeechStopped):
+            return
+        if session == self._session:
+            self._clear()
+            if isinstance(event, events.SpeechStopped):
+                self._reported_to = max(self._reported_to, self._tape.position(event.audio_end_ms))
+        elif self._race is not None and session == self._race.rival:
+            self._race.reported.append(event)
+
+    def follow_session(self) -> None:
+        """Starts afresh whenever another session, or none, is listening to the caller."""
+        session = self._model.session if self._tape.live else None
+        if session != self._session:
+            self._clear()
+            self._session = session
+            self._reported_to = self._examined_to = self._tape.session_start
+        if session is not None and not self._dialogue.is_listening:
+            self._clear()
+            self._reported_to = self._examined_to = self._tape.end
+
+    def advance(self, now: float) -> Race | None:
+        """Returns a race that the rival has just won."""
+        self.examine(now)
+        return self._settle(self._suspicion, now) if self._suspicion else None
+
+    def examine(self, now: float) -> None:
+        """Looks through the newest audio for sound that the session should have reported."""
+        self.follow_session()
+        tape, end = self._tape, self._tape.end - REPORT_LAG_BYTES
+        if self._session is None or self._suspicion or end - self._examined_to < STEP_BYTES:
+            return
+        start = max(self._examined_to - STEP_BYTES, self._reported_to, tape.start)
+        self._examined_to = end
+        if self._dialogue.caller_speaking:
+            self._reported_to = end
+            if now >= self._rest_until and self._turn_should_have_ended(now):
+                self._suspect(tape.needed_from, now, mid_turn=True)
+            return
+        noise_level = self._noise_level * LOUDER_BY if now < self._rest_until else 0
+        louder_than = max(noise_level, loudness.QUIET_LEVEL)
+        offset = loudness.find_speech(tape.between(start, end), louder_than)
+        if offset is not None:
+            padding_bytes = self._profile.prefix_padding_ms * BYTES_PER_MS
+            self._suspect(max(start + offset - padding_bytes, self._reported_to), now, False)
+
+    def _turn_should_have_ended(self, now: float) -> bool:
+        """Detection by meaning may rightly wait through any pause, so it is never doubted here."""
+        seconds = self._profile.silence_ms / 1000 + REPORT_LAG_BYTES / BYTES_PER_SECOND
+        return (
+            self._profile.turn_detection == "server_vad"
+            and now >= self._dialogue.caller_active_at + seconds
+            and not loudness.has_sound(self._tape.last(seconds))
+        )
+
+    def _suspect(self, position: int, now: float, mid_turn: bool) -> None:
+        tape = self._tape
+        tape.unheard_from = position
+        # Until a turn should have been reported to end, the session had shown no fault.
+        ignored_bytes = REPORT_LAG_BYTES if mid_turn else tape.end - position
+        since = now - ignored_bytes / BYTES_PER_SECOND
+        self._suspicion = _Suspicion(since, max(now, tape.settled_at), mid_turn)
+
+    def _settle(self, suspicion: _Suspicion, now: float) -> Race | None:
+        model, dialogue, race = self._model, self._dialogue, self._race
+        if suspicion.mid_turn and dialogue.is_responding:
+            self._clear()  # the turn is being answered, and must not be answered twice
+            return None
+        # Behind a stalled network the session has not had the audio yet. A pong shows that it has.
+        if model.liveness.has_caught_up_with(suspicion.raised_at, now):
+            self.doubt = Doubt(Failure(DEAF_CAUSE), suspicion.since)
+        if race is not None and self._is_void(race):
+            model.drop_rival()
+            race = self._race = None
+        winning = events.SpeechStopped if suspicion.mid_turn else events.SpeechStarted
+        if race is not None and any(isinstance(event, winning) for event in race.reported):
+            return race
+        if now >= (self.deadline or now):
+            self._rest(now)
+        elif self.doubt and not (race or dialogue.is_responding) and (rival := model.take_rival()):
+            briefing, excerpt = dialogue.audition(rival)
+            self._race = Race(rival, briefing, excerpt, now + RIVAL_SECONDS)
+        return None
+
+    def _is_void(self, race: Race) -> bool:
+        """The rival has failed, or the conversation has moved on from what it was told."""
+        return (
+            self._model.rival != race.rival
+            or self._dialogue.is_responding
+            or self._dialogue.briefing(race.rival) != race.briefing
+        )
+
+    def _rest(self, now: float) -> None:
+        tape = self._tape
+        ignored = self._race.excerpt if self._race else Excerpt(tape.needed_from, tape.end)
+        self._noise_level = max(loudness.levels(tape.between(*ignored)), default=0)
+        self._rest_until = now + self._rest_seconds
+        self._rest_seconds = min(2 * self._rest_seconds, LONGEST_REST_SECONDS)
+        self._reported_to = self._examined_to = ignored.end
+        self._clear()
+
+    def _clear(self) -> None:
+        self._suspicion = self._race = self.doubt = self._tape.unheard_from = None

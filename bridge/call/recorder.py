@@ -1,0 +1,184 @@
+"""Keeps a call's records up to date."""
+
+from dataclasses import asdict, replace
+from random import Random
+
+from bridge.call.checkpoint import Checkpoint
+from bridge.call.commands import Command
+from bridge.call.events import Failure, Usage
+from bridge.call.profile import Identity, Profile
+from bridge.records import (
+    Activity,
+    CallRecord,
+    Happening,
+    Leg,
+    MomentRecord,
+    OutageRecord,
+    Outcome,
+    Record,
+    ResetRecord,
+    Result,
+    Speaker,
+    ToolRecord,
+    ToolResult,
+    TurnRecord,
+)
+
+# A node that takes a call over numbers its turns and tools from its stream's number times this.
+# Its checkpoint may be behind, and it must not reuse a number that the last node did.
+NUMBERS_PER_STREAM = 1_000_000
+# What becomes of an outage that is still open when its call ends.
+_RESULTS = {
+    Outcome.LOST: Result.FAILED,
+    Outcome.ABANDONED: Result.ABANDONED,
+    Outcome.CALLER_GONE: Result.CALLER_GONE,
+}
+
+
+class Ledger:
+    def __init__(
+        self, out: list[Command], identity: Identity, profile: Profile, node_id: str, random: Random
+    ) -> None:
+        self.revision = 0
+        self.outage: OutageRecord | None = None
+        self.ran_required_tool = False
+        self.call = CallRecord(
+            id=identity.sid,
+            as_of=identity.started_at,
+            node_id=node_id,
+            agent_name=profile.name,
+            caller=identity.caller,
+            called=identity.called,
+            started_at=identity.started_at,
+            required_tool=profile.required_tool,
+        )
+        self._out = out
+        self._random = random
+        self._announced = False
+        self._moments = 0
+
+    @property
+    def outage_leg(self) -> Leg | None:
+        return self.outage.leg if self.outage else None
+
+    def restore(self, checkpoint: Checkpoint, stream: int) -> None:
+        self.call = replace(checkpoint.call or self.call, node_id=self.call.node_id, stream=stream)
+        self.outage, self.ran_required_tool = checkpoint.outage, checkpoint.ran_required_tool
+
+    def claim(self, stream: int, now: float) -> None:
+        """A stream has started, so the call goes on, whatever was made of the last one's end."""
+        going_on = replace(
+            self.call,
+            stream=stream,
+            ended_at=None,
+            activity=Activity.RECOVERING if self.call.stream else Activity.CONNECTING,
+            outcome=Outcome.ACTIVE,
+            cause="",
+            missed_tool=False,
+        )
+        self._update(going_on, now)
+        if self.outage is not None:
+            self._update_outage(replace(self.outage, ended_at=None, result=Result.OPEN), now)
+
+    def show(self, activity: Activity, now: float) -> None:
+        if self.call.ended_at is None and (activity != self.call.activity or not self._announced):
+            self._update(replace(self.call, activity=activity), now)
+
+    def end(self, outcome: Outcome, cause: str, ended_at: float, now: float) -> None:
+        """May be called again with later evidence. It records only what has changed."""
+        result = _RESULTS.get(outcome, Result.RECOVERED)
+        if self.outage is not None and self.outage.result != result:
+            # That the caller has hung up may be known only some seconds later.
+            at = max(ended_at, self.outage.detected_at) if result is Result.ABANDONED else now
+            self._update_outage(_closed(self.outage, result, at), now)
+        missed = outcome is Outcome.COMPLETED and not self.ran_required_tool
+        ended = replace(
+            self.call,
+            activity=Activity.ENDED,
+            outcome=outcome,
+            cause=cause,
+            ended_at=self.call.ended_at or ended_at,
+            missed_tool=missed and bool(self.call.required_tool),
+        )
+        if ended != self.call:
+            self._update(ended, now)
+
+    def caller_took_turn(self) -> None:
+        self.call = replace(self.call, caller_turns=self.call.caller_turns + 1)
+
+    def bad_message(self) -> None:
+        """It is reported with the next change, so that a flood of them is not one of records."""
+        self.call = replace(self.call, bad_messages=self.call.bad_messages + 1)
+
+    def spent(self, usage: Usage, now: float) -> None:
+        totals = {name: getattr(self.call, name) + more for name, more in asdict(usage).items()}
+        self._update(replace(self.call, **totals), now)
+
+    def tool(
+        self, number: int, name: str, result: ToolResult, detail: str, started_at: float, now: float
+    ) -> None:
+        self.ran_required_tool |= name == self.call.required_tool and result is ToolResult.DONE
+        sid = self.call.id
+        self._emit(ToolRecord(f"{sid}/{number}", now, sid, name, result, detail, started_at))
+        if self.ran_required_tool and self.call.missed_tool:  # it finished after the call did
+            self._update(replace(self.call, missed_tool=False), now)
+
+    def open_outage(self, leg: Leg, failure: Failure, since: float, detected_at: float) -> None:
+        """Whatever else fails before the conversation can go on belongs to the same outage."""
+        if self.outage is None:
+            sid = self.call.id
+            outage = OutageRecord(
+                # Two nodes may each record the loss of one stream, and have to mean one outage.
+                id=f"{sid}/stream{self.call.stream}" if leg is Leg.CALLER else self._new_id(),
+                as_of=detected_at,
+                call_id=sid,
+                leg=leg,
+                cause=failure.cause,
+                detail=failure.detail,
+                started_at=since,
+                detected_at=detected_at,
+            )
+            self._update_outage(outage, detected_at)
+
+    def close_outage(self, result: Result, now: float) -> None:
+        if self.outage is not None:
+            self._update_outage(_closed(self.outage, result, now), now)
+            self.outage = None
+
+    def reset(self, failure: Failure | None, now: float) -> None:
+        cause = failure.cause if failure else ""
+        self._emit(ResetRecord(self._new_id(), now, self.call.id, failure is None, cause))
+
+    def turn(
+        self, number: int, speaker: Speaker, text: str, cut: bool, started_at: float, now: float
+    ) -> None:
+        sid = self.call.id
+        self._emit(TurnRecord(f"{sid}/{number}", now, sid, number, speaker, text, cut, started_at))
+
+    def moment(
+        self, kind: Happening, now: float, detail: str = "", seconds: float | None = None
+    ) -> None:
+        """It changes nothing that a checkpoint holds, so it is no new revision."""
+        call, self._moments = self.call, self._moments + 1
+        key = f"{call.id}/{call.stream}/{self._moments}"
+        self._out.append(MomentRecord(key, now, call.id, kind, detail, seconds))
+
+    def _update(self, call: CallRecord, now: float) -> None:
+        self.call, self._announced = replace(call, as_of=now), True
+        self._emit(self.call)
+
+    def _update_outage(self, outage: OutageRecord, now: float) -> None:
+        self.outage = replace(outage, as_of=now, stream=self.call.stream)
+        self._emit(self.outage)
+
+    def _emit(self, record: Record) -> None:
+        self.revision += 1
+        self._out.append(record)
+
+    def _new_id(self) -> str:
+        return f"{self._random.getrandbits(128):032x}"
+
+
+def _closed(outage: OutageRecord, result: Result, now: float) -> OutageRecord:
+    seconds = now - outage.started_at if result is Result.RECOVERED else None
+    return replace(outage, ended_at=now, result=result, recovery_seconds=seconds)

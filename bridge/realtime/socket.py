@@ -1,0 +1,206 @@
+"""One Realtime socket. picows calls back and writes at once, so no frame waits for a task."""
+
+import asyncio
+import logging
+import re
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from picows import (
+    WSCloseCode,
+    WSError,
+    WSFrame,
+    WSHandshakeError,
+    WSListener,
+    WSMsgType,
+    WSProtocolError,
+    WSTransport,
+    ws_connect,
+)
+
+from bridge.call.events import (
+    BadMessage,
+    Failure,
+    Pong,
+    Remedy,
+    SessionCreated,
+    SessionEnded,
+    SessionEvent,
+    SignOfLife,
+)
+from bridge.call.model.leg import CONNECT_SECONDS
+from bridge.realtime import errors, protocol
+from bridge.realtime.provider import Provider
+from bridge.realtime.tcp import dial
+
+logger = logging.getLogger(__name__)
+
+CLOSE_SECONDS = 1.0
+MESSAGE_LIMIT_BYTES = 16 * 1024 * 1024
+UNSENT_LIMIT_BYTES = 512 * 1024  # 40 s of the caller's frames
+
+_REFUSAL = re.compile(rb"HTTP/1\.[01] ([2-5]\d\d)")
+_TEXT = WSMsgType.TEXT
+_TOO_BIG = SessionEnded(Failure("message_too_big"), clean=True)
+_LOST = SessionEnded(Failure("connection_lost"), clean=False)
+
+
+class Session(WSListener):
+    """Reports each event, and last of all `SessionEnded`, unless it was closed from our side."""
+
+    def __init__(
+        self, provider: Provider, model: str, report: Callable[[SessionEvent], None]
+    ) -> None:
+        self.provider = provider
+        self.report = report  # a call may take a spare over, and change this
+        self._transport: WSTransport | None = None
+        self._over = self._created = self._backed_up = False
+        self._pieces: bytearray | None = None  # of a text message that comes in several frames
+        self.task = asyncio.create_task(self._run(model))
+
+    def send(self, event: bytes) -> None:
+        transport = self._transport
+        if transport is None or self._over:
+            return
+        # That much unsent means a frozen socket, which the call notices and replays for.
+        unsent_bytes = self._backed_up and transport.underlying_transport.get_write_buffer_size()
+        if unsent_bytes < UNSENT_LIMIT_BYTES:
+            transport.send(_TEXT, event)
+
+    def ping(self, sent_at: float) -> None:
+        """Its pong brings the time back."""
+        if self._transport is not None and not self._over:
+            self._transport.send_ping(repr(sent_at).encode())
+
+    def close(self) -> None:
+        if not self._over:
+            self._over = True
+            self.task.cancel()
+
+    def on_ws_connected(self, transport: WSTransport) -> None:
+        self._transport = transport
+        if self._over:  # picows goes on with a handshake that nobody waits for any more
+            transport.send_close(WSCloseCode.OK)
+            transport.disconnect()
+
+    def pause_writing(self) -> None:
+        self._backed_up = True
+
+    def resume_writing(self) -> None:
+        self._backed_up = False
+
+    def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
+        kind = frame.msg_type
+        if kind == WSMsgType.CLOSE:
+            payload = frame.get_payload_as_bytes()
+            code, reason = int.from_bytes(payload[:2]) or 1005, payload[2:].decode(errors="replace")
+            self._end(SessionEnded(errors.from_close(code, reason), clean=True))
+            transport.send_close(WSCloseCode.OK)
+            transport.disconnect()
+        elif self._over:
+            return
+        elif kind == _TEXT and frame.fin:
+            self._decode(frame.get_payload_as_memoryview())
+        elif kind == _TEXT or (kind == WSMsgType.CONTINUATION and self._pieces is not None):
+            self._gather(frame)
+        else:
+            self.report(_not_text(transport, frame))
+
+    def _gather(self, frame: WSFrame) -> None:
+        pieces = self._pieces or bytearray()
+        pieces += frame.get_payload_as_memoryview()
+        self._pieces = None if frame.fin else pieces
+        if len(pieces) > MESSAGE_LIMIT_BYTES:
+            self._end(_TOO_BIG)
+        elif frame.fin:
+            self._decode(pieces)
+        else:
+            self.report(SignOfLife())
+
+    def _decode(self, text: memoryview | bytearray) -> None:
+        event = protocol.decode(text)
+        if isinstance(event, SessionCreated):
+            event, self._created = BadMessage() if self._created else event, True
+        self.report(event)
+
+    def _end(self, ended: SessionEnded) -> None:
+        if not self._over:
+            self.close()
+            self.report(ended)
+
+    async def _run(self, model: str) -> None:
+        try:
+            if failure := await self._connect(model):
+                self._over = True
+                self.report(SessionEnded(failure, clean=False))
+                return
+            assert self._transport is not None
+            ended = _LOST
+            try:
+                await self._transport.wait_disconnected()
+            except WSProtocolError as error:
+                ended = _TOO_BIG if error.code == WSCloseCode.MESSAGE_TOO_BIG else _LOST
+            except (WSError, OSError):
+                pass
+            except Exception:  # of one of our callbacks
+                logger.exception("A session failed inside Steadyline")
+            if not self._over:
+                self._over = True
+                self.report(ended)
+        finally:
+            await self._say_goodbye()
+
+    async def _connect(self, model: str) -> Failure | None:
+        if not self.provider.api_key:
+            return Failure("no_api_key", "OPENAI_API_KEY is not set", Remedy.GIVE_UP)
+        url = self.provider.address(model)
+        try:
+            await ws_connect(
+                lambda: self,
+                str(url),
+                ssl_context=_tls() if url.scheme == "wss" else None,
+                extra_headers=self.provider.headers,
+                max_frame_size=MESSAGE_LIMIT_BYTES,
+                enable_auto_pong=False,
+                max_redirects=0,  # the key would go along
+                socket_factory=lambda address: dial(address.host, address.port),
+                websocket_handshake_timeout=CONNECT_SECONDS + 1,  # its opener gives up sooner
+            )
+        except WSHandshakeError as error:
+            # picows has no status for an answer in HTTP/1.0, or with a code that is not standard.
+            if refusal := _REFUSAL.match(error.raw_header or b""):
+                return errors.from_handshake(int(refusal[1]))
+            return Failure("connect_failed", type(error).__name__)
+        except Exception as error:
+            return Failure("connect_failed", type(error).__name__)
+        return None if self._transport else Failure("connect_failed", "closed without an answer")
+
+    async def _say_goodbye(self) -> None:
+        if (transport := self._transport) is None:
+            return
+        try:
+            transport.send_close(WSCloseCode.OK)
+            with suppress(TimeoutError, WSError, OSError):
+                async with asyncio.timeout(CLOSE_SECONDS):
+                    await transport.wait_disconnected()
+        finally:
+            transport.disconnect(graceful=False)
+            self._transport = None
+
+
+def _not_text(transport: WSTransport, frame: WSFrame) -> SessionEvent:
+    payload = frame.get_payload_as_bytes()
+    if frame.msg_type == WSMsgType.PING:
+        transport.send_pong(payload)
+    elif frame.msg_type == WSMsgType.PONG:
+        with suppress(ValueError):  # a pong may also be sent unasked
+            return Pong(float(payload))
+    return BadMessage() if frame.msg_type == WSMsgType.BINARY else SignOfLife()
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """Making one blocks for some 20 ms."""
+    return ssl.create_default_context()

@@ -1,0 +1,1 @@
+"""Runs calls on a node's event loop, and never blocks it."""

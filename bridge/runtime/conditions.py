@@ -1,0 +1,74 @@
+"""What is wrong on a node just now. It travels in the heartbeat, and rules judge it."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from bridge.call.events import Failure
+from bridge.call.profile import Profile
+
+if TYPE_CHECKING:  # a worker needs only the types here, and not all that carries calls
+    from bridge.realtime.pool import Pool, Route
+    from bridge.runtime.call_runner import Line
+
+BAD_SIGNATURES_KEPT = 20
+
+
+class Kind(StrEnum):
+    REFUSED = "refused"
+    FIRST_DOWN = "first_down"  # while the fallback serves
+    ALL_DOWN = "all_down"
+    OVERDUE = "overdue"
+    BAD_SIGNATURE = "bad_signature"
+    DROPPED = "dropped"  # `since` is the latest time that a record was
+
+
+@dataclass(frozen=True)
+class Condition:
+    kind: Kind
+    since: float
+    agent_name: str = ""
+    detail: str = ""
+
+
+def of_providers(pool: "Pool", agents: dict[str, Profile]) -> Iterator[Condition]:
+    """A provider without a key is a gap in the set-up, not a fault."""
+    epoch = time.time() - time.monotonic()
+    for agent, profile in agents.items():
+        routes = [route for route in pool.routes(profile.model) if route.provider.api_key]
+        for route in routes:
+            if route.health.refuses:
+                since = epoch + route.health.failing_since
+                yield Condition(Kind.REFUSED, since, agent, _words(route, route.health.failure))
+            elif refusal := route.refusals.get(agent):
+                since = epoch + refusal.since
+                yield Condition(Kind.REFUSED, since, agent, _words(route, refusal.failure))
+        if routes and routes[0].health.down:
+            down = [route for route in routes if route.health.down]
+            yield Condition(
+                Kind.ALL_DOWN if down == routes else Kind.FIRST_DOWN,
+                epoch + max(route.health.failing_since for route in down),
+                agent,
+                "; ".join(_words(route, route.health.failure) for route in down),
+            )
+
+
+def of_sessions(lines: Iterable["Line"]) -> Iterator[Condition]:
+    """The most overdue of each agent."""
+    late = [
+        Condition(Kind.OVERDUE, due_at, line.profile.name, line.identity.sid)
+        for line in lines
+        if (due_at := line.call.reset_due_at) is not None and due_at < time.time()
+    ]
+    late.sort(key=lambda condition: -condition.since)
+    yield from {condition.agent_name: condition for condition in late}.values()
+
+
+def _words(route: "Route", failure: Failure | None) -> str:
+    """Part of this is the provider's own text, which may hold anything."""
+    assert failure is not None
+    detail = f" ({failure.detail})" if failure.detail else ""
+    text = f"{route.name.replace('The', 'the', 1)}: {failure.cause.replace('_', ' ')}{detail}"
+    return "".join(character if character.isprintable() else " " for character in text)

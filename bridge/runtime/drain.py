@@ -1,0 +1,80 @@
+"""Empties a node of its calls."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from bridge.call import events
+from bridge.runtime.router import Mode, Switchboard
+
+CHECK_SECONDS = 0.25
+# Long enough for a handover to wait for the end of a turn, or for the longest last resort.
+LAST_CALLS_SECONDS = 25.0
+# After we close a stream, Twilio still has to ask some node what to do with the caller.
+LAST_WEBHOOK_SECONDS = 1.5
+# A node with a successor keeps its calls this long, rather than pass them on without context.
+POSTGRES_PATIENCE_SECONDS = 600.0
+# A node that cannot tell whether it has a successor keeps its calls this long. The last resort
+# still has to fit in before a service manager kills it.
+UNSURE_PATIENCE_SECONDS = 15.0
+# A tool request may take 60 s, and outlives its call.
+LAST_ERRANDS_SECONDS = 65.0
+LAST_COMMIT_SECONDS = 5.0
+
+
+async def drain(
+    switchboard: Switchboard,
+    seconds: float,
+    another_is_ready: Callable[[], Awaitable[bool | None]],
+    stop_accepting: Callable[[], object],
+) -> None:
+    """Calls may finish for `seconds`. The rest are handed over, or get the last resort.
+
+    `another_is_ready` gives None when it cannot tell. It is asked to the end, so that a node which
+    becomes ready late still gets the calls that are left.
+    """
+    due_at = time_up_at = time.monotonic() + seconds
+    switchboard.mode = Mode.DRAINING
+    while _is_busy(switchboard) and time.monotonic() < time_up_at + LAST_CALLS_SECONDS:
+        await asyncio.sleep(CHECK_SECONDS)
+        ready = await another_is_ready()
+        now = time.monotonic()
+        if now < due_at + _patience_seconds(ready, switchboard.shared.is_well):
+            time_up_at = max(time_up_at, now + CHECK_SECONDS)
+        if now < time_up_at:
+            switchboard.mode = Mode.CLOSING if ready is False else Mode.DRAINING
+        else:
+            switchboard.mode = Mode.HANDING_OVER if ready else Mode.CLOSED
+        if switchboard.still_sent_streams:
+            stop_accepting()  # a balancer that has not noticed /readyz does notice a refusal
+        for line in switchboard.carried():
+            if switchboard.mode is Mode.HANDING_OVER:
+                line.tell(events.HandOver())
+            elif switchboard.mode is Mode.CLOSED:
+                line.tell(events.Dismissed("shutdown"))
+    # A balancer tries another node after a refusal, but cannot after a request has been taken.
+    stop_accepting()
+    await asyncio.sleep(CHECK_SECONDS)
+    if switchboard.errands.running:
+        await asyncio.wait(switchboard.errands.running, timeout=LAST_ERRANDS_SECONDS)
+    for line in list(switchboard.lines.values()):
+        line.tell(events.NodeStopping())
+    await switchboard.shared.commit(LAST_COMMIT_SECONDS)
+    switchboard.fence.release()
+
+
+def _patience_seconds(another_is_ready: bool | None, postgres_is_well: bool) -> float:
+    """How long past the drain time the calls stay, while things are as they are now."""
+    if another_is_ready is None:
+        return UNSURE_PATIENCE_SECONDS
+    return POSTGRES_PATIENCE_SECONDS if another_is_ready and not postgres_is_well else 0.0
+
+
+def _is_busy(switchboard: Switchboard) -> bool:
+    # A call that has only just been answered here may yet bring its stream here.
+    expected = any(
+        time.time() - line.identity.started_at < LAST_WEBHOOK_SECONDS
+        for line in switchboard.in_progress()
+    )
+    last_webhook = time.monotonic() < switchboard.last_departure_at + LAST_WEBHOOK_SECONDS
+    return bool(switchboard.carried() or switchboard.errands.running or expected or last_webhook)

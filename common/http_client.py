@@ -1,0 +1,92 @@
+"""Sends POSTs to other people's services: tools and alert destinations."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import aiohttp
+from yarl import URL
+
+from common import charsets, redirects
+from common.redirects import RedirectError
+
+TEXT_LIMIT_BYTES = 8000
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    headers: Mapping[str, str]
+    text: str = ""
+    is_cut: bool = False  # The body was longer than TEXT_LIMIT_BYTES.
+
+
+def client() -> aiohttp.ClientSession:
+    """Returns an HTTP client that shares nothing between requests.
+
+    It has no limit on connections, or the 101st call would wait. It never reuses one, because a
+    tool's request is not resent and so must not meet a connection that has gone stale. It keeps no
+    cookies, which would carry over from one caller to the next."""
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+
+async def post(
+    http: aiohttp.ClientSession,
+    url: str,
+    content: bytes,
+    headers: Mapping[str, str],
+    seconds: float,
+    needs_text: bool = True,
+) -> Answer:
+    """Posts JSON exactly once, and returns the answer within `seconds`.
+
+    After a redirect the answer is fetched by GET, without `headers`, and any failure of that raises
+    RedirectError. So TimeoutError and aiohttp's errors are always about the POST itself. Unless
+    the caller `needs_text`, a direct success is returned without waiting for its body.
+    """
+    deadline = asyncio.get_running_loop().time() + seconds
+    headers = {"Content-Type": "application/json", **headers}
+    async with (
+        asyncio.timeout_at(deadline),
+        http.post(url, data=content, headers=headers, allow_redirects=False) as response,
+    ):
+        if response.status < 300 and not needs_text:
+            return Answer(response.status, response.headers)
+        if not _is_redirect(response):
+            return await _read(response)
+    try:
+        async with asyncio.timeout_at(deadline):
+            return await _fetch_result(http, response)
+    except RedirectError as error:
+        failure = error
+    except TimeoutError:
+        failure = RedirectError(f"which led to no answer within {seconds:g} s")
+    except (aiohttp.ClientError, ValueError):
+        failure = RedirectError("which led to a connection that failed")
+    raise RedirectError(f"HTTP {response.status}, {failure}", failure.effect)
+
+
+async def _fetch_result(http: aiohttp.ClientSession, response: aiohttp.ClientResponse) -> Answer:
+    visited: list[URL] = []
+    while True:
+        visited.append(response.url)
+        url = redirects.next_url(visited, response.status, response.headers.get("Location", ""))
+        async with http.get(url, allow_redirects=False) as response:
+            if not _is_redirect(response):
+                answer = await _read(response)
+                redirects.check_result(answer.status, response.content_type, answer.text)
+                return answer
+
+
+def _is_redirect(response: aiohttp.ClientResponse) -> bool:
+    return 300 <= response.status < 400
+
+
+async def _read(response: aiohttp.ClientResponse) -> Answer:
+    try:
+        content, is_cut = (await response.content.readexactly(TEXT_LIMIT_BYTES + 1))[:-1], True
+    except asyncio.IncompleteReadError as whole:
+        content, is_cut = whole.partial, False
+    text = charsets.decode(content, response.charset, is_cut)
+    return Answer(response.status, response.headers, text, is_cut)

@@ -1,0 +1,1 @@
+"""What programs read: JSON and Prometheus series. A node serves them."""

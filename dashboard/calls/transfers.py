@@ -1,0 +1,44 @@
+"""What became of a transfer, in words. Only Twilio's word for it makes a call “transferred”."""
+
+from typing import NamedTuple
+
+from bridge.records import Outcome
+from bridge.twilio.dial_status import ANSWERED
+from monitoring.models import Call
+
+
+class Transfer(NamedTuple):
+    level: str
+    label: str
+    sentence: str
+
+
+_UNANSWERED = {
+    "no-answer": Transfer("ops", "transfer unanswered", "Nobody answered the transfer."),
+    "busy": Transfer("ops", "transfer busy", "The transfer number was busy."),
+    "failed": Transfer(
+        "ops", "transfer failed", "Twilio could not place the transfer. Its error log says why."
+    ),
+    "canceled": Transfer(
+        "ops", "transfer abandoned", "The caller hung up before anybody answered the transfer."
+    ),
+}
+_UNCONFIRMED = "transfer unconfirmed"
+
+
+def meaning(result: str) -> Transfer:
+    """`result` is Twilio's DialCallStatus."""
+    if result in ANSWERED:
+        return Transfer("well", "transferred", "The transfer was answered.")
+    unknown = Transfer("record", _UNCONFIRMED, f"Twilio reported the transfer as “{result}”.")
+    return _UNANSWERED.get(result, unknown)
+
+
+def of(call: Call) -> Transfer | None:
+    """Returns None if there was none. A lost call may have had one, as its last resort."""
+    if call.transfer_result:
+        return meaning(call.transfer_result)
+    if call.outcome == Outcome.TRANSFERRED:
+        sentence = "Twilio has not said whether anybody answered. It does when the transfer ends."
+        return Transfer("record", _UNCONFIRMED, sentence)
+    return None

@@ -1,0 +1,130 @@
+"""Finding calls, reading one, and giving orders to a live one."""
+
+from datetime import timedelta
+
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required, permission_required
+from django.db.models import Count, Exists, OuterRef, Q, Subquery
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from bridge.call.call import BY_OPERATOR
+from bridge.call.events import Order
+from bridge.models import Agent, CallOrder, PhoneNumber
+from bridge.records import Happening, Outcome
+from bridge.twilio import parties
+from bridge.twilio.dial_status import ANSWERED, UNANSWERED
+from dashboard.calls import export, verdict
+from dashboard.calls.search import HEADINGS, RING_BACK, TRANSFER_UNANSWERED, Search, cursor
+from dashboard.calls.timeline import Timeline
+from monitoring.models import Call, Moment, Outage
+
+PAGE_ROWS = 50
+MOST_COUNTED = 1000
+LONGEST_DIAL = timedelta(hours=4)  # This is Twilio's default limit on a call.
+SEE_PRIVATE = "monitoring.view_transcript"
+
+
+@never_cache
+@login_required
+def calls(request: HttpRequest, as_csv: bool = False) -> HttpResponse:
+    may_see = request.user.has_perm(SEE_PRIVATE)
+    search = Search(request.GET, may_see)
+    if as_csv and search.is_valid():
+        if search.count(export.MOST_ROWS + 1) <= export.MOST_ROWS:
+            headers = {"Content-Disposition": 'attachment; filename="calls.csv"'}
+            content = export.csv(search.calls(export.MOST_ROWS), may_see, search.zone)
+            return HttpResponse(content, "text/csv; charset=utf-8", headers=headers)
+        search.add_error(
+            None, f"An export holds {export.MOST_ROWS:,} calls at most. Narrow the search."
+        )
+    rows = list(search.calls(PAGE_ROWS + 1, request.GET.get("before", "")))
+    if [call.id.lower() for call in rows] == [request.GET.get("q", "").strip().lower()]:
+        return redirect(rows[0])
+    last = rows[PAGE_ROWS - 1] if rows[PAGE_ROWS:] else None
+    whole = last is None and "before" not in request.GET
+    search.offer_choices()
+    context = {
+        "search": search,
+        "figure": HEADINGS.get(request.GET.get("figure", "")),
+        "ring_back": request.GET.get("outcome") in (RING_BACK, TRANSFER_UNANSWERED),
+        "rows": _with_details(rows[:PAGE_ROWS]),
+        "count": len(rows) if whole else search.count(MOST_COUNTED + 1),
+        "most_counted": MOST_COUNTED,
+        "older": last and cursor(last),
+    }
+    return render(request, "dashboard/calls.html", context, status=400 if search.errors else 200)
+
+
+@never_cache
+@login_required
+def call(request: HttpRequest, sid: str) -> HttpResponse:
+    found = get_object_or_404(Call, id=sid)
+    timeline = Timeline(found, request.user.has_perm(SEE_PRIVATE), timezone.now())
+    context = {
+        "call": found,
+        "timeline": timeline,
+        "verdict": verdict.of(found, timeline.outages, timeline.moments, timeline.runs),
+        "may_transfer": not found.ended_at and _may_transfer(found),
+        "awaits_transfer": _awaits_transfer(found),
+    }
+    return render(request, "dashboard/call.html", context)
+
+
+@require_POST
+@login_required
+@permission_required("bridge.add_callorder", raise_exception=True)
+def order(request: HttpRequest, sid: str) -> HttpResponse:
+    found, asked = get_object_or_404(Call, id=sid), request.POST.get("order", "")
+    if asked not in list(Order):
+        raise Http404
+    if found.ended_at:
+        messages.error(request, "The call had already ended.")
+    elif asked == Order.TRANSFER and not _may_transfer(found):
+        messages.error(request, "Its agent has no number outside Steadyline to transfer to.")
+    else:
+        CallOrder.objects.create(sid=sid, order=asked, given_by=request.user.get_username())
+    return redirect(found)
+
+
+def _may_transfer(call: Call) -> bool:
+    agents = Agent.objects.filter(name=call.agent_name).exclude(
+        transfer_number__in=["", parties.number_of(call.called)]
+    )
+    return agents.exclude(transfer_number__in=PhoneNumber.objects.values("number")).exists()
+
+
+def _awaits_transfer(call: Call) -> bool:
+    """Whether Twilio may yet report a transfer's result, which it does when the transfer ends."""
+    if not call.ended_at or call.transfer_result or timezone.now() > call.ended_at + LONGEST_DIAL:
+        return False
+    is_last_resort = call.outcome == Outcome.LOST and _may_transfer(call)
+    return call.outcome == Outcome.TRANSFERRED or is_last_resort
+
+
+def _with_details(calls: list[Call]) -> list[tuple[Call, int, str]]:
+    """Returns each call with its number of outages and, if its caller was let down, the id of
+    their next call that went well."""
+    counted = Outage.objects.filter(call__in=calls).values_list("call").annotate(Count("id"))
+    outages = dict(counted.order_by())
+    transfers = Moment.objects.filter(kind=Happening.TRANSFER)
+    results = dict(transfers.filter(call__in=calls).values_list("call", "detail"))
+    for each in calls:
+        each.transfer_result = results.get(each.id)
+    let_down = [each.id for each in calls if _let_down(each) and each.party.number]
+    answered = Exists(transfers.filter(call=OuterRef("pk"), detail__in=ANSWERED))
+    later = Call.by_caller().filter(
+        Q(outcome=Outcome.COMPLETED) & ~Q(cause=BY_OPERATOR) | answered,
+        caller_key=OuterRef("caller_key"),
+        started_at__gt=OuterRef("started_at"),
+    )
+    next_one = Subquery(later.order_by("started_at").values("id")[:1])
+    rang_again = dict(Call.by_caller().filter(id__in=let_down).values_list("id", next_one))
+    return [(each, outages.get(each.id, 0), rang_again.get(each.id, "")) for each in calls]
+
+
+def _let_down(call: Call) -> bool:
+    return call.outcome in (Outcome.LOST, Outcome.ABANDONED) or call.transfer_result in UNANSWERED

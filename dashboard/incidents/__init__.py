@@ -1,0 +1,1 @@
+"""The incident and runbook pages. A node serves them."""

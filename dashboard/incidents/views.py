@@ -1,0 +1,107 @@
+"""Incidents, and what people do about them."""
+
+from datetime import timedelta
+
+from django import forms
+from django.contrib.auth.decorators import login_required, permission_required
+from django.core import signing
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.loader import render_to_string
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+
+from alerts import runbooks
+from alerts.core.evaluator import Tier
+from alerts.delivery import queue
+from alerts.incidents import actions
+from alerts.metrics.registry import METRICS
+from alerts.models import Incident, Silence
+
+PAGE_ROWS = 50
+_SPANS = {30: "30 minutes", 120: "2 hours", 480: "8 hours", 1440: "a day", 10080: "a week"}
+
+
+class SilenceForm(forms.Form):
+    minutes = forms.TypedChoiceField(label="For", coerce=int, choices=list(_SPANS.items()))
+    reason = forms.CharField(label="Because", max_length=200)
+
+
+@never_cache
+@login_required
+def incidents(request: HttpRequest) -> HttpResponse:
+    newest = Incident.objects.select_related("rule__agent")
+    if told_only := "all" not in request.GET:
+        newest = newest.exclude(peak_tier=Tier.RECORD, settled=True)
+    context = {
+        "page": Paginator(newest, PAGE_ROWS).get_page(request.GET.get("page")),
+        "told_only": told_only,
+        "silences": Silence.objects.filter(ends_at__gt=timezone.now()).select_related("agent"),
+    }
+    return render(request, "dashboard/incidents.html", context)
+
+
+@never_cache
+@login_required
+def incident(request: HttpRequest, number: int, form: SilenceForm | None = None) -> HttpResponse:
+    found = get_object_or_404(Incident, id=number)
+    covering = [each for each in Silence.in_force(timezone.now()) if each.covers(found.rule)]
+    context = {
+        "incident": found,
+        "open": actions.answering_for(found),
+        "silences": covering,
+        "silence_form": form or SilenceForm(),
+    }
+    return render(request, "dashboard/incident.html", context, status=400 if form else 200)
+
+
+@require_POST
+@login_required
+@permission_required("alerts.change_incident", raise_exception=True)
+def respond(request: HttpRequest, number: int, action: str) -> HttpResponse:
+    found = get_object_or_404(Incident, id=number)
+    act = actions.acknowledge if action == "acknowledge" else actions.resolve
+    act(found, request.user.get_username(), timezone.now())
+    return redirect(found)
+
+
+@require_POST
+@login_required
+@permission_required("alerts.add_silence", raise_exception=True)
+def silence(request: HttpRequest, number: int) -> HttpResponse:
+    found, form = get_object_or_404(Incident, id=number), SilenceForm(request.POST)
+    if not form.is_valid():
+        return incident(request, number, form)
+    span, reason = timedelta(minutes=form.cleaned_data["minutes"]), form.cleaned_data["reason"]
+    actions.silence(found, request.user.get_username(), reason, span, timezone.now())
+    return redirect(found)
+
+
+@never_cache
+@csrf_exempt  # the link itself is the secret, and a phone that opens it may keep no cookies
+def acknowledge_link(request: HttpRequest, token: str) -> HttpResponse:
+    """Only the button acknowledges. Link previews and mail scanners fetch, and do not press."""
+    try:
+        number, destination = queue.read_link(token)
+    except signing.BadSignature as error:
+        expired = isinstance(error, signing.SignatureExpired)
+        context = {"problem": "has expired" if expired else "is incomplete, or is not ours"}
+        return render(request, "dashboard/acknowledge.html", context, status=403)
+    found = get_object_or_404(Incident, id=number)
+    if request.method == "POST":
+        who = request.user.get_username() or f"someone at {destination}"
+        actions.acknowledge(found, who, timezone.now())
+        return redirect(request.path)
+    shown = {"incident": found, "open": actions.answering_for(found)}
+    return render(request, "dashboard/acknowledge.html", shown)
+
+
+def runbook(request: HttpRequest, key: str) -> HttpResponse:
+    """Open to all and with no session, because it may be needed while Postgres is away."""
+    if key not in METRICS:
+        raise Http404
+    context = {"title": METRICS[key].title, "html": runbooks.html(key)}
+    return HttpResponse(render_to_string("dashboard/runbook.html", context))

@@ -1,0 +1,85 @@
+"""Keeps checking the logins behind open sockets, so that a logout, an expiry, a new password or a
+disabled user ends them too. Two queries serve any number of viewers."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from django.contrib.auth import HASH_SESSION_KEY, SESSION_KEY
+from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
+from django.db import Error, OperationalError
+from django.utils import timezone
+from django.utils.crypto import constant_time_compare
+
+from common.db import query
+
+T = TypeVar("T")
+
+CHECK_SECONDS = 5.0
+LOOK_UP_SECONDS = 5.0
+
+
+async def valid(keys: Collection[str]) -> set[str]:
+    return await look_up(lambda: _valid(keys))
+
+
+def _valid(keys: Collection[str]) -> set[str]:
+    return set(users(keys))
+
+
+async def look_up(work: Callable[[], T]) -> T:
+    """Runs a query about a login. It has a deadline, because any stranger can ask for one, and
+    holds a connection open for as long as it takes."""
+    try:
+        async with asyncio.timeout(LOOK_UP_SECONDS):
+            return await query(work)
+    except TimeoutError:
+        raise OperationalError("Postgres did not answer in time.") from None
+
+
+def users(keys: Collection[str]) -> dict[str, User]:
+    """Returns the user behind each of these session keys that is still logged in."""
+    live = Session.objects.filter(pk__in=keys, expire_date__gt=timezone.now())
+    sessions = {session.pk: session.get_decoded() for session in live}
+    active = User.objects.filter(
+        is_active=True, pk__in={s.get(SESSION_KEY) for s in sessions.values()}
+    )
+    by_id = {str(user.pk): user for user in active}
+    return {
+        key: user
+        for key, data in sessions.items()
+        if (user := by_id.get(data.get(SESSION_KEY, "")))
+        and constant_time_compare(data.get(HASH_SESSION_KEY, ""), user.get_session_auth_hash())
+    }
+
+
+class Logins:
+    def __init__(self) -> None:
+        self._watched: Counter[str] = Counter()
+        self._ended: set[str] = set()
+        self._checked_at = 0.0
+        self._checking: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def watching(self, key: str) -> Iterator[None]:
+        self._watched[key] += 1
+        self._ended.discard(key)
+        try:
+            yield
+        finally:
+            self._watched -= Counter([key])
+
+    def has_ended(self, key: str) -> bool:
+        idle = self._checking is None or self._checking.done()
+        if idle and time.monotonic() > self._checked_at + CHECK_SECONDS:
+            self._checked_at, self._checking = time.monotonic(), asyncio.create_task(self._check())
+        return key in self._ended
+
+    async def _check(self) -> None:
+        keys = set(self._watched)
+        with suppress(Error):  # there is nothing to see without Postgres, except that it is away
+            self._ended = keys - await valid(keys)

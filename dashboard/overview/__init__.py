@@ -1,0 +1,1 @@
+"""The overview and set-up pages. A node serves them."""

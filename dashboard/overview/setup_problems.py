@@ -1,0 +1,66 @@
+"""What stands between this deployment and answering calls, or telling anyone when it cannot."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.conf import settings
+from django.db.models import Q
+
+from alerts.core.evaluator import Tier
+from alerts.metrics.gauges import EVALUATION
+from alerts.models import Destination
+from bridge.models import Agent
+from monitoring.figures import current
+from monitoring.models import Node, Routine
+
+
+@dataclass(frozen=True)
+class Gap:
+    subject: str
+    effect: str
+    stops_calls: bool = False
+
+
+_VARIABLES = [
+    Gap("OPENAI_API_KEY", "Callers are told that there is technical trouble.", stops_calls=True),
+    Gap("TWILIO_AUTH_TOKEN", "Every request from Twilio is refused.", stops_calls=True),
+    Gap("TWILIO_ACCOUNT_SID", "Silent streams may not recover, and missed calls are not found."),
+    Gap("STEADYLINE_PUBLIC_URL", "Twilio needs an https address for this server."),
+]
+_AUDIENCES = {
+    Tier.ONCALL: Gap("On-call has no destination.", "Nobody is paged. Add one under Settings."),
+    Tier.OPS: Gap(
+        "Ops has no destination.", "It is not told of incidents. Add one under Settings."
+    ),
+}
+
+
+def find(now: datetime) -> list[Gap]:
+    config = settings.CONFIG
+    gaps = [
+        Gap(f"{gap.subject} is not set.", gap.effect, gap.stops_calls)
+        for gap in _VARIABLES
+        if gap.subject not in config.given and not config.demo
+    ]
+    if not Agent.objects.filter(Q(answers_any_number=True) | Q(numbers__isnull=False)).exists():
+        gaps.append(Gap("No agent answers a number.", "Add one under Settings.", stops_calls=True))
+    destinations = Destination.in_use()
+    told_first = {each.audience for each in destinations if not each.backup_after_minutes}
+    gaps += [gap for audience, gap in _AUDIENCES.items() if audience not in told_first]
+    gaps += [
+        Gap(f"Messages to {each} are failing:", f"{each.error}.")
+        for each in destinations
+        if each.failing_since
+    ]
+    if dropped := current.dropped_records(now):
+        gaps.append(Gap(f"{dropped} records were dropped.", "The figures leave them out."))
+    return gaps
+
+
+def alerts_are_running(now: datetime) -> bool:
+    """A node that has only just started gives the worker time to start too."""
+    lately = now - Routine.LONGEST_GAP
+    return (
+        Routine.objects.filter(name=EVALUATION, ran_at__gte=lately).exists()
+        or not Node.live(now).filter(started_at__lt=lately).exists()
+    )

@@ -1,0 +1,101 @@
+"""The overview, as pieces of HTML. It holds nothing private, so one serves every viewer."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
+from django.template.defaultfilters import pluralize
+from django.template.loader import render_to_string
+
+from alerts.core.evaluator import Tier
+from alerts.models import Delivery, Incident
+from bridge.models import Agent
+from bridge.records import Activity, Happening, Outcome
+from common.formatting import duration
+from dashboard.overview import setup_problems, tiles
+from monitoring.figures.current import DEFAULT_WINDOW_SECONDS
+from monitoring.ingest.heartbeat import HEARTBEAT_SECONDS
+from monitoring.models import Call, Moment, Node, Sample
+from monitoring.repair.dead_nodes import DEAD_AFTER
+
+SECTIONS = ("status", "figures", "incidents", "messages", "calls", "nodes")
+MOST_CALLS = 12
+MOST_MESSAGES = 3
+
+
+@dataclass(frozen=True)
+class Status:
+    level: str  # a tier, or "well"
+    text: str
+
+
+def sections(now: datetime) -> dict[str, str]:
+    incidents = list(Incident.objects.filter(resolved_at=None).select_related("rule__agent"))
+    incidents.sort(key=lambda incident: -Tier.read(incident.tier).rank)
+    found = setup_problems.find(now)
+    live = Call.objects.filter(ended_at=None)
+    per_node = dict(live.values_list("node").annotate(Count("id")))
+    nodes = list(_nodes(now))
+    answering = [node.id for node in nodes if not node.quiet]  # type: ignore[attr-defined]
+    context = {
+        "status": _status(incidents, found, [n.name for n in nodes if n.id not in answering], now),
+        "gaps": found,
+        "tiles": tiles.headline(incidents, now),
+        "incidents": incidents,
+        "deliveries": Delivery.objects.order_by("-id")[:MOST_MESSAGES],
+        "calls": _troubled_first(live, answering),
+        "live_count": sum(per_node.values()),
+        "nodes": [(node, per_node.get(node.id, 0)) for node in nodes],
+    }
+    return {name: render_to_string(f"dashboard/sections/{name}.html", context) for name in SECTIONS}
+
+
+def _troubled_first(live: QuerySet[Call], answering: list[str]) -> list[Call]:
+    sessions = Moment.objects.filter(call=OuterRef("pk"), kind=Happening.SESSION).order_by("-as_of")
+    heard = Q(node__in=[*answering, ""])
+    calm = heard & ~Q(activity__in=[Activity.RECOVERING, Activity.ON_HOLD])
+    ranked = live.annotate(outage_count=Count("outages"), heard=heard, calm=calm)
+    first = ranked.order_by("calm", "-outage_count", "started_at")[:MOST_CALLS]
+    node_name = Node.objects.filter(id=OuterRef("node")).values("name")
+    return list(
+        first.annotate(
+            session_at=Subquery(sessions.values("as_of")[:1]), node_name=Subquery(node_name)
+        )
+    )
+
+
+def _nodes(now: datetime) -> QuerySet[Node]:
+    """Also those that have gone quiet, until they are judged dead."""
+    lag = Sample.objects.filter(node=OuterRef("pk")).order_by("-as_of").values("loop_lag_seconds")
+    quiet = Q(as_of__lt=now - timedelta(seconds=3 * HEARTBEAT_SECONDS))
+    nodes = Node.live(now, DEAD_AFTER).order_by("name")
+    return nodes.annotate(lag_seconds=Subquery(lag[:1]), quiet=quiet)
+
+
+def _status(
+    incidents: list[Incident], found: list[setup_problems.Gap], silent: list[str], now: datetime
+) -> Status:
+    if not setup_problems.alerts_are_running(now):
+        return Status(
+            Tier.ONCALL, "Alerts are not being evaluated. Check the worker, beat and Redis."
+        )
+    if incidents and incidents[0].tier != Tier.RECORD:
+        worst = incidents[0]
+        return Status(
+            Tier.read(worst.tier), f"{worst.rule} is at the {worst.get_tier_display()} tier."
+        )
+    if silent:
+        return Status(Tier.OPS, f"Node {silent[0]} has gone silent. Its calls have to resume.")
+    if trouble := Node.live(now).exclude(provider_trouble="").first():
+        return Status(Tier.OPS, trouble.provider_trouble)
+    if any(gap.stops_calls for gap in found):
+        return Status(Tier.OPS, "Calls cannot be answered yet.")
+    if diverted := Agent.objects.filter(diverts_calls=True).first():
+        return Status(Tier.OPS, f"New calls for {diverted} are diverted to its transfer number.")
+    since = now - timedelta(seconds=DEFAULT_WINDOW_SECONDS)
+    if lost := Call.objects.filter(outcome=Outcome.LOST, ended_at__gte=since).count():
+        span = duration(DEFAULT_WINDOW_SECONDS)
+        return Status(Tier.OPS, f"{lost} call{pluralize(lost)} lost in the last {span}.")
+    if incidents:
+        return Status(Tier.RECORD, f"{incidents[0].rule} is being watched. Nobody needs to act.")
+    return Status("well", "All is well.")

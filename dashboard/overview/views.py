@@ -1,0 +1,39 @@
+from django.conf import settings
+from django.contrib.auth.decorators import login_required
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+
+from bridge.models import Agent
+from dashboard.overview import charts, setup_problems, snapshot
+from monitoring.models import Node
+
+
+@never_cache
+@login_required
+def overview(request: HttpRequest) -> HttpResponse:
+    now, view = timezone.now(), charts.View.of(request.GET)
+    agents = {*Agent.objects.values_list("name", flat=True), *filter(None, [view.agent])}
+    context = {
+        "sections": snapshot.sections(now) | charts.parts(view, now),
+        "view": view,
+        "ranges": list(charts.RANGES),
+        "agents": sorted(agents),
+        "charts": charts.CHARTS,
+        "demo": settings.CONFIG.demo,
+    }
+    return render(request, "dashboard/overview.html", context)
+
+
+@never_cache
+@login_required
+def set_up(request: HttpRequest) -> HttpResponse:
+    signed = Node.objects.exclude(signed_at=None).order_by("-signed_at")
+    context = {
+        "public_url": settings.CONFIG.public_url,
+        "gaps": setup_problems.find(timezone.now()),
+        "agents": Agent.objects.prefetch_related("numbers").order_by("name"),
+        "signed_at": signed.values_list("signed_at", flat=True).first(),
+    }
+    return render(request, "dashboard/set_up.html", context)

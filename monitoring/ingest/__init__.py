@@ -1,0 +1,1 @@
+"""Brings a node's records into Postgres. It runs in every node."""

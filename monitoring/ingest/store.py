@@ -1,0 +1,128 @@
+"""Writes records to Postgres. The newest state of each thing wins, whatever the order."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+from django.db import DataError, IntegrityError, connection, transaction
+
+from bridge.records import (
+    CallRecord,
+    MomentRecord,
+    OutageRecord,
+    ResetRecord,
+    ToolRecord,
+    TurnRecord,
+)
+from monitoring import models
+from monitoring.figures import rollups
+from monitoring.privacy import erasure
+from monitoring.records import AnyRecord, NodeRecord, SampleRecord
+from monitoring.repair import dead_nodes
+
+logger = logging.getLogger(__name__)
+
+LONGEST_IDLE = "5s"
+
+TABLES: dict[type[AnyRecord], type[models.Recorded]] = {
+    CallRecord: models.Call,
+    OutageRecord: models.Outage,
+    ResetRecord: models.Reset,
+    TurnRecord: models.Turn,
+    ToolRecord: models.ToolRun,
+    MomentRecord: models.Moment,
+    NodeRecord: models.Node,
+    SampleRecord: models.Sample,
+}
+
+
+def store(records: Sequence[AnyRecord]) -> int:
+    """Returns how many records cannot be stored. One bad record does not take its batch along."""
+    try:
+        _store_all(records)
+    except (DataError, IntegrityError) as error:
+        if len(records) > 1:
+            return sum(store([record]) for record in records)
+        logger.error("Could not store record %s: %s", records[0].id, type(error).__name__)
+        return 1
+    return 0
+
+
+def recency(record: AnyRecord) -> tuple[int, float]:
+    """Of two records of one thing, the one for which this is greater wins."""
+    return getattr(record, "stream", 0), record.as_of
+
+
+@transaction.atomic
+def _store_all(records: Sequence[AnyRecord]) -> None:
+    _limit_idle_time()
+    newest: dict[type[AnyRecord], dict[str, AnyRecord]] = defaultdict(dict)
+    for record in sorted(records, key=recency):
+        newest[type(record)][record.id] = record
+    calls: list[CallRecord] = []
+    # Every writer takes tables and rows in the same order, so that none deadlocks with another.
+    for kind, table in TABLES.items():
+        if kind in newest:
+            written = _upsert(table, [_row(newest[kind][key]) for key in sorted(newest[kind])])
+            calls += [each for key in written if isinstance(each := newest[kind][key], CallRecord)]
+    if calls:
+        dead_nodes.reconcile(calls)
+    of_calls = [*newest[CallRecord], *(getattr(each, "call_id", "") for each in records)]
+    if any(of_calls):
+        erasure.scrub(models.Call.objects.filter(id__in=set(of_calls)))
+    rollups.note_late(
+        at
+        for record in records
+        if record.as_of < time.time() - rollups.LATE_SECONDS
+        for name in ("as_of", "started_at", "ended_at")
+        if (at := getattr(record, name, None))
+    )
+
+
+def _limit_idle_time() -> None:
+    """If this node froze in mid-transaction, its locks would hold up the records of the node that
+    rescues its calls. A transaction that somebody else has begun is left as it is."""
+    if not connection.savepoint_ids:
+        with connection.cursor() as cursor:
+            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = %s", [LONGEST_IDLE])
+
+
+def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[str]:
+    """One statement, so that two nodes that write the same new row cannot keep the older state.
+    Returns the ids that it wrote."""
+    name, columns = table._meta.db_table, ", ".join(f'"{column}"' for column in rows[0])
+    incoming = ", ".join(f'excluded."{column}"' for column in rows[0])
+    age = "({0}.stream, {0}.as_of)" if "stream" in rows[0] else "{0}.as_of"
+    try:
+        document = orjson.dumps(rows).decode()
+    except orjson.JSONEncodeError as error:  # which is plain TypeError, and elsewhere means a bug
+        raise DataError from error
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""
+            INSERT INTO {name} AS stored ({columns})
+            SELECT {columns} FROM json_populate_recordset(NULL::{name}, %s::json)
+            ON CONFLICT (id) DO UPDATE SET ({columns}) = ({incoming})
+            WHERE {age.format("excluded")} >= {age.format("stored")}
+            RETURNING id
+            """,
+            [document],
+        )
+        return [key for (key,) in cursor.fetchall()]
+
+
+def _row(record: AnyRecord) -> dict[str, Any]:
+    row = {}
+    for field in fields(record):
+        value = getattr(record, field.name)
+        if isinstance(value, str):
+            value = value.replace("\0", "")  # the one character that Postgres cannot hold
+        elif value is not None and field.name.endswith(("_at", "as_of")):
+            value = datetime.fromtimestamp(value, UTC)
+        row[field.name] = value
+    return row

@@ -1,0 +1,59 @@
+"""Deletes what is past its time, a little at once, so that no table is held up for long."""
+
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.contrib.sessions.models import Session
+from django.db import transaction
+from django.db.models import F, Q, QuerySet
+
+from bridge.models import CallOrder
+from monitoring.figures import rollups
+from monitoring.models import Call, Node, Outage, Period, Sample, Total, Turn
+from monitoring.privacy import erasure
+
+BATCH_ROWS = 2000
+WORK_SECONDS = 5.0  # for each table. The next run goes on from there
+# Charts of a node's figures reach back 30 days.
+SAMPLE_DAYS = 35
+NODE_COUNTS = ("records_dropped", "bad_caller_messages", "bad_model_messages")
+DELETED_NODES = "deleted_nodes"  # the scope of their totals
+
+
+def delete_old(now: datetime, transcript_days: int, record_days: int) -> None:
+    def before(days: int) -> datetime:
+        """Nothing goes before it has been counted."""
+        return min(now - timedelta(days=days), rollups.floor(rollups.reach()) - rollups.PERIOD)
+
+    too_old = Q(started_at__lt=now - timedelta(days=transcript_days))
+    delete_in_batches(Turn.objects.filter(too_old))
+    # The provider's own words for an error may quote the conversation.
+    quoting = Outage.objects.filter(too_old).exclude(detail="").order_by().values("pk")
+    Outage.objects.filter(pk__in=quoting[: 10 * BATCH_ROWS]).update(detail="")
+    delete_in_batches(Call.objects.filter(ended_at__lt=before(record_days)))
+    delete_in_batches(Sample.objects.filter(as_of__lt=before(min(record_days, SAMPLE_DAYS))))
+    delete_in_batches(CallOrder.objects.filter(given_at__lt=before(record_days)))
+    delete_in_batches(Period.objects.filter(start__lt=before(record_days + 1)))
+    delete_in_batches(Session.objects.filter(expire_date__lt=now))
+    _delete_nodes(before(record_days))
+    # A record that was being stored at the very moment of an erasure.
+    erasure.scrub(Call.objects.filter(as_of__gt=now - timedelta(days=1)))
+
+
+def delete_in_batches(rows: QuerySet[Any]) -> None:
+    deadline = time.monotonic() + WORK_SECONDS
+    while time.monotonic() < deadline:
+        batch = rows.order_by().values("pk")[:BATCH_ROWS]
+        if not rows.model.objects.filter(pk__in=batch).delete()[0]:
+            return
+
+
+@transaction.atomic
+def _delete_nodes(before: datetime) -> None:
+    for node in Node.objects.filter(as_of__lt=before).select_for_update(skip_locked=True)[:100]:
+        for name in NODE_COUNTS:
+            Total.objects.get_or_create({"value": 0}, scope=DELETED_NODES, name=name)
+            total = Total.objects.filter(scope=DELETED_NODES, name=name)
+            total.update(value=F("value") + getattr(node, name))
+        node.delete()

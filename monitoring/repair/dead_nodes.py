@@ -1,0 +1,136 @@
+"""Endings and outages that no node could record, so that a crash or a blocked stream cannot improve
+the figures, and no call stays active for ever. Each is only presumed, and gives way to any later
+word from a node."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import Exists, F, OuterRef, Q, Value
+from django.db.models.functions import Greatest
+
+from bridge.models import CallState
+from bridge.records import Activity, CallRecord, Leg, Outcome, Result, ToolResult
+from monitoring.figures import rollups
+from monitoring.models import Call, Node, Outage, Routine
+
+DEAD_AFTER = timedelta(seconds=60)
+NEWS_FOR = timedelta(hours=24)
+STATE_KEPT_FOR = timedelta(hours=1)
+NEVER_REACHED = "never_reached"
+END_NOT_RECORDED = "end_not_recorded"
+# An ending may be on its way for this long, through the spool or from another node.
+SETTLE_AFTER = timedelta(seconds=20)
+
+
+@transaction.atomic
+def sweep_dead_nodes(now: datetime) -> None:
+    # A profile holds tool secrets, and a node of another release may end a call and leave it.
+    CallState.objects.filter(Q(checkpoint="") | Q(hung_up=True)).exclude(profile="").update(
+        profile=""
+    )
+    # While Postgres is away no heartbeat is stored, and every node looks dead when it returns.
+    if now - Routine.ran("dead_nodes", now).unbroken_since < DEAD_AFTER:
+        return
+    silent = Node.objects.filter(stopped_at=None, as_of__range=(now - NEWS_FOR, now - DEAD_AFTER))
+    silent.exclude(lost_at__gt=F("as_of")).update(lost_at=now)
+    _settle_unlisted_calls(now)
+    # A node that still vouches for a call is alive, even if its heartbeats are not being stored.
+    vouched = CallState.objects.filter(sid=OuterRef("id"), seen_at__gte=now - SETTLE_AFTER)
+    stranded = Call.objects.filter(ended_at=None, as_of__lt=now - DEAD_AFTER).exclude(
+        node__in=Node.live(now, DEAD_AFTER)
+    )
+    for call in stranded.exclude(Exists(vouched)).select_for_update(skip_locked=True):
+        _give_up(call)
+    # Opened by a node that died before it could say so in a checkpoint.
+    orphans = Outage.objects.filter(ended_at=None, call__ended_at__lt=now - DEAD_AFTER)
+    rollups.note_late(at.timestamp() for at in orphans.values_list("detected_at", flat=True))
+    orphans.filter(stream__lt=F("call__stream")).update(
+        result=Result.RECOVERED, ended_at=F("detected_at")
+    )
+    orphans.update(result=Result.FAILED, ended_at=F("detected_at"))
+    # Checkpoints that no node was left to delete.
+    left = CallState.objects.filter(seen_at__lt=now - DEAD_AFTER).exclude(checkpoint="")
+    ended = Call.objects.filter(id=OuterRef("sid")).exclude(ended_at=None)
+    left.filter(Exists(ended)).update(checkpoint="", profile="")
+    CallState.objects.filter(seen_at__lt=now - STATE_KEPT_FOR).delete()
+
+
+def reconcile(stored: Sequence[CallRecord]) -> None:
+    """The node that gave up waiting for a stream cannot know whether another node took it. That
+    its record is still the newest says that none did."""
+    Outage.objects.filter(id__in=[_outage_id(call.id) for call in stored]).delete()
+    unreached = [call.id for call in stored if call.cause.startswith(("no_stream", NEVER_REACHED))]
+    for call in Call.objects.filter(id__in=unreached, outages=None):
+        _presume_outage(call, call.started_at)
+
+
+def calls_that_are_over(sids: Collection[str]) -> set[str]:
+    """Returns those of these calls whose records say that they need no rescue.
+
+    `caller_gone` and `abandoned` do not count. A node also records those when it has lost the
+    stream and cannot reach Twilio's API, and then the caller may still be waiting.
+    """
+    ended = Call.objects.filter(id__in=sids).exclude(ended_at=None)
+    unsure = (Outcome.CALLER_GONE, Outcome.ABANDONED)
+    return set(ended.exclude(outcome__in=unsure).values_list("id", flat=True))
+
+
+def _settle_unlisted_calls(now: datetime) -> None:
+    """Ends each call that its node no longer lists and that no other has taken. Its last record
+    was dropped. How it ended is unknown, so it gets the outcome that counts for nothing."""
+    live = Node.live(now, DEAD_AFTER).values_list("call_ids", flat=True)
+    listed = {sid for call_ids in live for sid in call_ids or ()}
+    unlisted = Call.objects.filter(
+        ended_at=None,
+        as_of__lt=now - SETTLE_AFTER,
+        node__call_ids__isnull=False,
+        node__as_of__gt=F("as_of"),
+    ).exclude(id__in=listed)
+    for call in unlisted.select_related("node").select_for_update(skip_locked=True, of=["self"]):
+        state = CallState.objects.filter(sid=call.id).first()
+        last_seen = max(call.as_of, state.seen_at) if state else call.as_of
+        moved = state and state.checkpoint and state.stream > call.stream
+        if not (call.id in (call.node.call_ids or ()) or moved or last_seen > now - SETTLE_AFTER):
+            _end(call, Outcome.CALLER_GONE, END_NOT_RECORDED, last_seen)
+            call.outages.filter(ended_at=None).update(
+                result=Result.CALLER_GONE, ended_at=Greatest("detected_at", Value(last_seen))
+            )
+
+
+def _end(call: Call, outcome: Outcome, cause: str, ended_at: datetime) -> None:
+    """Records a presumed ending. It leaves `as_of` alone, so that a node's later record wins."""
+    call.activity, call.outcome, call.cause = Activity.ENDED, outcome, cause
+    call.ended_at = ended_at
+    call.save()
+    rollups.note_late([ended_at.timestamp()])
+    call.tool_runs.filter(result=ToolResult.RUNNING).update(result=ToolResult.UNKNOWN)
+
+
+def _give_up(call: Call) -> None:
+    heartbeat = Node.objects.filter(id=call.node_id).values_list("as_of", flat=True).first()
+    last_seen = max(call.as_of, heartbeat or call.as_of)
+    # Not now: after a day's downtime, that would page someone about yesterday's calls.
+    _end(call, Outcome.LOST, "node_lost", last_seen + DEAD_AFTER)
+    rollups.note_late([last_seen.timestamp()])
+    if not call.outages.filter(ended_at=None).update(result=Result.FAILED, ended_at=call.ended_at):
+        _presume_outage(call, last_seen)
+
+
+def _presume_outage(call: Call, since: datetime) -> None:
+    ended_at = call.ended_at or since
+    Outage(
+        id=_outage_id(call.id),
+        as_of=ended_at,
+        call=call,
+        leg=Leg.CALLER,
+        cause=call.cause,
+        started_at=since,
+        detected_at=ended_at,
+        ended_at=ended_at,
+        result=Result.FAILED,
+    ).save()
+
+
+def _outage_id(sid: str) -> str:
+    return f"{sid}/presumed"

@@ -1,0 +1,1 @@
+"""Sets up, backs up and restores the database. Management commands run it."""

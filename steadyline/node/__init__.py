@@ -1,0 +1,1 @@
+"""A node: the web process that carries calls and serves the dashboard."""

@@ -1,0 +1,151 @@
+"""Daphne, with the guard for requests and the shortcut for frames.
+
+Importing this joins Twisted to the running loop.
+"""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from io import BytesIO
+from typing import Any
+
+from twisted.internet import asyncioreactor
+
+from bridge.twilio.shortcut import EXTENSION, Shortcut
+from steadyline.node.servers.body_limits import Head
+from steadyline.node.servers.guard import MESSAGE_BYTES, Guard
+
+asyncioreactor.install(asyncio.get_running_loop())  # type: ignore[no-untyped-call]
+
+from autobahn.twisted import websocket  # noqa: E402
+from daphne import http_protocol, server, ws_protocol  # noqa: E402
+from twisted.web import http  # noqa: E402
+
+# Autobahn colours in a debug line for each frame, logged or not. That is 5% of a call's cost.
+vars(websocket).update(hltype=id, hlval=str)
+
+NEVER_SECONDS = 10**9
+PIECE_BYTES = 64 * 1024
+_BODY_FILE = "steadyline.body_file"
+
+_Channel: Any = http.HTTPChannel  # Most of it has no type annotations.
+
+
+class _Http(_Channel):  # type: ignore[misc]
+    """Puts the guard in front of Twisted's parser."""
+
+    def connectionMade(self) -> None:
+        super().connectionMade()
+        # Twisted would parse each form on the event loop, and Daphne never uses the result.
+        self.requestFactory = partial(http_protocol.WebRequest, parsePOSTFormSubmission=False)
+        self._guard = Guard(self)
+
+    def connectionLost(self, reason: Any) -> None:
+        self._guard.stop()
+        super().connectionLost(reason)
+
+    def dataReceived(self, data: bytes) -> None:
+        self._guard.data_received(data)
+
+    def allHeadersReceived(self) -> None:
+        found = self.requests[-1].requestHeaders.getAllRawHeaders()
+        headers = [(name.lower(), value) for name, values in found for value in values]
+        if self._guard.head_received(Head(self._path, headers)):
+            self.requests[-1].requestHeaders.removeHeader(b"Expect")
+            super().allHeadersReceived()
+
+    def rawDataReceived(self, data: bytes) -> None:
+        if not self._guard.is_over:
+            super().rawDataReceived(data)
+
+    def allContentReceived(self) -> None:
+        if not self._guard.is_over:
+            self._guard.stop()
+            super().allContentReceived()
+
+    def checkPersistence(self, request: Any, version: bytes) -> bool:
+        request.setHeader(b"Connection", b"close")
+        return False
+
+    def parse(self, data: bytes) -> None:
+        super().dataReceived(data)
+
+    def refuse(self, response: bytes) -> None:
+        self.write(response)
+
+    def pause(self) -> None:
+        self.transport.pauseProducing()
+
+    def resume(self) -> None:
+        self.transport.resumeProducing()
+
+    def close(self) -> None:
+        self.loseConnection()
+
+
+class _WebSocket(ws_protocol.WebSocketProtocol):  # type: ignore[misc]
+    def processHandshake(self) -> None:
+        """Drops a client that sends before it is accepted, which Autobahn would buffer whole."""
+        if hasattr(self, "handshake_deferred"):
+            self.dropConnection(abort=True)
+        else:
+            super().processHandshake()
+
+
+@dataclass
+class _Inbox:
+    queue: asyncio.Queue[dict[str, Any]]
+    shortcut: Shortcut
+
+    def put_nowait(self, event: dict[str, Any]) -> None:
+        text = event.get("text")
+        if not (text and self.queue.empty() and self.shortcut.take(text)):
+            self.queue.put_nowait(event)
+
+
+class _Server(server.Server):  # type: ignore[misc]
+    def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
+        shortcut = Shortcut()
+        scope = scope | {"extensions": {EXTENSION: shortcut}}
+        if scope["type"] == "http" and not isinstance(protocol.content, BytesIO):
+            scope[_BODY_FILE], protocol.content = protocol.content, BytesIO()
+        queue = super().create_application(protocol, scope)
+        return queue and _Inbox(queue, shortcut)
+
+
+async def _with_paced_body(application: Any, scope: Any, receive: Any, send: Any) -> None:
+    """Hands a large body to the application a piece at a time, so that calls run in between.
+
+    Twisted has stored it in a file, and Daphne would read all of that into memory in one go."""
+    if (file := scope.pop(_BODY_FILE, None)) is None:
+        await application(scope, receive, send)
+        return
+
+    async def receive_piece() -> Any:
+        await asyncio.sleep(0)
+        if piece := file.read(PIECE_BYTES):
+            return {"type": "http.request", "body": piece, "more_body": True}
+        return await receive()  # Daphne has queued an empty last piece.
+
+    with file:
+        await application(scope, receive_piece, send)
+
+
+async def listen(listener: socket.socket, application: Any) -> Callable[[], object]:
+    # Daphne insists on an endpoint, but its own cannot adopt an IPv6 socket.
+    daphne = _Server(
+        partial(_with_paced_body, application),
+        endpoints=["unused"],
+        ping_interval=NEVER_SECONDS,
+        websocket_max_message_size=MESSAGE_BYTES,
+        websocket_max_frame_size=MESSAGE_BYTES,
+    )
+    daphne.endpoints, daphne.abort_start = [], True
+    daphne.run()  # sets itself up, and returns
+    daphne.http_factory.protocol, daphne.ws_factory.protocol = _Http, _WebSocket
+    server.reactor.startRunning(installSignalHandlers=False)
+    port = server.reactor.adoptStreamPort(listener.fileno(), listener.family, daphne.http_factory)
+    listener.close()  # Twisted has a copy of its own
+    return lambda: port.stopListening()

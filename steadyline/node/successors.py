@@ -1,0 +1,55 @@
+"""Tells a node that is leaving whether another is ready to take its calls."""
+
+import asyncio
+import time
+from datetime import datetime, timedelta
+
+from django.db import Error
+from django.db.models import F
+from django.utils import timezone
+
+from bridge.ownership.peers import Peers
+from bridge.ownership.staleness import LONGEST_GAP_SECONDS, Staleness
+from common.db import query
+from monitoring.ingest.heartbeat import HEARTBEAT_SECONDS
+from monitoring.models import Node
+
+GONE_AFTER_SECONDS = 3 * HEARTBEAT_SECONDS
+# A heartbeat this old is a dead node's, however its clock or its way to Postgres has been.
+LONG_GONE = timedelta(minutes=10)
+
+
+class Successors:
+    """A heartbeat in Postgres counts once it has been seen to change. Its age says little, because
+    it is dated by another host's clock, and is held up whenever Postgres is."""
+
+    def __init__(self, node_id: str, peers: Peers) -> None:
+        self._node_id = node_id
+        self._peers = peers
+        self._staleness = Staleness()
+        self._first_seen: dict[str, datetime] = {}
+        self._beating: set[str] = set()
+
+    async def any_is_ready(self) -> bool | None:
+        """None if it cannot tell. A node that was ready when last heard of is taken to be still."""
+        if self._peers.are_audible and any(self._peers.readiness().values()):
+            return True
+        try:
+            async with asyncio.timeout(LONGEST_GAP_SECONDS):
+                heartbeats = await query(self._read_heartbeats, urgent=True)
+        except (Error, TimeoutError):
+            self._staleness.read_failed()
+            announced = self._peers.readiness()
+            self._beating -= {node_id for node_id, ready in announced.items() if not ready}
+            return True if self._beating or any(announced.values()) else None
+        self._first_seen = heartbeats | self._first_seen
+        seconds = self._staleness.observe(heartbeats, time.monotonic())
+        maybe = {node_id for node_id in heartbeats if seconds[node_id] < GONE_AFTER_SECONDS}
+        self._beating = {each for each in maybe if heartbeats[each] != self._first_seen[each]}
+        if self._beating:
+            return True
+        return None if maybe else False
+
+    def _read_heartbeats(self) -> dict[str, datetime]:
+        ready = Node.live(timezone.now(), LONG_GONE).filter(ready=True).exclude(id=self._node_id)
+        return dict(ready.exclude(lost_at__gt=F("as_of")).values_list("id", "as_of"))

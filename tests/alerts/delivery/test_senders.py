@@ -1,0 +1,200 @@
+"""Each kind of destination, against a server on loopback."""
+
+import asyncio
+import datetime
+import email
+import email.policy
+import ssl
+
+import pytest
+from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from alerts.delivery import queue, senders
+from alerts.delivery.senders import Address, SendError, webhook
+from simulator import Receiver
+from tests.certificates import self_signed
+from tests.end_to_end.product import free_port
+
+NASTY = "<!channel> & <b>*予約*</b>"
+ROUTING_KEY = "R0uting" + "k" * 25
+
+
+def message(**fields):
+    body = queue.blank(
+        "heap",
+        f"Heap for {NASTY}\r\nBcc: x@example.com",
+        "oncall",
+        7,
+        datetime.datetime.now(datetime.UTC),
+    )
+    links = {
+        "calls_url": "https://x.example/calls/?a=1&b=2",
+        "acknowledge_url": "https://x.example/ack/",
+    }
+    return body | links | {"incident": 7, "summary": f"{NASTY} is over its limit."} | fields
+
+
+def send(*address, body=None, **fields):
+    return asyncio.to_thread(senders.send, Address(*address, **fields), body or message())
+
+
+@pytest.fixture
+async def receiver():
+    async with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.mark.parametrize(
+    "secret", [webhook.new_secret(), "any words will do"], ids=["made", "typed"]
+)
+async def test_webhook_passes_the_standard_webhooks_library(receiver, secret):
+    await send("webhook", receiver.url("hook"), secret)
+    [request] = receiver.requests["hook"]
+    verifier = Webhook(secret if secret.startswith("whsec_") else secret.encode())
+    body = verifier.verify(request.content, dict(request.headers))
+    assert body["id"] == request.headers["webhook-id"]
+    with pytest.raises(WebhookVerificationError):
+        verifier.verify(request.content.replace(b"heap", b"leap"), dict(request.headers))
+
+
+async def test_slack_gets_text_that_mentions_nobody(receiver):
+    await send("slack", receiver.url("slack"))
+    [sent] = receiver.messages("slack")
+    assert "<!channel>" not in str(sent)
+    assert sent["blocks"][1]["text"]["text"].startswith("&lt;!channel&gt; &amp; &lt;b&gt;*予約*")
+    assert "<https://x.example/calls/?a=1&amp;b=2|Calls>" in sent["blocks"][2]["text"]["text"]
+
+
+async def test_slacks_reason_is_shown_without_the_secret(receiver):
+    receiver.script("T0PSECRET", 404, text="channel_is_archived: /hooks/T0PSECRET\0")
+    with pytest.raises(SendError, match=r"404: channel_is_archived: /hooks/…$") as failed:
+        await send("slack", receiver.url("T0PSECRET"))
+    assert failed.value.refused
+
+
+async def test_pagerduty_has_one_key_and_is_made_to_ring_again_after_an_acknowledgement(receiver):
+    for fields in (
+        {"summary": "x" * 2000},
+        {"state": "acknowledged"},
+        {"renews": True},
+        {"state": "resolved"},
+    ):
+        await send("pagerduty", receiver.url("pd"), ROUTING_KEY, body=message(**fields))
+    events = receiver.messages("pd")
+    actions = ["trigger", "acknowledge", "resolve", "trigger", "resolve"]
+    assert [event["event_action"] for event in events] == actions
+    assert {(event["routing_key"], event["dedup_key"]) for event in events} == {
+        (ROUTING_KEY, "steadyline/127.0.0.1/oncall/7")
+    }
+    payload = events[0]["payload"]
+    assert (len(payload["summary"]), payload["severity"], payload["source"]) == (
+        1024,
+        "critical",
+        "127.0.0.1",
+    )
+
+
+@pytest.mark.parametrize(("options", "text"), [("", NASTY), ("?format=html", "&lt;b&gt;")])
+async def test_apprise_escapes_for_the_service(receiver, options, text):
+    await send("apprise", receiver.url("apprise").replace("http", "json") + options)
+    [sent] = receiver.messages("apprise")
+    assert text in sent["message"]
+    assert "x.example/ack/" in sent["message"]
+
+
+async def test_apprise_failure_has_a_reason_and_no_secret(receiver, caplog):
+    receiver.script("T0PSECRET", 500)
+    with pytest.raises(SendError, match="500") as failed:
+        await send("apprise", receiver.url("T0PSECRET").replace("http", "json"))
+    assert "T0PSECRET" not in str(failed.value) + "".join(
+        record.getMessage() for record in caplog.records if not record.name.startswith("aiohttp")
+    )
+
+
+class Mailbox:
+    def __init__(self):
+        self.mail, self.reply = [], "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        parsed = email.message_from_bytes(envelope.content, policy=email.policy.default)
+        self.mail.append((envelope.rcpt_tos, parsed))
+        return self.reply
+
+
+@pytest.fixture
+def smtp(tmp_path, monkeypatch):
+    """It offers STARTTLS with a certificate that only this test trusts."""
+    key, certificate = self_signed(tmp_path)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate, key)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+
+    def login(server, session, envelope, mechanism, offered):
+        return AuthResult(success=offered.password == b"hunter2", handled=False)
+
+    server = Controller(
+        Mailbox(), "127.0.0.1", free_port(), tls_context=context, authenticator=login
+    )
+    server.start()
+    yield server
+    server.stop()
+
+
+def mail(smtp, scheme="smtp", key="hunter2", user="kim@example.com"):
+    people = {"sender": "alerts@example.com", "recipients": "A <a@example.com>; b@example.com;"}
+    return send("email", f"{scheme}://127.0.0.1:{smtp.port}", key, user, **people)
+
+
+@pytest.mark.parametrize("how", [{}, {"scheme": "smtp+plain", "key": "", "user": ""}])
+async def test_mail_keeps_its_headers_whatever_an_agent_is_called(smtp, how):
+    await mail(smtp, **how)
+    [(recipients, sent)] = smtp.handler.mail
+    assert recipients == ["a@example.com", "b@example.com"]
+    assert sent["Subject"].strip() == f"[Steadyline] PAGE: Heap for {NASTY} Bcc: x@example.com"
+    assert (sent["Bcc"], sent.get_content_type()) == (None, "text/plain")
+    assert "Acknowledge: https://x.example/ack/" in sent.get_content()
+
+
+async def test_mail_failures_say_whether_to_try_again(smtp, monkeypatch):
+    with pytest.raises(SendError, match="535") as failed:
+        await mail(smtp, key="wrong")
+    assert failed.value.refused
+    smtp.handler.reply = "451 greylisted"
+    with pytest.raises(SendError, match="451: greylisted") as failed:
+        await mail(smtp)
+    assert not failed.value.refused
+    monkeypatch.delenv("SSL_CERT_FILE")
+    with pytest.raises(SendError, match="SSLCertVerificationError"):
+        await mail(smtp)
+
+
+@pytest.mark.parametrize("kind", ["webhook", "slack", "pagerduty"])
+async def test_work_then_a_redirect_counts_as_sent(receiver, kind):
+    receiver.redirect("hook", 302, "result")
+    await send(kind, receiver.url("hook").replace("//", "//kim:hunter2@"), ROUTING_KEY)
+    [(method, _, headers)] = receiver.pages.visits
+    assert (method, len(receiver.requests["hook"])) == ("GET", 1)
+    assert not {"authorization", "webhook-signature"} & {name.lower() for name in headers}
+
+
+@pytest.mark.parametrize("kind", ["webhook", "apprise"])
+@pytest.mark.parametrize(
+    ("status", "target"), [(302, "login"), (302, "gate"), (302, "itself"), (307, "result")]
+)
+async def test_other_redirects_are_no_success_and_nothing_is_posted_twice(
+    receiver, kind, status, target
+):
+    receiver.redirect("hook", status, target)
+    url = receiver.url("hook")
+    with pytest.raises(SendError, match=f"HTTP {status}"):
+        await send(kind, url.replace("http", "json") if kind == "apprise" else url)
+    assert len(receiver.requests["hook"]) == 1
+    assert "POST" not in [method for method, *_ in receiver.pages.visits]
+
+
+async def test_reason_is_decoded_as_declared(receiver):
+    receiver.script("slack", 400, text="宛先がありません", charset="Shift_JIS")
+    with pytest.raises(SendError, match="400: 宛先がありません"):
+        await send("slack", receiver.url("slack"))

@@ -1,0 +1,137 @@
+"""A node's watcher, with its clock passed in."""
+
+import time
+from unittest.mock import Mock
+
+import pytest
+from django.db import OperationalError
+from django.utils import timezone
+
+from alerts.delivery import outbox
+from alerts.incidents.evaluate import evaluate_all
+from alerts.models import Incident, Silence
+from alerts.watchdog import queries
+from alerts.watchdog.watchdog import Watcher
+from simulator import Receiver, until
+from tests.alerts.timeline import add_destination
+from tests.threads import off_loop
+
+
+@pytest.fixture
+async def receiver(transactional_db, configure):
+    async with Receiver() as receiver:
+        configure(webhooks={"ops": "", "oncall": receiver.url("oncall")})
+        await off_loop(evaluate)
+        yield receiver
+
+
+class Node:
+    def __init__(self, folder):
+        self.watcher, self.now = Watcher(folder, "node"), time.monotonic()
+        self.watcher.read_orders()
+
+    async def passes(self, seconds):
+        for _ in range(seconds // 5):
+            await off_loop(self.watcher.check, self.now)
+            self.now += 5
+
+
+def evaluate():
+    evaluate_all(timezone.now())
+    for destination in outbox.destinations_waiting():
+        outbox.send_due(destination)
+
+
+def lose_postgres(patch):
+    def away(*_):
+        raise OperationalError
+
+    patch.setattr(queries, "look", away)
+    patch.setattr(queries, "file", away)
+
+
+def notes(folder):
+    return list((folder / "paged").glob("*.json"))
+
+
+async def test_pages_once_after_a_minute_and_the_evaluator_sends_the_all_clear(receiver, tmp_path):
+    first, second = Node(tmp_path), Node(tmp_path)
+    await first.passes(65)
+    assert not await off_loop(Incident.objects.exists)
+    await first.passes(5)
+    await until(lambda: notes(tmp_path))
+    await first.passes(100)
+    await second.passes(100)
+    [page] = receiver.messages("oncall")
+    assert "Check the worker, beat and Redis." in page["summary"]
+    assert page["acknowledge_url"]
+
+    await off_loop(evaluate)
+    await off_loop(evaluate)
+    _, all_clear = receiver.messages("oncall")
+    assert (all_clear["state"], all_clear["reason"]) == ("resolved", "recovered")
+    assert (all_clear["incident"], all_clear["dedup_key"]) == (page["incident"], page["dedup_key"])
+
+
+async def test_nodes_without_postgres_page_from_their_cache_and_a_successor_sees_it_through(
+    receiver, tmp_path, monkeypatch
+):
+    await off_loop(lambda: add_destination("cached", url=receiver.url("cached")))
+    await off_loop(
+        lambda: add_destination("backup", url=receiver.url("backup"), backup_after_minutes=5)
+    )
+    await Node(tmp_path).passes(5)
+    assert (tmp_path / "destinations.json").stat().st_mode & 0o777 == 0o600
+    with monkeypatch.context() as patch:
+        lose_postgres(patch)
+        for _ in range(2):
+            await Node(tmp_path).passes(200)
+        await until(lambda: len(notes(tmp_path)) == 4)
+    pages = receiver.messages("cached")
+    assert (len(pages), len({page["dedup_key"] for page in pages})) == (2, 1)
+    assert "Postgres cannot be reached." in pages[0]["summary"]
+
+    await off_loop(evaluate)
+    await Node(tmp_path).passes(5)
+    await off_loop(evaluate)
+    assert [body["state"] for body in receiver.messages("cached")] == ["firing"] * 2 + ["resolved"]
+    assert receiver.messages("cached")[-1]["dedup_key"] == pages[0]["dedup_key"]
+    assert (receiver.messages("backup"), notes(tmp_path)) == ([], [])
+
+
+async def test_node_that_has_never_reached_postgres_pages_the_environments_webhook(
+    receiver, tmp_path, monkeypatch
+):
+    lose_postgres(monkeypatch)
+    receiver.script("oncall", 500)
+    await Node(tmp_path).passes(70)
+    await until(lambda: receiver.messages("oncall"))
+    assert len({body["id"] for _, body in receiver.attempts("oncall")}) == 1
+
+
+async def test_planned_work_can_be_silenced_and_a_machine_that_slept_pages_nobody(
+    receiver, tmp_path, monkeypatch
+):
+    node = Node(tmp_path)
+    await node.passes(10)
+    node.now += 3600
+    await node.passes(10)
+    tomorrow = timezone.now() + timezone.timedelta(days=1)
+    await off_loop(lambda: Silence.objects.create(reason="upgrade", ends_at=tomorrow))
+    await node.passes(10)
+    lose_postgres(monkeypatch)
+    await node.passes(100)
+    assert node.watcher._spell is None
+
+
+async def test_destinations_that_could_not_be_cached_are_written_at_the_next_look(
+    receiver, tmp_path, monkeypatch
+):
+    node = Node(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "alerts.watchdog.watchdog.write_private", Mock(side_effect=OSError(28, "full"))
+        )
+        await node.passes(5)
+    await node.passes(5)
+    assert (tmp_path / "destinations.json").exists()

@@ -1,0 +1,114 @@
+import json
+
+import pytest
+
+from bridge.agents import cache as directory_module
+from bridge.agents import clips
+from bridge.agents.cache import Directory
+from bridge.agents.phone_numbers import to_e164
+from bridge.models import Agent
+from tests.forms import admin_form
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "+819012345678",
+        "+81 90-1234-5678",
+        "+81 (0)90 1234 5678",
+        "＋８１ ９０ １２３４ ５６７８",
+        "tel:+81-90-1234-5678",
+    ],
+)
+def test_numbers_as_people_type_them(typed):
+    assert to_e164(typed) == "+819012345678"
+
+
+@pytest.mark.parametrize(
+    ("typed", "reason"),
+    [
+        ("090-1234-5678", "country code"),
+        ("+1 202 555", "digits"),
+        ("+1 202 555 0100 x12", "extension"),
+    ],
+)
+def test_numbers_that_cannot_be_dialled(typed, reason):
+    with pytest.raises(ValueError, match=reason):
+        to_e164(typed)
+
+
+def add_agent(client, **fields):
+    url = "/admin/bridge/agent/add/"
+    return client.post(url, admin_form(client, url) | {"instructions": "Help."} | fields)
+
+
+def test_agent_added_in_the_admin_answers_its_number(admin_client, tmp_path):
+    fields = {"name": "Tokyo", "language": "ja", "numbers-0-number": "+81 3-1234-5678"}
+    assert add_agent(admin_client, **fields).status_code == 302
+    directory = Directory(tmp_path / "agents.json")
+    directory.refresh()
+    assert directory.find("+81312345678").name == "Tokyo"
+    assert directory.find("+12025550100").name == "Default"
+
+    without_postgres = Directory(tmp_path / "agents.json")
+    without_postgres.read_cache()
+    assert without_postgres.profiles == directory.profiles
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"numbers-0-number": "+1 (202) 555-0100"}, "already answers this number"),
+        ({"transfer_number": "+1 202 555 0100"}, "would loop"),
+        ({"answers_any_number": "on"}, "already answers any number"),
+        ({"hold_after_seconds": "-1"}, "greater than or equal to 0.1"),
+        ({"speech_threshold": "50"}, "less than or equal to 0.95"),
+        ({"diverts_calls": "on"}, "Enter a transfer number"),
+        ({"language": "JA"}, "two small letters"),
+    ],
+)
+def test_admin_refuses_with_a_reason(admin_client, fields, reason):
+    Agent.objects.get().numbers.create(number="+12025550100")
+    assert reason in add_agent(admin_client, name="Second", **fields).text
+    assert Agent.objects.count() == 1
+
+
+def from_cache(path):
+    directory = Directory(path)
+    directory.read_cache()
+    return directory
+
+
+def test_cache_that_could_not_be_written_is_written_later(db, tmp_path):
+    directory = Directory(path := tmp_path / "missing" / "agents.json")
+    with pytest.raises(FileNotFoundError):
+        directory.refresh()
+    path.parent.mkdir()
+    directory.refresh()
+    assert from_cache(path).find("+12025550100").name == "Default"
+
+
+def test_cache_of_another_release_opens(db, tmp_path):
+    Directory(path := tmp_path / "agents.json").refresh()
+    profile = json.loads(path.read_text())["profiles"]["*"]
+    del profile["longest_turn_seconds"]
+    path.write_text(json.dumps({"profiles": {"*": profile | {"new": 1}}, "audio": {}, "new": 1}))
+    assert from_cache(path).find("+12025550100") == Agent.objects.get().profile()
+
+
+def test_replaced_audio_is_kept_for_calls_that_began_with_it(db, tmp_path, monkeypatch):
+    prompt = Agent.objects.get().prompts.create(kind="hold", audio=b"old", digest="old")
+    directory = Directory(path := tmp_path / "agents.json")
+    directory.refresh()
+    began_with = directory.find("+12025550100")
+    prompt.audio, prompt.digest = b"new", "new"
+    prompt.save()
+    directory.refresh()
+
+    successor = from_cache(path)
+    successor.refresh()
+    assert successor.prompts(began_with).hold == b"old"
+    assert successor.prompts(successor.find("+12025550100")).hold == b"new"
+    monkeypatch.setattr(directory_module, "RETIRED_AUDIO_SECONDS", 0)
+    successor.refresh()
+    assert from_cache(path).prompts(began_with) == clips.audio("en")

@@ -1,0 +1,92 @@
+"""The state that nodes share through Postgres."""
+
+import asyncio
+import json
+import time
+from dataclasses import replace
+
+import pytest
+from django.core import signing
+from django.db import OperationalError, connection
+from django.test.utils import CaptureQueriesContext
+
+from bridge.call.checkpoint import Checkpoint
+from bridge.call.commands import Finish
+from bridge.models import CallOrder, CallState
+from bridge.ownership import queries
+from bridge.ownership.queries import State
+from bridge.ownership.store import Shared
+from bridge.twilio import tokens
+from tests.bridge.call.rig import PROFILE
+
+LIVE = State("CA1", 1, 1000.0, Checkpoint(), profile=PROFILE)
+
+
+@pytest.fixture
+async def shared(transactional_db):
+    shared = Shared("node")
+    running = asyncio.create_task(shared.run([], print))
+    yield shared
+    running.cancel()
+
+
+def fail_once(monkeypatch, name):
+    real = getattr(queries, name)
+
+    def fail(*_):
+        monkeypatch.setattr(queries, name, real)
+        raise OperationalError
+
+    monkeypatch.setattr(queries, name, fail)
+
+
+async def test_commit_notices_a_write_that_succeeds_at_the_second_try(shared, monkeypatch):
+    fail_once(monkeypatch, "write")
+    shared.put(LIVE)
+    assert await shared.commit(5)
+
+
+async def test_read_that_fails_once_is_tried_again(shared, monkeypatch):
+    shared.put(LIVE)
+    await shared.commit(5)
+    fail_once(monkeypatch, "read")
+    assert (await shared.read("CA1", patient=True)).checkpoint == LIVE.checkpoint
+
+
+def test_profile_is_sent_once_and_the_first_one_stays(db):
+    queries.write("node", [LIVE], [])
+    with CaptureQueriesContext(connection) as captured:
+        queries.write("node", [LIVE], [])
+        queries.write("next", [replace(LIVE, stream=2, profile=replace(PROFILE, voice="x"))], [])
+    assert (len(captured), PROFILE.instructions in str(captured.captured_queries)) == (2, False)
+    assert queries.read(["CA1"])["CA1"].profile == PROFILE
+
+
+def test_what_a_newer_release_has_stored_opens(db):
+    queries.write("node", [LIVE], [])
+    profile = json.loads(CallState.objects.get().profile) | {"new": 1}
+    finish = {"transfer_to": "+12025550199", "caller_told": True, "new": 1}
+    CallState.objects.update(profile=json.dumps(profile), finish=json.dumps(finish))
+    state = queries.read(["CA1"])["CA1"]
+    assert (state.profile, state.finish) == (PROFILE, Finish("+12025550199"))
+
+
+def test_unreadable_ending_still_ends_the_call_and_spoils_no_other_field(db):
+    queries.write("node", [LIVE], [])
+    CallState.objects.update(profile="[", finish="[")
+    state = queries.read(["CA1"])["CA1"]
+    assert (state.profile, state.finish, state.checkpoint) == (None, Finish(), LIVE.checkpoint)
+
+
+def test_newer_releases_order_is_left_untaken(db):
+    queries.write("node", [LIVE], [])
+    for order in ("park", "end"):
+        CallOrder.objects.create(sid="CA1", order=order, given_by="kim")
+    news = queries.poll("node", ["CA1"], time.time())
+    assert [each.order for each in news if each.order] == ["end"]
+    assert CallOrder.objects.get(taken_at=None).order == "park"
+
+
+def test_newer_releases_token_is_good():
+    token = signing.dumps([2, "CA1", "from", "to", 1.0, "new"], salt="bridge.stream")
+    assert tokens.redeem(token, "CA1").stream == 2

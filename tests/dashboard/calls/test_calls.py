@@ -1,0 +1,247 @@
+"""Finding calls, exporting them, and reading one."""
+
+import csv
+import html
+import io
+import re
+from dataclasses import replace
+
+import pytest
+
+from bridge.models import Agent, CallOrder
+from bridge.records import ResetRecord, ToolRecord
+from dashboard.calls import export, views
+from monitoring.ingest.store import store
+from monitoring.privacy import erasure
+from tests.records import add_calls, call_record, epoch, moment_record, outage_record
+
+pytestmark = pytest.mark.usefixtures("at_minute_one")
+SID = "CA" + "0a" * 16
+
+
+def found(client, **query):
+    response = client.get("/calls/", query)
+    assert response.status_code == 200, response.text
+    return [call.id for call, *_ in response.context["rows"]]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "090-1234-5678",
+        "+81 90 1234 5678",
+        "０９０ー１２３４ー５６７８",
+        "＋８１　９０　１２３４　５６７８",
+        "+81 (0)90 1234 5678",
+        "tel:+819012345678",
+        "0081 90 1234 5678",
+        "011 81 90 1234 5678",
+        " 819012345678 ",
+        "\u202a+81 90-1234-5678\u202c",
+        f"https://console.example.com/calls/{SID.upper()}?x=1",
+    ],
+)
+def test_number_as_people_type_it(viewer, typed):
+    store([call_record(id=SID, caller="+819012345678"), call_record(caller="+818012345678")])
+    assert found(viewer, q=typed) == [SID]
+
+
+def test_last_four_find_every_such_number_and_more_digits_need_the_permission(viewer, admin_client):
+    store(
+        [
+            call_record(caller=number)
+            for number in ("+819012345678", "+819012305678", "+12025550012")
+        ]
+    )
+    assert [len(found(viewer, q=digits)) for digits in ("5678", "…5678", "0012")] == [2, 2, 1]
+    for digits in ("45678", "000045678", "0110000045678"):
+        response = viewer.get("/calls/", {"q": digits})
+        assert "Enter the whole number" in response.text or not response.context["rows"]
+    assert len(found(admin_client, q="45678")) == 1
+
+
+def test_number_inside_a_sip_address_is_found_masked_and_erased(viewer):
+    store([call := call_record(caller="sip:+819011112222@pbx.example")])
+    assert found(viewer, q="090-1111-2222") == found(viewer, q=call.caller) == [call.id]
+    assert "…2222" in viewer.get("/calls/").text
+    assert erasure.calls_from("+819011112222").count() == 1
+
+
+def test_call_sid_goes_straight_to_its_call(viewer):
+    store([call_record(id=SID)])
+    assert viewer.get("/calls/", {"q": f" {SID} "}).url == f"/calls/{SID}/"
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ({"q": "12"}, "at least"),
+        ({"q": "a\0b"}, "Null characters"),
+        ({"from": "yesterday"}, "valid date"),
+        ({"from": "0001-01-01T00:00"}, "from 1970"),
+        ({"from": "200", "to": "100"}, "before the start"),
+        ({"outcome": "x"}, "valid choice"),
+        ({"slower": "nan"}, "Enter a number"),
+    ],
+)
+@pytest.mark.parametrize("path", ["/calls/", "/calls.csv"])
+def test_bad_search_is_told_why(viewer, path, query, reason):
+    response = viewer.get(path, query | {"tz": "../nowhere", "before": "x/y"})
+    assert (response.status_code, reason in response.text) == (400, True)
+
+
+def test_filters(viewer):
+    early = call_record(-4000, -3900, agent_name="Clinic", missed_tool=True, cause="end_call")
+    lost = call_record(0, 20, outcome="lost", cause="http_503")
+    mended, live = call_record(5, 30), call_record(-600)
+    store(
+        [early, lost, mended, live, outage_record(mended, 6), outage_record(lost, 1, 19, "failed")]
+    )
+    store(
+        [moment_record(live, 7, "reply", length=3), ResetRecord("r", epoch(1), live.id, True, "")]
+    )
+    for query, calls in [
+        ({}, [mended, lost, live, early]),
+        (
+            {"from": "2026-06-01T11:59", "to": "2026-06-01T12:00:03", "tz": "Asia/Tokyo"},
+            [lost, live],
+        ),
+        ({"from": "-35"}, [mended, live]),
+        ({"agent": "Clinic"}, [early]),
+        ({"missed_tool": "on"}, [early]),
+        ({"outcome": "ring_back"}, [lost]),
+        ({"cause": "end_call"}, [early]),
+        ({"cause": "http_503"}, [lost]),
+        ({"cause": "close_1011"}, [mended, lost]),
+        ({"cause": "close_1011", "leg": "caller"}, []),
+        ({"figure": "disconnect_rate"}, [mended, lost]),
+        ({"figure": "disconnect_rate", "to": "2026-06-01T04:00:05.5+01:00"}, [lost]),
+        ({"figure": "ended", "from": "-100"}, [mended, lost]),
+        (
+            {"before": "0001-01-01T00:00:00+23:00/x", "from": "2026-06-01T23:59+23:59"},
+            [mended, lost, live, early],
+        ),
+        ({"figure": "reconnect_success"}, [lost]),
+        ({"figure": "mean_recovery"}, [mended]),
+        ({"figure": "session_resets"}, [live]),
+        ({"slower": "2"}, [live]),
+    ]:
+        assert found(viewer, **query) == [call.id for call in calls], query
+
+
+def test_pages_lose_no_call_that_began_in_the_same_instant(viewer, monkeypatch):
+    monkeypatch.setattr(views, "PAGE_ROWS", 2)
+    calls, seen, query = add_calls(0, good=5), [], {}
+    for _ in range(3):
+        seen += found(viewer, **query)
+        query = {"before": viewer.get("/calls/", query).context["older"]}
+    assert (sorted(seen), query) == (sorted(call.id for call in calls), {"before": None})
+
+
+def test_ring_back_list_says_who_has_got_through_since(admin_client):
+    store([call_record(-50, -40), call_record(0, 5, outcome="lost")])
+    page = admin_client.get("/calls/?outcome=ring_back").text
+    assert ('href="tel:+12025550123"' in page, "has got through" in page) == (True, False)
+    anonymous = {"caller": "+266696687"}
+    store(
+        [
+            call_record(6, 9, cause="operator"),
+            call_record(0, 5, outcome="lost", **anonymous),
+            call_record(8, 9, **anonymous),
+        ]
+    )
+    assert "has got through" not in admin_client.get("/calls/?outcome=ring_back").text
+    store([call_record(10, 20)])
+    assert "has got through" in admin_client.get("/calls/?outcome=ring_back").text
+
+
+def test_export_keeps_japanese_and_has_no_formula(admin_client, viewer, monkeypatch):
+    names = ['予約, "本店"', "=1+1", " @SUM(A1)", "＝1", "-x", "\t1"]
+    store([call_record(number, 30, agent_name=name) for number, name in enumerate(names)])
+    content = admin_client.get("/calls.csv", {"tz": "Asia/Tokyo", "q": "0123"}).content
+    assert content.startswith(b"\xef\xbb\xbf")
+    rows = list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))[::-1]
+    assert [row["agent"] for row in rows] == [names[0], *(f"'{name}" for name in names[1:])]
+    assert (rows[0]["started"], rows[0]["caller"]) == ("2026-06-01 12:00:00", "'+12025550123")
+    assert "5550123" not in viewer.get("/calls.csv").text
+    monkeypatch.setattr(export, "MOST_ROWS", 5)
+    assert "5 calls at most" in viewer.get("/calls.csv").text
+
+
+def words(client, call):
+    page = client.get(f"/calls/{call.id}/").text
+    return html.unescape(" ".join(re.sub(r"<[^>]+>", " ", page).split()))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "cause", "leg", "result", "expected"),
+    [
+        (
+            "completed",
+            "",
+            "model",
+            "recovered",
+            "The caller hung up. Whose fault It recovered from one outage, in 4 s.",
+        ),
+        (
+            "lost",
+            "invalid_api_key",
+            "model",
+            "failed",
+            "and then the provider refused the key. Whose fault The set-up.",
+        ),
+        ("lost", "model_overloaded", "model", "failed", "Whose fault The AI provider."),
+        ("lost", "close_4004", "model", "failed", "Whose fault The set-up."),
+        ("lost", "brand_new_code", "model", "failed", "the provider reported “brand_new_code”"),
+        (
+            "abandoned",
+            "",
+            "model",
+            "abandoned",
+            "The caller hung up 4 s into an outage: the provider closed the session",
+        ),
+        (
+            "caller_gone",
+            "",
+            "caller",
+            "caller_gone",
+            "Nothing from Steadyline once the stream had gone.",
+        ),
+    ],
+)
+def test_verdict(viewer, outcome, cause, leg, result, expected):
+    call = call_record(0, 30, outcome=outcome, cause=cause)
+    store([call, outage_record(call, 10, 4, result, leg), moment_record(call, 0, "stream")])
+    assert expected in words(viewer, call)
+
+
+def test_timeline_splits_an_outage_and_says_what_was_heard(viewer):
+    call = call_record(0, 30, required_tool="book_table")
+    store(
+        [
+            call,
+            replace(outage_record(call, 10, 4), detected_at=epoch(12.5)),
+            moment_record(call, 14, "session", "1", 0.25),
+            moment_record(call, 14, "hold", length=0.8),
+            moment_record(call, 14, "prompt", "apology"),
+            ToolRecord("t", epoch(21), call.id, "book_table", "unknown", "timed out", epoch(20)),
+        ]
+    )
+    page = words(viewer, call)
+    assert "detection 2.50 s connection 1.25 s restore 0.25 s" in page
+    assert "0.8 s of hold music; an apology." in page
+    assert "may or may not have taken effect" in page
+    assert re.search("0:10.0 Outage.*0:13.2 Hold music.*0:14.0 Session 1 at the fallback", page)
+
+
+def test_orders_need_the_permission_a_live_call_and_somewhere_to_transfer_to(viewer, admin_client):
+    def order(client, call, name):
+        return client.post(f"/calls/{call.id}/order", {"order": name}, follow=True)
+
+    store([live := call_record(0), over := call_record(0, 5)])
+    assert order(viewer, live, "end").status_code == 403
+    assert "had already ended" in order(admin_client, over, "end").text
+    assert "no number outside Steadyline" in order(admin_client, live, "transfer").text
+    assert not CallOrder.objects.exists()
+    Agent.objects.update(transfer_number="+12025550199")
+    assert "admin asked to transfer it" in order(admin_client, live, "transfer").text

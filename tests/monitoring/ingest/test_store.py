@@ -1,0 +1,141 @@
+from dataclasses import replace
+from itertools import permutations
+
+import pytest
+
+from bridge.models import CallState
+from bridge.records import TurnRecord
+from monitoring.ingest.store import store
+from monitoring.models import Call, Outage, Turn
+from monitoring.repair import dead_nodes
+from tests.records import add_heartbeat, at, call_record, epoch, outage_record
+
+pytestmark = pytest.mark.django_db
+
+
+def test_records_in_any_order_and_twice_give_the_same_rows():
+    started = call_record(0)
+    ended = replace(started, as_of=epoch(9), ended_at=epoch(9), outcome="completed")
+    for order in permutations([started, ended, outage_record(started, 3)]):
+        Call.objects.all().delete()
+        for record in (*order, *order):
+            store([record])
+        assert list(Call.objects.values_list("outcome", "ended_at")) == [("completed", at(9))]
+        assert Call.objects.get().outages.count() == 1
+
+
+def test_bad_record_does_not_take_its_batch_along():
+    call = call_record()
+    with_nul = TurnRecord("t1", epoch(1), call.id, 1, "caller", "a\0b", False, epoch(1))
+    assert store([call, with_nul, replace(with_nul, id="t2", number=2**40)]) == 1
+    assert list(Turn.objects.values_list("call_id", "text")) == [(call.id, "ab")]
+
+
+def sweep_every_ten_seconds(start, end):
+    for seconds in range(start, end + 1, 10):
+        add_heartbeat(seconds, node="well")
+        dead_nodes.sweep_dead_nodes(at(seconds))
+
+
+def test_calls_of_a_dead_node_are_lost_and_count_against_the_figures():
+    talking, on_hold, safe = call_record(0), call_record(0), call_record(0, node_id="well")
+    store([talking, on_hold, safe, outage_record(on_hold, 4, result="open")])
+    add_heartbeat(5)
+    sweep_every_ten_seconds(0, 60)
+    assert Call.objects.filter(outcome="active").count() == 3
+    sweep_every_ten_seconds(70, 90)
+    assert dict(Call.objects.values_list("id", "outcome")) == {
+        talking.id: "lost",
+        on_hold.id: "lost",
+        safe.id: "active",
+    }
+    assert list(Outage.objects.values_list("result", flat=True)) == ["failed", "failed"]
+
+
+def test_postgres_coming_back_marks_no_call_as_lost():
+    store([call_record(0)])
+    sweep_every_ten_seconds(0, 50)
+    sweep_every_ten_seconds(600, 650)
+    assert Call.objects.get().outcome == "active"
+
+
+def test_node_that_was_only_cut_off_corrects_its_call():
+    call = call_record(0)
+    store([call])
+    sweep_every_ten_seconds(0, 90)
+    assert Call.objects.get().outcome == "lost"
+    store([replace(call, as_of=epoch(30), ended_at=epoch(30), outcome="completed")])
+    assert (Call.objects.get().outcome, Outage.objects.count()) == ("completed", 0)
+
+
+def test_calls_stranded_yesterday_ended_yesterday():
+    store([call_record(0)])
+    sweep_every_ten_seconds(86_400, 86_470)
+    assert Call.objects.get().ended_at == Outage.objects.get().ended_at == at(60)
+
+
+def test_call_that_no_stream_followed_is_an_outage_unless_another_node_took_it():
+    gave_up = call_record(0, 30, outcome="lost", cause="no_stream")
+    carried = call_record(0, 20, id=gave_up.id, stream=1)
+    for order, outages in [([gave_up], 1), ([gave_up, carried], 0), ([carried, gave_up], 0)]:
+        Call.objects.all().delete()
+        for record in order:
+            store([record])
+        assert Outage.objects.filter(leg="caller", result="failed").count() == outages
+
+
+def test_checkpoints_that_no_node_was_left_to_delete():
+    hung_up, stranded, live = call_record(0, 5), call_record(0), call_record(0, node_id="well")
+    store([hung_up, stranded, live])
+    for call in (hung_up, stranded, live):
+        CallState.objects.create(sid=call.id, stream=1, seen_at=at(5), checkpoint="words")
+    sweep_every_ten_seconds(0, 90)
+    assert CallState.objects.get(checkpoint="words").sid == live.id
+
+
+@pytest.mark.parametrize("node_then", ["goes on", "dies"])
+def test_call_whose_ending_was_dropped_is_settled_by_its_nodes_list(node_then):
+    over, live = call_record(0), call_record(0)
+    store([over, live, outage_record(over, 4, result="open")])
+    for seconds in range(0, 91, 10):
+        if node_then == "goes on" or seconds <= 10:
+            add_heartbeat(seconds, call_ids=[live.id])
+        dead_nodes.sweep_dead_nodes(at(seconds))
+    settled = Call.objects.get(id=over.id)
+    assert (settled.outcome, settled.cause) == ("caller_gone", "end_not_recorded")
+    assert settled.outages.get().result == "caller_gone"
+    assert Call.objects.get(id=live.id).outcome == ("active" if node_then == "goes on" else "lost")
+
+    store([call_record(0, 8, id=over.id)])
+    assert Call.objects.get(id=over.id).outcome == "completed"
+
+
+def test_call_that_may_have_moved_or_is_too_new_for_the_list_is_not_settled():
+    listed_elsewhere, moved = call_record(0), call_record(0, stream=1)
+    store([listed_elsewhere, moved, call_record(0, node_id="silent"), call_record(95)])
+    CallState.objects.create(sid=moved.id, stream=2, seen_at=at(5), checkpoint="words")
+    for seconds in range(0, 121, 10):
+        add_heartbeat(min(seconds, 90), call_ids=[])
+        add_heartbeat(seconds, node="other", call_ids=[listed_elsewhere.id])
+        add_heartbeat(seconds, node="silent")  # as a node of the last release, it has no list
+        dead_nodes.sweep_dead_nodes(at(seconds))
+    assert set(Call.objects.values_list("outcome", flat=True)) == {"active"}
+
+
+def test_call_is_not_lost_while_its_node_vouches_for_it():
+    store([call := call_record(0)])
+    CallState.objects.create(sid=call.id, stream=1, seen_at=at(90), checkpoint="words")
+    sweep_every_ten_seconds(0, 90)
+    assert Call.objects.get().outcome == "active"
+
+
+def test_profile_that_a_node_left_behind_is_deleted():
+    store([stranded := call_record(0)])
+    for sid, checkpoint in [("ended", ""), (stranded.id, "words")]:
+        CallState.objects.create(
+            sid=sid, stream=1, seen_at=at(0), checkpoint=checkpoint, profile="secret"
+        )
+    dead_nodes.sweep_dead_nodes(at(0))
+    assert CallState.objects.get(profile="secret").sid == stranded.id
+    sweep_every_ten_seconds(10, 90)
+    assert not CallState.objects.exclude(profile="").exists()
