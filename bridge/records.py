@@ -50,7 +50,7 @@ class Speaker(StrEnum):
     KEYPAD = "keypad"
 
 
-class Happening(StrEnum):
+class MomentKind(StrEnum):
     """What a moment is. Its `detail` and `seconds` are as noted."""
 
     STREAM = "stream"  # started; the node's id
@@ -157,7 +157,7 @@ class MomentRecord:
     id: str
     as_of: float
     call_id: str
-    kind: Happening
+    kind: MomentKind
     detail: str
     seconds: float | None
 

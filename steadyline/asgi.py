@@ -6,29 +6,29 @@ from typing import Any
 from channels.routing import ProtocolTypeRouter
 from django.core.asgi import get_asgi_application
 
-from bridge.runtime.router import Mode, Switchboard
+from bridge.runtime.router import Mode, Router
 from bridge.twilio import webhooks
 from bridge.twilio.account import STREAM_PATH
 from bridge.twilio.consumer import StreamConsumer
 from dashboard.api import probe
-from dashboard.live.cache import Feed
+from dashboard.live.cache import LiveCache
 from dashboard.live.sse import LiveEvents
 from dashboard.live.websocket import LiveConsumer
 
 
-def create_application(switchboard: Switchboard) -> Any:
-    feed, probes = Feed(), probe.Probe()
+def create_application(router: Router) -> Any:
+    feed, probes = LiveCache(), probe.Probe()
     http = {
-        "/twilio/voice": webhooks.Webhook(switchboard, webhooks.voice),
-        "/twilio/resume": webhooks.Webhook(switchboard, webhooks.resume),
-        "/twilio/status": webhooks.Webhook(switchboard, webhooks.status),
+        "/twilio/voice": webhooks.Webhook(router, webhooks.voice),
+        "/twilio/resume": webhooks.Webhook(router, webhooks.resume),
+        "/twilio/status": webhooks.Webhook(router, webhooks.status),
         "/healthz": _health_check(lambda: True),
-        "/readyz": _health_check(lambda: switchboard.mode is Mode.SERVING),
+        "/readyz": _health_check(lambda: router.mode is Mode.SERVING),
         "/api/live": LiveEvents(feed),
         probe.PATH: probes,
     }
     websocket = {
-        STREAM_PATH: StreamConsumer.as_asgi(switchboard=switchboard),
+        STREAM_PATH: StreamConsumer.as_asgi(router=router),
         "/live": LiveConsumer.as_asgi(feed=feed),
         probe.PATH: probes,
     }

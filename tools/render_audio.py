@@ -1,5 +1,5 @@
-"""Renders the hold music and the prompts in bridge/agents/audio. They are committed, so this is only
-needed after a change to the wording or the tune.
+"""Renders the hold music and the prompts in bridge/agents/audio. They are committed, so this
+is only needed after a change to the wording or the tune.
 
     ./run dev python tools/render_audio.py PATH/TO/piper PATH/TO/en_US-ljspeech-medium.onnx
 

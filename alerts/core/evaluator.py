@@ -49,7 +49,7 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True)
-class Line:
+class Threshold:
     threshold: float
     minimum: int
 
@@ -58,7 +58,7 @@ class Line:
 class Policy:
     """A rule, in the figure's own units: rates are 0 to 1."""
 
-    lines: Mapping[Tier, Line]
+    lines: Mapping[Tier, Threshold]
     is_rate: bool
     higher_is_worse: bool
     hold_seconds: float

@@ -1,1 +1,1 @@
-"""Opens, changes and resolves incidents. The worker evaluates, and nodes apply operators' actions."""
+"""Opens, changes and resolves incidents. The worker evaluates, and nodes apply what people do."""

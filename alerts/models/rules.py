@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import URLValidator
 from django.db import models
 
-from alerts.core.evaluator import Line, Policy, Tier
+from alerts.core.evaluator import Policy, Threshold, Tier
 from alerts.metrics.registry import METRICS, MONITORING_DOWN, Gauged, Sampled, title_of
 from bridge.models import Agent
 from common import formatting
@@ -138,7 +138,7 @@ class Rule(models.Model):
     def policy(self) -> Policy:
         metric = self.metric
         lines = {
-            tier: Line(
+            tier: Threshold(
                 threshold / formatting.scale(metric.unit_of(tier)),
                 self.oncall_minimum if tier is Tier.ONCALL else self.minimum,
             )

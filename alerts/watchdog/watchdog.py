@@ -44,7 +44,7 @@ class _Spell:
     over: threading.Event = field(default_factory=threading.Event)
 
 
-class Watcher:
+class Watchdog:
     def __init__(self, folder: Path, node_name: str) -> None:
         self._orders_file = folder / "destinations.json"
         self._notes = folder / "paged"

@@ -37,7 +37,7 @@ class _Cache:
     retired_at: dict[str, float] = field(default_factory=dict)  # by digest
 
 
-class Directory:
+class AgentCache:
     def __init__(self, cache: Path) -> None:
         self.refreshed = threading.Event()
         self._cache = cache

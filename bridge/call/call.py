@@ -9,11 +9,11 @@ from bridge.call.caller_leg import CallerLeg
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Command, Finish, Release, Save
 from bridge.call.dialogue.dialogue import Ending
-from bridge.call.model.provider_health import Health
+from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Identity, Profile, Prompts
-from bridge.call.recorder import NUMBERS_PER_STREAM, Ledger
-from bridge.call.recovery import Service
-from bridge.records import Activity, Happening, Leg, Outcome, Record
+from bridge.call.recorder import NUMBERS_PER_STREAM, Recorder
+from bridge.call.recovery import Recovery
+from bridge.records import Activity, Leg, MomentKind, Outcome, Record
 
 LONGEST_CALL_SECONDS = 2 * 60 * 60
 LAST_GOODBYE_SECONDS = 60.0
@@ -39,7 +39,7 @@ class Call:
         identity: Identity,
         profile: Profile,
         prompts: Prompts,
-        providers: Sequence[Health],
+        providers: Sequence[ProviderHealth],
         node_id: str,
         random: Random,
         secret: bytes,
@@ -50,12 +50,12 @@ class Call:
         self.deadline: float | None = None
         self._profile = profile
         self._out: list[Command] = []
-        self._ledger = Ledger(self._out, identity, profile, node_id, random)
+        self._recorder = Recorder(self._out, identity, profile, node_id, random)
         self._caller = CallerLeg(self._out, now)
-        self._service = Service(
-            self._out, profile, prompts, providers, self._ledger, random, secret
+        self._recovery = Recovery(
+            self._out, profile, prompts, providers, self._recorder, random, secret
         )
-        self._dialogue = self._service.dialogue
+        self._dialogue = self._recovery.dialogue
         self._too_long_at = identity.started_at + LONGEST_CALL_SECONDS
         self._leaving_as = Outcome.LOST, ""
         self._hand_over_by: float | None = None
@@ -64,7 +64,7 @@ class Call:
     @property
     def in_progress(self) -> bool:
         """False once it has been recorded as ended, though late evidence is still awaited."""
-        return self.state is not State.ENDED and self._ledger.call.ended_at is None
+        return self.state is not State.ENDED and self._recorder.call.ended_at is None
 
     @property
     def hung_up(self) -> bool:
@@ -72,7 +72,7 @@ class Call:
 
     @property
     def reset_due_at(self) -> float | None:
-        return self._service.model.reset_due_at
+        return self._recovery.model.reset_due_at
 
     @property
     def _hand_over_at(self) -> float | None:
@@ -82,7 +82,7 @@ class Call:
 
     def restore(self, checkpoint: Checkpoint, stream: int, seen_at: float, now: float) -> None:
         """Before anything else, for a call whose stream `stream` was on another node."""
-        self._ledger.restore(checkpoint, stream)
+        self._recorder.restore(checkpoint, stream)
         first_number = (stream + 1) * NUMBERS_PER_STREAM
         self._dialogue.restore(checkpoint.dialogue, checkpoint.additions, first_number, now)
         self._caller.handed_over = checkpoint.handed_over
@@ -98,13 +98,13 @@ class Call:
         """The short path for the provider's chatter. True if the event has been dealt with: it
         calls for no command, and brings no deadline forward."""
         on_time = self.deadline is not None and now < self.deadline
-        return on_time and self._service.takes_in_passing(session, event, now)
+        return on_time and self._recovery.takes_in_passing(session, event, now)
 
     def on_timer(self, now: float) -> list[Command]:
         return self._settle(now)
 
     def on_session(self, session: int, event: events.SessionEvent, now: float) -> list[Command]:
-        self._service.receive(session, event, now)
+        self._recovery.receive(session, event, now)
         return self._settle(now)
 
     def on_event(self, event: events.CallEvent, now: float) -> list[Command]:
@@ -132,7 +132,7 @@ class Call:
         """Ends a call whose state can no longer be trusted, touching as little of it as it can."""
         self.state, self.deadline = State.ENDED, None
         self._out[:] = [command for command in self._out if isinstance(command, Record)]
-        self._ledger.end(Outcome.LOST, "internal_error", now, now)
+        self._recorder.end(Outcome.LOST, "internal_error", now, now)
         return [*self._out, Finish(self._profile.transfer_number, caller_told=False)]
 
     def _from_twilio(self, event: events.CallEvent, now: float) -> None:
@@ -140,12 +140,12 @@ class Call:
         match event:
             case events.MarkReturned(name):
                 caller.sign(now)
-                self._service.playback.mark_returned(name, now)
+                self._recovery.playback.mark_returned(name, now)
             case events.KeyPressed(key):
                 caller.sign(now)
                 self._dialogue.key_pressed(key, now)
             case events.BadMessage():
-                self._ledger.bad_message()
+                self._recorder.bad_message()
             case events.StreamStarted(number):
                 self._stream_started(number, now)
             case events.StreamClosed():
@@ -166,12 +166,12 @@ class Call:
 
     def _settle(self, now: float) -> list[Command]:
         """Lets every part act on the time and on the others' state."""
-        service, caller = self._service, self._caller
+        recovery, caller = self._recovery, self._caller
         if self.deadline is not None and now > self.deadline:
-            service.model.liveness.excuse(now - self.deadline)
+            recovery.model.liveness.excuse(now - self.deadline)
             if now > self.deadline + OWN_STALL_SECONDS:
                 caller.woke(now)
-        service.playback.advance(now)
+        recovery.playback.advance(now)
         if self.state is State.SERVING and caller.has_gone_silent(now):
             self._stream_closed(now, silent=True)
         if self.state is State.SERVING:
@@ -180,41 +180,41 @@ class Call:
                 self._serve(now)
             else:
                 self._await_stream(now)
-        if self.state is State.LEAVING and not service.prompt_playing:
+        if self.state is State.LEAVING and not recovery.prompt_playing:
             self._end(*self._leaving_as, now)
 
         if self.state is State.ENDED or caller.hung_up:
             self._dialogue.tools.advance(now)  # what the caller has asked for is still done
 
-        service.record_hold(now)
+        recovery.record_hold(now)
         self.deadline = None
         if self.state is not State.ENDED:
             self._report(now)
             limits = [self._too_long_at, self._too_long_at + LAST_GOODBYE_SECONDS]
-            times = [*caller.deadlines, *service.deadlines, *limits, self._hand_over_at]
+            times = [*caller.deadlines, *recovery.deadlines, *limits, self._hand_over_at]
             self.deadline = min((at for at in times if at is not None and at > now), default=None)
         commands = self._out.copy()
         self._out.clear()
         return commands
 
     def _serve(self, now: float) -> None:
-        service, dialogue = self._service, self._dialogue
-        if now >= self._too_long_at and dialogue.tape.live and dialogue.ending is None:
+        recovery, dialogue = self._recovery, self._dialogue
+        if now >= self._too_long_at and dialogue.replay_buffer.live and dialogue.ending is None:
             dialogue.wind_up(now)
-        service.advance(self._caller.last_frame_at, now)
-        if service.gave_up:
-            self._leave(service.gave_up.cause, now)
-        elif dialogue.ending and service.at_rest:
+        recovery.advance(self._caller.last_frame_at, now)
+        if recovery.gave_up:
+            self._leave(recovery.gave_up.cause, now)
+        elif dialogue.ending and recovery.at_rest:
             transfer = dialogue.ending is Ending.TRANSFER
             self._end(
                 Outcome.TRANSFERRED if transfer else Outcome.COMPLETED, dialogue.ending.value, now
             )
         elif now >= self._too_long_at + LAST_GOODBYE_SECONDS:
             self._leave(Ending.TOO_LONG.value, now)
-        elif (at := self._hand_over_at) and (now >= at or (dialogue.can_move and service.at_rest)):
-            service.stream_lost(now)
+        elif (at := self._hand_over_at) and (now >= at or (dialogue.can_move and recovery.at_rest)):
+            recovery.stream_lost(now)
             self._caller.hand_over(now)
-            self._ledger.moment(Happening.HANDOVER, now)
+            self._recorder.moment(MomentKind.HANDOVER, now)
             self._hand_over_by = None
 
     def _await_stream(self, now: float) -> None:
@@ -222,7 +222,7 @@ class Call:
         corrected by whatever else arrives in time."""
         caller = self._caller
         if caller.seems_over or caller.wait_is_over(now):
-            outcome, cause = caller.verdict(self._ledger.outage_leg)
+            outcome, cause = caller.verdict(self._recorder.outage_leg)
             if caller.state is caller_leg.State.CLOSED and outcome is not Outcome.COMPLETED:
                 self._open_caller_outage()
             self._record_end(outcome, cause, now)
@@ -236,26 +236,26 @@ class Call:
         self._depart(Finish() if self.hung_up else Release())
 
     def _report(self, now: float) -> None:
-        ledger, caller = self._ledger, self._caller
+        recorder, caller = self._recorder, self._caller
         if self.state is State.LEAVING:
-            ledger.show(Activity.ENDING, now)
+            recorder.show(Activity.ENDING, now)
         elif caller.state is caller_leg.State.CLOSED:
-            ledger.show(Activity.RECOVERING, now)
+            recorder.show(Activity.RECOVERING, now)
         else:
-            ledger.show(self._service.activity, now)
-        version = (ledger.revision, caller.state, self._dialogue.version)
+            recorder.show(self._recovery.activity, now)
+        version = (recorder.revision, caller.state, self._dialogue.version)
         if caller.number and self.state is State.SERVING and version != self._saved:
             self._saved = version
             self._out.append(Save(self._checkpoint()))
 
     def _checkpoint(self) -> Checkpoint:
-        ledger, caller = self._ledger, self._caller
+        recorder, caller = self._recorder, self._caller
         closed = caller.state is caller_leg.State.CLOSED
         return Checkpoint(
             dialogue=self._dialogue.save(),
-            call=ledger.call,
-            outage=ledger.outage,
-            ran_required_tool=ledger.ran_required_tool,
+            call=recorder.call,
+            outage=recorder.outage,
+            ran_required_tool=recorder.ran_required_tool,
             handed_over=caller.handed_over,
             stream_cause=caller.cause if closed else "",
             stream_last_sign_at=caller.last_sign_at if closed else None,
@@ -269,9 +269,9 @@ class Call:
         if self._caller.state is caller_leg.State.CLOSED and not self._caller.handed_over:
             self._open_caller_outage()
         self._caller.started(number, now)
-        self._ledger.claim(number, now)
-        self._ledger.moment(Happening.STREAM, now, self._ledger.call.node_id)
-        self._service.stream_started(now)
+        self._recorder.claim(number, now)
+        self._recorder.moment(MomentKind.STREAM, now, self._recorder.call.node_id)
+        self._recovery.stream_started(now)
 
     def _stream_closed(self, now: float, silent: bool = False) -> None:
         if self._caller.state is not caller_leg.State.UP:
@@ -279,7 +279,7 @@ class Call:
         if self.state is State.LEAVING:
             self._end(*self._leaving_as, now)
             return
-        self._service.stream_lost(now)
+        self._recovery.stream_lost(now)
         self._caller.closed(now, silent)
         if silent:
             self._open_caller_outage()
@@ -287,18 +287,20 @@ class Call:
     def _open_caller_outage(self) -> None:
         """Most closes are hang-ups, so one is an outage only once something else says so."""
         caller = self._caller
-        self._ledger.open_outage(Leg.CALLER, caller.failure, caller.last_sign_at, caller.closed_at)
+        self._recorder.open_outage(
+            Leg.CALLER, caller.failure, caller.last_sign_at, caller.closed_at
+        )
 
     def _dismiss(self, cause: str, stream: int | None, now: float) -> None:
         if self._caller.state is caller_leg.State.CLOSED and not self._caller.handed_over:
             self._open_caller_outage()
         if stream is not None:
-            self._ledger.claim(stream, now)
+            self._recorder.claim(stream, now)
             self._stream_closed(now)
         self._leave(cause, now)
 
     def _obey(self, order: events.Order, now: float) -> None:
-        serving, model = self.state is State.SERVING, self._service.model
+        serving, model = self.state is State.SERVING, self._recovery.model
         if order is events.Order.RESET and model.session is not None:
             model.reset_now(now)
         elif order is events.Order.END and serving:
@@ -306,7 +308,7 @@ class Call:
         elif order is events.Order.TRANSFER and serving and self._profile.transfer_number:
             self._leave(BY_OPERATOR, now, Outcome.TRANSFERRED)
         else:
-            self._ledger.moment(Happening.IGNORED, now, order)
+            self._recorder.moment(MomentKind.IGNORED, now, order)
 
     def _leave(self, cause: str, now: float, outcome: Outcome = Outcome.LOST) -> None:
         """The last resort: the caller is told, then transferred or let go."""
@@ -314,15 +316,15 @@ class Call:
             self.state, self._leaving_as = State.LEAVING, (outcome, cause)
             prompt = "transfer" if self._transfer_number(outcome) else "goodbye"
             connected = self._caller.state is caller_leg.State.UP
-            self._service.last_resort(prompt if connected else "", now)
+            self._recovery.last_resort(prompt if connected else "", now)
 
     def _transfer_number(self, outcome: Outcome) -> str:
         return "" if outcome is Outcome.COMPLETED else self._profile.transfer_number
 
     def _end(self, outcome: Outcome, cause: str, now: float) -> None:
         """We end it, so no later evidence matters."""
-        prompt = self._service.prompt
-        self._service.stream_lost(now)
+        prompt = self._recovery.prompt
+        self._recovery.stream_lost(now)
         self._record_end(outcome, cause, now)
         self._dialogue.tools.call_ended(now)
         told = self.state is not State.LEAVING or prompt.played_bytes > 0
@@ -331,7 +333,7 @@ class Call:
     def _record_end(self, outcome: Outcome, cause: str, now: float) -> None:
         self._dialogue.conversation.call_ended(now)
         closed = self._caller.state is caller_leg.State.CLOSED
-        self._ledger.end(outcome, cause, self._caller.closed_at if closed else now, now)
+        self._recorder.end(outcome, cause, self._caller.closed_at if closed else now, now)
 
     def _depart(self, command: Finish | Release) -> None:
         if self.state is not State.ENDED:

@@ -10,8 +10,8 @@ from bridge.call.profile import Identity, Profile
 from bridge.records import (
     Activity,
     CallRecord,
-    Happening,
     Leg,
+    MomentKind,
     MomentRecord,
     OutageRecord,
     Outcome,
@@ -35,7 +35,7 @@ _RESULTS = {
 }
 
 
-class Ledger:
+class Recorder:
     def __init__(
         self, out: list[Command], identity: Identity, profile: Profile, node_id: str, random: Random
     ) -> None:
@@ -156,7 +156,7 @@ class Ledger:
         self._emit(TurnRecord(f"{sid}/{number}", now, sid, number, speaker, text, cut, started_at))
 
     def moment(
-        self, kind: Happening, now: float, detail: str = "", seconds: float | None = None
+        self, kind: MomentKind, now: float, detail: str = "", seconds: float | None = None
     ) -> None:
         """It changes nothing that a checkpoint holds, so it is no new revision."""
         call, self._moments = self.call, self._moments + 1

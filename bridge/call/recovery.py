@@ -5,20 +5,20 @@ from random import Random
 
 from bridge.call import events
 from bridge.call.audio import loudness
-from bridge.call.audio.hold_music import Hold
+from bridge.call.audio.hold_music import HoldMusic
 from bridge.call.audio.playback import Clip, Playback
 from bridge.call.commands import Command
 from bridge.call.dialogue.answers import Answers
 from bridge.call.dialogue.dialogue import Dialogue
-from bridge.call.dialogue.silences import Pauses
+from bridge.call.dialogue.silences import Silences
 from bridge.call.dialogue.turn_end import TurnEnd
 from bridge.call.model import leg as model_leg
 from bridge.call.model.hearing import Hearing, Race
 from bridge.call.model.leg import Doubt, ModelLeg
-from bridge.call.model.provider_health import Health
+from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Profile, Prompts
-from bridge.call.recorder import Ledger
-from bridge.records import Activity, Happening, Leg, Result
+from bridge.call.recorder import Recorder
+from bridge.records import Activity, Leg, MomentKind, Result
 
 # A session takes a second or two even on a good day. With no fault to excuse, that is a pause.
 CALM_HOLD_AFTER_SECONDS = 3.0
@@ -27,14 +27,14 @@ LISTEN_SECONDS = 0.1
 _BILLED = (events.ResponseDone, events.SummaryDone, events.SpeechTranscribed)
 
 
-class Service:
+class Recovery:
     def __init__(
         self,
         out: list[Command],
         profile: Profile,
         prompts: Prompts,
-        providers: Sequence[Health],
-        ledger: Ledger,
+        providers: Sequence[ProviderHealth],
+        recorder: Recorder,
         random: Random,
         secret: bytes,
     ) -> None:
@@ -44,14 +44,14 @@ class Service:
         self.gave_up: events.Failure | None = None
         self._profile = profile
         self._prompts = prompts
-        self._ledger = ledger
-        self._hold = Hold(self.playback, prompts.hold)
+        self._recorder = recorder
+        self._hold = HoldMusic(self.playback, prompts.hold)
         self._on_hold_since: float | None = None
-        self.dialogue = Dialogue(out, profile, self.playback, self._hold, ledger, secret)
-        self._answers = Answers(out, profile, self.dialogue, self.playback, self._hold, ledger)
+        self.dialogue = Dialogue(out, profile, self.playback, self._hold, recorder, secret)
+        self._answers = Answers(out, profile, self.dialogue, self.playback, self._hold, recorder)
         self._hearing = Hearing(profile, self.dialogue, self.model)
-        self._turn_end = TurnEnd(profile, self.dialogue, ledger)
-        self._pauses = Pauses(
+        self._turn_end = TurnEnd(profile, self.dialogue, recorder)
+        self._silences = Silences(
             profile, prompts.filler, self.dialogue, self.playback, self._hold, self._hearing
         )
         # A session that was lost during the goodbye, and the position from which nobody listened.
@@ -62,7 +62,7 @@ class Service:
 
     @property
     def deadlines(self) -> list[float | None]:
-        parts = (self.playback, self._hold, self._pauses, self._turn_end, self._hearing)
+        parts = (self.playback, self._hold, self._silences, self._turn_end, self._hearing)
         own = [self._listen_at, *(part.deadline for part in parts)]
         return [*self.model.deadlines, *self.dialogue.deadlines, *own]
 
@@ -79,7 +79,7 @@ class Service:
     def activity(self) -> Activity:
         if self._hold.playing:
             return Activity.ON_HOLD
-        if self._ledger.outage or self.model.state is model_leg.State.STALLED:
+        if self._recorder.outage or self.model.state is model_leg.State.STALLED:
             return Activity.RECOVERING
         if self.model.state is model_leg.State.RESETTING:
             return Activity.RESETTING
@@ -90,13 +90,13 @@ class Service:
         return self.dialogue.ending is not None and self.dialogue.tools.running_since is None
 
     def stream_started(self, now: float) -> None:
-        self._line_was_dead = self._ledger.outage is not None
+        self._line_was_dead = self._recorder.outage is not None
         self._start_model(now)
 
     def _start_model(self, now: float) -> None:
         self._lost_at_goodbye = None
         self.model.start(now, served_before=self.dialogue.conversation.begun)
-        troubled = self._ledger.outage is not None
+        troubled = self._recorder.outage is not None
         seconds = self._profile.hold_after_seconds if troubled else CALM_HOLD_AFTER_SECONDS
         self._hold.start_at(now + seconds)
 
@@ -109,7 +109,7 @@ class Service:
     def last_resort(self, prompt: str, now: float) -> None:
         """`prompt` is empty if there is nobody to hear one."""
         self._stop_model(now)
-        self._ledger.close_outage(Result.FAILED, now)
+        self._recorder.close_outage(Result.FAILED, now)
         self.dialogue.detach()
         self.dialogue.silence(now)
         self._play_prompt(prompt, now)
@@ -118,7 +118,7 @@ class Service:
         if self._hold.playing:
             self._on_hold_since = self._on_hold_since or now
         elif self._on_hold_since is not None:
-            self._ledger.moment(Happening.HOLD, now, seconds=now - self._on_hold_since)
+            self._recorder.moment(MomentKind.HOLD, now, seconds=now - self._on_hold_since)
             self._on_hold_since = None
 
     def takes_in_passing(self, session: int, event: events.SessionEvent, now: float) -> bool:
@@ -135,13 +135,13 @@ class Service:
 
     def receive(self, session: int, event: events.SessionEvent, now: float) -> None:
         if isinstance(event, events.BadMessage):
-            self._ledger.bad_message()
+            self._recorder.bad_message()
         self._hearing.receive(session, event)
         if self.model.receive(session, event, now):
             self._answers.receive(event, now)
             self.dialogue.receive(event, now)
             if isinstance(event, _BILLED) and event.usage:
-                self._ledger.spent(event.usage, now)
+                self._recorder.spent(event.usage, now)
 
     def advance(self, last_frame_at: float, now: float) -> None:
         model, dialogue = self.model, self.dialogue
@@ -165,7 +165,7 @@ class Service:
         if model.state is model_leg.State.STALLED:
             self._hold.start_at(now + self._profile.hold_after_seconds)
         else:
-            self._pauses.advance(now)
+            self._silences.advance(now)
         self._hold.advance(now)
 
     def _let_rival_take_over(self, race: Race, now: float) -> None:
@@ -183,7 +183,7 @@ class Service:
         limit = self.dialogue.rate_limit
         if limit.failure is None or not limit.is_long:
             if self._held_by_limit and not limit.since:
-                self._ledger.close_outage(Result.RECOVERED, now)
+                self._recorder.close_outage(Result.RECOVERED, now)
             self._held_by_limit = False
             return None
         if self._only_goodbye_is_left:
@@ -191,7 +191,7 @@ class Service:
             self._take_notices(now)
             return None
         self._held_by_limit = True
-        self._ledger.open_outage(Leg.MODEL, limit.failure, limit.since, now)
+        self._recorder.open_outage(Leg.MODEL, limit.failure, limit.since, now)
         if limit.is_hopeless:
             self.model.abandon(limit.failure)
         return Doubt(limit.failure, limit.since, elsewhere=True)
@@ -202,10 +202,15 @@ class Service:
             return
         (lost, position), dialogue = self._lost_at_goodbye, self.dialogue
         self._listen_at = now + LISTEN_SECONDS
-        if loudness.find_speech(dialogue.tape.between(position, dialogue.tape.end)) is not None:
+        if (
+            loudness.find_speech(
+                dialogue.replay_buffer.between(position, dialogue.replay_buffer.end)
+            )
+            is not None
+        ):
             dialogue.ending = None
             dialogue.silence(now)
-            self._ledger.open_outage(Leg.MODEL, lost.failure, lost.since, now)
+            self._recorder.open_outage(Leg.MODEL, lost.failure, lost.since, now)
             self._start_model(now)
 
     def _take_notices(self, now: float) -> None:
@@ -221,21 +226,21 @@ class Service:
                     dialogue.detach()
                     self._hold.end(now)
                 case model_leg.Lost(failure, since):
-                    self._ledger.open_outage(Leg.MODEL, failure, since, now)
+                    self._recorder.open_outage(Leg.MODEL, failure, since, now)
                     if not dialogue.ending_is_final:
                         dialogue.ending = None  # the next session has a result to pass on first
                     dialogue.detach()
                     self._hold.start_at(now + self._profile.hold_after_seconds)
                 case model_leg.Switched(session, planned):
                     if planned:
-                        self._ledger.reset(None, now)
+                        self._recorder.reset(None, now)
                     provider, seconds = str(session.provider), now - session.connected_at
-                    self._ledger.moment(Happening.SESSION, now, provider, seconds)
+                    self._recorder.moment(MomentKind.SESSION, now, provider, seconds)
                     self._restore(session, now)
                 case model_leg.ResetBegan():
                     dialogue.summarise(now)
                 case model_leg.ResetFailed(failure):
-                    self._ledger.reset(failure, now)
+                    self._recorder.reset(failure, now)
                 case model_leg.GaveUp(failure):
                     self.gave_up = failure
 
@@ -246,7 +251,7 @@ class Service:
             self._hold.end(now)
         # An apology that is still playing covers this outage too.
         apologised = self.prompt_playing
-        leg = self._ledger.outage_leg
+        leg = self._recorder.outage_leg
         noticed = self._hold.stop() or self.dialogue.answer_was_cut or self._line_was_dead
         self._line_was_dead = False
         if noticed and not (apologised or raced):
@@ -255,14 +260,14 @@ class Service:
                 self._play_prompt("apology", now)
                 apologised = True
         self.dialogue.attach(session.number, apologised, briefed=raced)
-        self._ledger.close_outage(Result.RECOVERED, now)
+        self._recorder.close_outage(Result.RECOVERED, now)
 
     def _stop_model(self, now: float) -> None:
         """A wait that might still have come to nothing counts as an outage if it is cut short."""
         model = self.model
         model.confirm_stall(now)
         if model.state is model_leg.State.OPENING and self._hold.playing and not model.notices:
-            self._ledger.open_outage(Leg.MODEL, model.last_failure, model.started_at, now)
+            self._recorder.open_outage(Leg.MODEL, model.last_failure, model.started_at, now)
         model.stop()
         self._take_notices(now)
 
@@ -270,4 +275,4 @@ class Service:
         self.prompt = Clip()
         if kind:
             self.playback.play(self.prompt, getattr(self._prompts, kind), now)
-            self._ledger.moment(Happening.PROMPT, now, kind)
+            self._recorder.moment(MomentKind.PROMPT, now, kind)

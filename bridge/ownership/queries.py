@@ -62,7 +62,7 @@ _CLAIM = """
 
 
 @dataclass(frozen=True)
-class State:
+class SharedState:
     sid: str
     stream: int
     seen_at: float
@@ -85,7 +85,7 @@ class SignOfLife:
 
 
 @dataclass(frozen=True)
-class News:
+class CallUpdate:
     """What any node has learnt of a call."""
 
     sid: str
@@ -96,7 +96,7 @@ class News:
     order: Order | None = None
 
 
-def read(sids: Iterable[str]) -> dict[str, State]:
+def read(sids: Iterable[str]) -> dict[str, SharedState]:
     is_fresh = Q(claimed_at__gt=Now() - timedelta(seconds=CLAIM_SECONDS))
     rows = CallState.objects.filter(sid__in=sids)
     return {
@@ -105,9 +105,9 @@ def read(sids: Iterable[str]) -> dict[str, State]:
     }
 
 
-def _state(row: CallState, claimed: bool) -> State:
+def _state(row: CallState, claimed: bool) -> SharedState:
     is_over = row.finish or row.hung_up
-    return State(
+    return SharedState(
         row.sid,
         row.stream,
         row.seen_at.timestamp(),
@@ -120,7 +120,10 @@ def _state(row: CallState, claimed: bool) -> State:
 
 
 def write(
-    node_id: str, states: Iterable[State], news: Iterable[News], erased: Container[str] = ()
+    node_id: str,
+    states: Iterable[SharedState],
+    news: Iterable[CallUpdate],
+    erased: Container[str] = (),
 ) -> None:
     by_sid = {state.sid: state for state in states}
     rows = [
@@ -153,7 +156,7 @@ def write(
         )
 
 
-def poll(node_id: str, sids: Sequence[str], now: float) -> list[News]:
+def poll(node_id: str, sids: Sequence[str], now: float) -> list[CallUpdate]:
     """Returns the news of these calls, and takes the orders for those that this node owns.
 
     It also vouches for those, which keeps rescuers away and dates the outage if this node should
@@ -162,7 +165,7 @@ def poll(node_id: str, sids: Sequence[str], now: float) -> list[News]:
     rows = CallState.objects.filter(sid__in=sids)
     rows.filter(node_id=node_id).update(seen_at=datetime.fromtimestamp(now, UTC))
     news = [
-        News(*row)
+        CallUpdate(*row)
         for row in rows.values_list("sid", "stream", "hung_up", "failed_stream", "erased")
     ]
     waiting = CallOrder.objects.filter(
@@ -170,7 +173,7 @@ def poll(node_id: str, sids: Sequence[str], now: float) -> list[News]:
     )
     for each in waiting.filter(sid__in=rows.filter(node_id=node_id).values("sid")).order_by("id"):
         if waiting.filter(id=each.pk).update(taken_at=Now()):
-            news.append(News(each.sid, order=Order(each.order)))
+            news.append(CallUpdate(each.sid, order=Order(each.order)))
     return news
 
 
@@ -191,7 +194,7 @@ def signs_of_life(node_id: str, since: float, now: float) -> dict[str, SignOfLif
     }
 
 
-def claim(signs: Mapping[str, SignOfLife]) -> list[State]:
+def claim(signs: Mapping[str, SignOfLife]) -> list[SharedState]:
     """Claims the calls whose signs are still these, unless another rescuer has. Returns them."""
     rows = [(sid, sign.stream, sign.seen_at) for sid, sign in signs.items()]
     with connection.cursor() as cursor:

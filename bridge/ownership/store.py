@@ -13,7 +13,7 @@ from typing import TypeVar
 from django.db import Error, close_old_connections
 
 from bridge.ownership import queries
-from bridge.ownership.queries import News, State
+from bridge.ownership.queries import CallUpdate, SharedState
 from bridge.ownership.staleness import CATCH_UP_SECONDS
 
 logger = logging.getLogger(__name__)
@@ -34,14 +34,16 @@ class UnreachableError(Exception):
     pass
 
 
-class Shared:
+class OwnershipStore:
     def __init__(self, node_id: str) -> None:
         self.node_id = node_id
-        self._states: dict[str, State] = {}  # only the latest of each call waits to be written
-        self._news: deque[News] = deque(maxlen=MOST_PENDING)
+        self._states: dict[
+            str, SharedState
+        ] = {}  # only the latest of each call waits to be written
+        self._news: deque[CallUpdate] = deque(maxlen=MOST_PENDING)
         self._commits: set[asyncio.Event] = set()  # one for each caller of `commit` who waits
         self._work = asyncio.Event()
-        self._asking: dict[asyncio.Future[dict[str, State]], str] = {}
+        self._asking: dict[asyncio.Future[dict[str, SharedState]], str] = {}
         self._reading: asyncio.Task[None] | None = None
         self._let_down = False
         self._erased: set[str] = set()
@@ -59,7 +61,7 @@ class Shared:
         """Whether Postgres has failed so recently that other nodes' writes may be missing."""
         return time.monotonic() < self._caught_up_at
 
-    def unwritten(self, sid: str) -> State | None:
+    def unwritten(self, sid: str) -> SharedState | None:
         """Returns this node's latest state of a call, if that has not yet reached Postgres."""
         return self._states.get(sid)
 
@@ -67,14 +69,14 @@ class Shared:
         """Returns the last stream of each call that has left this node without Postgres knowing."""
         return {sid: state.stream for sid, state in self._states.items() if not state.checkpoint}
 
-    def put(self, state: State, urgent: bool = True) -> None:
+    def put(self, state: SharedState, urgent: bool = True) -> None:
         self._states[state.sid] = state
         if len(self._states) > MOST_PENDING:
             del self._states[next(iter(self._states))]
         if urgent:
             self._work.set()
 
-    def tell(self, news: News) -> None:
+    def tell(self, news: CallUpdate) -> None:
         self._news.append(news)
         self._work.set()
 
@@ -92,13 +94,13 @@ class Shared:
             self._commits.discard(committed)
         return True
 
-    async def read(self, sid: str, patient: bool = False) -> State | None:
+    async def read(self, sid: str, patient: bool = False) -> SharedState | None:
         """Reads a call's state, or raises UnreachableError. Simultaneous reads share one query.
 
         A `patient` read waits longer, because the call's context is at stake. Once one has timed
         out, none is patient until Postgres answers again.
         """
-        answer: asyncio.Future[dict[str, State]] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[dict[str, SharedState]] = asyncio.get_running_loop().create_future()
         self._asking[answer] = sid
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._answer_readers())
@@ -115,7 +117,7 @@ class Shared:
             del self._asking[answer]
         return states.get(sid)
 
-    async def run(self, sids: Collection[str], hear: Callable[[News], None]) -> None:
+    async def run(self, sids: Collection[str], hear: Callable[[CallUpdate], None]) -> None:
         """Writes, and asks for news of the calls in `sids`, until it is cancelled."""
         away = False
         while True:
@@ -152,7 +154,7 @@ class Shared:
                 if not answer.done():
                     answer.set_result(states)
 
-    async def _poll(self, sids: list[str]) -> list[News]:
+    async def _poll(self, sids: list[str]) -> list[CallUpdate]:
         return await on_thread(self._writer, lambda: queries.poll(self.node_id, sids, time.time()))
 
     async def _write(self) -> None:

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 
 from bridge.call import events
 from bridge.call.events import Failure, Remedy
-from bridge.call.model.provider_health import Health
+from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Profile
 from bridge.realtime.probe import trial
 from bridge.realtime.provider import Provider
-from bridge.realtime.socket import CLOSE_SECONDS, Session
+from bridge.realtime.socket import CLOSE_SECONDS, RealtimeSocket
 from bridge.realtime.spare import Report, Spare
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Route:
     """One model at one provider."""
 
     def __init__(self, pool: "Pool", name: str, provider: Provider, model: str) -> None:
-        self.health = Health()
+        self.health = ProviderHealth()
         self.name = f"{name} ({provider.model or model})"
         self.provider = provider
         self.spares: list[Spare] = []
@@ -50,7 +50,7 @@ class Route:
         self._deaths = 0
         self._refill_at = 0.0
 
-    def open(self, agent: str, report: Report) -> Session:
+    def open(self, agent: str, report: Report) -> RealtimeSocket:
         """Gives a call a spare if there is one, and otherwise a new session."""
         configured = False
 
@@ -80,8 +80,8 @@ class Route:
             asyncio.get_running_loop().call_soon(report, replace(spare.created, spare=True))
         return spare.session
 
-    def connect(self, report: Report) -> Session:
-        session = Session(self.provider, self._model, report)
+    def connect(self, report: Report) -> RealtimeSocket:
+        session = RealtimeSocket(self.provider, self._model, report)
         self._pool.keep(session.task)
         return session
 

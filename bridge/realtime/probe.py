@@ -11,7 +11,7 @@ from bridge.call.model.leg import CONFIGURE_SECONDS, CONNECT_SECONDS
 from bridge.call.profile import BYTES_PER_SECOND, Profile
 from bridge.realtime import protocol
 from bridge.realtime.provider import Provider
-from bridge.realtime.socket import Session
+from bridge.realtime.socket import RealtimeSocket
 
 PROBE_SECONDS = 15.0
 # Enough to end a turn under any setting of voice detection.
@@ -19,7 +19,7 @@ _PAUSE = b"\xff" * 9 * BYTES_PER_SECOND
 
 
 @dataclass
-class Trial:
+class Probe:
     failure: Failure | None
     # What became of the speech, if it was given any
     pong_seconds: float | None = None
@@ -33,12 +33,12 @@ class Trial:
         return bool(written) and self.pong_seconds is not None
 
 
-async def trial(provider: Provider, profile: Profile, speech: bytes = b"") -> Trial:
+async def trial(provider: Provider, profile: Profile, speech: bytes = b"") -> Probe:
     """With `speech`, the configured session is also pinged and spoken to. A provider may accept a
     transcription model that it then fails to run, and only a real turn shows that."""
     inbox: asyncio.Queue[events.SessionEvent] = asyncio.Queue()
-    session = Session(provider, profile.model, inbox.put_nowait)
-    found = Trial(Failure("connect_timeout"))  # its failure is what silence would mean by now
+    session = RealtimeSocket(provider, profile.model, inbox.put_nowait)
+    found = Probe(Failure("connect_timeout"))  # its failure is what silence would mean by now
     clock = asyncio.get_running_loop().time
     try:
         async with asyncio.timeout(CONNECT_SECONDS) as deadline:
@@ -46,14 +46,14 @@ async def trial(provider: Provider, profile: Profile, speech: bytes = b"") -> Tr
                 event = await inbox.get()
                 refusal = found.failure and events.refusal(event)
                 if failure := events.fatal_to_session(event) or refusal:
-                    return Trial(failure)
+                    return Probe(failure)
                 match event:
                     case events.SessionCreated():
                         found.failure = Failure("configuration_timeout")
                         deadline.reschedule(clock() + CONFIGURE_SECONDS)
                         session.send(protocol.encode(Configure(0), profile, provider))
                     case events.SessionConfigured() if not speech:
-                        return Trial(None)
+                        return Probe(None)
                     case events.SessionConfigured():
                         found.failure = None
                         deadline.reschedule(clock() + PROBE_SECONDS)

@@ -12,7 +12,7 @@ from bridge.call.events import Failure
 from bridge.call.profile import BYTES_PER_SECOND, Profile
 from bridge.realtime import protocol
 from bridge.realtime.provider import Provider
-from bridge.realtime.socket import Session
+from bridge.realtime.socket import RealtimeSocket
 
 RENDER_SECONDS = 30
 ATTEMPTS = 3
@@ -23,7 +23,7 @@ LEAST_LIKENESS = 0.8
 async def render(provider: Provider, profile: Profile, text: str) -> bytes:
     """Raises ValueError with words for the admin."""
     inbox: asyncio.Queue[events.SessionEvent] = asyncio.Queue()
-    session = Session(provider, profile.model, inbox.put_nowait)
+    session = RealtimeSocket(provider, profile.model, inbox.put_nowait)
     try:
         async with asyncio.timeout(RENDER_SECONDS):
             await _until(inbox, events.SessionCreated)
@@ -39,7 +39,7 @@ async def render(provider: Provider, profile: Profile, text: str) -> bytes:
 
 
 async def _read_aloud(
-    session: Session, inbox: asyncio.Queue[events.SessionEvent], text: str
+    session: RealtimeSocket, inbox: asyncio.Queue[events.SessionEvent], text: str
 ) -> bytes:
     """A model may answer a sentence in place of reading it, so its transcript is checked."""
     instructions = f"Say exactly this, and nothing else: {json.dumps(text, ensure_ascii=False)}"

@@ -47,7 +47,7 @@ _TOO_BIG = SessionEnded(Failure("message_too_big"), clean=True)
 _LOST = SessionEnded(Failure("connection_lost"), clean=False)
 
 
-class Session(WSListener):
+class RealtimeSocket(WSListener):
     """Reports each event, and last of all `SessionEnded`, unless it was closed from our side."""
 
     def __init__(

@@ -8,7 +8,7 @@ from bridge.call import events
 from bridge.call.events import Failure
 from bridge.call.model.leg import CONNECT_SECONDS
 from bridge.call.model.liveness import PING_SECONDS, UNTIMED_PING
-from bridge.realtime.socket import Session
+from bridge.realtime.socket import RealtimeSocket
 
 # A bad key or quota is reported just after the upgrade, so a spare proves nothing at first.
 PROVEN_AFTER_SECONDS = 0.5
@@ -19,7 +19,7 @@ Report = Callable[[events.SessionEvent], None]
 
 
 class Spare:
-    def __init__(self, connect: Callable[[Report], Session]) -> None:
+    def __init__(self, connect: Callable[[Report], RealtimeSocket]) -> None:
         self.created: events.SessionCreated | None = None
         self.failure: Failure | None = None
         self.proven = False

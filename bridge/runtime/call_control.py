@@ -11,8 +11,8 @@ from bridge.call import events
 from bridge.call.profile import Identity
 from bridge.ownership.fence import Fence
 from bridge.ownership.peers import Peers
-from bridge.ownership.queries import CLAIM_SECONDS, State
-from bridge.ownership.store import DEADLINE_SECONDS, Shared, UnreachableError
+from bridge.ownership.queries import CLAIM_SECONDS, SharedState
+from bridge.ownership.store import DEADLINE_SECONDS, OwnershipStore, UnreachableError
 from bridge.twilio import twiml
 from bridge.twilio.account import Account
 from bridge.twilio.rest import Rest, RestError
@@ -34,17 +34,17 @@ class _Owner(Enum):
     UNKNOWN = auto()
 
 
-class Errands:
+class CallControl:
     def __init__(
         self,
         account: Account,
         rest: Rest,
-        shared: Shared,
+        ownership: OwnershipStore,
         peers: Peers,
         fence: Fence,
         take_back: Callable[[str, Stream], bool],
     ) -> None:
-        self.shared = shared
+        self.ownership = ownership
         self.running: set[asyncio.Task[None]] = set()
         # Maps a call to its stream that has ended while the caller may still be there. So that a
         # rescuer can step in, such a call is not announced, and its checkpoint is not deleted.
@@ -65,7 +65,7 @@ class Errands:
         """
         sid, give_up_at = ticket.identity.sid, time.monotonic() + CLAIM_SECONDS + 1
         while time.monotonic() < give_up_at:
-            if not await self.shared.commit() and not self._may_have_moved(sid, ticket.stream):
+            if not await self.ownership.commit() and not self._may_have_moved(sid, ticket.stream):
                 return True
             owner = await self._owner(ticket)
             if owner is _Owner.ANOTHER_NODE:
@@ -98,7 +98,7 @@ class Errands:
         return await self._rest.redirect(ticket.identity.sid, document)
 
     def finish(
-        self, identity: Identity, language: str, state: State, stream: Stream | None
+        self, identity: Identity, language: str, state: SharedState, stream: Stream | None
     ) -> None:
         """Stores that a call has left this node, and then closes its stream.
 
@@ -107,7 +107,7 @@ class Errands:
         """
 
         async def publish() -> None:
-            if state.finish is None or await self.shared.commit():
+            if state.finish is None or await self.ownership.commit():
                 return
             if not self._may_have_moved(state.sid, state.stream):
                 await self._rest.redirect(
@@ -118,7 +118,7 @@ class Errands:
             state.sid
         )
         if state.stream and (state.finish or not may_go_on):
-            self.shared.put(state)
+            self.ownership.put(state)
         if stream is not None:
             self.start(state.sid, publish(), then_close=stream)
 
@@ -127,7 +127,7 @@ class Errands:
         call stays here for now, because the next node could not read its context."""
 
         async def commit() -> None:
-            if not await self.shared.commit(HANDOVER_COMMIT_SECONDS):
+            if not await self.ownership.commit(HANDOVER_COMMIT_SECONDS):
                 if stream is not None and self._take_back(sid, stream):
                     logger.warning("call=%s stays until Postgres takes its checkpoint", sid)
                     return
@@ -160,7 +160,7 @@ class Errands:
 
         If another node has the call, the offer would cut a working stream.
         """
-        await self.shared.commit()
+        await self.ownership.commit()
         owner = await self._owner(ticket, stream_must_be_latest=True)
         if owner is _Owner.ANOTHER_NODE:
             tell(events.Superseded())
@@ -169,7 +169,7 @@ class Errands:
 
     async def _is_in_checkpoint(self, sid: str, run: int) -> bool:
         try:
-            state = await self.shared.read(sid)
+            state = await self.ownership.read(sid)
         except UnreachableError:
             return False
         runs = state.checkpoint.dialogue.runs if state and state.checkpoint else ()
@@ -181,13 +181,13 @@ class Errands:
     async def _owner(self, ticket: Ticket, stream_must_be_latest: bool = False) -> _Owner:
         sid, asked_at = ticket.identity.sid, time.monotonic()
         try:
-            state = await self.shared.read(sid)
+            state = await self.ownership.read(sid)
         except UnreachableError:
             return _Owner.UNKNOWN
         # An answer that is this late has waited through a freeze of this node.
         if state is None or time.monotonic() > asked_at + 4 * DEADLINE_SECONDS:
             return _Owner.UNKNOWN
-        if state.stream > ticket.stream and state.node_id != self.shared.node_id:
+        if state.stream > ticket.stream and state.node_id != self.ownership.node_id:
             return _Owner.ANOTHER_NODE
         if state.claimed or self._peers.stream_of(sid) > max(state.stream, ticket.stream):
             return _Owner.CHANGING

@@ -16,13 +16,13 @@ from bridge.call.call import Call
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.dialogue.tools import not_sent
 from bridge.call.profile import Identity, Profile, Prompts
-from bridge.ownership.queries import State
+from bridge.ownership.queries import SharedState
 from bridge.realtime import protocol
 from bridge.realtime.pool import Pool
-from bridge.realtime.socket import Session
+from bridge.realtime.socket import RealtimeSocket
 from bridge.records import CallRecord, OutageRecord, Outcome, Record, ToolRecord, ToolResult
 from bridge.runtime import tool_requests
-from bridge.runtime.call_control import Errands
+from bridge.runtime.call_control import CallControl
 from bridge.twilio.stream import Stream
 from bridge.twilio.tokens import Ticket
 
@@ -30,29 +30,29 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class NodeServices:
     """What a node gives to each of its calls."""
 
     node_id: str
     pool: Pool
     http: aiohttp.ClientSession
-    errands: Errands
+    control: CallControl
     record: Callable[[Record], None]
-    departed: Callable[["Line", commands.Finish | None], None]
+    departed: Callable[["CallRunner", commands.Finish | None], None]
 
 
-class Line:
+class CallRunner:
     def __init__(
-        self, identity: Identity, profile: Profile, prompts: Prompts, around: Surroundings
+        self, identity: Identity, profile: Profile, prompts: Prompts, node: NodeServices
     ) -> None:
         self.identity = identity
         self.profile = profile
         self.stream_number = 0
         self.stream_sid = ""
-        self._around = around
-        self._routes = around.pool.routes(profile.model)
+        self._node = node
+        self._routes = node.pool.routes(profile.model)
         self._stream: Stream | None = None
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[int, RealtimeSocket] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = 0.0
         self._saved_gist: object = None
@@ -61,7 +61,7 @@ class Line:
         health = [route.health for route in self._routes]
         secret = salted_hmac("bridge.keypad", identity.sid, algorithm="sha256").digest()
         self.call = Call(
-            identity, profile, prompts, health, around.node_id, SystemRandom(), secret, self._now()
+            identity, profile, prompts, health, node.node_id, SystemRandom(), secret, self._now()
         )
 
     def restore(self, checkpoint: Checkpoint, stream: int, seen_at: float) -> None:
@@ -174,25 +174,25 @@ class Line:
                 session.send(protocol.encode(command, self.profile, session.provider))
 
     def _to_node(self, command: commands.ToNode, now: float) -> None:
-        errands, ticket = self._around.errands, Ticket(self.identity, self.stream_number)
-        state = partial(State, self.identity.sid, self.stream_number, now)
-        finish = partial(errands.finish, self.identity, self.profile.language)
+        control, ticket = self._node.control, Ticket(self.identity, self.stream_number)
+        state = partial(SharedState, self.identity.sid, self.stream_number, now)
+        finish = partial(control.finish, self.identity, self.profile.language)
         match command:
             case commands.RunTool():  # an errand, so that it finishes even if the call does first
-                errands.start(self.identity.sid, self._run_tool(command, ticket))
+                control.start(self.identity.sid, self._run_tool(command, ticket))
             case commands.Save(checkpoint):
-                errands.shared.put(
+                control.ownership.put(
                     state(checkpoint, profile=self.profile), self._is_news(checkpoint)
                 )
             case commands.ReplaceStream():
-                errands.replace_stream(ticket, self._let_go_of_stream(), self._told_about(ticket))
+                control.replace_stream(ticket, self._let_go_of_stream(), self._told_about(ticket))
             case commands.AskTwilio():
-                errands.ask_twilio(ticket, self._told_about(ticket))
+                control.ask_twilio(ticket, self._told_about(ticket))
             case commands.Finish():
                 finish(state(finish=command), self._let_go_of_stream())
                 self._depart(command)
             case commands.HandStreamOver():
-                errands.hand_over(self.identity.sid, self._let_go_of_stream())
+                control.hand_over(self.identity.sid, self._let_go_of_stream())
             case commands.Release():
                 finish(state(), self._let_go_of_stream())
                 self._depart(None)
@@ -216,13 +216,13 @@ class Line:
         return stream
 
     async def _run_tool(self, command: commands.RunTool, ticket: Ticket) -> None:
-        if command.idempotency_key and not await self._around.errands.may_send(ticket, command.run):
+        if command.idempotency_key and not await self._node.control.may_send(ticket, command.run):
             self.tell(not_sent(command.run))
         else:
-            self.tell(await tool_requests.run(self._around.http, command, self.identity))
+            self.tell(await tool_requests.run(self._node.http, command, self.identity))
 
     def _record(self, record: Record) -> None:
-        self._around.record(record)
+        self._node.record(record)
         match record:
             # Not its detail: that is the provider's text, which may quote the conversation.
             case OutageRecord(leg=leg, cause=cause, result=result) if record.ended_at:
@@ -237,7 +237,7 @@ class Line:
     def _depart(self, finish: commands.Finish | None) -> None:
         while self._sessions:
             self._sessions.popitem()[1].close()
-        self._around.departed(self, finish)
+        self._node.departed(self, finish)
 
     def _log(self, level: int, message: str, *args: object) -> None:
         logger.log(level, f"call=%s {message}", self.identity.sid, *args)

@@ -11,7 +11,7 @@ from bridge.call.profile import Profile
 
 if TYPE_CHECKING:  # a worker needs only the types here, and not all that carries calls
     from bridge.realtime.pool import Pool, Route
-    from bridge.runtime.call_runner import Line
+    from bridge.runtime.call_runner import CallRunner
 
 BAD_SIGNATURES_KEPT = 20
 
@@ -55,12 +55,12 @@ def of_providers(pool: "Pool", agents: dict[str, Profile]) -> Iterator[Condition
             )
 
 
-def of_sessions(lines: Iterable["Line"]) -> Iterator[Condition]:
+def of_sessions(runners: Iterable["CallRunner"]) -> Iterator[Condition]:
     """The most overdue of each agent."""
     late = [
-        Condition(Kind.OVERDUE, due_at, line.profile.name, line.identity.sid)
-        for line in lines
-        if (due_at := line.call.reset_due_at) is not None and due_at < time.time()
+        Condition(Kind.OVERDUE, due_at, runner.profile.name, runner.identity.sid)
+        for runner in runners
+        if (due_at := runner.call.reset_due_at) is not None and due_at < time.time()
     ]
     late.sort(key=lambda condition: -condition.since)
     yield from {condition.agent_name: condition for condition in late}.values()

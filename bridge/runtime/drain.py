@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from bridge.call import events
-from bridge.runtime.router import Mode, Switchboard
+from bridge.runtime.router import Mode, Router
 
 CHECK_SECONDS = 0.25
 # Long enough for a handover to wait for the end of a turn, or for the longest last resort.
@@ -23,7 +23,7 @@ LAST_COMMIT_SECONDS = 5.0
 
 
 async def drain(
-    switchboard: Switchboard,
+    router: Router,
     seconds: float,
     another_is_ready: Callable[[], Awaitable[bool | None]],
     stop_accepting: Callable[[], object],
@@ -34,33 +34,33 @@ async def drain(
     becomes ready late still gets the calls that are left.
     """
     due_at = time_up_at = time.monotonic() + seconds
-    switchboard.mode = Mode.DRAINING
-    while _is_busy(switchboard) and time.monotonic() < time_up_at + LAST_CALLS_SECONDS:
+    router.mode = Mode.DRAINING
+    while _is_busy(router) and time.monotonic() < time_up_at + LAST_CALLS_SECONDS:
         await asyncio.sleep(CHECK_SECONDS)
         ready = await another_is_ready()
         now = time.monotonic()
-        if now < due_at + _patience_seconds(ready, switchboard.shared.is_well):
+        if now < due_at + _patience_seconds(ready, router.ownership.is_well):
             time_up_at = max(time_up_at, now + CHECK_SECONDS)
         if now < time_up_at:
-            switchboard.mode = Mode.CLOSING if ready is False else Mode.DRAINING
+            router.mode = Mode.CLOSING if ready is False else Mode.DRAINING
         else:
-            switchboard.mode = Mode.HANDING_OVER if ready else Mode.CLOSED
-        if switchboard.still_sent_streams:
+            router.mode = Mode.HANDING_OVER if ready else Mode.CLOSED
+        if router.still_sent_streams:
             stop_accepting()  # a balancer that has not noticed /readyz does notice a refusal
-        for line in switchboard.carried():
-            if switchboard.mode is Mode.HANDING_OVER:
-                line.tell(events.HandOver())
-            elif switchboard.mode is Mode.CLOSED:
-                line.tell(events.Dismissed("shutdown"))
+        for runner in router.carried():
+            if router.mode is Mode.HANDING_OVER:
+                runner.tell(events.HandOver())
+            elif router.mode is Mode.CLOSED:
+                runner.tell(events.Dismissed("shutdown"))
     # A balancer tries another node after a refusal, but cannot after a request has been taken.
     stop_accepting()
     await asyncio.sleep(CHECK_SECONDS)
-    if switchboard.errands.running:
-        await asyncio.wait(switchboard.errands.running, timeout=LAST_ERRANDS_SECONDS)
-    for line in list(switchboard.lines.values()):
-        line.tell(events.NodeStopping())
-    await switchboard.shared.commit(LAST_COMMIT_SECONDS)
-    switchboard.fence.release()
+    if router.control.running:
+        await asyncio.wait(router.control.running, timeout=LAST_ERRANDS_SECONDS)
+    for runner in list(router.runners.values()):
+        runner.tell(events.NodeStopping())
+    await router.ownership.commit(LAST_COMMIT_SECONDS)
+    router.fence.release()
 
 
 def _patience_seconds(another_is_ready: bool | None, postgres_is_well: bool) -> float:
@@ -70,11 +70,11 @@ def _patience_seconds(another_is_ready: bool | None, postgres_is_well: bool) -> 
     return POSTGRES_PATIENCE_SECONDS if another_is_ready and not postgres_is_well else 0.0
 
 
-def _is_busy(switchboard: Switchboard) -> bool:
+def _is_busy(router: Router) -> bool:
     # A call that has only just been answered here may yet bring its stream here.
     expected = any(
-        time.time() - line.identity.started_at < LAST_WEBHOOK_SECONDS
-        for line in switchboard.in_progress()
+        time.time() - runner.identity.started_at < LAST_WEBHOOK_SECONDS
+        for runner in router.in_progress()
     )
-    last_webhook = time.monotonic() < switchboard.last_departure_at + LAST_WEBHOOK_SECONDS
-    return bool(switchboard.carried() or switchboard.errands.running or expected or last_webhook)
+    last_webhook = time.monotonic() < router.last_departure_at + LAST_WEBHOOK_SECONDS
+    return bool(router.carried() or router.control.running or expected or last_webhook)

@@ -22,10 +22,10 @@ from django.db import Error
 from bridge.call.profile import Identity
 from bridge.ownership import queries
 from bridge.ownership.peers import Peers
-from bridge.ownership.queries import CLAIM_SECONDS, News, SignOfLife
+from bridge.ownership.queries import CLAIM_SECONDS, CallUpdate, SignOfLife
 from bridge.ownership.staleness import Staleness
 from bridge.ownership.store import on_thread
-from bridge.runtime.call_control import Errands
+from bridge.runtime.call_control import CallControl
 from bridge.twilio.rest import CALL_SECONDS, RestError
 from bridge.twilio.tokens import Ticket
 
@@ -65,13 +65,13 @@ class Rescuer:
     def __init__(
         self,
         node_id: str,
-        errands: Errands,
+        control: CallControl,
         peers: Peers,
         recorded_as_over: Callable[[Collection[str]], Collection[str]],
     ) -> None:
         self._recorded_as_over = recorded_as_over
         self._node_id = node_id
-        self._errands = errands
+        self._errands = control
         self._peers = peers
         self._staleness = Staleness()
         self._claims: dict[str, _Claim] = {}
@@ -138,7 +138,7 @@ class Rescuer:
             logger.warning("call=%s is being rescued, because its node has gone silent", sid)
             try:
                 if not await self._errands.offer_next_stream(claim.ticket):
-                    self._errands.shared.tell(News(sid, hung_up=True))
+                    self._errands.ownership.tell(CallUpdate(sid, hung_up=True))
             except RestError:
                 claim.offer_at = time.monotonic() + RETRY_SECONDS
                 raise

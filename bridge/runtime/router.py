@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 import aiohttp
 
-from bridge.agents.cache import Directory
+from bridge.agents.cache import AgentCache
 from bridge.call import events
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Finish
 from bridge.call.profile import Identity, Profile
 from bridge.ownership.fence import Fence
 from bridge.ownership.peers import Announcement, Peers
-from bridge.ownership.queries import News, State
-from bridge.ownership.store import Shared, UnreachableError
+from bridge.ownership.queries import CallUpdate, SharedState
+from bridge.ownership.store import OwnershipStore, UnreachableError
 from bridge.realtime.pool import Pool
-from bridge.records import Activity, CallRecord, Happening, MomentRecord, Outcome, Record
+from bridge.records import Activity, CallRecord, MomentKind, MomentRecord, Outcome, Record
 from bridge.runtime import conditions
-from bridge.runtime.call_control import Errands
-from bridge.runtime.call_runner import Line, Surroundings
+from bridge.runtime.call_control import CallControl
+from bridge.runtime.call_runner import CallRunner, NodeServices
 from bridge.twilio import messages, tokens, twiml
 from bridge.twilio.account import Account
 from bridge.twilio.rest import Rest
@@ -50,51 +50,51 @@ class _Ending(NamedTuple):
     language: str
 
 
-class Switchboard:
+class Router:
     def __init__(
         self,
         node_id: str,
         account: Account,
         pool: Pool,
         http: aiohttp.ClientSession,
-        directory: Directory,
+        agent_cache: AgentCache,
         record: Callable[[Record], None],
         most_calls: int,
     ) -> None:
         self.account = account
         self.mode = Mode.SERVING
-        self.lines: dict[str, Line] = {}
-        self.shared = Shared(node_id)
+        self.runners: dict[str, CallRunner] = {}
+        self.ownership = OwnershipStore(node_id)
         self.peers = Peers(self._announcement)
-        self.fence = Fence(self.lines, record)
-        self.errands = Errands(
-            account, Rest(http, account), self.shared, self.peers, self.fence, self._take_back
+        self.fence = Fence(self.runners, record)
+        self.control = CallControl(
+            account, Rest(http, account), self.ownership, self.peers, self.fence, self._take_back
         )
         self.bad_messages = 0
         self.signed_at: float | None = None  # the latest webhook with a good signature
         self.badly_signed_at: deque[float] = deque(maxlen=conditions.BAD_SIGNATURES_KEPT)
         self.still_sent_streams = False
         self.last_departure_at = 0.0  # of a caller who is still on the phone
-        self._directory = directory
+        self._agent_cache = agent_cache
         self._most_calls = most_calls
         self._endings: OrderedDict[str, _Ending] = OrderedDict()
         self._arriving: dict[str, int] = {}
         self._taken_back: set[str] = set()
-        self._around = Surroundings(
-            node_id, pool, http, self.errands, self.fence.record, self._departed
+        self._node = NodeServices(
+            node_id, pool, http, self.control, self.fence.record, self._departed
         )
 
-    def in_progress(self) -> list[Line]:
-        return [line for line in self.lines.values() if line.call.in_progress]
+    def in_progress(self) -> list[CallRunner]:
+        return [runner for runner in self.runners.values() if runner.call.in_progress]
 
-    def carried(self) -> list[Line]:
+    def carried(self) -> list[CallRunner]:
         """Leaves out calls that were only answered here: their streams may be on other nodes."""
-        return [line for line in self.in_progress() if line.stream_number]
+        return [runner for runner in self.in_progress() if runner.stream_number]
 
     def conditions(self) -> list[conditions.Condition]:
         bad_signature = conditions.Kind.BAD_SIGNATURE
         return [
-            *conditions.of_providers(self._around.pool, self._directory.agents()),
+            *conditions.of_providers(self._node.pool, self._agent_cache.agents()),
             *conditions.of_sessions(self.carried()),
             *(conditions.Condition(bad_signature, at) for at in self.badly_signed_at),
         ]
@@ -105,89 +105,87 @@ class Switchboard:
         """Returns the TwiML for a new call. If Twilio asks twice, it gets the same answer."""
         if self.mode is Mode.STARTING:  # the stream may go to a node that knows the agent
             return twiml.stream(self.account, Ticket(identity, 1))
-        known = identity.sid in self.lines or identity.sid in self._endings
+        known = identity.sid in self.runners or identity.sid in self._endings
         if not known and (profile := self._accept(identity)):
             self._open(identity, profile).tick()
-        if line := self.lines.get(identity.sid):
-            return twiml.stream(self.account, Ticket(line.identity, 1))
+        if runner := self.runners.get(identity.sid):
+            return twiml.stream(self.account, Ticket(runner.identity, 1))
         return self._ending(identity)
 
     async def resume(self, identity: Identity, ended: int | None) -> str:
         """Returns the TwiML for a caller who is still there after stream `ended` has closed."""
         sid = identity.sid
         state = await self._state_unless_ours(sid, ended)
-        line = self.lines.get(sid)
+        runner = self.runners.get(sid)
         if finish := self._finish_of(sid, state) or self._unwritten_finish(sid, state):
             return self._ending(identity, finish)
-        known = _latest_stream(line, state)
+        known = _latest_stream(runner, state)
         ended = max(known, 1) if ended is None else ended
-        ticket = Ticket(line.identity if line else identity, ended + 1)
+        ticket = Ticket(runner.identity if runner else identity, ended + 1)
         if ended < known:  # a late request, which must not end a call that has gone on
             return twiml.stream(self.account, ticket)
-        if cause := self._reason_to_refuse(ticket, known if line or state else ended, state):
-            if line := self._take_over(ticket, state):
-                line.refuse_stream(ticket.stream, cause)
+        if cause := self._reason_to_refuse(ticket, known if runner or state else ended, state):
+            if runner := self._take_over(ticket, state):
+                runner.refuse_stream(ticket.stream, cause)
             return self._ending(identity)
-        if line:
-            line.tell(events.ResumeAsked())
+        if runner:
+            runner.tell(events.ResumeAsked())
         return twiml.stream(self.account, ticket)
 
     def after_transfer(self, identity: Identity, dial_status: str) -> str:
         """Records how a transfer went. Any node may be asked, and asked twice."""
-        sid, kind = identity.sid, Happening.TRANSFER
-        self._around.record(
-            MomentRecord(f"{sid}/{kind}", time.time(), sid, kind, dial_status, None)
-        )
+        sid, kind = identity.sid, MomentKind.TRANSFER
+        self._node.record(MomentRecord(f"{sid}/{kind}", time.time(), sid, kind, dial_status, None))
         return twiml.after_transfer(dial_status, self._language(identity))
 
     def stream_failed(self, sid: str, number: int | None, stream_sid: str) -> None:
-        line = self.lines.get(sid)
-        if number is None and line and line.stream_sid in ("", stream_sid):
-            number = max(line.stream_number, 1)
+        runner = self.runners.get(sid)
+        if number is None and runner and runner.stream_sid in ("", stream_sid):
+            number = max(runner.stream_number, 1)
         if number is not None:
-            self._pass_on(News(sid, failed_stream=number))
+            self._pass_on(CallUpdate(sid, failed_stream=number))
 
     def hung_up(self, sid: str) -> None:
-        self._pass_on(News(sid, hung_up=True))
+        self._pass_on(CallUpdate(sid, hung_up=True))
 
-    def hear(self, news: News) -> None:
+    def hear(self, news: CallUpdate) -> None:
         """Tells a call on this node what a webhook, Postgres or another node has reported."""
-        if line := self.lines.get(news.sid):
-            if news.stream > line.stream_number:
-                self._give_up_to_another_node(line)
-            if news.failed_stream and news.failed_stream >= line.stream_number:
-                line.tell(events.StreamFailed(news.failed_stream))
+        if runner := self.runners.get(news.sid):
+            if news.stream > runner.stream_number:
+                self._give_up_to_another_node(runner)
+            if news.failed_stream and news.failed_stream >= runner.stream_number:
+                runner.tell(events.StreamFailed(news.failed_stream))
             if news.hung_up:
-                line.tell(events.HungUp())
+                runner.tell(events.HungUp())
             if news.order:
-                line.tell(news.order)
+                runner.tell(news.order)
 
     # Other nodes
 
     def hear_peer(self, announcement: Announcement) -> None:
-        for sid in announcement.carried.keys() & self.lines.keys():
-            self.hear(News(sid, announcement.carried[sid]))
+        for sid in announcement.carried.keys() & self.runners.keys():
+            self.hear(CallUpdate(sid, announcement.carried[sid]))
 
     def _announcement(self) -> Announcement:
-        unsettled = self.errands.unsettled
+        unsettled = self.control.unsettled
         carried = {
-            sid: line.stream_number
-            for sid, line in self.lines.items()
-            if line.stream_number != unsettled.get(sid, 0)
+            sid: runner.stream_number
+            for sid, runner in self.runners.items()
+            if runner.stream_number != unsettled.get(sid, 0)
         }
-        ready, ended = self.mode is Mode.SERVING, self.shared.unwritten_endings()
+        ready, ended = self.mode is Mode.SERVING, self.ownership.unwritten_endings()
         has_room = ready and not self._is_full()
-        return Announcement(self.shared.node_id, ready, carried, self._arriving, ended, has_room)
+        return Announcement(self.ownership.node_id, ready, carried, self._arriving, ended, has_room)
 
-    def _give_up_to_another_node(self, line: Line) -> None:
-        sid = line.identity.sid
-        self.errands.unsettled[sid] = line.stream_number  # that node may not have written yet
-        line.tell(events.Superseded())
+    def _give_up_to_another_node(self, runner: CallRunner) -> None:
+        sid = runner.identity.sid
+        self.control.unsettled[sid] = runner.stream_number  # that node may not have written yet
+        runner.tell(events.Superseded())
         self.fence.discard(sid)
 
     # Streams
 
-    async def admit(self, start: messages.Start, stream: Stream) -> Line | None:
+    async def admit(self, start: messages.Start, stream: Stream) -> CallRunner | None:
         """Gives the stream to its call, if its token is good and has not been used."""
         ticket = tokens.redeem(start.token, start.call_sid)
         if ticket is None or self.mode is Mode.STARTING:
@@ -198,21 +196,21 @@ class Switchboard:
             state = await self._state_unless_ours(sid, ticket.stream - 1, ticket.stream > 1)
         finally:
             self._arriving.pop(sid, None)
-        line = self.lines.get(sid)
-        used = _latest_stream(line, state)
+        runner = self.runners.get(sid)
+        used = _latest_stream(runner, state)
         if self._finish_of(sid, state) or ticket.stream <= used:
             return None
         if state is None and self._is_new(ticket) and not self._takes_first_stream(ticket):
             return None
-        if line := self._take_over(ticket, state):
-            line.take_stream(stream, ticket.stream)
+        if runner := self._take_over(ticket, state):
+            runner.take_stream(stream, ticket.stream)
             self.still_sent_streams |= self.mode is Mode.HANDING_OVER
-        return line
+        return runner
 
     def _is_new(self, ticket: Ticket) -> bool:
         """Whether no stream has yet carried this call, of which Postgres has told nothing."""
-        identity, line = ticket.identity, self.lines.get(ticket.identity.sid)
-        if (line and line.stream_number) or self.peers.stream_of(identity.sid):
+        identity, runner = ticket.identity, self.runners.get(ticket.identity.sid)
+        if (runner and runner.stream_number) or self.peers.stream_of(identity.sid):
             return False
         return ticket.stream == 1 or time.time() < identity.started_at + NEW_CALL_SECONDS
 
@@ -222,8 +220,8 @@ class Switchboard:
         A full node only refuses the stream while another has room. Twilio then asks for the next
         one, which the balancer may send there. When the offers run out, the caller is turned away.
         """
-        identity, profile = ticket.identity, self._directory.find(ticket.identity.called)
-        if identity.sid not in self.lines and profile and _diverts(profile):
+        identity, profile = ticket.identity, self._agent_cache.find(ticket.identity.called)
+        if identity.sid not in self.runners and profile and _diverts(profile):
             self._turn_away(identity, "diverted", Outcome.TRANSFERRED, ticket.stream)
             return False
         if not self._is_full():
@@ -237,22 +235,22 @@ class Switchboard:
 
     def _another_could_take_a_call(self) -> bool:
         # Without Postgres, that node could not tell a new call from one that has lost its context.
-        return self.peers.any_has_room() and self.shared.is_well
+        return self.peers.any_has_room() and self.ownership.is_well
 
     def _take_back(self, sid: str, stream: Stream) -> bool:
         """Goes on with a call on the stream that was to be handed over. Each try costs the caller
         a pause, so a call is taken back only once."""
-        line = self.lines.get(sid)
-        if line is None or not line.call.in_progress or line.stream_sid != stream.sid:
+        runner = self.runners.get(sid)
+        if runner is None or not runner.call.in_progress or runner.stream_sid != stream.sid:
             return False
         if sid in self._taken_back:
             return False
         self._taken_back.add(sid)
-        line.take_stream(stream, line.stream_number)
+        runner.take_stream(stream, runner.stream_number)
         return True
 
     def _accept(self, identity: Identity) -> Profile | None:
-        profile = self._directory.find(identity.called)
+        profile = self._agent_cache.find(identity.called)
         if profile is None:
             self._turn_away(identity, "no_agent")
         elif _diverts(profile):
@@ -263,7 +261,9 @@ class Switchboard:
             self._turn_away(identity, "node_full")
         return None if identity.sid in self._endings else profile
 
-    def _reason_to_refuse(self, ticket: Ticket, last_started: int, state: State | None) -> str:
+    def _reason_to_refuse(
+        self, ticket: Ticket, last_started: int, state: SharedState | None
+    ) -> str:
         if self.mode is Mode.CLOSED:
             return "shutdown"
         if ticket.stream - last_started > MOST_FAILED_OFFERS:
@@ -271,74 +271,74 @@ class Switchboard:
         if ticket.stream > MOST_RESUMES + 1:
             return "too_many_resumes"
         # A call that has begun has its own profile, whatever has become of its agent.
-        if state or ticket.identity.sid in self.lines or self.mode is Mode.STARTING:
+        if state or ticket.identity.sid in self.runners or self.mode is Mode.STARTING:
             return ""
-        return "" if self._directory.find(ticket.identity.called) else "no_agent"
+        return "" if self._agent_cache.find(ticket.identity.called) else "no_agent"
 
     async def _state_unless_ours(
         self, sid: str, stream: int | None, patient: bool = False
-    ) -> State | None:
+    ) -> SharedState | None:
         """Reads the call's shared state, unless this node carried that stream or ended the call.
 
         While Postgres is away or only just back, a call that has been offered a stream before is
         taken to have begun, because a second greeting is worse than a needless apology.
         """
-        line = self.lines.get(sid)
-        if sid in self._endings or (line and line.stream_number == stream):
+        runner = self.runners.get(sid)
+        if sid in self._endings or (runner and runner.stream_number == stream):
             return None
         with suppress(UnreachableError):
-            state = await self.shared.read(sid, patient)
-            if state or not self.shared.may_be_behind:
+            state = await self.ownership.read(sid, patient)
+            if state or not self.ownership.may_be_behind:
                 return state
-        carried = line and line.stream_number
-        return State(sid, stream, time.time()) if stream and not carried else None
+        carried = runner and runner.stream_number
+        return SharedState(sid, stream, time.time()) if stream and not carried else None
 
-    def _finish_of(self, sid: str, state: State | None) -> Finish | None:
-        line = self.lines.get(sid)
-        hung_up = Finish() if line and line.call.hung_up else None
+    def _finish_of(self, sid: str, state: SharedState | None) -> Finish | None:
+        runner = self.runners.get(sid)
+        hung_up = Finish() if runner and runner.call.hung_up else None
         if ending := self._endings.get(sid):
             return ending.finish
         return hung_up or (state.finish if state else None)
 
-    def _unwritten_finish(self, sid: str, state: State | None) -> Finish | None:
+    def _unwritten_finish(self, sid: str, state: SharedState | None) -> Finish | None:
         """Returns the ending that this node chose, if Postgres lacks it and the call has not moved.
 
         A node that has been frozen keeps no ending in `_endings`. Without this, a slow Postgres
         would make it resume a call that it has just ended or transferred.
         """
-        ours = self.shared.unwritten(sid)
-        latest = max(_latest_stream(self.lines.get(sid), state), self.peers.stream_of(sid))
+        ours = self.ownership.unwritten(sid)
+        latest = max(_latest_stream(self.runners.get(sid), state), self.peers.stream_of(sid))
         return ours.finish if ours and ours.stream >= latest else None
 
-    def _take_over(self, ticket: Ticket, state: State | None) -> Line | None:
+    def _take_over(self, ticket: Ticket, state: SharedState | None) -> CallRunner | None:
         """Returns the call's line, built from its checkpoint if another node has had it since."""
-        identity, line = ticket.identity, self.lines.get(ticket.identity.sid)
-        if line and (state is None or state.stream <= line.stream_number):
-            return line
-        if line:
-            self._give_up_to_another_node(line)
-        profile = (state and state.profile) or self._directory.find(identity.called)
+        identity, runner = ticket.identity, self.runners.get(ticket.identity.sid)
+        if runner and (state is None or state.stream <= runner.stream_number):
+            return runner
+        if runner:
+            self._give_up_to_another_node(runner)
+        profile = (state and state.profile) or self._agent_cache.find(identity.called)
         if profile is None:
             self._turn_away(identity, "no_agent", stream=ticket.stream)
             return None
-        line = self._open(identity, profile)
+        runner = self._open(identity, profile)
         if state is not None:
-            line.restore(state.checkpoint or Checkpoint(), state.stream, state.seen_at)
-        return line
+            runner.restore(state.checkpoint or Checkpoint(), state.stream, state.seen_at)
+        return runner
 
-    def _open(self, identity: Identity, profile: Profile) -> Line:
-        prompts = self._directory.prompts(profile)
-        self.lines[identity.sid] = Line(identity, profile, prompts, self._around)
-        return self.lines[identity.sid]
+    def _open(self, identity: Identity, profile: Profile) -> CallRunner:
+        prompts = self._agent_cache.prompts(profile)
+        self.runners[identity.sid] = CallRunner(identity, profile, prompts, self._node)
+        return self.runners[identity.sid]
 
-    def _pass_on(self, news: News) -> None:
+    def _pass_on(self, news: CallUpdate) -> None:
         self.hear(news)
-        self.shared.tell(news)
+        self.ownership.tell(news)
 
     def _language(self, identity: Identity) -> str:
         if ending := self._endings.get(identity.sid):
             return ending.language
-        profile = self._directory.find(identity.called)
+        profile = self._agent_cache.find(identity.called)
         return profile.language if profile else ""
 
     def _ending(self, identity: Identity, finish: Finish | None = None) -> str:
@@ -348,11 +348,11 @@ class Switchboard:
     def _turn_away(
         self, identity: Identity, cause: str, outcome: Outcome = Outcome.LOST, stream: int = 0
     ) -> None:
-        profile, now = self._directory.find(identity.called), time.time()
+        profile, now = self._agent_cache.find(identity.called), time.time()
         record = CallRecord(
             id=identity.sid,
             as_of=now,
-            node_id=self._around.node_id,
+            node_id=self._node.node_id,
             agent_name=profile.name if profile else "",
             caller=identity.caller,
             called=identity.called,
@@ -363,20 +363,20 @@ class Switchboard:
             cause=cause,
             stream=stream,
         )
-        if line := self.lines.get(identity.sid):
-            line.tell(events.Superseded())
-        self._around.record(record)
+        if runner := self.runners.get(identity.sid):
+            runner.tell(events.Superseded())
+        self._node.record(record)
         finish = Finish(profile.transfer_number if profile else "", outcome is not Outcome.LOST)
         self._remember(identity.sid, _Ending(finish, profile.language if profile else ""))
         if stream:
-            self.shared.put(State(identity.sid, stream, now, finish=finish))
+            self.ownership.put(SharedState(identity.sid, stream, now, finish=finish))
 
-    def _departed(self, line: Line, finish: Finish | None) -> None:
-        self.lines.pop(line.identity.sid, None)
+    def _departed(self, runner: CallRunner, finish: Finish | None) -> None:
+        self.runners.pop(runner.identity.sid, None)
         # If the call has moved unnoticed, this node must not end it when Twilio next asks here.
-        if finish is not None and not self.fence.doubts(line.identity.sid):
-            self._remember(line.identity.sid, _Ending(finish, line.profile.language))
-        if not line.call.hung_up:
+        if finish is not None and not self.fence.doubts(runner.identity.sid):
+            self._remember(runner.identity.sid, _Ending(finish, runner.profile.language))
+        if not runner.call.hung_up:
             self.last_departure_at = time.monotonic()
 
     def _remember(self, sid: str, ending: _Ending) -> None:
@@ -389,6 +389,6 @@ def _diverts(profile: Profile) -> bool:
     return profile.diverts_calls and bool(profile.transfer_number)
 
 
-def _latest_stream(line: Line | None, state: State | None) -> int:
+def _latest_stream(runner: CallRunner | None, state: SharedState | None) -> int:
     """The number of the last stream that is known to have started, here or elsewhere."""
-    return max(line.stream_number if line else 0, state.stream if state else 0)
+    return max(runner.stream_number if runner else 0, state.stream if state else 0)

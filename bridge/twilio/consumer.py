@@ -10,7 +10,7 @@ from typing import Any
 from channels.consumer import AsyncConsumer
 
 from bridge.call.events import BadMessage
-from bridge.runtime.router import Switchboard
+from bridge.runtime.router import Router
 from bridge.twilio import messages
 from bridge.twilio.shortcut import EXTENSION, Shortcut
 from bridge.twilio.stream import Send, Stream
@@ -34,13 +34,13 @@ class StreamConsumer(AsyncConsumer):
     """Has a plain loop in place of Channels' dispatch. That waits for the shared database thread
     before every message, so one slow query would freeze every call."""
 
-    def __init__(self, switchboard: Switchboard) -> None:
-        self._switchboard = switchboard
+    def __init__(self, router: Router) -> None:
+        self._router = router
         self._paid_at = 0.0
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         await receive()
-        if not self._switchboard.account.signed_upgrade(scope):
+        if not self._router.account.signed_upgrade(scope):
             logger.warning("Refused a stream: its signature is not Twilio's for the public URL")
             await send({"type": "websocket.close"})
             return
@@ -62,7 +62,7 @@ class StreamConsumer(AsyncConsumer):
                     message = messages.decode(event.get("text") or "")
                     if isinstance(message, messages.Start):
                         return message
-                    self._switchboard.bad_messages += message is not None
+                    self._router.bad_messages += message is not None
         except TimeoutError:
             raise RefusedError(f"it sent no start within {START_SECONDS:g} s") from None
         return None
@@ -71,19 +71,19 @@ class StreamConsumer(AsyncConsumer):
         self, start: messages.Start, receive: Receive, send: Send, shortcut: Shortcut
     ) -> None:
         stream = Stream(start.stream_sid)
-        line = await self._switchboard.admit(start, stream)
-        if line is None:
+        runner = await self._router.admit(start, stream)
+        if runner is None:
             raise RefusedError("its token is wrong, used or expired, or its call cannot be taken")
 
         def pass_on(text: str) -> None:
             message = messages.decode(text)
             if isinstance(message, tuple):
-                line.hear(stream, *message)
+                runner.hear(stream, *message)
             elif isinstance(message, messages.Start | BadMessage):
-                self._switchboard.bad_messages += 1
-                line.from_stream(stream, BadMessage())
+                self._router.bad_messages += 1
+                runner.from_stream(stream, BadMessage())
             elif message is not None:
-                line.from_stream(stream, message)
+                runner.from_stream(stream, message)
 
         def take(text: str) -> bool:
             if taken := self._is_allowed(len(text)):
@@ -97,7 +97,7 @@ class StreamConsumer(AsyncConsumer):
                 pass_on(event.get("text") or "")
         finally:
             shortcut.close()
-            line.stream_closed(stream)
+            runner.stream_closed(stream)
             writer.cancel()
 
     def _count(self, event: dict[str, Any]) -> None:

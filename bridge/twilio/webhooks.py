@@ -12,7 +12,7 @@ from django.core.exceptions import TooManyFieldsSent
 from django.http import QueryDict
 
 from bridge.call.profile import Identity
-from bridge.runtime.router import Switchboard
+from bridge.runtime.router import Router
 from bridge.twilio import parties, transfers, twiml
 from bridge.twilio.rest import OVER
 
@@ -39,48 +39,48 @@ class Request:
     may_dial: str  # a transfer number that still needs a caller ID, where our own URL says so
 
 
-async def voice(switchboard: Switchboard, request: Request) -> str:
-    return switchboard.answer(request.identity)
+async def voice(router: Router, request: Request) -> str:
+    return router.answer(request.identity)
 
 
-async def resume(switchboard: Switchboard, request: Request) -> str:
+async def resume(router: Router, request: Request) -> str:
     """Twilio comes here when a stream has ended, and when a transfer has."""
     if request.may_dial or "DialCallStatus" in request.form:
-        return await _after_dial(switchboard, request)
+        return await _after_dial(router, request)
     if request.form.get("CallStatus") in OVER:
-        return await status(switchboard, request)
-    return await switchboard.resume(request.identity, request.stream)
+        return await status(router, request)
+    return await router.resume(request.identity, request.stream)
 
 
-async def _after_dial(switchboard: Switchboard, request: Request) -> str:
+async def _after_dial(router: Router, request: Request) -> str:
     """Twilio reports a transfer's result even if the caller is the one who has hung up."""
-    identity, account = request.identity, switchboard.account
+    identity, account = request.identity, router.account
     caller_left = request.form.get("CallStatus") in OVER
     result = str(request.form.get("DialCallStatus", "canceled" if caller_left else "failed"))
     if caller_left:
-        switchboard.hung_up(identity.sid)
+        router.hung_up(identity.sid)
     elif request.may_dial and result == "failed":
         tried = parties.number_of(identity.called)
         if caller_id := await transfers.other_caller_id(account, identity.sid, tried):
             return twiml.dial(account, request.may_dial, caller_id)
-    return switchboard.after_transfer(identity, result)
+    return router.after_transfer(identity, result)
 
 
-async def status(switchboard: Switchboard, request: Request) -> str:
+async def status(router: Router, request: Request) -> str:
     """Takes both the number's status callback and the stream's."""
     sid, form = request.identity.sid, request.form
     if form.get("StreamEvent") == "stream-error":
-        switchboard.stream_failed(sid, request.stream, str(form.get("StreamSid", "")))
+        router.stream_failed(sid, request.stream, str(form.get("StreamSid", "")))
     elif form.get("CallStatus") in OVER:
-        switchboard.hung_up(sid)
+        router.hung_up(sid)
     return "<Response><Hangup/></Response>"
 
 
 class Webhook:
     def __init__(
-        self, switchboard: Switchboard, handler: Callable[[Switchboard, Request], Awaitable[str]]
+        self, router: Router, handler: Callable[[Router, Request], Awaitable[str]]
     ) -> None:
-        self._switchboard = switchboard
+        self._router = router
         self._handler = handler
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -90,7 +90,7 @@ class Webhook:
             logger.warning("Refused %s: %s", scope["path"], refusal)
             await respond(send, refusal.status, "text/plain", f"Refused: {refusal}\n")
         else:
-            await respond(send, 200, "text/xml", await self._handler(self._switchboard, request))
+            await respond(send, 200, "text/xml", await self._handler(self._router, request))
 
     async def _read(self, scope: Any, receive: Any) -> Request:
         if scope["method"] != "POST":
@@ -114,12 +114,12 @@ class Webhook:
         return Request(Identity(sid, caller, called, started_at), stream, form, may_dial)
 
     def _check_signature(self, scope: Any, form: QueryDict) -> None:
-        switchboard, account = self._switchboard, self._switchboard.account
+        router, account = self._router, self._router.account
         if not account.signed_webhook(scope, form):
             if account.may_have_sent(scope, form):
-                switchboard.badly_signed_at.append(time.time())
+                router.badly_signed_at.append(time.time())
             raise RefusedError(403, account.why_refused(scope))
-        switchboard.signed_at = time.time()
+        router.signed_at = time.time()
 
 
 async def respond(send: Any, status: int, content_type: str, text: str) -> None:

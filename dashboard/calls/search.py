@@ -16,7 +16,7 @@ from alerts.metrics import sampled
 from alerts.metrics.registry import METRICS, Sampled
 from bridge.agents.phone_numbers import to_e164
 from bridge.models import Agent
-from bridge.records import Happening, Leg, Outcome
+from bridge.records import Leg, MomentKind, Outcome
 from bridge.twilio import parties
 from monitoring import callers
 from monitoring.figures import current, rollups
@@ -183,7 +183,9 @@ class Search(forms.Form):
         if data["slower"] is not None:
             return Q(
                 Exists(
-                    Moment.objects.filter(kind=Happening.REPLY, seconds__gte=data["slower"], **then)
+                    Moment.objects.filter(
+                        kind=MomentKind.REPLY, seconds__gte=data["slower"], **then
+                    )
                 )
             )
         if data["figure"] == RESETS:

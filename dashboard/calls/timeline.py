@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from bridge.call.events import RATE_LIMIT_CAUSE
 from bridge.models import CallOrder
-from bridge.records import Happening, Leg, Outcome, Result, Speaker, ToolResult
+from bridge.records import Leg, MomentKind, Outcome, Result, Speaker, ToolResult
 from common.formatting import show
 from dashboard.calls import transfers
 from dashboard.causes import meaning
@@ -84,15 +84,15 @@ class Timeline:
     def lanes(self) -> dict[str, list[Bar]]:
         holds = [
             self._bar("hold", moment.as_of - timedelta(seconds=moment.seconds or 0), moment.as_of)
-            for moment in self._of(Happening.HOLD)
+            for moment in self._of(MomentKind.HOLD)
         ]
         return {
-            "Caller leg": self._lane(Happening.STREAM, Leg.CALLER),
-            "Model leg": self._lane(Happening.SESSION, Leg.MODEL),
+            "Caller leg": self._lane(MomentKind.STREAM, Leg.CALLER),
+            "Model leg": self._lane(MomentKind.SESSION, Leg.MODEL),
             **({"Hold music": holds} if holds else {}),
         }
 
-    def _lane(self, kind: Happening, leg: Leg) -> list[Bar]:
+    def _lane(self, kind: MomentKind, leg: Leg) -> list[Bar]:
         starts = [moment.as_of for moment in self._of(kind)]
         spans = zip(starts, [*starts[1:], self._end], strict=False)
         outages = (each for each in self.outages if each.leg == leg)
@@ -109,13 +109,13 @@ class Timeline:
         width = max(100 * seconds / self.seconds, 0.4)
         return Bar(name, min(max(100 * into / self.seconds, 0), 99.6), width, seconds)
 
-    def _of(self, kind: Happening) -> list[Moment]:
+    def _of(self, kind: MomentKind) -> list[Moment]:
         return [moment for moment in self.moments if moment.kind == kind]
 
     def _outage(self, outage: Outage) -> Entry:
         end = outage.ended_at or self._now
         marks = {"detection": outage.detected_at, "connection": end}
-        for session in self._of(Happening.SESSION):
+        for session in self._of(MomentKind.SESSION):
             if session.as_of == end and outage.result == Result.RECOVERED:
                 # A replacement for a quiet session connects before that is known to be lost.
                 connected = max(end - timedelta(seconds=session.seconds or 0), outage.detected_at)
@@ -138,58 +138,58 @@ class Timeline:
         return Entry(outage.started_at, "fault", f"Outage, {outage.leg} leg", words, detail, phases)
 
     def _moments(self) -> Iterator[Entry]:
-        streams = self._of(Happening.STREAM)
+        streams = self._of(MomentKind.STREAM)
         names = dict(
             Node.objects.filter(id__in=[s.detail for s in streams]).values_list("id", "name")
         )
         for number, stream in enumerate(streams, 1):
             node = names.get(stream.detail, stream.detail)
             yield Entry(stream.as_of, "line", f"Stream {number}", f"on node {node}")
-        for number, session in enumerate(self._of(Happening.SESSION), 1):
+        for number, session in enumerate(self._of(MomentKind.SESSION), 1):
             provider = "" if session.detail == "0" else "at the fallback provider"
             yield Entry(session.as_of, "line", f"Session {number}", provider)
-        shown_elsewhere = (Happening.STREAM, Happening.SESSION, Happening.REPLY)
+        shown_elsewhere = (MomentKind.STREAM, MomentKind.SESSION, MomentKind.REPLY)
         yield from (self._moment(each) for each in self.moments if each.kind not in shown_elsewhere)
 
     def _moment(self, moment: Moment) -> Entry:
         """A newer release may have recorded kinds and details that this one has no words for."""
         at, detail, seconds = moment.as_of, moment.detail, moment.seconds or 0
         match moment.kind:
-            case Happening.HANDOVER:
+            case MomentKind.HANDOVER:
                 return Entry(at, "line", "Handed over", "its node was leaving")
-            case Happening.IGNORED:
+            case MomentKind.IGNORED:
                 return Entry(at, "fault", "Order not carried out", _IGNORED.get(detail, detail))
-            case Happening.PROMPT if detail in _PROMPTS:
+            case MomentKind.PROMPT if detail in _PROMPTS:
                 return Entry(at, "heard", _PROMPTS[detail])
-            case Happening.PROMPT:
+            case MomentKind.PROMPT:
                 return Entry(at, "heard", "Prompt", detail)
-            case Happening.HOLD:
+            case MomentKind.HOLD:
                 start = at - timedelta(seconds=seconds)
                 return Entry(start, "heard", "Hold music", f"for {seconds:.1f} s")
-            case Happening.TRANSFER:
+            case MomentKind.TRANSFER:
                 transfer = transfers.meaning(detail)
                 kind = "fault" if transfer.level == "ops" else "line"
                 return Entry(at, kind, "Transfer ended", transfer.sentence)
-            case Happening.UNTRANSCRIBED:
+            case MomentKind.UNTRANSCRIBED:
                 text = "The provider could not transcribe the caller's turn."
                 return Entry(at, "fault", "No transcript", text, detail)
-            case Happening.FILTERED:
+            case MomentKind.FILTERED:
                 return Entry(
                     at, "fault", "Filtered", "The provider's content filter stopped an answer."
                 )
-            case Happening.LONG_TURN:
+            case MomentKind.LONG_TURN:
                 text = (
                     f"Steadyline ended the caller's turn after {seconds:.0f} s of unbroken sound."
                 )
                 return Entry(at, "heard", "Long turn", text)
-            case Happening.SILENCE:
+            case MomentKind.SILENCE:
                 return Entry(at, "line", "Silence", "The model chose not to answer.")
         # An unknown detail may hold what was said.
         title = moment.kind.replace("_", " ").capitalize()
         return Entry(at, "line", title, detail if self._with_transcript else "")
 
     def _turns(self) -> Iterator[Entry]:
-        replies = self._of(Happening.REPLY)
+        replies = self._of(MomentKind.REPLY)
         turns = list(self._call.turns.all())
         for turn, following in zip(turns, [*turns[1:], None], strict=False):
             until = following.started_at if following else self._end

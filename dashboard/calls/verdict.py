@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.template.defaultfilters import pluralize
 
 from bridge.call.call import BY_OPERATOR
-from bridge.records import Activity, Happening, Leg, Outcome, Result, ToolResult
+from bridge.records import Activity, Leg, MomentKind, Outcome, Result, ToolResult
 from bridge.twilio.dial_status import ANSWERED
 from common.formatting import show
 from dashboard.calls import transfers
@@ -115,7 +115,7 @@ def _fault(call: Call, outages: Sequence[Outage]) -> str:
 def _heard(call: Call, last: Outage | None, moments: Sequence[Moment]) -> str:
     if call.cause.startswith(NEVER_REACHED):
         return "Nothing from Steadyline: Twilio's own error message, or the number's fallback."
-    moments = [moment for moment in moments if moment.kind != Happening.TRANSFER]
+    moments = [moment for moment in moments if moment.kind != MomentKind.TRANSFER]
     if moments:
         heard = _heard_on_stream(call, last, moments)
     elif call.outcome == Outcome.LOST and call.stream == 0:
@@ -128,8 +128,8 @@ def _heard(call: Call, last: Outage | None, moments: Sequence[Moment]) -> str:
 
 
 def _heard_on_stream(call: Call, last: Outage | None, moments: Sequence[Moment]) -> str:
-    prompts = [moment.detail for moment in moments if moment.kind == Happening.PROMPT]
-    held = sum(moment.seconds or 0 for moment in moments if moment.kind == Happening.HOLD)
+    prompts = [moment.detail for moment in moments if moment.kind == MomentKind.PROMPT]
+    held = sum(moment.seconds or 0 for moment in moments if moment.kind == MomentKind.HOLD)
     parts = [f"{held:.1f} s of hold music"] if held else []
     if apologies := prompts.count("apology"):
         parts.append("an apology" if apologies == 1 else f"{apologies} apologies")
@@ -152,9 +152,9 @@ def _lapses(moments: Sequence[Moment]) -> str:
     """A silence that the model chose, or a turn that we ended, is no lapse of the model's."""
     kinds = [moment.kind for moment in moments]
     sentences = []
-    if turns := kinds.count(Happening.UNTRANSCRIBED):
+    if turns := kinds.count(MomentKind.UNTRANSCRIBED):
         sentences.append(f"{turns} of the caller's turns could not be transcribed.")
-    if cut := kinds.count(Happening.FILTERED):
+    if cut := kinds.count(MomentKind.FILTERED):
         sentences.append(f"The provider's content filter stopped {cut} answer{pluralize(cut)}.")
     return " ".join(sentences)
 

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 from bridge.call.call import BY_OPERATOR
 from bridge.call.events import Order
 from bridge.models import Agent, CallOrder, PhoneNumber
-from bridge.records import Happening, Outcome
+from bridge.records import MomentKind, Outcome
 from bridge.twilio import parties
 from bridge.twilio.dial_status import ANSWERED, UNANSWERED
 from dashboard.calls import export, verdict
@@ -110,7 +110,7 @@ def _with_details(calls: list[Call]) -> list[tuple[Call, int, str]]:
     their next call that went well."""
     counted = Outage.objects.filter(call__in=calls).values_list("call").annotate(Count("id"))
     outages = dict(counted.order_by())
-    transfers = Moment.objects.filter(kind=Happening.TRANSFER)
+    transfers = Moment.objects.filter(kind=MomentKind.TRANSFER)
     results = dict(transfers.filter(call__in=calls).values_list("call", "detail"))
     for each in calls:
         each.transfer_result = results.get(each.id)

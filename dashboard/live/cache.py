@@ -96,7 +96,7 @@ class Source:
             self._encoded, self._problem, self._as_of = built, "", self._asked_at
 
 
-class Feed:
+class LiveCache:
     def __init__(self) -> None:
         self.now = Source(snapshot.sections, SNAPSHOT_SECONDS)
         self.for_programs = Source(views.live, SNAPSHOT_SECONDS)

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from dashboard.api import streams, views
 from dashboard.live import logins
-from dashboard.live.cache import Feed, Source
+from dashboard.live.cache import LiveCache, Source
 
 RECONNECT_MS = 1000
 # Daphne buffers without limit for a client that does not read. One that does will reconnect.
@@ -24,7 +24,7 @@ OVERLAP = timedelta(minutes=1)
 
 
 class LiveEvents:
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: LiveCache) -> None:
         self._feed = feed
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:

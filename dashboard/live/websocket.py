@@ -14,7 +14,7 @@ from django.db import Error
 
 from dashboard.api import streams
 from dashboard.live import logins
-from dashboard.live.cache import Feed
+from dashboard.live.cache import LiveCache
 from dashboard.overview import charts
 
 # A page hears something this often even while nothing can be built.
@@ -29,7 +29,7 @@ LONGEST_UNANSWERED_SECONDS = 60.0
 class LiveConsumer(AsyncConsumer):
     """Has a plain loop, because Channels' dispatch visits the database thread for each message."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: LiveCache) -> None:
         self._feed = feed
         self._answered_at = time.monotonic()
 

@@ -15,45 +15,53 @@ from monitoring.models import Node, Routine
 
 
 @dataclass(frozen=True)
-class Gap:
+class SetupProblem:
     subject: str
     effect: str
     stops_calls: bool = False
 
 
 _VARIABLES = [
-    Gap("OPENAI_API_KEY", "Callers are told that there is technical trouble.", stops_calls=True),
-    Gap("TWILIO_AUTH_TOKEN", "Every request from Twilio is refused.", stops_calls=True),
-    Gap("TWILIO_ACCOUNT_SID", "Silent streams may not recover, and missed calls are not found."),
-    Gap("STEADYLINE_PUBLIC_URL", "Twilio needs an https address for this server."),
+    SetupProblem(
+        "OPENAI_API_KEY", "Callers are told that there is technical trouble.", stops_calls=True
+    ),
+    SetupProblem("TWILIO_AUTH_TOKEN", "Every request from Twilio is refused.", stops_calls=True),
+    SetupProblem(
+        "TWILIO_ACCOUNT_SID", "Silent streams may not recover, and missed calls are not found."
+    ),
+    SetupProblem("STEADYLINE_PUBLIC_URL", "Twilio needs an https address for this server."),
 ]
 _AUDIENCES = {
-    Tier.ONCALL: Gap("On-call has no destination.", "Nobody is paged. Add one under Settings."),
-    Tier.OPS: Gap(
+    Tier.ONCALL: SetupProblem(
+        "On-call has no destination.", "Nobody is paged. Add one under Settings."
+    ),
+    Tier.OPS: SetupProblem(
         "Ops has no destination.", "It is not told of incidents. Add one under Settings."
     ),
 }
 
 
-def find(now: datetime) -> list[Gap]:
+def find(now: datetime) -> list[SetupProblem]:
     config = settings.CONFIG
     gaps = [
-        Gap(f"{gap.subject} is not set.", gap.effect, gap.stops_calls)
+        SetupProblem(f"{gap.subject} is not set.", gap.effect, gap.stops_calls)
         for gap in _VARIABLES
         if gap.subject not in config.given and not config.demo
     ]
     if not Agent.objects.filter(Q(answers_any_number=True) | Q(numbers__isnull=False)).exists():
-        gaps.append(Gap("No agent answers a number.", "Add one under Settings.", stops_calls=True))
+        gaps.append(
+            SetupProblem("No agent answers a number.", "Add one under Settings.", stops_calls=True)
+        )
     destinations = Destination.in_use()
     told_first = {each.audience for each in destinations if not each.backup_after_minutes}
     gaps += [gap for audience, gap in _AUDIENCES.items() if audience not in told_first]
     gaps += [
-        Gap(f"Messages to {each} are failing:", f"{each.error}.")
+        SetupProblem(f"Messages to {each} are failing:", f"{each.error}.")
         for each in destinations
         if each.failing_since
     ]
     if dropped := current.dropped_records(now):
-        gaps.append(Gap(f"{dropped} records were dropped.", "The figures leave them out."))
+        gaps.append(SetupProblem(f"{dropped} records were dropped.", "The figures leave them out."))
     return gaps
 
 

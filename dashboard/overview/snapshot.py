@@ -10,7 +10,7 @@ from django.template.loader import render_to_string
 from alerts.core.evaluator import Tier
 from alerts.models import Delivery, Incident
 from bridge.models import Agent
-from bridge.records import Activity, Happening, Outcome
+from bridge.records import Activity, MomentKind, Outcome
 from common.formatting import duration
 from dashboard.overview import setup_problems, tiles
 from monitoring.figures.current import DEFAULT_WINDOW_SECONDS
@@ -51,7 +51,9 @@ def sections(now: datetime) -> dict[str, str]:
 
 
 def _troubled_first(live: QuerySet[Call], answering: list[str]) -> list[Call]:
-    sessions = Moment.objects.filter(call=OuterRef("pk"), kind=Happening.SESSION).order_by("-as_of")
+    sessions = Moment.objects.filter(call=OuterRef("pk"), kind=MomentKind.SESSION).order_by(
+        "-as_of"
+    )
     heard = Q(node__in=[*answering, ""])
     calm = heard & ~Q(activity__in=[Activity.RECOVERING, Activity.ON_HOLD])
     ranked = live.annotate(outage_count=Count("outages"), heard=heard, calm=calm)
@@ -73,7 +75,10 @@ def _nodes(now: datetime) -> QuerySet[Node]:
 
 
 def _status(
-    incidents: list[Incident], found: list[setup_problems.Gap], silent: list[str], now: datetime
+    incidents: list[Incident],
+    found: list[setup_problems.SetupProblem],
+    silent: list[str],
+    now: datetime,
 ) -> Status:
     if not setup_problems.alerts_are_running(now):
         return Status(

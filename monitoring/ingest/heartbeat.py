@@ -12,7 +12,7 @@ import psutil
 
 from bridge.realtime.pool import Pool
 from bridge.runtime.conditions import Condition, Kind
-from bridge.runtime.router import Switchboard
+from bridge.runtime.router import Router
 from monitoring.ingest.writer import Writer
 from monitoring.records import NodeRecord, SampleRecord
 
@@ -21,11 +21,11 @@ HEARTBEATS_PER_SAMPLE = 5
 LAG_PROBE_SECONDS = 0.25
 
 
-class Sampler:
-    def __init__(self, node_id: str, switchboard: Switchboard, pool: Pool, writer: Writer) -> None:
+class Heartbeat:
+    def __init__(self, node_id: str, router: Router, pool: Pool, writer: Writer) -> None:
         self.ready = False
         self._node_id = node_id
-        self._switchboard = switchboard
+        self._router = router
         self._pool = pool
         self._writer = writer
         self.name = f"{socket.gethostname()}:{os.getpid()}"
@@ -58,7 +58,7 @@ class Sampler:
             self._ready_at = now
         if self._writer.dropped > self._dropped:
             self._dropped, self._dropped_at = self._writer.dropped, now
-        conditions = self._switchboard.conditions()
+        conditions = self._router.conditions()
         if self._dropped:
             conditions.append(Condition(Kind.DROPPED, self._dropped_at))
         self._writer.record(
@@ -72,12 +72,12 @@ class Sampler:
                 records_dropped=self._writer.dropped,
                 provider_trouble=self._pool.trouble(),
                 ready=self.ready,
-                bad_caller_messages=self._switchboard.bad_messages,
+                bad_caller_messages=self._router.bad_messages,
                 bad_model_messages=self._pool.bad_messages,
                 ready_at=self._ready_at,
-                signed_at=self._switchboard.signed_at,
+                signed_at=self._router.signed_at,
                 conditions=[asdict(condition) for condition in conditions],
-                call_ids=[line.identity.sid for line in self._switchboard.in_progress()],
+                call_ids=[runner.identity.sid for runner in self._router.in_progress()],
             )
         )
 
@@ -92,7 +92,7 @@ class Sampler:
                 rss_bytes=self._process.memory_info().rss,
                 allocated_blocks=sys.getallocatedblocks(),
                 loop_lag_seconds=self._worst_lag_seconds,
-                calls=len(self._switchboard.carried()),
+                calls=len(self._router.carried()),
                 tasks=len(asyncio.all_tasks()),
             )
         )

@@ -12,7 +12,7 @@ from typing import Any
 from django.db import models
 from django.db.models.functions import Coalesce, Collate, Lower, Reverse
 
-from bridge.records import Activity, Happening, Leg, Outcome, Result, Speaker, ToolResult
+from bridge.records import Activity, Leg, MomentKind, Outcome, Result, Speaker, ToolResult
 from bridge.twilio import parties
 from bridge.twilio.dial_status import UNANSWERED
 
@@ -37,7 +37,7 @@ _NAME = _text(
 # What callers are indexed by: their digits backwards, so that a number's ending is a prefix, or
 # else their name after an @. Postgres works it out, so it also covers rows from older releases.
 CALLER_KEY = Collate(Coalesce(Reverse(_DIGITS), _NAME), "C")
-UNANSWERED_TRANSFER = models.Q(kind=Happening.TRANSFER.value, detail__in=UNANSWERED)
+UNANSWERED_TRANSFER = models.Q(kind=MomentKind.TRANSFER.value, detail__in=UNANSWERED)
 
 
 def _choices(kinds: type[StrEnum]) -> list[tuple[str, str]]:
@@ -152,7 +152,7 @@ class Call(Recorded):
     @cached_property
     def transfer_result(self) -> str | None:
         """Twilio's DialCallStatus, once it has reported the end of a transfer."""
-        transfers = self.moments.filter(kind=Happening.TRANSFER)
+        transfers = self.moments.filter(kind=MomentKind.TRANSFER)
         return transfers.values_list("detail", flat=True).first()
 
 
@@ -217,7 +217,7 @@ class ToolRun(Recorded):
 
 class Moment(Recorded):
     call = models.ForeignKey(Call, models.CASCADE, db_constraint=False, related_name="moments")
-    kind = models.TextField(choices=_choices(Happening))
+    kind = models.TextField(choices=_choices(MomentKind))
     detail = models.TextField()
     seconds = models.FloatField(null=True)
 
@@ -231,5 +231,5 @@ class Moment(Recorded):
     @classmethod
     def transfer_result(cls) -> models.Subquery:
         """Annotates calls with `Call.transfer_result`, so that a list needs no query for each."""
-        transfers = cls.objects.filter(call=models.OuterRef("pk"), kind=Happening.TRANSFER)
+        transfers = cls.objects.filter(call=models.OuterRef("pk"), kind=MomentKind.TRANSFER)
         return models.Subquery(transfers.values("detail")[:1])

@@ -12,7 +12,7 @@ from pathlib import Path
 from simulator import ulaw, watermark
 from simulator.phone.playback import Clear, Heard, Spell
 from simulator.phone.stream import Stream
-from simulator.phone.twiml_runner import Line
+from simulator.phone.twiml_runner import TwimlRunner
 from simulator.phone.webhooks import Webhooks
 from simulator.waiting import until
 
@@ -22,7 +22,7 @@ _HUM: bytes = audioop.lin2ulaw(
 )
 
 
-class Call(Line):
+class Call(TwimlRunner):
     def __init__(self, webhooks: Webhooks, account_sid: str, to: str, from_: str) -> None:
         super().__init__(webhooks, account_sid, to, from_)
         # True once the last callback has been answered.

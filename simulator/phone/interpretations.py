@@ -3,7 +3,7 @@
 from typing import Literal
 
 
-class Readings:
+class Interpretations:
     """Each is looked at when it matters, so it can change in mid-call."""
 
     # The `CallStatus` that `action` gets after the caller hangs up. None: it is not requested.

@@ -12,7 +12,7 @@ import aiohttp
 import orjson
 
 from simulator import ulaw
-from simulator.phone.interpretations import Readings
+from simulator.phone.interpretations import Interpretations
 from simulator.phone.playback import Playback
 from simulator.phone.problem import Problem
 
@@ -102,7 +102,7 @@ class Stream:
                 connection.shutdown(socket.SHUT_RDWR)
 
     async def run(
-        self, interrupted: asyncio.Event, ids: dict[str, str], readings: Readings
+        self, interrupted: asyncio.Event, ids: dict[str, str], readings: Interpretations
     ) -> Problem | None:
         """Carry the call until Twilio ends the stream (None) or notices that it is lost."""
         try:

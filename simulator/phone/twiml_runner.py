@@ -49,7 +49,7 @@ class Request(NamedTuple):
     error_code: int | None = None
 
 
-class Line:
+class TwimlRunner:
     def __init__(self, webhooks: Webhooks, account_sid: str, to: str, from_: str) -> None:
         self.sid = new_sid("CA")
         self.to = to

@@ -14,7 +14,7 @@ from yarl import URL
 from simulator import loopback
 from simulator.phone.account import Account
 from simulator.phone.balancer import Balancer
-from simulator.phone.interpretations import Readings
+from simulator.phone.interpretations import Interpretations
 from simulator.phone.problem import Problem
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def _policy(url: str) -> tuple[dict[str, int], frozenset[str]]:
     return limits, _FAILURES if "all" in retried else retried
 
 
-class Webhooks(Balancer, Readings, Account):
+class Webhooks(Balancer, Interpretations, Account):
     """Signs for `public_url`, and connects in its place to one of `nodes` or to `connect_url`."""
 
     def __init__(self, public_url: str, connect_url: str | None) -> None:

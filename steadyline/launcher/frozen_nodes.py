@@ -9,7 +9,7 @@ FROZEN_SECONDS = 6.0
 OWN_PAUSE_SECONDS = 1.0
 
 
-class Watchdog:
+class FrozenNodes:
     """A node is watched from the first time that it says it is alive."""
 
     def __init__(self) -> None:

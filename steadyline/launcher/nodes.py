@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from steadyline.launcher import link
-from steadyline.launcher.frozen_nodes import FROZEN_SECONDS, Watchdog
+from steadyline.launcher.frozen_nodes import FROZEN_SECONDS, FrozenNodes
 from steadyline.launcher.supervisor import Child, Supervisor
 
 # A replacement that keeps dying, perhaps of a mistake in `.env`, is given up on.
@@ -18,7 +18,7 @@ class Nodes:
         self.link = link.LauncherLink()
         self._supervisor = supervisor
         self._makers = makers
-        self._watchdog = Watchdog()
+        self._watchdog = FrozenNodes()
         self._ready_pids: set[int] = set()
         self._leaving: list[Child] = []  # to be replaced, one at a time and in this order
         self._next: Child | None = None

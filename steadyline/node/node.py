@@ -18,18 +18,18 @@ from uuid import uuid4
 from django.db import Error
 from django.utils import timezone
 
-from alerts.watchdog.watchdog import Watcher
-from bridge.agents.cache import Directory
+from alerts.watchdog.watchdog import Watchdog
+from bridge.agents.cache import AgentCache
 from bridge.realtime.pool import Pool
 from bridge.runtime.conditions import Kind
 from bridge.runtime.drain import drain
 from bridge.runtime.rescue import Rescuer
-from bridge.runtime.router import Mode, Switchboard
+from bridge.runtime.router import Mode, Router
 from common import http_client
 from common.db import query
 from monitoring import models
 from monitoring.figures.current import BYTES_PER_MB
-from monitoring.ingest.heartbeat import Sampler
+from monitoring.ingest.heartbeat import Heartbeat
 from monitoring.ingest.spool import Spool
 from monitoring.ingest.writer import Writer
 from monitoring.repair.dead_nodes import calls_that_are_over
@@ -61,32 +61,32 @@ class Node:
         self._stopping = asyncio.Event()
         self._replaced = asyncio.Event()
         self._writer = Writer(Spool(config.home.path / "spool"))
-        self._directory = Directory(config.home.path / "agents.json")
+        self._agent_cache = AgentCache(config.home.path / "agents.json")
         self._pool = Pool(config.providers, config.spare_sessions)
-        self._switchboard = Switchboard(
+        self._router = Router(
             self._id,
             config.account,
             self._pool,
             http_client.client(),
-            self._directory,
+            self._agent_cache,
             self._writer.record,
             config.most_calls,
         )
-        self._sampler = Sampler(self._id, self._switchboard, self._pool, self._writer)
-        self._successors = Successors(self._id, self._switchboard.peers)
+        self._heartbeat = Heartbeat(self._id, self._router, self._pool, self._writer)
+        self._successors = Successors(self._id, self._router.peers)
 
     async def run(self, listen: Listen) -> int:
         """Returns the exit status, once the calls have gone and their records are safe."""
         self._take_signals()
-        switchboard = self._switchboard
+        router = self._router
         self._writer.start()
-        self._directory.start()
-        switchboard.mode = Mode.STARTING
+        self._agent_cache.start()
+        router.mode = Mode.STARTING
         tasks = [asyncio.create_task(keep_running(job, self._make_way)) for job in self._jobs()]
         tasks.append(asyncio.create_task(self._inherit_refusals()))
-        application = create_application(switchboard)
-        seconds = CACHED_AGENTS_SECONDS if self._directory.is_loaded else FIRST_AGENTS_SECONDS
-        await asyncio.to_thread(self._directory.refreshed.wait, seconds)
+        application = create_application(router)
+        seconds = CACHED_AGENTS_SECONDS if self._agent_cache.is_loaded else FIRST_AGENTS_SECONDS
+        await asyncio.to_thread(self._agent_cache.refreshed.wait, seconds)
         stop_accepting = cache(await listen(application))  # Twisted cannot be told twice
         # What start-up made lives for ever. Walking it in each full collection would stall calls.
         gc.freeze()
@@ -98,7 +98,7 @@ class Node:
         self._saying_alive = asyncio.create_task(self._say_alive())
         becoming_ready = asyncio.create_task(self._become_ready())
         await asyncio.sleep(0)  # a node that has its agents is ready before it says so
-        Watcher(self._config.home.path, self._sampler.name).start()
+        Watchdog(self._config.home.path, self._heartbeat.name).start()
         logger.info(
             "node=%s in process %d takes calls for %s",
             self._id,
@@ -113,8 +113,8 @@ class Node:
         if self._replaced.is_set():
             stop_accepting()
         self._set_ready(False)
-        logger.info("node=%s is leaving, with %d calls", self._id, len(switchboard.carried()))
-        await drain(switchboard, self._config.drain_seconds, self._another_is_ready, stop_accepting)
+        logger.info("node=%s is leaving, with %d calls", self._id, len(router.carried()))
+        await drain(router, self._config.drain_seconds, self._another_is_ready, stop_accepting)
 
         for task in tasks:
             task.cancel()
@@ -124,25 +124,25 @@ class Node:
         return self._status
 
     def _jobs(self) -> Iterator[Callable[[], Awaitable[None]]]:
-        switchboard, config = self._switchboard, self._config
-        yield self._sampler.run
+        router, config = self._router, self._config
+        yield self._heartbeat.run
         yield self._watch_heap
-        yield switchboard.fence.run
-        yield partial(self._pool.run, self._directory.agents)
-        yield partial(switchboard.shared.run, switchboard.lines, switchboard.hear)
+        yield router.fence.run
+        yield partial(self._pool.run, self._agent_cache.agents)
+        yield partial(router.ownership.run, router.runners, router.hear)
         if config.redis_url:
-            yield partial(switchboard.peers.run, config.redis_url, switchboard.hear_peer)
+            yield partial(router.peers.run, config.redis_url, router.hear_peer)
         if config.account.sid:
-            rescuer = Rescuer(self._id, switchboard.errands, switchboard.peers, calls_that_are_over)
-            yield partial(rescuer.run, lambda: switchboard.mode is Mode.SERVING)
+            rescuer = Rescuer(self._id, router.control, router.peers, calls_that_are_over)
+            yield partial(rescuer.run, lambda: router.mode is Mode.SERVING)
 
     async def _become_ready(self) -> None:
         """Waits for the agents. Without them it would turn away callers whom a peer could serve."""
-        if not self._directory.is_loaded:
+        if not self._agent_cache.is_loaded:
             logger.warning("node=%s is not ready until Postgres has given it the agents", self._id)
-        while not self._directory.is_loaded:
-            await asyncio.to_thread(self._directory.refreshed.wait, 1.0)
-        self._switchboard.mode = Mode.SERVING
+        while not self._agent_cache.is_loaded:
+            await asyncio.to_thread(self._agent_cache.refreshed.wait, 1.0)
+        self._router.mode = Mode.SERVING
         self._set_ready(True)
 
     async def _say_alive(self) -> None:
@@ -163,14 +163,14 @@ class Node:
         loop.add_signal_handler(REPLACED, replaced)
 
     def _set_ready(self, ready: bool) -> None:
-        self._sampler.ready = ready
+        self._heartbeat.ready = ready
         self._say_how_it_is()
         if ready and self._launcher:
             self._launcher.say_ready()
 
     def _say_how_it_is(self, stopped: bool = False) -> None:
         try:
-            self._sampler.heartbeat(stopped)
+            self._heartbeat.heartbeat(stopped)
         except Exception:  # it may be leaving for this very reason, and its calls come first
             logger.exception("node=%s could not record its state", self._id)
 
@@ -186,7 +186,7 @@ class Node:
         while not self._stopping.is_set():
             await asyncio.sleep(HEAP_CHECK_SECONDS)
             await asyncio.to_thread(_release_free_memory)
-            if (heap_mb := self._sampler.heap_bytes / BYTES_PER_MB) > limit_mb:
+            if (heap_mb := self._heartbeat.heap_bytes / BYTES_PER_MB) > limit_mb:
                 logger.warning("node=%s has %d MB of heap, over %d", self._id, heap_mb, limit_mb)
                 self._make_way()
 
@@ -202,14 +202,14 @@ class Node:
         """Only a call reveals a refused configuration, so a restart would pass for a cure."""
 
         def ask() -> set[str]:
-            self._directory.refreshed.wait()
+            self._agent_cache.refreshed.wait()
             latest = models.Node.objects.filter(as_of__gte=timezone.now() - timedelta(hours=1))
             found = chain(*latest.values_list("conditions", flat=True))
             return {each["agent_name"] for each in found if each["kind"] == Kind.REFUSED}
 
         with suppress(Error):
             refused = await query(ask)
-            for name, profile in self._directory.agents().items():
+            for name, profile in self._agent_cache.agents().items():
                 for route in self._pool.routes(profile.model) if name in refused else ():
                     route.try_out(profile)
 

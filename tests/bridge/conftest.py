@@ -4,12 +4,12 @@ from dataclasses import replace
 import pytest
 import uvicorn
 
-from bridge.agents.cache import ANY_NUMBER, Directory
+from bridge.agents.cache import ANY_NUMBER, AgentCache
 from bridge.call import events
 from bridge.realtime.pool import Pool
 from bridge.realtime.provider import Provider
 from bridge.records import CallRecord, OutageRecord
-from bridge.runtime.router import Switchboard
+from bridge.runtime.router import Router
 from bridge.twilio.account import Account
 from common import http_client
 from simulator import Answer, Realtime, Restaurant, Twilio, until
@@ -32,13 +32,11 @@ class Node:
     def __init__(self, name, bridge, providers, spares, http):
         self.pool = Pool(providers, spares)
         account = Account(PUBLIC_URL, ACCOUNT_SID, AUTH_TOKEN, bridge.twilio.api_url)
-        directory = Directory(None)
-        directory.profiles = bridge.profiles
-        self.switchboard = Switchboard(
-            name, account, self.pool, http, directory, bridge.records.append, 30
-        )
+        agent_cache = AgentCache(None)
+        agent_cache.profiles = bridge.profiles
+        self.router = Router(name, account, self.pool, http, agent_cache, bridge.records.append, 30)
         options = uvicorn.Config(
-            create_application(self.switchboard),
+            create_application(self.router),
             interface="asgi3",
             lifespan="off",
             ws=WebSockets,
@@ -48,19 +46,17 @@ class Node:
         self.url = listening.local_url(listener)
         self._serving = asyncio.create_task(self._server.serve([listener]))
         self._tasks = [
-            asyncio.create_task(self.pool.run(directory.agents)),
-            asyncio.create_task(
-                self.switchboard.shared.run(self.switchboard.lines, self.switchboard.hear)
-            ),
+            asyncio.create_task(self.pool.run(agent_cache.agents)),
+            asyncio.create_task(self.router.ownership.run(self.router.runners, self.router.hear)),
         ]
 
     def stop_accepting(self):
         self._server.servers[0].close()
 
     async def close(self):
-        for line in list(self.switchboard.lines.values()):
-            line.tell(events.Superseded())
-        await self.switchboard.shared.commit()
+        for runner in list(self.router.runners.values()):
+            runner.tell(events.Superseded())
+        await self.router.ownership.commit()
         self._server.should_exit = True
         for task in self._tasks:
             task.cancel()
@@ -79,7 +75,7 @@ class Bridge:
         self.records = []
         self.nodes = []
 
-    switchboard = property(lambda self: self.nodes[0].switchboard)
+    router = property(lambda self: self.nodes[0].router)
     pool = property(lambda self: self.nodes[0].pool)
     url = property(lambda self: self.nodes[0].url)
 

@@ -7,7 +7,7 @@ CHUNK_SECONDS = 0.2
 LEAD_SECONDS = 0.3
 
 
-class Hold:
+class HoldMusic:
     def __init__(self, playback: Playback, music: bytes) -> None:
         self.deadline: float | None = None
         self._playback = playback

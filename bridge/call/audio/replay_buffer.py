@@ -21,7 +21,7 @@ class Excerpt(NamedTuple):
     end: int
 
 
-class Tape:
+class ReplayBuffer:
     def __init__(self) -> None:
         self.live = False  # whether audio goes to a session as it arrives
         self.start = 0

@@ -3,7 +3,7 @@
 import json
 
 from bridge.call import events
-from bridge.call.audio.hold_music import Hold
+from bridge.call.audio.hold_music import HoldMusic
 from bridge.call.audio.playback import Playback
 from bridge.call.commands import AddMessage, Command, ToolOutput
 from bridge.call.dialogue import model_messages
@@ -12,8 +12,8 @@ from bridge.call.dialogue.responses import Responses, Verdict
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.chosen_silence import ChosenSilence
 from bridge.call.profile import BYTES_PER_SECOND, END_CALL, WAIT_FOR_USER, Profile
-from bridge.call.recorder import Ledger
-from bridge.records import Happening
+from bridge.call.recorder import Recorder
+from bridge.records import MomentKind
 
 UNPLAYED_LIMIT_BYTES = 5 * 60 * BYTES_PER_SECOND  # half of what Twilio can queue
 
@@ -25,8 +25,8 @@ class Answers:
         profile: Profile,
         dialogue: Dialogue,
         playback: Playback,
-        hold: Hold,
-        ledger: Ledger,
+        hold: HoldMusic,
+        recorder: Recorder,
     ) -> None:
         self._out = out
         self._profile = profile
@@ -35,7 +35,7 @@ class Answers:
         self._tools = dialogue.tools
         self._playback = playback
         self._hold = hold
-        self._ledger = ledger
+        self._recorder = recorder
         self._silence = ChosenSilence()
 
     def receive(self, event: events.SessionEvent, now: float) -> None:
@@ -72,7 +72,7 @@ class Answers:
         elif verdict is Verdict.ANSWERED:
             self._silence.note_answer()
         elif verdict is Verdict.FILTERED:
-            self._ledger.moment(Happening.FILTERED, now)
+            self._recorder.moment(MomentKind.FILTERED, now)
             self._out.append(AddMessage(self._dialogue.session, "system", model_messages.FILTERED))
         if verdict is not None:
             self._conversation.answer_finished(now)
@@ -81,7 +81,7 @@ class Answers:
         dialogue, waited = self._dialogue, verdict is Verdict.WAITED
         self._conversation.acted(now)
         dialogue.turn_ended_at = None
-        self._ledger.moment(Happening.SILENCE, now)
+        self._recorder.moment(MomentKind.SILENCE, now)
         if dialogue.ending is not None:
             return
         if verdict is Verdict.DISOBEYED:
@@ -94,7 +94,7 @@ class Answers:
     def _play(self, responses: Responses, item_id: str, audio: bytes, now: float) -> None:
         self._hold.end(now)
         if self._dialogue.turn_ended_at is not None:
-            self._ledger.moment(Happening.REPLY, now, seconds=now - self._dialogue.turn_ended_at)
+            self._recorder.moment(MomentKind.REPLY, now, seconds=now - self._dialogue.turn_ended_at)
             self._dialogue.turn_ended_at = None
         room_bytes = max(UNPLAYED_LIMIT_BYTES - self._playback.unplayed_bytes, 0)
         responses.audio_arrived(item_id, now)

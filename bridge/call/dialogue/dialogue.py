@@ -3,10 +3,10 @@
 from enum import Enum
 
 from bridge.call import events
-from bridge.call.audio.hold_music import Hold
+from bridge.call.audio.hold_music import HoldMusic
 from bridge.call.audio.loudness import has_sound
 from bridge.call.audio.playback import Playback, State
-from bridge.call.audio.replay_buffer import Excerpt, Tape
+from bridge.call.audio.replay_buffer import Excerpt, ReplayBuffer
 from bridge.call.checkpoint import Additions, SavedDialogue
 from bridge.call.commands import (
     AddMessage,
@@ -20,7 +20,7 @@ from bridge.call.dialogue.keypad import Keypad
 from bridge.call.dialogue.responses import NUDGE_SECONDS, NoReply, Responses
 from bridge.call.dialogue.summary import Summariser
 from bridge.call.dialogue.tools import Tools
-from bridge.call.dialogue.transcript import Conversation, Turn
+from bridge.call.dialogue.transcript import Transcript, Turn
 from bridge.call.model.rate_limit import RateLimit
 from bridge.call.profile import (
     BYTES_PER_MS,
@@ -29,7 +29,7 @@ from bridge.call.profile import (
     TRANSFER_CALL,
     Profile,
 )
-from bridge.call.recorder import Ledger
+from bridge.call.recorder import Recorder
 from bridge.records import Speaker, ToolResult
 
 
@@ -50,14 +50,14 @@ class Dialogue:
         out: list[Command],
         profile: Profile,
         playback: Playback,
-        hold: Hold,
-        ledger: Ledger,
+        hold: HoldMusic,
+        recorder: Recorder,
         secret: bytes,
     ) -> None:
-        self.tape = Tape()
+        self.replay_buffer = ReplayBuffer()
         self.keypad = Keypad(secret)
-        self.conversation = Conversation(ledger, self.keypad.mask)
-        self.tools = Tools(out, profile, ledger)
+        self.conversation = Transcript(recorder, self.keypad.mask)
+        self.tools = Tools(out, profile, recorder)
         self.summariser = Summariser(out, self.conversation, self.tools)
         self.rate_limit = RateLimit(profile.retry_for_seconds)
         self.responses: Responses | None = None
@@ -82,7 +82,7 @@ class Dialogue:
     @property
     def is_listening(self) -> bool:
         """Whether the caller's audio goes to a session."""
-        return self.tape.live and not (self._has_the_floor or self.ending_is_final)
+        return self.replay_buffer.live and not (self._has_the_floor or self.ending_is_final)
 
     @property
     def caller_speaking(self) -> bool:
@@ -99,20 +99,20 @@ class Dialogue:
         return (
             not (responses and (responses.owed or responses.caller_speaking))
             and self.tools.running_since is None
-            and not (self.tape.live and self.keypad.deadline is not None)
+            and not (self.replay_buffer.live and self.keypad.deadline is not None)
             and self._playback.state is State.IDLE
         )
 
     @property
     def between_turns(self) -> bool:
         """Whether the session can be changed without anyone noticing."""
-        return self.tape.live and self.at_rest and self.summariser.deadline is None
+        return self.replay_buffer.live and self.at_rest and self.summariser.deadline is None
 
     @property
     def can_move(self) -> bool:
         """Whether the call can change nodes with nothing lost. Speech is reported late, so the
         tape has to be quiet too."""
-        return self.between_turns and not has_sound(self.tape.unexamined())
+        return self.between_turns and not has_sound(self.replay_buffer.unexamined())
 
     @property
     def ending_is_final(self) -> bool:
@@ -168,7 +168,7 @@ class Dialogue:
         if self.greeting_owed:
             return model_messages.opening(session, self._profile)
         conversation, runs = self.conversation, self.tools.runs
-        replayed = conversation.to_replay(self.tape.start)
+        replayed = conversation.to_replay(self.replay_buffer.start)
         turns = [turn for turn in conversation.turns if turn not in replayed]
         if not (turns or runs or conversation.begun):
             return None
@@ -177,9 +177,12 @@ class Dialogue:
 
     def audition(self, rival: int) -> tuple[AddMessage | None, Excerpt]:
         """Sends a rival the call's context and the audio that awaits an answer. Returns both."""
-        briefing, excerpt = self.briefing(rival), Excerpt(self.tape.needed_from, self.tape.end)
+        briefing, excerpt = (
+            self.briefing(rival),
+            Excerpt(self.replay_buffer.needed_from, self.replay_buffer.end),
+        )
         self._out += [briefing] if briefing else []
-        self._replay(rival, self.tape.between(*excerpt))
+        self._replay(rival, self.replay_buffer.between(*excerpt))
         return briefing, excerpt
 
     def attach(self, session: int, apologised: bool, briefed: bool) -> None:
@@ -199,10 +202,10 @@ class Dialogue:
     def open(self, now: float, given: Excerpt | None = None) -> None:
         """Lets the attached session hear the caller, starting with what went unanswered, apart
         from any of it that it was `given` as a rival."""
-        if self.responses is None or self.tape.live:
+        if self.responses is None or self.replay_buffer.live:
             return
         self.caller_active_at = self.caller_active_at or now
-        replay = self.tape.resume(now, given)
+        replay = self.replay_buffer.resume(now, given)
         if self.greeting_owed or self._answer_owed:
             # Replayed speech draws a response by itself, and asking as well would draw two.
             spoke = given or (has_sound(replay) and not self.greeting_owed)
@@ -217,14 +220,14 @@ class Dialogue:
             return
         self.answer_was_cut |= self.conversation.mid_answer
         self.turn_ended_at = None  # the wait is an outage's now, and not the model's
-        self.tape.pause()
+        self.replay_buffer.pause()
         self.tools.session_ended()
         self.rate_limit.session_ended()
-        waiting = self.conversation.session_ended(self.tape.start)
+        waiting = self.conversation.session_ended(self.replay_buffer.start)
         # A session that had only called a tool owes nothing until that tool has finished.
         owed = self.responses.owed and self.tools.running_since is None
         self._answer_owed |= waiting or owed or self.answer_was_cut
-        self.tape.unanswered_from = self.responses = self.summariser.deadline = None
+        self.replay_buffer.unanswered_from = self.responses = self.summariser.deadline = None
 
     def stream_lost(self, now: float) -> None:
         self.detach()
@@ -265,7 +268,7 @@ class Dialogue:
             self.instruct(model_messages.TOO_LONG, now)
 
     def pad(self, silence: bytes) -> None:
-        self.tape.record(silence)
+        self.replay_buffer.record(silence)
         self._out.append(AppendAudio(self.session, silence))
 
     def summarise(self, now: float) -> None:
@@ -274,8 +277,8 @@ class Dialogue:
     def hear(self, audio: bytes) -> int | None:
         if self._has_the_floor or (self.ending is not None and self.ending_is_final):
             return None
-        self.tape.record(audio)
-        return self.session if self.tape.live else None
+        self.replay_buffer.record(audio)
+        return self.session if self.replay_buffer.live else None
 
     def key_pressed(self, key: str, now: float) -> None:
         self.caller_active_at, remembered = now, len(self.keypad.hashes)
@@ -284,7 +287,7 @@ class Dialogue:
             self.conversation.mask_again(now)
         if self._profile.hears_keypad and not self.ending_is_final:
             self.keypad.press(key, now)
-            if self.responses is not None and self.tape.live:
+            if self.responses is not None and self.replay_buffer.live:
                 self.responses.interrupt(now, cancel=True)
                 self._caller_broke_in(now)
 
@@ -293,16 +296,16 @@ class Dialogue:
         responses = self.responses
         if responses is None:
             return
-        self.tape.session_is_alive(now)
+        self.replay_buffer.session_is_alive(now)
         # Until the session is open to the caller it has heard nobody, whatever it says.
         written = isinstance(event, events.SpeechTranscribed | events.TranscriptionFailed)
-        if self.tape.live and (written or not self.ending_is_final):
+        if self.replay_buffer.live and (written or not self.ending_is_final):
             self._receive_speech(responses, event, now)
-        self.tape.unanswered_from = self.conversation.unanswered_from
+        self.replay_buffer.unanswered_from = self.conversation.unanswered_from
 
     def advance(self, now: float) -> NoReply | None:
         responses = self.responses
-        if responses is None or not self.tape.live:
+        if responses is None or not self.replay_buffer.live:
             return None
         if keys := self.keypad.take_entry(now):
             self.conversation.keyed(keys, now)
@@ -346,11 +349,13 @@ class Dialogue:
             case events.SpeechStarted(item_id, audio_start_ms):
                 responses.speech_started(now)
                 self._caller_broke_in(now)
-                self.conversation.speech_started(item_id, self.tape.position(audio_start_ms), now)
+                self.conversation.speech_started(
+                    item_id, self.replay_buffer.position(audio_start_ms), now
+                )
             case events.SpeechStopped(audio_end_ms):
                 responses.turn_ended(now)
                 self.caller_active_at = self.turn_ended_at = now
-                self.tape.examined_to(self.tape.position(audio_end_ms))
+                self.replay_buffer.examined_to(self.replay_buffer.position(audio_end_ms))
             case events.SpeechCommitted(item_id):
                 responses.turn_ended(now)
                 if self.conversation.speech_committed(item_id, now):

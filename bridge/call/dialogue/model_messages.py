@@ -4,7 +4,7 @@ import json
 
 from bridge.call.commands import AddMessage
 from bridge.call.dialogue.tools import Run
-from bridge.call.dialogue.transcript import Conversation, Turn
+from bridge.call.dialogue.transcript import Transcript, Turn
 from bridge.call.profile import Profile
 from bridge.records import Speaker
 
@@ -56,7 +56,7 @@ def opening(session: int, profile: Profile) -> AddMessage:
 
 def restoration(
     session: int,
-    conversation: Conversation,
+    conversation: Transcript,
     runs: list[Run],
     apologised: bool,
     cut: bool,
@@ -85,7 +85,7 @@ def restoration(
     return AddMessage(session, "user", "\n".join(lines))
 
 
-def to_summarise(conversation: Conversation, runs: list[Run]) -> str:
+def to_summarise(conversation: Transcript, runs: list[Run]) -> str:
     """Our record and not the session's own: it knows what was heard, and text costs far less."""
     fresh = [turn for turn in conversation.turns if turn.number > conversation.summary_covers]
     return "\n".join(_record(conversation, fresh, runs))
@@ -104,7 +104,7 @@ def keyed(session: int, keys: str) -> AddMessage:
     return AddMessage(session, "user", f"[The caller pressed these keys: {keys}]")
 
 
-def _record(conversation: Conversation, turns: list[Turn], runs: list[Run]) -> list[str]:
+def _record(conversation: Transcript, turns: list[Turn], runs: list[Run]) -> list[str]:
     lines = [f"Notes so far: {_quoted(conversation.summary)}"] if conversation.summary else []
     lines += [_run(run, whole=run in runs[-RUNS_SHOWN_WHOLE:]) for run in runs[-RUNS_SHOWN:]]
     for turn in turns:

@@ -11,7 +11,7 @@ from typing import Protocol
 from bridge.records import ToolResult
 
 
-class Recovery(Enum):
+class RecoveryStage(Enum):
     """How far the conversation has gone on since its session last changed."""
 
     NOT_AT_ALL = auto()
@@ -24,18 +24,20 @@ class Write(Protocol):
     turn: int  # the caller's turn that it was asked for in
 
 
-def is_meant(earlier: Write, since: Sequence[Write], recovery: Recovery, confirmed: bool) -> bool:
+def is_meant(
+    earlier: Write, since: Sequence[Write], recovery: RecoveryStage, confirmed: bool
+) -> bool:
     """`earlier` is the request's last run, and `since` holds the other writes that followed it.
 
     A repeat is `confirmed` if it was held back before, and the caller has spoken since. Then a
     write of unknown result counts as a change too, or a cancellation that timed out would bar the
     booking for the rest of the call.
     """
-    if recovery is Recovery.NOT_AT_ALL:
+    if recovery is RecoveryStage.NOT_AT_ALL:
         return False
     # A write of the same turn, such as a confirmation by SMS, went with it and did not undo it.
     later = [write for write in since if write.turn > earlier.turn]
-    changes = since if recovery is Recovery.OVER else later
+    changes = since if recovery is RecoveryStage.OVER else later
     return (
         earlier.result is ToolResult.FAILED
         or any(write.result is ToolResult.DONE for write in changes)

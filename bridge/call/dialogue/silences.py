@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from bridge.call.audio.hold_music import Hold
+from bridge.call.audio.hold_music import HoldMusic
 from bridge.call.audio.playback import Clip, Playback, State
 from bridge.call.dialogue import model_messages
 from bridge.call.dialogue.dialogue import Dialogue, Ending
@@ -20,14 +20,14 @@ class Step(Enum):
     LET_GO = auto()
 
 
-class Pauses:
+class Silences:
     def __init__(
         self,
         profile: Profile,
         filler: bytes,
         dialogue: Dialogue,
         playback: Playback,
-        hold: Hold,
+        hold: HoldMusic,
         hearing: Hearing,
     ) -> None:
         self.deadline: float | None = None
@@ -44,7 +44,7 @@ class Pauses:
     def advance(self, now: float) -> None:
         self.deadline = None
         dialogue, responses = self._dialogue, self._dialogue.responses
-        if responses is None or not dialogue.tape.live:
+        if responses is None or not dialogue.replay_buffer.live:
             self._prompted_at = None  # an outage may have swallowed the prompt, or the reply to it
             return
         tool_since, reply_since = dialogue.tools.running_since, responses.waiting_since

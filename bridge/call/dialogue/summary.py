@@ -5,7 +5,7 @@ from itertools import takewhile
 from bridge.call.commands import Command, Summarise
 from bridge.call.dialogue import model_messages
 from bridge.call.dialogue.tools import Tools
-from bridge.call.dialogue.transcript import Conversation, Turn
+from bridge.call.dialogue.transcript import Transcript, Turn
 
 EVERY_TURNS = 8
 WAIT_SECONDS = 6.0
@@ -15,7 +15,7 @@ UNSETTLED_TURNS = 2
 
 
 class Summariser:
-    def __init__(self, out: list[Command], conversation: Conversation, tools: Tools) -> None:
+    def __init__(self, out: list[Command], conversation: Transcript, tools: Tools) -> None:
         self.deadline: float | None = None  # set while a summary is awaited
         self._out = out
         self._conversation = conversation

@@ -16,9 +16,9 @@ from bridge.call import events
 from bridge.call.checkpoint import Additions, SavedRun
 from bridge.call.commands import Command, RunTool, ToolOutput
 from bridge.call.dialogue import repeats
-from bridge.call.dialogue.repeats import Recovery
+from bridge.call.dialogue.repeats import RecoveryStage
 from bridge.call.profile import WAIT_FOR_USER, Profile, ToolSpec
-from bridge.call.recorder import Ledger
+from bridge.call.recorder import Recorder
 from bridge.records import ToolResult
 
 MOST_RUNNING = 8
@@ -46,7 +46,7 @@ class Run:
     started_at: float
     key: str = ""  # identifies a write that was sent. It is the same for each repeat of it
     turn: int = 0  # how many turns the caller had taken when the model asked for it
-    recovery: Recovery = Recovery.OVER  # likewise as of then
+    recovery: RecoveryStage = RecoveryStage.OVER  # likewise as of then
     questioned_in: int | None = None  # the turn in which a repeat of it got `_NOT_REPEATED`
     result: ToolResult = ToolResult.RUNNING
     output: str | None = None
@@ -61,14 +61,14 @@ class Run:
 
 
 class Tools:
-    def __init__(self, out: list[Command], profile: Profile, ledger: Ledger) -> None:
+    def __init__(self, out: list[Command], profile: Profile, recorder: Recorder) -> None:
         self.runs: list[Run] = []
         self._out = out
         self._specs = {tool.name: tool for tool in profile.tools}
-        self._ledger = ledger
+        self._recorder = recorder
         self._count = 0
         self._seen_call_ids: deque[str] = deque(maxlen=200)
-        self._recovery = Recovery.OVER
+        self._recovery = RecoveryStage.OVER
         self._session_has_answered = False
         self._call_ended = False
 
@@ -101,11 +101,13 @@ class Tools:
         try:
             tool, arguments = self._check(call)
         except ValueError as error:
-            self._ledger.tool(self._count, call.name[:64], ToolResult.FAILED, str(error), now, now)
+            self._recorder.tool(
+                self._count, call.name[:64], ToolResult.FAILED, str(error), now, now
+            )
             return json.dumps({"error": f"Not run: {error}."})
         readable = json.dumps(json.loads(arguments), ensure_ascii=False).encode(errors="replace")
         run = Run(self._count, tool.name, readable.decode(), now, call_ids=[call.call_id])
-        run.turn, run.recovery = self._ledger.call.caller_turns, self._recovery
+        run.turn, run.recovery = self._recorder.call.caller_turns, self._recovery
         self.runs.append(run)
         request = RunTool(run.number, tool, arguments, "")
         if tool.read_only or not run.is_awaited:
@@ -147,14 +149,16 @@ class Tools:
 
     def caller_spoke(self) -> None:
         """The caller has said or keyed something that no session has acted on."""
-        if self._recovery is not Recovery.OVER:
-            self._recovery = Recovery.OVER if self._session_has_answered else Recovery.CALLER_SPOKE
+        if self._recovery is not RecoveryStage.OVER:
+            self._recovery = (
+                RecoveryStage.OVER if self._session_has_answered else RecoveryStage.CALLER_SPOKE
+            )
 
     def agent_answered(self) -> None:
         self._session_has_answered = True
 
     def session_ended(self) -> None:
-        self._recovery, self._session_has_answered = Recovery.NOT_AT_ALL, False
+        self._recovery, self._session_has_answered = RecoveryStage.NOT_AT_ALL, False
         self._seen_call_ids.clear()
         for run in self.runs:
             run.call_ids = []
@@ -188,7 +192,7 @@ class Tools:
         )
 
     def restore(self, saved: tuple[SavedRun, ...], additions: Additions, first_number: int) -> None:
-        self._count, self._recovery = first_number, Recovery.NOT_AT_ALL
+        self._count, self._recovery = first_number, RecoveryStage.NOT_AT_ALL
         for each in saved:
             run = Run(each.number, each.name, each.arguments, each.started_at, each.key)
             run.turn = additions.tool_turns.get(each.number, 0)
@@ -232,7 +236,7 @@ class Tools:
 
     def _write(self, run: Run, request: RunTool, now: float) -> None:
         """Nothing of the session or the node goes into a key, so a recovery does not change it."""
-        key = _digest(f"{self._ledger.call.id}\n{run.name}\n{request.arguments}")
+        key = _digest(f"{self._recorder.call.id}\n{run.name}\n{request.arguments}")
         writes = [each for each in self.runs if each.key]
         same = [each for each in writes if each.key == key]
         if same:
@@ -256,7 +260,7 @@ class Tools:
     def _record(self, run: Run, result: ToolResult, detail: str, as_of: float) -> None:
         if result is ToolResult.RUNNING and self._call_ended:
             result, detail = ToolResult.UNKNOWN, "the call ended first"
-        self._ledger.tool(run.number, run.name, result, detail, run.started_at, as_of)
+        self._recorder.tool(run.number, run.name, result, detail, run.started_at, as_of)
 
 
 def not_sent(run: int) -> events.ToolFinished:

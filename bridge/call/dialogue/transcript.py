@@ -8,8 +8,8 @@ from bridge.call.audio.playback import Clip
 from bridge.call.checkpoint import SavedDialogue, SavedTurn
 from bridge.call.dialogue.keypad import MASK
 from bridge.call.profile import BYTES_PER_SECOND
-from bridge.call.recorder import Ledger
-from bridge.records import Happening, Speaker
+from bridge.call.recorder import Recorder
+from bridge.records import MomentKind, Speaker
 
 TURN_LIMIT_CHARS = 4000
 SUMMARISED_CHARS = 6000  # past this, turns that the summary covers are dropped
@@ -67,14 +67,14 @@ class Turn:
         return heard[: len(heard) - (broken_word.end() if broken_word else 0)].rstrip() or heard
 
 
-class Conversation:
-    def __init__(self, ledger: Ledger, mask: Callable[[str], str]) -> None:
+class Transcript:
+    def __init__(self, recorder: Recorder, mask: Callable[[str], str]) -> None:
         self.turns: list[Turn] = []
         self.begun = False  # the agent has spoken. Marks can be late, so it may have been heard
         self.summary = ""
         self.summary_covers = 0  # the number of the last turn in it
         self._mask = mask
-        self._ledger = ledger
+        self._recorder = recorder
         self._count = 0
         self._items: dict[str, Turn] = {}
         self._replayable: list[Turn] = []
@@ -113,7 +113,7 @@ class Conversation:
             self._record(turn, now)
 
     def transcription_failed(self, item_id: str, code: str, now: float) -> None:
-        self._ledger.moment(Happening.UNTRANSCRIBED, now, code)
+        self._recorder.moment(MomentKind.UNTRANSCRIBED, now, code)
         if turn := self._items.get(item_id):
             turn.transcription_failed = True
 
@@ -139,8 +139,8 @@ class Conversation:
     def keyed(self, keys: str, now: float) -> None:
         turn = self._turn(f"keys {self._count}", Speaker.KEYPAD, now)
         turn.text = keys
-        self._ledger.caller_took_turn()
-        self._ledger.turn(turn.number, turn.speaker, MASK * len(keys), False, now, now)
+        self._recorder.caller_took_turn()
+        self._recorder.turn(turn.number, turn.speaker, MASK * len(keys), False, now, now)
 
     def summarised(self, text: str, covers: int) -> None:
         self.summary, self.summary_covers = text, max(covers, self.summary_covers)
@@ -220,7 +220,7 @@ class Conversation:
             if turn.speaker is Speaker.CALLER and not turn.answered:
                 turn.answered = True
                 if turn.committed:
-                    self._ledger.caller_took_turn()
+                    self._recorder.caller_took_turn()
                 self._record(turn, now)
 
     def _release(self, finished: bool) -> None:
@@ -254,4 +254,4 @@ class Conversation:
     def _record(self, turn: Turn, now: float) -> None:
         if turn.text:
             text = self._mask(turn.heard_text)
-            self._ledger.turn(turn.number, turn.speaker, text, turn.cut, turn.started_at, now)
+            self._recorder.turn(turn.number, turn.speaker, text, turn.cut, turn.started_at, now)

@@ -3,8 +3,8 @@
 from bridge.call.audio.loudness import has_sound
 from bridge.call.dialogue.dialogue import Dialogue
 from bridge.call.profile import BYTES_PER_SECOND, Profile
-from bridge.call.recorder import Ledger
-from bridge.records import Happening
+from bridge.call.recorder import Recorder
+from bridge.records import MomentKind
 
 FILL_SECONDS = 0.3
 _SILENT_SECOND = b"\xff" * BYTES_PER_SECOND
@@ -14,12 +14,12 @@ LONGEST_PAUSE_SECONDS = {"server_vad": 3, "semantic_vad": 9}
 
 
 class TurnEnd:
-    def __init__(self, profile: Profile, dialogue: Dialogue, ledger: Ledger) -> None:
+    def __init__(self, profile: Profile, dialogue: Dialogue, recorder: Recorder) -> None:
         self.deadline: float | None = None
         self._dialogue = dialogue
         self._longest_pause_seconds = LONGEST_PAUSE_SECONDS[profile.turn_detection]
         self._longest_turn_seconds = profile.longest_turn_seconds
-        self._ledger = ledger
+        self._recorder = recorder
         self._filled_at = 0.0
 
     def advance(self, last_frame_at: float, now: float) -> None:
@@ -29,7 +29,7 @@ class TurnEnd:
             return
         turn_seconds = now - responses.caller_speaking_since
         if turn_seconds >= self._longest_turn_seconds and dialogue.is_listening:
-            self._ledger.moment(Happening.LONG_TURN, now, seconds=turn_seconds)
+            self._recorder.moment(MomentKind.LONG_TURN, now, seconds=turn_seconds)
             dialogue.take_the_floor(_SILENT_SECOND * self._longest_pause_seconds)
         # A line with silence suppression sends no frames after speech, and the provider ends a
         # turn only once it has heard silence.
@@ -40,6 +40,6 @@ class TurnEnd:
         # A faulty session may never report the end at all.
         seconds = self._longest_pause_seconds
         if now >= dialogue.caller_active_at + seconds and not has_sound(
-            dialogue.tape.last(seconds)
+            dialogue.replay_buffer.last(seconds)
         ):
             responses.turn_ended(now)

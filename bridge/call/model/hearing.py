@@ -49,7 +49,7 @@ class Hearing:
         self.doubt: Doubt | None = None
         self._profile = profile
         self._dialogue = dialogue
-        self._tape = dialogue.tape
+        self._replay_buffer = dialogue.replay_buffer
         self._model = model
         self._session: int | None = None
         self._suspicion: _Suspicion | None = None
@@ -72,7 +72,7 @@ class Hearing:
     @property
     def unreported_from(self) -> int:
         """The position after which there may be speech that no session has had time to report."""
-        return max(self._reported_to, self._tape.end - REPORT_LAG_BYTES)
+        return max(self._reported_to, self._replay_buffer.end - REPORT_LAG_BYTES)
 
     def forget_noise(self) -> None:
         """Has the next sound tested, however many false alarms there have been."""
@@ -84,20 +84,22 @@ class Hearing:
         if session == self._session:
             self._clear()
             if isinstance(event, events.SpeechStopped):
-                self._reported_to = max(self._reported_to, self._tape.position(event.audio_end_ms))
+                self._reported_to = max(
+                    self._reported_to, self._replay_buffer.position(event.audio_end_ms)
+                )
         elif self._race is not None and session == self._race.rival:
             self._race.reported.append(event)
 
     def follow_session(self) -> None:
         """Starts afresh whenever another session, or none, is listening to the caller."""
-        session = self._model.session if self._tape.live else None
+        session = self._model.session if self._replay_buffer.live else None
         if session != self._session:
             self._clear()
             self._session = session
-            self._reported_to = self._examined_to = self._tape.session_start
+            self._reported_to = self._examined_to = self._replay_buffer.session_start
         if session is not None and not self._dialogue.is_listening:
             self._clear()
-            self._reported_to = self._examined_to = self._tape.end
+            self._reported_to = self._examined_to = self._replay_buffer.end
 
     def advance(self, now: float) -> Race | None:
         """Returns a race that the rival has just won."""
@@ -107,19 +109,19 @@ class Hearing:
     def examine(self, now: float) -> None:
         """Looks through the newest audio for sound that the session should have reported."""
         self.follow_session()
-        tape, end = self._tape, self._tape.end - REPORT_LAG_BYTES
+        replay_buffer, end = self._replay_buffer, self._replay_buffer.end - REPORT_LAG_BYTES
         if self._session is None or self._suspicion or end - self._examined_to < STEP_BYTES:
             return
-        start = max(self._examined_to - STEP_BYTES, self._reported_to, tape.start)
+        start = max(self._examined_to - STEP_BYTES, self._reported_to, replay_buffer.start)
         self._examined_to = end
         if self._dialogue.caller_speaking:
             self._reported_to = end
             if now >= self._rest_until and self._turn_should_have_ended(now):
-                self._suspect(tape.needed_from, now, mid_turn=True)
+                self._suspect(replay_buffer.needed_from, now, mid_turn=True)
             return
         noise_level = self._noise_level * LOUDER_BY if now < self._rest_until else 0
         louder_than = max(noise_level, loudness.QUIET_LEVEL)
-        offset = loudness.find_speech(tape.between(start, end), louder_than)
+        offset = loudness.find_speech(replay_buffer.between(start, end), louder_than)
         if offset is not None:
             padding_bytes = self._profile.prefix_padding_ms * BYTES_PER_MS
             self._suspect(max(start + offset - padding_bytes, self._reported_to), now, False)
@@ -130,16 +132,16 @@ class Hearing:
         return (
             self._profile.turn_detection == "server_vad"
             and now >= self._dialogue.caller_active_at + seconds
-            and not loudness.has_sound(self._tape.last(seconds))
+            and not loudness.has_sound(self._replay_buffer.last(seconds))
         )
 
     def _suspect(self, position: int, now: float, mid_turn: bool) -> None:
-        tape = self._tape
-        tape.unheard_from = position
+        replay_buffer = self._replay_buffer
+        replay_buffer.unheard_from = position
         # Until a turn should have been reported to end, the session had shown no fault.
-        ignored_bytes = REPORT_LAG_BYTES if mid_turn else tape.end - position
+        ignored_bytes = REPORT_LAG_BYTES if mid_turn else replay_buffer.end - position
         since = now - ignored_bytes / BYTES_PER_SECOND
-        self._suspicion = _Suspicion(since, max(now, tape.settled_at), mid_turn)
+        self._suspicion = _Suspicion(since, max(now, replay_buffer.settled_at), mid_turn)
 
     def _settle(self, suspicion: _Suspicion, now: float) -> Race | None:
         model, dialogue, race = self._model, self._dialogue, self._race
@@ -171,13 +173,17 @@ class Hearing:
         )
 
     def _rest(self, now: float) -> None:
-        tape = self._tape
-        ignored = self._race.excerpt if self._race else Excerpt(tape.needed_from, tape.end)
-        self._noise_level = max(loudness.levels(tape.between(*ignored)), default=0)
+        replay_buffer = self._replay_buffer
+        ignored = (
+            self._race.excerpt
+            if self._race
+            else Excerpt(replay_buffer.needed_from, replay_buffer.end)
+        )
+        self._noise_level = max(loudness.levels(replay_buffer.between(*ignored)), default=0)
         self._rest_until = now + self._rest_seconds
         self._rest_seconds = min(2 * self._rest_seconds, LONGEST_REST_SECONDS)
         self._reported_to = self._examined_to = ignored.end
         self._clear()
 
     def _clear(self) -> None:
-        self._suspicion = self._race = self.doubt = self._tape.unheard_from = None
+        self._suspicion = self._race = self.doubt = self._replay_buffer.unheard_from = None

@@ -10,7 +10,7 @@ from bridge.call import events
 from bridge.call.commands import CloseSession, Command, Configure, OpenSession
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.liveness import Liveness
-from bridge.call.model.provider_health import Health
+from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.model.reset import ResetPlan
 from bridge.call.model.retries import Retries
 from bridge.call.profile import Profile
@@ -97,7 +97,11 @@ Notice = Lost | Switched | ResetBegan | ResetFailed | GaveUp
 
 class ModelLeg:
     def __init__(
-        self, out: list[Command], profile: Profile, providers: Sequence[Health], random: Random
+        self,
+        out: list[Command],
+        profile: Profile,
+        providers: Sequence[ProviderHealth],
+        random: Random,
     ) -> None:
         self.state = State.OFF
         self.session: int | None = None

@@ -8,7 +8,7 @@ FAILING_PROBE_SECONDS = 1.0
 DOWN_PROBE_SECONDS = 5.0
 
 
-class Health:
+class ProviderHealth:
     def __init__(self) -> None:
         self.down = False
         self.failure: Failure | None = None  # the latest, until a connection succeeds

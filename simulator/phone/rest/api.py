@@ -12,7 +12,7 @@ from aiohttp import web
 
 from simulator.phone import twiml
 from simulator.phone.account import HOME_REGION, Account
-from simulator.phone.interpretations import Readings
+from simulator.phone.interpretations import Interpretations
 from simulator.phone.problem import Problem
 from simulator.phone.rest import listing
 from simulator.phone.rest.history import API_VERSION, FINAL_STATUSES, History, Record, in_utc
@@ -37,7 +37,7 @@ class ApiRequest(NamedTuple):
     params: dict[str, str]
 
 
-class RestApi(Readings, Account):
+class RestApi(Interpretations, Account):
     def __init__(self) -> None:
         # The latest, as they arrive, refused ones included.
         self.api_requests: list[ApiRequest] = []

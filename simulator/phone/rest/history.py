@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
-from simulator.phone.twiml_runner import Line, Request
+from simulator.phone.twiml_runner import Request, TwimlRunner
 
 API_VERSION = "2010-04-01"
 ENDED_LIMIT = 10_000
@@ -71,13 +71,13 @@ class History:
     """Every live call, and the latest ended ones without their audio."""
 
     def __init__(self) -> None:
-        self.live: dict[str, Line] = {}
+        self.live: dict[str, TwimlRunner] = {}
         self.ended: deque[Record] = deque(maxlen=ENDED_LIMIT)
 
-    def begin(self, line: Line) -> None:
+    def begin(self, line: TwimlRunner) -> None:
         self.live[line.sid] = line
 
-    def end(self, line: Line) -> None:
+    def end(self, line: TwimlRunner) -> None:
         self.ended.append(_record(self.live.pop(line.sid)))
 
     def find(self, sid: str) -> Record | None:
@@ -97,7 +97,7 @@ def in_utc(moment: datetime | float) -> datetime:
     return moment.astimezone(UTC)
 
 
-def _record(line: Line) -> Record:
+def _record(line: TwimlRunner) -> Record:
     status, requests = line.params["CallStatus"], tuple(line.requests)
     return Record(
         line.sid, line.to, line.from_, status, line.placed_at, line.seconds, requests=requests

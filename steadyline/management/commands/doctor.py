@@ -10,7 +10,7 @@ from django.conf import settings
 from django.core.management import BaseCommand
 from django.utils import timezone
 
-from bridge.agents.cache import Directory
+from bridge.agents.cache import AgentCache
 from steadyline.checks import calls, names, services, streams, twilio
 from steadyline.checks.result import Grade, Result
 from steadyline.config import Config
@@ -28,20 +28,20 @@ class Command(BaseCommand):
 
     def handle(self, **options: Any) -> None:
         config, self._grades = settings.CONFIG, list[Grade]()
-        directory = Directory(config.home.path / "agents.json")
+        agent_cache = AgentCache(config.home.path / "agents.json")
         has_database = self._in_time("Postgres", lambda: services.database(config))
         if self._show([services.broker(config)]) and has_database:
             has_database = self._in_time("Worker and beat", services.worker_and_beat, True)
         else:
             self._show([Result(Grade.SKIP, "Worker and beat", "they need Postgres and Redis")])
-        directory.read_cache()
+        agent_cache.read_cache()
 
         def nodes_and_agents() -> list[Result]:
-            directory.read_database()
+            agent_cache.read_database()
             return [services.nodes()]
 
         has_database = has_database and self._in_time("Nodes", nodes_and_agents, True)
-        asyncio.run(self._check_calls(config, directory, has_database))
+        asyncio.run(self._check_calls(config, agent_cache, has_database))
         if has_database:
             self._in_time("Signatures", twilio.signatures)
             self._in_time("Destinations", services.destinations)
@@ -52,16 +52,18 @@ class Command(BaseCommand):
         if failures:
             sys.exit(1)
 
-    async def _check_calls(self, config: Config, directory: Directory, has_database: bool) -> None:
+    async def _check_calls(
+        self, config: Config, agent_cache: AgentCache, has_database: bool
+    ) -> None:
         async with streams.client() as http:
             self._show(await calls.public_url(http, config))
-            if not directory.profiles and has_database:
+            if not agent_cache.profiles and has_database:
                 mend = "Give one a number under Settings → Agents."
                 self._show([Result(Grade.FAIL, "Agents", "none answers a number", mend)])
-            elif not directory.profiles:
+            elif not agent_cache.profiles:
                 self._show([Result(Grade.SKIP, "Agents and numbers", "they need Postgres")])
                 return
-            agents = directory.agents().values()
+            agents = agent_cache.agents().values()
             self._show(names.in_use(agents, config.providers, timezone.localdate()))
             for profile in agents:
                 sessions = (
@@ -69,7 +71,7 @@ class Command(BaseCommand):
                     for number, provider in enumerate(config.providers)
                 )
                 self._show(await asyncio.gather(*sessions))
-            self._show(await twilio.check(http, config.account, directory.profiles))
+            self._show(await twilio.check(http, config.account, agent_cache.profiles))
 
     def _in_time(
         self, subject: str, check: Callable[[], Iterable[Result]], whatever_it_finds: bool = False

@@ -151,12 +151,12 @@ def test_evaluators_that_race_make_one_incident_and_one_message(transactional_db
     configure(webhooks={"ops": "", "oncall": "http://127.0.0.1:1/"})
     add_calls(0, disrupted=9)
 
-    def evaluate(_):
+    def race(_):
         evaluate.evaluate_all(at(20))
         connection.close()
 
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(evaluate, range(12)))
+        list(pool.map(race, range(12)))
     assert (Incident.objects.count(), Delivery.objects.filter(audience="oncall").count()) == (1, 1)
 
 

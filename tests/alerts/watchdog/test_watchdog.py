@@ -11,7 +11,7 @@ from alerts.delivery import outbox
 from alerts.incidents.evaluate import evaluate_all
 from alerts.models import Incident, Silence
 from alerts.watchdog import queries
-from alerts.watchdog.watchdog import Watcher
+from alerts.watchdog.watchdog import Watchdog
 from simulator import Receiver, until
 from tests.alerts.timeline import add_destination
 from tests.threads import off_loop
@@ -27,7 +27,7 @@ async def receiver(transactional_db, configure):
 
 class Node:
     def __init__(self, folder):
-        self.watcher, self.now = Watcher(folder, "node"), time.monotonic()
+        self.watcher, self.now = Watchdog(folder, "node"), time.monotonic()
         self.watcher.read_orders()
 
     async def passes(self, seconds):

@@ -4,7 +4,7 @@ import pytest
 
 from bridge.agents import cache as directory_module
 from bridge.agents import clips
-from bridge.agents.cache import Directory
+from bridge.agents.cache import AgentCache
 from bridge.agents.phone_numbers import to_e164
 from bridge.models import Agent
 from tests.forms import admin_form
@@ -45,14 +45,14 @@ def add_agent(client, **fields):
 def test_agent_added_in_the_admin_answers_its_number(admin_client, tmp_path):
     fields = {"name": "Tokyo", "language": "ja", "numbers-0-number": "+81 3-1234-5678"}
     assert add_agent(admin_client, **fields).status_code == 302
-    directory = Directory(tmp_path / "agents.json")
-    directory.refresh()
-    assert directory.find("+81312345678").name == "Tokyo"
-    assert directory.find("+12025550100").name == "Default"
+    agent_cache = AgentCache(tmp_path / "agents.json")
+    agent_cache.refresh()
+    assert agent_cache.find("+81312345678").name == "Tokyo"
+    assert agent_cache.find("+12025550100").name == "Default"
 
-    without_postgres = Directory(tmp_path / "agents.json")
+    without_postgres = AgentCache(tmp_path / "agents.json")
     without_postgres.read_cache()
-    assert without_postgres.profiles == directory.profiles
+    assert without_postgres.profiles == agent_cache.profiles
 
 
 @pytest.mark.parametrize(
@@ -74,22 +74,22 @@ def test_admin_refuses_with_a_reason(admin_client, fields, reason):
 
 
 def from_cache(path):
-    directory = Directory(path)
-    directory.read_cache()
-    return directory
+    agent_cache = AgentCache(path)
+    agent_cache.read_cache()
+    return agent_cache
 
 
 def test_cache_that_could_not_be_written_is_written_later(db, tmp_path):
-    directory = Directory(path := tmp_path / "missing" / "agents.json")
+    agent_cache = AgentCache(path := tmp_path / "missing" / "agents.json")
     with pytest.raises(FileNotFoundError):
-        directory.refresh()
+        agent_cache.refresh()
     path.parent.mkdir()
-    directory.refresh()
+    agent_cache.refresh()
     assert from_cache(path).find("+12025550100").name == "Default"
 
 
 def test_cache_of_another_release_opens(db, tmp_path):
-    Directory(path := tmp_path / "agents.json").refresh()
+    AgentCache(path := tmp_path / "agents.json").refresh()
     profile = json.loads(path.read_text())["profiles"]["*"]
     del profile["longest_turn_seconds"]
     path.write_text(json.dumps({"profiles": {"*": profile | {"new": 1}}, "audio": {}, "new": 1}))
@@ -98,12 +98,12 @@ def test_cache_of_another_release_opens(db, tmp_path):
 
 def test_replaced_audio_is_kept_for_calls_that_began_with_it(db, tmp_path, monkeypatch):
     prompt = Agent.objects.get().prompts.create(kind="hold", audio=b"old", digest="old")
-    directory = Directory(path := tmp_path / "agents.json")
-    directory.refresh()
-    began_with = directory.find("+12025550100")
+    agent_cache = AgentCache(path := tmp_path / "agents.json")
+    agent_cache.refresh()
+    began_with = agent_cache.find("+12025550100")
     prompt.audio, prompt.digest = b"new", "new"
     prompt.save()
-    directory.refresh()
+    agent_cache.refresh()
 
     successor = from_cache(path)
     successor.refresh()

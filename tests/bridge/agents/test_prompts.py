@@ -8,7 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 
 from bridge.agents import clips, wav
-from bridge.agents.cache import Directory
+from bridge.agents.cache import AgentCache
 from bridge.models import Agent, Prompt
 from bridge.realtime.provider import Provider
 from bridge.tasks import prepare_prompts
@@ -68,11 +68,11 @@ def save_prompt(client, kind="hold", content=None, text=""):
 
 
 def in_use(tmp_path):
-    directory = Directory(tmp_path / "agents.json")
-    directory.refresh()
-    from_cache = Directory(tmp_path / "agents.json")
+    agent_cache = AgentCache(tmp_path / "agents.json")
+    agent_cache.refresh()
+    from_cache = AgentCache(tmp_path / "agents.json")
     from_cache.read_cache()
-    assert from_cache.profiles == directory.profiles
+    assert from_cache.profiles == agent_cache.profiles
     return from_cache.prompts(from_cache.find("+12025550100"))
 
 

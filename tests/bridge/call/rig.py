@@ -8,7 +8,7 @@ from random import Random
 from bridge.call import commands, events
 from bridge.call.call import Call
 from bridge.call.checkpoint import decode, encode
-from bridge.call.model.provider_health import Health
+from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Identity, Profile, Prompts, ToolSpec
 from bridge.records import CallRecord, OutageRecord, ResetRecord, ToolResult, TurnRecord
 
@@ -79,7 +79,7 @@ START = 1000.0
 
 class Rig:
     def __init__(self, seed=1, providers=1, now=START, **profile):
-        self.health = [Health() for _ in range(providers)]
+        self.health = [ProviderHealth() for _ in range(providers)]
         self.now = now
         self.streams = 0
         self.checkpoint = None

@@ -132,7 +132,7 @@ class World:
     def speech(self, choice):
         session = self.session
         dialogue = self.rig.call._dialogue
-        if dialogue.tape.live and not dialogue.ending_is_final:
+        if dialogue.replay_buffer.live and not dialogue.ending_is_final:
             self.cancelled |= {number for each, number in self.responses if each == session}
         self.recovering &= not choice
         if not choice:
@@ -225,7 +225,7 @@ class World:
     def check(self):
         rig, dialogue = self.rig, self.rig.call._dialogue
         assert not rig.call._out, "a short path has left a command behind"
-        in_use = rig, rig.call._service.model.session
+        in_use = rig, rig.call._recovery.model.session
         self.recovering |= in_use != self._in_use and bool(self.writes)
         self._in_use = in_use
         for command in rig.log[self._checked :]:
@@ -249,9 +249,11 @@ class World:
             assert not self.cancelled & set(answers), "cancelled audio is played"
             assert not (answers and queued[0].startswith(b"h")), "an answer waits behind music"
             if PROMPTS.apology in queued:
-                assert not dialogue.tape.live, "the model hears the caller during the apology"
+                assert not dialogue.replay_buffer.live, (
+                    "the model hears the caller during the apology"
+                )
         assert len(rig.open) <= 2
-        assert len(dialogue.tape) <= replay_buffer.REPLAY_LIMIT_BYTES
+        assert len(dialogue.replay_buffer) <= replay_buffer.REPLAY_LIMIT_BYTES
         kept_chars = sum(len(turn.text) for turn in dialogue.conversation.turns)
         assert kept_chars <= transcript.KEPT_CHARS + 3 * transcript.TURN_LIMIT_CHARS
         assert rig.call.state is State.ENDED or rig.call.deadline > rig.now - 1e-6
@@ -272,7 +274,7 @@ class World:
         rig = self.rig
         for request in (each for each in rig.log if isinstance(each, commands.RunTool)):
             self.finish_tool(request.run, ToolResult.UNKNOWN)
-        if rig.call._dialogue.tape.live:
+        if rig.call._dialogue.replay_buffer.live:
             assert all(run.told for run in rig.call._dialogue.tools.runs), "a result was kept back"
         rig.frames, rig.marks = False, True
         for _ in range(100):

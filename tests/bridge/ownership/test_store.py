@@ -14,19 +14,19 @@ from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Finish
 from bridge.models import CallOrder, CallState
 from bridge.ownership import queries
-from bridge.ownership.queries import State
-from bridge.ownership.store import Shared
+from bridge.ownership.queries import SharedState
+from bridge.ownership.store import OwnershipStore
 from bridge.twilio import tokens
 from tests.bridge.call.rig import PROFILE
 
-LIVE = State("CA1", 1, 1000.0, Checkpoint(), profile=PROFILE)
+LIVE = SharedState("CA1", 1, 1000.0, Checkpoint(), profile=PROFILE)
 
 
 @pytest.fixture
-async def shared(transactional_db):
-    shared = Shared("node")
-    running = asyncio.create_task(shared.run([], print))
-    yield shared
+async def ownership(transactional_db):
+    ownership = OwnershipStore("node")
+    running = asyncio.create_task(ownership.run([], print))
+    yield ownership
     running.cancel()
 
 
@@ -40,17 +40,17 @@ def fail_once(monkeypatch, name):
     monkeypatch.setattr(queries, name, fail)
 
 
-async def test_commit_notices_a_write_that_succeeds_at_the_second_try(shared, monkeypatch):
+async def test_commit_notices_a_write_that_succeeds_at_the_second_try(ownership, monkeypatch):
     fail_once(monkeypatch, "write")
-    shared.put(LIVE)
-    assert await shared.commit(5)
+    ownership.put(LIVE)
+    assert await ownership.commit(5)
 
 
-async def test_read_that_fails_once_is_tried_again(shared, monkeypatch):
-    shared.put(LIVE)
-    await shared.commit(5)
+async def test_read_that_fails_once_is_tried_again(ownership, monkeypatch):
+    ownership.put(LIVE)
+    await ownership.commit(5)
     fail_once(monkeypatch, "read")
-    assert (await shared.read("CA1", patient=True)).checkpoint == LIVE.checkpoint
+    assert (await ownership.read("CA1", patient=True)).checkpoint == LIVE.checkpoint
 
 
 def test_profile_is_sent_once_and_the_first_one_stays(db):

@@ -108,7 +108,7 @@ async def test_agents_mistake_does_not_touch_the_others(bridge, quickly_down):
 
 
 def conditions(bridge):
-    return {(each.kind, each.agent_name) for each in bridge.switchboard.conditions()}
+    return {(each.kind, each.agent_name) for each in bridge.router.conditions()}
 
 
 @pytest.mark.parametrize("has_fallback", [True])
@@ -139,7 +139,7 @@ async def test_session_is_overdue_from_its_first_reset_time_however_often_that_i
     call, _ = await bridge.greeted_call()
     bridge.realtime.refuse(503)
     await until(lambda: any(not reset.done for reset in bridge.latest(ResetRecord, call)))
-    [late] = bridge.switchboard.conditions()
+    [late] = bridge.router.conditions()
     assert (late.kind, late.detail) == ("overdue", call.sid)
     bridge.realtime.accept()
     await until(lambda: not conditions(bridge), 20)

@@ -13,7 +13,7 @@ from bridge.call.events import Remedy
 from bridge.realtime import errors, protocol
 from bridge.realtime import socket as session_module
 from bridge.realtime.provider import Provider
-from bridge.realtime.socket import Session
+from bridge.realtime.socket import RealtimeSocket
 from simulator import Realtime, until
 from tests.bridge.call.rig import PROFILE
 from tests.certificates import self_signed
@@ -119,7 +119,7 @@ async def test_openai_and_azure_are_each_asked_in_their_way(path, model, header,
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     provider = Provider(f"ws://127.0.0.1:{runner.addresses[0][1]}{path}", "key")
-    session = Session(provider, "agents", lambda event: None)
+    session = RealtimeSocket(provider, "agents", lambda event: None)
     await until(lambda: seen)
     session.close()
     await asyncio.wait([session.task])
@@ -140,7 +140,7 @@ async def heard_from(speak, scheme="ws", tls=None):
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
     provider = Provider(f"{scheme}://127.0.0.1:{runner.addresses[0][1]}/", "key")
-    await asyncio.wait([Session(provider, "model", heard.append).task], timeout=10)
+    await asyncio.wait([RealtimeSocket(provider, "model", heard.append).task], timeout=10)
     await runner.cleanup()
     return heard
 
@@ -182,7 +182,7 @@ async def refused_with(answer):
 
     async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
         provider = Provider(f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/", "key")
-        await asyncio.wait([Session(provider, "model", heard.append).task], timeout=10)
+        await asyncio.wait([RealtimeSocket(provider, "model", heard.append).task], timeout=10)
     [ended] = heard
     return ended.failure.cause, ended.failure.remedy, len(requests)
 
@@ -214,7 +214,7 @@ async def test_sessions_share_a_lookup_and_pass_an_address_that_hangs(monkeypatc
             found = [(socket.AF_INET, socket.SOCK_STREAM, 6, "", each) for each in addresses]
             monkeypatch.setattr(socket, "getaddrinfo", lambda *_: lookups.append(1) or found)
             provider = Provider("ws://localhost:1/v1/realtime", "key")
-            sessions = [Session(provider, PROFILE.model, heard.append) for _ in range(10)]
+            sessions = [RealtimeSocket(provider, PROFILE.model, heard.append) for _ in range(10)]
             await until(lambda: len(heard) == 10, 4)
             for session in sessions:
                 session.close()

@@ -20,19 +20,19 @@ def nodes():
 @asynccontextmanager
 async def first_node_full(bridge, redis_url, second_takes=30):
     """The nodes hear each other, and the first carries the one call that it may."""
-    boards = [node.switchboard for node in bridge.nodes]
-    boards[0]._most_calls, boards[1]._most_calls = 1, second_takes
+    routers = [node.router for node in bridge.nodes]
+    routers[0]._most_calls, routers[1]._most_calls = 1, second_takes
     bridge.twilio.nodes = [bridge.url]
     await bridge.greeted_call()
-    async with running(*(board.peers.run(redis_url, board.hear_peer) for board in boards)):
-        await until(lambda: all(board.peers.readiness() for board in boards))
+    async with running(*(router.peers.run(redis_url, router.hear_peer) for router in routers)):
+        await until(lambda: all(router.peers.readiness() for router in routers))
         yield
 
 
 def send_streams(bridge, monkeypatch, full_node_gets):
     """The balancer turns to the second node once the first has had this many streams."""
-    board, seen = bridge.switchboard, []
-    admit = board.admit
+    router, seen = bridge.router, []
+    admit = router.admit
 
     async def counting(*arguments):
         seen.append(None)
@@ -40,7 +40,7 @@ def send_streams(bridge, monkeypatch, full_node_gets):
             bridge.twilio.nodes = [bridge.nodes[1].url]
         return await admit(*arguments)
 
-    monkeypatch.setattr(board, "admit", counting)
+    monkeypatch.setattr(router, "admit", counting)
 
 
 @pytest.mark.parametrize("full_node_gets", [1, 3])
@@ -52,7 +52,7 @@ async def test_full_node_passes_a_new_call_on_to_one_with_room(
         send_streams(bridge, monkeypatch, full_node_gets)
         call = await bridge.twilio.call()
         await until(lambda: call.answers_heard or call.ended)
-        assert [len(node.switchboard.carried()) for node in bridge.nodes] == [1, 1]
+        assert [len(node.router.carried()) for node in bridge.nodes] == [1, 1]
         assert clips.audio("en").apology not in call.heard
         await call.hang_up()
         assert (await bridge.ending(call), bridge.outages(call)) == (("completed", ""), [])
@@ -78,13 +78,13 @@ async def test_full_node_still_takes_a_call_that_has_begun(bridge, services):
         call, _ = await bridge.greeted_call()
         bridge.twilio.nodes = [bridge.url]
         call.abort_stream()
-        await until(lambda: len(bridge.switchboard.carried()) == 2)
+        await until(lambda: len(bridge.router.carried()) == 2)
         assert call.streams == 2
 
 
 async def test_call_is_diverted_though_the_node_that_answered_knew_no_agents(bridge, monkeypatch):
     bridge.change_agent(diverts_calls=True, transfer_number=STAFF)
-    bridge.switchboard.mode, bridge.twilio.nodes = Mode.STARTING, [bridge.url]
+    bridge.router.mode, bridge.twilio.nodes = Mode.STARTING, [bridge.url]
     bridge.twilio.checks_readiness = False
     send_streams(bridge, monkeypatch, 1)
     call = await bridge.twilio.call()

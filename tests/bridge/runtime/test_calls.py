@@ -10,9 +10,9 @@ import pytest
 from bridge.agents import clips
 from bridge.call import caller_leg
 from bridge.call.call import Call
-from bridge.realtime.socket import Session
+from bridge.realtime.socket import RealtimeSocket
 from bridge.records import CallRecord, ResetRecord, TurnRecord
-from bridge.runtime.call_runner import Line
+from bridge.runtime.call_runner import CallRunner
 from simulator import Answer, until
 from simulator.demo.caller import Caller
 from simulator.demo.plan import Plan
@@ -192,10 +192,10 @@ async def test_hang_ups_leave_nothing_behind(bridge, monkeypatch):
         bridge.realtime.refuse(503, times=30 * (wave % 4 == 3))
         await asyncio.gather(*(call_for(number / 20) for number in range(25)))
     assert bridge.restaurant.requests
-    await until(lambda: not bridge.switchboard.lines and not bridge.realtime.open_sessions)
+    await until(lambda: not bridge.router.runners and not bridge.realtime.open_sessions)
     await until(lambda: len(asyncio.all_tasks()) <= before)
     await until(lambda: psutil.Process().num_fds() <= descriptors + 4)  # Postgres connections
-    assert alive(Line | Call | Session) == 0
+    assert alive(CallRunner | Call | RealtimeSocket) == 0
 
 
 @pytest.mark.parametrize("spares", [0])
@@ -204,7 +204,7 @@ async def test_old_sessions_are_let_go_while_the_call_goes_on(bridge):
     for _ in range(3):
         session.abort()
         session = await bridge.realtime.session_for(call)
-    await until(lambda: alive(Session) == 1)
+    await until(lambda: alive(RealtimeSocket) == 1)
 
 
 def alive(kind):

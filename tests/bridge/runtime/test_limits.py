@@ -25,7 +25,7 @@ async def test_callers_past_the_nodes_limit_are_told_and_transferred(bridge):
     calls = await asyncio.gather(*(bridge.twilio.call() for _ in range(33)))
     calls.append(await bridge.twilio.call())
     await until(lambda: sum(call.ended for call in calls) == 4)
-    assert len(bridge.switchboard.carried()) == 30
+    assert len(bridge.router.carried()) == 30
     for call in filter(lambda call: call.ended, calls):
         assert (call.said, call.dialled) == ([WORDS.transfer], ["+12025550199"])
         assert await bridge.ending(call) == ("lost", "node_full")
@@ -68,7 +68,7 @@ async def test_bad_messages_from_twilio_are_counted_and_the_call_goes_on(bridge)
     await socket.send_json(FRAME)
     await until(lambda: any(session.audio == b"\0\0\0" for session in bridge.realtime.sessions))
     await socket.send_json({"event": "stop"})
-    assert bridge.switchboard.bad_messages == 7
+    assert bridge.router.bad_messages == 7
     await other.say()
     await other.wait_answers(2)
 
@@ -80,8 +80,8 @@ async def test_flood_of_frames_closes_its_own_stream_only(bridge):
     with suppress(ConnectionError):
         for _ in range(12):
             await socket.send_json({"event": "media", "media": {"payload": "////" * 200_000}})
-    await until(lambda: [line.identity.sid for line in bridge.switchboard.carried()
-                         if line._stream] == [other.sid])  # fmt: skip
+    await until(lambda: [runner.identity.sid for runner in bridge.router.carried()
+                         if runner._stream] == [other.sid])  # fmt: skip
     await other.say()
     await other.wait_answers(2)
     assert bridge.outages(other) == []

@@ -15,7 +15,7 @@ from bridge.call.commands import Finish
 from bridge.call.profile import Identity
 from bridge.ownership import fence, queries
 from bridge.ownership.peers import Announcement, Peers
-from bridge.ownership.queries import State
+from bridge.ownership.queries import SharedState
 from bridge.ownership.staleness import Staleness
 from bridge.records import CallRecord, OutageRecord, ToolRecord
 from bridge.runtime import rescue
@@ -53,8 +53,8 @@ async def running(*jobs):
 
 
 def rescuer(node):
-    board = node.switchboard
-    watching = Rescuer(board.shared.node_id, board.errands, board.peers, calls_that_are_over)
+    router = node.router
+    watching = Rescuer(router.ownership.node_id, router.control, router.peers, calls_that_are_over)
     return watching.run(lambda: True)
 
 
@@ -65,7 +65,7 @@ def updated(bridge):
 
 def left_behind(sid, seconds_ago=0, **fields):
     """Stores a call of a node that no longer runs."""
-    state = State(sid, 1, time.time() - seconds_ago, Checkpoint(call=call_record(id=sid)))
+    state = SharedState(sid, 1, time.time() - seconds_ago, Checkpoint(call=call_record(id=sid)))
     queries.write("gone", [replace(state, **fields)], [])
 
 
@@ -128,12 +128,12 @@ async def test_transfer_that_postgres_never_heard_of_is_not_cut_short(
     bridge, quick_rescue, services
 ):
     """Its node announces the ending, and then dies."""
-    url, board = services["REDIS_URL"], bridge.switchboard
+    url, router = services["REDIS_URL"], bridge.router
     gone = Peers(lambda: Announcement("gone", ended={"transferred": 1}))
-    async with running(board.peers.run(url, board.hear_peer)):
+    async with running(router.peers.run(url, router.hear_peer)):
         async with running(gone.run(url, lambda _: None)):
-            await until(board.peers.readiness)
-        await until(lambda: not board.peers.readiness())
+            await until(router.peers.readiness)
+        await until(lambda: not router.peers.readiness())
         for sid in ("transferred", "stranded"):
             await off_loop(left_behind, sid)
         async with running(rescuer(bridge.nodes[0])):
@@ -161,7 +161,7 @@ async def test_stranded_caller_is_not_given_up_because_twilios_api_fails(bridge)
     bridge.twilio.action_after_break, bridge.twilio.api_status = False, 500
     call = await talked(bridge)
     call.abort_stream()
-    await until(lambda: not bridge.switchboard.lines)
+    await until(lambda: not bridge.router.runners)
     async with running(rescuer(bridge.nodes[0])):
         await until(lambda: updated(bridge))
         bridge.twilio.api_status = None
@@ -179,7 +179,7 @@ async def test_caller_is_rescued_after_the_node_has_lost_both_legs_and_twilios_a
     bridge.realtime.refuse(503)
     for session in bridge.realtime.sessions:
         session.abort()
-    await until(lambda: not bridge.switchboard.lines)
+    await until(lambda: not bridge.router.runners)
     bridge.realtime.accept()
     assert await bridge.ending(call) == ("abandoned", "")
     await off_loop(store, bridge.latest(CallRecord, call))
@@ -209,7 +209,7 @@ async def test_needless_rescue_costs_the_caller_one_apology(bridge):
     call = await talked(bridge)
     [other] = [node for node in bridge.nodes if node.url != call.stream_urls[0]]
     bridge.twilio.nodes = [other.url]
-    await other.switchboard.errands.offer_next_stream(ticket_of(call))
+    await other.router.control.offer_next_stream(ticket_of(call))
     await assert_goes_on(bridge, call)
 
 
@@ -219,12 +219,12 @@ def ticket_of(call):
 
 async def test_tool_request_waits_while_the_call_is_claimed_and_is_dropped_once_it_moves(bridge):
     call, _ = await bridge.greeted_call()
-    errands = bridge.switchboard.errands
-    assert await errands.may_send(ticket_of(call), run=1)
+    control = bridge.router.control
+    assert await control.may_send(ticket_of(call), run=1)
 
     while not await off_loop(lambda: queries.claim(queries.signs_of_life("", 0, 2))):
         pass
-    asking = asyncio.create_task(errands.may_send(ticket_of(call), run=1))
+    asking = asyncio.create_task(control.may_send(ticket_of(call), run=1))
     await asyncio.sleep(1)
     assert not asking.done()
     await off_loop(lambda: left_behind(call.sid, stream=2))
@@ -234,15 +234,15 @@ async def test_tool_request_waits_while_the_call_is_claimed_and_is_dropped_once_
 async def test_node_that_wakes_without_postgres_touches_nothing_until_it_knows(bridge, monkeypatch):
     monkeypatch.setattr(fence, "FROZEN_SECONDS", 0.6)
     call, _ = await bridge.greeted_call()
-    board = bridge.switchboard
-    async with running(board.fence.run()):
+    router = bridge.router
+    async with running(router.fence.run()):
         with monkeypatch.context() as patch:
             for name in ("read", "write", "poll"):
                 patch.setattr(queries, name, away)
             time.sleep(0.7)  # noqa: ASYNC251
-            asking = asyncio.create_task(board.errands.may_send(ticket_of(call), run=1))
-            board.lines[call.sid].tell(events.Order.END)
-            await until(lambda: not board.lines, 15)
+            asking = asyncio.create_task(router.control.may_send(ticket_of(call), run=1))
+            router.runners[call.sid].tell(events.Order.END)
+            await until(lambda: not router.runners, 15)
             await asyncio.sleep(1)
             assert (updated(bridge), asking.done() and asking.result()) == ([], False)
             asking.cancel()
@@ -253,13 +253,13 @@ async def test_node_that_wakes_without_postgres_still_transfers_its_own_caller(b
     monkeypatch.setattr(fence, "FROZEN_SECONDS", 0.6)
     bridge.change_agent(transfer_number="+12025550199")
     call, _ = await bridge.greeted_call()
-    board = bridge.switchboard
-    async with running(board.fence.run()):
+    router = bridge.router
+    async with running(router.fence.run()):
         with monkeypatch.context() as patch:
             for name in ("read", "write", "poll"):
                 patch.setattr(queries, name, away)
             time.sleep(0.7)  # noqa: ASYNC251
-            board.lines[call.sid].tell(events.Order.TRANSFER)
+            router.runners[call.sid].tell(events.Order.TRANSFER)
             await until(lambda: call.ended or call.streams > 1, 15)
     assert (call.dialled, call.streams) == (["+12025550199"], 1)
 

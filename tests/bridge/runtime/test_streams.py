@@ -76,14 +76,14 @@ async def test_closed_stream_is_resumed(bridge, hasty, fault, reading):
 
 async def test_streams_end_is_shared_without_waiting_for_a_batch(bridge, monkeypatch):
     """Or the next node would take it that this one had died."""
-    call, put, urgent = await talked(bridge), bridge.switchboard.shared.put, {}
+    call, put, urgent = await talked(bridge), bridge.router.ownership.put, {}
 
     def noted(state, is_urgent=True):
         if state.checkpoint:
             urgent.setdefault(state.checkpoint.stream_cause, is_urgent)
         put(state, is_urgent)
 
-    monkeypatch.setattr(bridge.switchboard.shared, "put", noted)
+    monkeypatch.setattr(bridge.router.ownership, "put", noted)
     await call.say()
     await call.wait_answers(3)
     call.abort_stream()
@@ -152,7 +152,7 @@ async def test_hang_up_is_completed_however_little_twilio_says(bridge, hasty, re
     next_goes_elsewhere(bridge, call)
     await call.hang_up()
     await until(lambda: session.closed)
-    await until(lambda: not any(node.switchboard.carried() for node in bridge.nodes))
+    await until(lambda: not any(node.router.carried() for node in bridge.nodes))
     assert (await bridge.ending(call), bridge.outages(call)) == (("completed", ""), [])
 
 
@@ -162,10 +162,10 @@ async def test_caller_who_is_gone_with_the_stream(bridge, hasty):
     call.abort_stream()
     await until(lambda: call.stranded)
     await call.hang_up()
-    await until(lambda: not bridge.switchboard.lines)
+    await until(lambda: not bridge.router.runners)
     assert await bridge.ending(call) == ("caller_gone", "")
     assert bridge.outages(call) == [("caller", "stream_closed", "caller_gone")]
-    await bridge.switchboard.shared.commit()
+    await bridge.router.ownership.commit()
     state = await off_loop(CallState.objects.get)
     assert state.checkpoint == ""
 
@@ -187,7 +187,7 @@ def draining(node, another_is_ready):
     async def answer():
         return another_is_ready() if callable(another_is_ready) else another_is_ready
 
-    return asyncio.create_task(drain(node.switchboard, 1, answer, node.stop_accepting))
+    return asyncio.create_task(drain(node.router, 1, answer, node.stop_accepting))
 
 
 def node_of(bridge, call):
@@ -225,7 +225,7 @@ async def test_handover_waits_for_postgres(bridge, monkeypatch):
     call = await talked(bridge)
     with monkeypatch.context() as patch:
         patch.setattr(queries, "poll", away)
-        await until(lambda: not node_of(bridge, call).switchboard.shared.is_well)
+        await until(lambda: not node_of(bridge, call).router.ownership.is_well)
         drained = draining(node_of(bridge, call), another_is_ready=True)
         await asyncio.sleep(3)
         assert call.streams == 1
@@ -312,7 +312,7 @@ async def test_leaving_node_waits_for_its_errands(bridge, monkeypatch):
         await asyncio.sleep(2.5)
         finished.append(True)
 
-    bridge.switchboard.errands.start("CA1", slow_tool())
+    bridge.router.control.start("CA1", slow_tool())
     await draining(bridge.nodes[0], another_is_ready=False)
     assert finished
 
@@ -325,7 +325,7 @@ async def test_call_stays_when_postgres_stalls_just_as_it_is_handed_over(bridge,
     with monkeypatch.context() as patch:
         for name in ("read", "write", "poll"):
             patch.setattr(queries, name, away)
-        leaving.switchboard.lines[call.sid].tell(events.HandOver())
+        leaving.router.runners[call.sid].tell(events.HandOver())
         await until(lambda: first.closed)
         session = await bridge.realtime.session_for(call)
         assert ("Friday at seven." in str(session.items[0]), call.streams) == (True, 1)
@@ -339,9 +339,9 @@ async def test_late_request_to_a_closing_node_does_not_end_a_call_that_has_gone_
     first = node_of(bridge, call)
     next_goes_elsewhere(bridge, call)
     call.abort_stream()
-    await until(lambda: call.streams == 2 and not first.switchboard.lines)
-    first.switchboard.mode = Mode.CLOSED
-    await first.switchboard.resume(Identity(call.sid, call.from_, call.to, time.time()), 1)
+    await until(lambda: call.streams == 2 and not first.router.runners)
+    first.router.mode = Mode.CLOSED
+    await first.router.resume(Identity(call.sid, call.from_, call.to, time.time()), 1)
     assert "lost" not in {getattr(record, "outcome", "") for record in bridge.records}
     await assert_goes_on(bridge, call)
 
@@ -366,8 +366,8 @@ async def test_call_keeps_the_agent_that_it_began_with(bridge, change):
     [(headers, _)] = await until(lambda: bridge.restaurant.requests)
     assert headers["X-Key"] == "hunter2"
     await call.hang_up()
-    await until(lambda: not any(node.switchboard.lines for node in bridge.nodes), 15)
-    await asyncio.gather(*(node.switchboard.shared.commit(10) for node in bridge.nodes))
+    await until(lambda: not any(node.router.runners for node in bridge.nodes), 15)
+    await asyncio.gather(*(node.router.ownership.commit(10) for node in bridge.nodes))
     assert "hunter2" not in str(await off_loop(CallState.objects.values().get))
 
 
@@ -377,17 +377,17 @@ async def test_booking_that_the_next_node_takes_as_sent_is_sent(bridge, monkeypa
     call = await talked(bridge)
     next_goes_elsewhere(bridge, call)
     [owner] = [node for node in bridge.nodes if node.url == call.stream_urls[-1]]
-    shared = owner.switchboard.shared
-    commit = shared.commit
+    ownership = owner.router.ownership
+    commit = ownership.commit
 
     async def commit_and_lose_the_call(*arguments):
-        monkeypatch.setattr(shared, "commit", commit)
+        monkeypatch.setattr(ownership, "commit", commit)
         committed = await commit(10)
         call.abort_stream()
-        await until(lambda: call.sid not in owner.switchboard.lines)
+        await until(lambda: call.sid not in owner.router.runners)
         return committed
 
-    monkeypatch.setattr(shared, "commit", commit_and_lose_the_call)
+    monkeypatch.setattr(ownership, "commit", commit_and_lose_the_call)
     bridge.realtime.script(*[Answer(tool="book_table", arguments={"people": 2})] * 2)
     await call.say()
     await call.wait_answers(3)

@@ -15,7 +15,7 @@ from bridge.call.commands import RunTool
 from bridge.call.profile import Identity
 from bridge.models import Agent, Tool
 from bridge.ownership import queries
-from bridge.ownership.store import Shared
+from bridge.ownership.store import OwnershipStore
 from bridge.records import ToolRecord, TurnRecord
 from bridge.runtime import tool_requests
 from common import http_client
@@ -71,7 +71,7 @@ async def test_booking_is_in_the_checkpoint_before_it_is_sent(bridge, monkeypatc
             sent_before.append(bridge.restaurant.bookings)
 
     monkeypatch.setattr(queries, "write", slowly)
-    monkeypatch.setattr(Shared.commit, "__defaults__", (20,))  # however busy the machine is
+    monkeypatch.setattr(OwnershipStore.commit, "__defaults__", (20,))  # however busy the machine is
     bridge.realtime.script(BOOKS)
     await call.say()
     await until(lambda: sent_before and bridge.restaurant.bookings)

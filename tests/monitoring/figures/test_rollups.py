@@ -156,7 +156,7 @@ def test_erased_caller_stays_erased_and_in_the_figures(admin_client):
         turn(other, 1),
         replace(outage_record(live, 2), detail="x"),
     ]
-    saved = queries.State(
+    saved = queries.SharedState(
         live.id,
         1,
         epoch(1),

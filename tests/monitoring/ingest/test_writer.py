@@ -165,7 +165,7 @@ def test_heartbeats_list_of_calls_takes_no_room_in_the_spool(tmp_path):
 
 
 def test_node_that_freezes_while_it_stores_holds_up_no_other_for_long(monkeypatch):
-    monkeypatch.setattr(store_module, "LONGEST_IDLE", "300ms", raising=False)
+    monkeypatch.setattr(store_module, "LONGEST_IDLE", "300ms")
     call, frozen, thawed = call_record(), threading.Event(), threading.Event()
 
     def store_and_freeze():
@@ -174,7 +174,9 @@ def test_node_that_freezes_while_it_stores_holds_up_no_other_for_long(monkeypatc
         connection.close()
 
     with monkeypatch.context() as patch:
-        patch.setattr(store_module.presumed, "reconcile", lambda _: frozen.set() or thawed.wait(8))
+        patch.setattr(
+            store_module.dead_nodes, "reconcile", lambda _: frozen.set() or thawed.wait(8)
+        )
         (thread := threading.Thread(target=store_and_freeze)).start()
         frozen.wait(10)
     store([replace(call, stream=2)])

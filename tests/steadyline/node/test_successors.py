@@ -9,7 +9,7 @@ from django.db import OperationalError
 from bridge.ownership.peers import Announcement, Peers
 from monitoring.ingest.store import store
 from monitoring.records import NodeRecord
-from steadyline.launcher.frozen_nodes import Watchdog
+from steadyline.launcher.frozen_nodes import FrozenNodes
 from steadyline.node import successors as successors_module
 from steadyline.node.successors import Successors
 from tests.threads import off_loop
@@ -53,7 +53,7 @@ async def test_failing_postgres_is_never_a_no(successors, monkeypatch, beats, an
 
 
 def test_watchdog_names_a_silent_node_once_and_allows_for_its_own_pause():
-    watchdog, named = Watchdog(), []
+    watchdog, named = FrozenNodes(), []
     watchdog.heard(1, 100)
     for now in [100, 101, *range(200, 220)]:
         watchdog.heard(2, now)

@@ -1,21 +1,21 @@
 from bridge.call.audio.loudness import has_sound
-from bridge.call.audio.replay_buffer import Tape
+from bridge.call.audio.replay_buffer import ReplayBuffer
 
 
 def test_live_tape_holds_five_seconds():
-    tape = Tape()
-    tape.resume(0)
+    replay_buffer = ReplayBuffer()
+    replay_buffer.resume(0)
     for frame in range(3000):
-        tape.record(b"\x10" * 160)
-        tape.session_is_alive(frame / 50)
-    assert len(tape) == 40_000
+        replay_buffer.record(b"\x10" * 160)
+        replay_buffer.session_is_alive(frame / 50)
+    assert len(replay_buffer) == 40_000
 
 
 def test_speech_that_is_never_answered_is_capped():
-    tape = Tape()
+    replay_buffer = ReplayBuffer()
     for _ in range(3000):
-        tape.record(b"\x10" * 160)
-    assert len(tape.resume(0)) == 160_000
+        replay_buffer.record(b"\x10" * 160)
+    assert len(replay_buffer.resume(0)) == 160_000
 
 
 def test_both_zeros_and_line_noise_are_not_sound():

@@ -2,7 +2,7 @@ import pytest
 
 from bridge.call import commands, events
 from bridge.call.events import Failure, Remedy
-from bridge.call.model.provider_health import Health
+from bridge.call.model.provider_health import ProviderHealth
 from tests.bridge.call.rig import ABORT, CLOSE, REFUSED, Rig
 
 NO_QUOTA = Failure("insufficient_quota", remedy=Remedy.GIVE_UP)
@@ -18,7 +18,7 @@ def knock_down(health):
 
 
 def test_provider_is_down_after_three_failures_that_span_ten_seconds():
-    health = Health()
+    health = ProviderHealth()
     for _ in range(50):
         health.failed(Failure("http_503"), 100)
     assert not health.down
@@ -252,7 +252,7 @@ def test_caller_who_talks_with_short_pauses_is_no_outage():
 
 
 def test_provider_refuses_only_when_it_has_twice_running():
-    health, refusal = Health(), events.Failure("http_403", remedy=events.Remedy.GIVE_UP)
+    health, refusal = ProviderHealth(), events.Failure("http_403", remedy=events.Remedy.GIVE_UP)
     seen = []
     for failure in (events.Failure("connect_timeout"), refusal, refusal):
         health.failed(failure, 0)
