@@ -58,6 +58,8 @@ ROOT_URLCONF = "steadyline.urls"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # Ours are in the top-level templates/. The link steadyline/templates brings them into
+        # this app, and a wheel holds a copy of them there.
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
