@@ -9,7 +9,7 @@ from typing import Any
 from django.apps import apps
 
 from alerts.core.evaluator import Tier
-from bridge.call.events import RATE_LIMIT_CAUSE
+from bridge import causes
 from bridge.runtime.conditions import Condition, Kind
 from common.formatting import duration, show
 from monitoring.figures.current import BYTES_PER_MB
@@ -94,7 +94,7 @@ def every_provider_down(look: Look) -> Finding | None:
 def rate_limited_calls(look: Look) -> Finding:
     """A provider limits either responses or, with HTTP 429, new sessions."""
     outages = Outage.objects.filter(
-        cause__in=[RATE_LIMIT_CAUSE, "http_429"], started_at__range=(look.since, look.now)
+        cause__in=[causes.RATE_LIMITED, causes.http(429)], started_at__range=(look.since, look.now)
     )
     if look.agent_name is not None:
         outages = outages.filter(call__agent_name=look.agent_name)

@@ -12,7 +12,8 @@ from django.db.models import Case, F, Q, When
 
 from alerts.core.evaluator import Tier
 from alerts.metrics import gauges
-from bridge.call.caller_leg import SILENT_CAUSE, SILENT_SECONDS
+from bridge import causes
+from bridge.call.caller_leg import SILENT_SECONDS
 from bridge.records import Outcome, Result
 from bridge.runtime.conditions import BAD_SIGNATURES_KEPT
 from monitoring.figures import current
@@ -89,7 +90,7 @@ def _lines(
 
 def _recoveries() -> current.Samples:
     """Nothing that we do can shorten the wait that shows a stream to have gone silent."""
-    wait = Case(When(cause=SILENT_CAUSE, then=SILENT_SECONDS), default=0.0)
+    wait = Case(When(cause=causes.STREAM_SILENT, then=SILENT_SECONDS), default=0.0)
     samples: current.Samples = current.recoveries().annotate(value=F("value") - wait)
     return samples
 

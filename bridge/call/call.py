@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from random import Random
 
+from bridge import causes
 from bridge.call import caller_leg, events
 from bridge.call.caller_leg import CallerLeg
 from bridge.call.checkpoint import Checkpoint
@@ -21,7 +22,6 @@ HANDOVER_WAIT_SECONDS = 10.0
 # The next node could only tell the model that a write in flight has an unknown result.
 WRITE_WAIT_SECONDS = 10.0
 OWN_STALL_SECONDS = 1.0
-BY_OPERATOR = "operator"
 
 
 class State(Enum):
@@ -86,7 +86,9 @@ class Call:
         first_number = (stream + 1) * NUMBERS_PER_STREAM
         self._dialogue.restore(checkpoint.dialogue, checkpoint.additions, first_number, now)
         self._caller.handed_over = checkpoint.handed_over
-        cause = checkpoint.stream_cause or ("node_lost" if checkpoint.call else "stream_closed")
+        cause = checkpoint.stream_cause or (
+            causes.NODE_LOST if checkpoint.call else causes.STREAM_CLOSED
+        )
         self._caller.lost_elsewhere(stream, cause, checkpoint.stream_last_sign_at or seen_at, now)
 
     def on_audio(self, audio: bytes, now: float) -> int | None:
@@ -132,7 +134,7 @@ class Call:
         """Ends a call whose state can no longer be trusted, touching as little of it as it can."""
         self.state, self.deadline = State.ENDED, None
         self._out[:] = [command for command in self._out if isinstance(command, Record)]
-        self._recorder.end(Outcome.LOST, "internal_error", now, now)
+        self._recorder.end(Outcome.LOST, causes.INTERNAL_ERROR, now, now)
         return [*self._out, Finish(self._profile.transfer_number, caller_told=False)]
 
     def _from_twilio(self, event: events.CallEvent, now: float) -> None:
@@ -304,9 +306,9 @@ class Call:
         if order is events.Order.RESET and model.session is not None:
             model.reset_now(now)
         elif order is events.Order.END and serving:
-            self._leave(BY_OPERATOR, now, Outcome.COMPLETED)
+            self._leave(causes.OPERATOR, now, Outcome.COMPLETED)
         elif order is events.Order.TRANSFER and serving and self._profile.transfer_number:
-            self._leave(BY_OPERATOR, now, Outcome.TRANSFERRED)
+            self._leave(causes.OPERATOR, now, Outcome.TRANSFERRED)
         else:
             self._recorder.moment(MomentKind.IGNORED, now, order)
 

@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from bridge import causes
 from bridge.call.commands import (
     AskTwilio,
     CloseStream,
@@ -23,7 +24,6 @@ KEEP_ALIVE_SECONDS = 5.0
 PROVISIONAL_SECONDS = 10.0
 ASK_AFTER_SECONDS = 3.0
 LONGEST_STRANDED_SECONDS = 60.0
-SILENT_CAUSE = "stream_silent"
 
 
 class State(Enum):
@@ -37,7 +37,7 @@ class CallerLeg:
         self.state = State.AWAITED
         self.number = 0  # of the latest stream that started
         self.last_frame_at = self.closed_at = now
-        self.cause = "stream_closed"
+        self.cause = causes.STREAM_CLOSED
         self.broke = False  # it went silent, or Twilio reported an error
         self.stopped = False  # `stop` arrived, which ends the stream and perhaps the call
         self.hung_up = False
@@ -74,7 +74,7 @@ class CallerLeg:
         self._awake_at = now
 
     def started(self, number: int, now: float) -> None:
-        self.state, self.number, self.cause = State.UP, number, "stream_closed"
+        self.state, self.number, self.cause = State.UP, number, causes.STREAM_CLOSED
         self.broke = self.stopped = self.hung_up = self.handed_over = self._stranded = False
         self.last_frame_at = self._probed_at = now
 
@@ -84,7 +84,7 @@ class CallerLeg:
         self._wait_until = now + PROVISIONAL_SECONDS
         self._ask_at = now + ASK_AFTER_SECONDS * (2 if silent else 1)
         if silent:
-            self.broke, self.cause = True, SILENT_CAUSE
+            self.broke, self.cause = True, causes.STREAM_SILENT
             self._out.append(ReplaceStream())
 
     def failed(self) -> None:
@@ -135,7 +135,7 @@ class CallerLeg:
             return Outcome.ABANDONED, ""
         unexplained = self.broke or not self.seems_over
         if self.state is State.AWAITED and unexplained:
-            return Outcome.LOST, "no_stream"
+            return Outcome.LOST, causes.NO_STREAM
         if self._stranded and not self.seems_over:
             return Outcome.LOST, self.cause
         if outage == Leg.CALLER or unexplained:

@@ -3,11 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
+from bridge import causes
 from bridge.records import ToolResult
-
-REFUSED_CAUSE = "configuration_refused"
-FILTER_CAUSE = "content_filter"
-RATE_LIMIT_CAUSE = "rate_limited"
 
 
 class Remedy(Enum):
@@ -307,9 +304,9 @@ def refusal(event: SessionEvent) -> Failure | None:
     socket stays open."""
     match event:
         case SessionConfigured(ulaw_both_ways=False):
-            return Failure(REFUSED_CAUSE, "audio is not μ-law", Remedy.GIVE_UP)
+            return Failure(causes.CONFIGURATION_REFUSED, "audio is not μ-law", Remedy.GIVE_UP)
         case SessionError(Failure(_, detail, Remedy.NONE), True):
-            return Failure(REFUSED_CAUSE, detail, Remedy.GIVE_UP)
+            return Failure(causes.CONFIGURATION_REFUSED, detail, Remedy.GIVE_UP)
     return None
 
 

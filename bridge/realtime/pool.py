@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from bridge import causes
 from bridge.call import events
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.provider_health import ProviderHealth
@@ -118,7 +119,7 @@ class Route:
     def try_out(self, profile: Profile) -> None:
         async def run() -> None:
             failure = (await trial(self.provider, profile)).failure
-            if failure is None or failure.cause == events.REFUSED_CAUSE:
+            if failure is None or failure.cause == causes.CONFIGURATION_REFUSED:
                 self._note_refusal(profile.name, failure)
 
         self._pool.keep(asyncio.create_task(run()))

@@ -4,6 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass
 
+from bridge import causes
 from bridge.call import events
 from bridge.call.commands import AppendAudio, Configure
 from bridge.call.events import Failure
@@ -38,7 +39,7 @@ async def trial(provider: Provider, profile: Profile, speech: bytes = b"") -> Pr
     transcription model that it then fails to run, and only a real turn shows that."""
     inbox: asyncio.Queue[events.SessionEvent] = asyncio.Queue()
     session = RealtimeSocket(provider, profile.model, inbox.put_nowait)
-    found = Probe(Failure("connect_timeout"))  # its failure is what silence would mean by now
+    found = Probe(Failure(causes.CONNECT_TIMEOUT))  # its failure is what silence would mean by now
     clock = asyncio.get_running_loop().time
     try:
         async with asyncio.timeout(CONNECT_SECONDS) as deadline:
@@ -49,7 +50,7 @@ async def trial(provider: Provider, profile: Profile, speech: bytes = b"") -> Pr
                     return Probe(failure)
                 match event:
                     case events.SessionCreated():
-                        found.failure = Failure("configuration_timeout")
+                        found.failure = Failure(causes.CONFIGURATION_TIMEOUT)
                         deadline.reschedule(clock() + CONFIGURE_SECONDS)
                         session.send(protocol.encode(Configure(0), profile, provider))
                     case events.SessionConfigured() if not speech:

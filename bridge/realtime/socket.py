@@ -20,6 +20,7 @@ from picows import (
     ws_connect,
 )
 
+from bridge import causes
 from bridge.call.events import (
     BadMessage,
     Failure,
@@ -43,8 +44,8 @@ UNSENT_LIMIT_BYTES = 512 * 1024  # 40 s of the caller's frames
 
 _REFUSAL = re.compile(rb"HTTP/1\.[01] ([2-5]\d\d)")
 _TEXT = WSMsgType.TEXT
-_TOO_BIG = SessionEnded(Failure("message_too_big"), clean=True)
-_LOST = SessionEnded(Failure("connection_lost"), clean=False)
+_TOO_BIG = SessionEnded(Failure(causes.MESSAGE_TOO_BIG), clean=True)
+_LOST = SessionEnded(Failure(causes.CONNECTION_LOST), clean=False)
 
 
 class RealtimeSocket(WSListener):
@@ -154,7 +155,7 @@ class RealtimeSocket(WSListener):
 
     async def _connect(self, model: str) -> Failure | None:
         if not self.provider.api_key:
-            return Failure("no_api_key", "OPENAI_API_KEY is not set", Remedy.GIVE_UP)
+            return Failure(causes.NO_API_KEY, "OPENAI_API_KEY is not set", Remedy.GIVE_UP)
         url = self.provider.address(model)
         try:
             await ws_connect(
@@ -172,10 +173,12 @@ class RealtimeSocket(WSListener):
             # picows has no status for an answer in HTTP/1.0, or with a code that is not standard.
             if refusal := _REFUSAL.match(error.raw_header or b""):
                 return errors.from_handshake(int(refusal[1]))
-            return Failure("connect_failed", type(error).__name__)
+            return Failure(causes.CONNECT_FAILED, type(error).__name__)
         except Exception as error:
-            return Failure("connect_failed", type(error).__name__)
-        return None if self._transport else Failure("connect_failed", "closed without an answer")
+            return Failure(causes.CONNECT_FAILED, type(error).__name__)
+        return (
+            None if self._transport else Failure(causes.CONNECT_FAILED, "closed without an answer")
+        )
 
     async def _say_goodbye(self) -> None:
         if (transport := self._transport) is None:

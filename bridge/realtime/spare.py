@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Callable
 
+from bridge import causes
 from bridge.call import events
 from bridge.call.events import Failure
 from bridge.call.model.leg import CONNECT_SECONDS
@@ -32,7 +33,7 @@ class Spare:
         """Returns whether it is still worth keeping."""
         if self.created is None:
             if now >= self._retire_at:
-                self.failure = self.failure or Failure("connect_timeout")
+                self.failure = self.failure or Failure(causes.CONNECT_TIMEOUT)
         elif self.failure is None:
             self.proven = now - self.created_at >= PROVEN_AFTER_SECONDS
             if now >= self._ping_at:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
+from bridge import causes
 from bridge.call import events
 from bridge.runtime.router import Mode, Router
 
@@ -51,7 +52,7 @@ async def drain(
             if router.mode is Mode.HANDING_OVER:
                 runner.tell(events.HandOver())
             elif router.mode is Mode.CLOSED:
-                runner.tell(events.Dismissed("shutdown"))
+                runner.tell(events.Dismissed(causes.SHUTDOWN))
     # A balancer tries another node after a refusal, but cannot after a request has been taken.
     stop_accepting()
     await asyncio.sleep(CHECK_SECONDS)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import aiohttp
 
+from bridge import causes
 from bridge.agents.cache import AgentCache
 from bridge.call import events
 from bridge.call.checkpoint import Checkpoint
@@ -222,12 +223,12 @@ class Router:
         """
         identity, profile = ticket.identity, self._agent_cache.find(ticket.identity.called)
         if identity.sid not in self.runners and profile and _diverts(profile):
-            self._turn_away(identity, "diverted", Outcome.TRANSFERRED, ticket.stream)
+            self._turn_away(identity, causes.DIVERTED, Outcome.TRANSFERRED, ticket.stream)
             return False
         if not self._is_full():
             return True
         if ticket.stream >= MOST_FAILED_OFFERS or not self._another_could_take_a_call():
-            self._turn_away(identity, "node_full", stream=ticket.stream)
+            self._turn_away(identity, causes.NODE_FULL, stream=ticket.stream)
         return False
 
     def _is_full(self) -> bool:
@@ -252,28 +253,28 @@ class Router:
     def _accept(self, identity: Identity) -> Profile | None:
         profile = self._agent_cache.find(identity.called)
         if profile is None:
-            self._turn_away(identity, "no_agent")
+            self._turn_away(identity, causes.NO_AGENT)
         elif _diverts(profile):
-            self._turn_away(identity, "diverted", Outcome.TRANSFERRED)
+            self._turn_away(identity, causes.DIVERTED, Outcome.TRANSFERRED)
         elif self.mode in (Mode.CLOSING, Mode.CLOSED):
-            self._turn_away(identity, "shutdown")
+            self._turn_away(identity, causes.SHUTDOWN)
         elif self._is_full() and not self._another_could_take_a_call():
-            self._turn_away(identity, "node_full")
+            self._turn_away(identity, causes.NODE_FULL)
         return None if identity.sid in self._endings else profile
 
     def _reason_to_refuse(
         self, ticket: Ticket, last_started: int, state: SharedState | None
     ) -> str:
         if self.mode is Mode.CLOSED:
-            return "shutdown"
+            return causes.SHUTDOWN
         if ticket.stream - last_started > MOST_FAILED_OFFERS:
-            return "no_stream"
+            return causes.NO_STREAM
         if ticket.stream > MOST_RESUMES + 1:
-            return "too_many_resumes"
+            return causes.TOO_MANY_RESUMES
         # A call that has begun has its own profile, whatever has become of its agent.
         if state or ticket.identity.sid in self.runners or self.mode is Mode.STARTING:
             return ""
-        return "" if self._agent_cache.find(ticket.identity.called) else "no_agent"
+        return "" if self._agent_cache.find(ticket.identity.called) else causes.NO_AGENT
 
     async def _state_unless_ours(
         self, sid: str, stream: int | None, patient: bool = False
@@ -319,7 +320,7 @@ class Router:
             self._give_up_to_another_node(runner)
         profile = (state and state.profile) or self._agent_cache.find(identity.called)
         if profile is None:
-            self._turn_away(identity, "no_agent", stream=ticket.stream)
+            self._turn_away(identity, causes.NO_AGENT, stream=ticket.stream)
             return None
         runner = self._open(identity, profile)
         if state is not None:

@@ -1,6 +1,5 @@
 """The fleet's figures for Prometheus. They come from Postgres, so any node gives the same."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -16,19 +15,13 @@ from prometheus_client.core import (
     Metric,
 )
 
+from bridge import causes
 from bridge.models import Agent
 from bridge.records import Leg, Outcome, Result
 from monitoring.figures import current, facts, rollups
 from monitoring.figures.history import Span
 from monitoring.models import NODE_LIVE_FOR, Node, Sample, Total
 from monitoring.privacy import retention
-
-# A cause can be any error code of a provider's. As a label, one that is not here is "other".
-_CAUSES = re.compile(
-    r"close|http|connect|configuration|stream_silent|stream_closed|connection_lost|frozen|no_reply"
-    r"|session_expired|provider_down|node_lost|no_stream|never_reached"
-    r"|deaf|no_answer|rate_limited|content_filter"
-)
 
 
 def families(now: datetime) -> Iterator[Metric]:
@@ -116,7 +109,7 @@ def _outages(agents: dict[str, Span]) -> Iterator[Metric]:
     for agent, span in agents.items():
         for (leg, result, cause), count in span.parts("outage"):
             by_result[agent, leg, result] += int(count)
-            by_cause[leg, known[0] if (known := _CAUSES.match(cause)) else "other"] += int(count)
+            by_cause[leg, causes.meaning(cause).label] += int(count)
     for name, labels, counts in (
         ("outages", ["agent", "leg", "result"], by_result.items()),
         ("outage_causes", ["leg", "cause"], by_cause.items()),

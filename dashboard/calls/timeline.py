@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from bridge.call.events import RATE_LIMIT_CAUSE
+from bridge import causes
+from bridge.causes import meaning
 from bridge.models import CallOrder
 from bridge.records import Leg, MomentKind, Outcome, Result, Speaker, ToolResult
 from common.formatting import show
 from dashboard.calls import transfers
-from dashboard.causes import meaning
 from monitoring.models import Call, Moment, Node, Outage, ToolRun
 
 _PROMPTS = {"apology": "Apology", "goodbye": "Told to call again", "transfer": "Told of a transfer"}
@@ -120,7 +120,7 @@ class Timeline:
                 # A replacement for a quiet session connects before that is known to be lost.
                 connected = max(end - timedelta(seconds=session.seconds or 0), outage.detected_at)
                 marks |= {"connection": connected, "restore": end}
-        if outage.cause == RATE_LIMIT_CAUSE and "restore" not in marks:
+        if outage.cause == causes.RATE_LIMITED and "restore" not in marks:
             marks = {}  # it was waited out, with nothing to detect or connect
         whole = max((end - outage.started_at).total_seconds(), 0.001)
         phases, start = [], outage.started_at

@@ -3,25 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.template.defaultfilters import pluralize
+from django.template.defaultfilters import capfirst, pluralize
 
-from bridge.call.call import BY_OPERATOR
+from bridge import causes
+from bridge.causes import STEADYLINE, TWILIO, meaning
 from bridge.records import Activity, Leg, MomentKind, Outcome, Result, ToolResult
 from bridge.twilio.dial_status import ANSWERED
 from common.formatting import show
 from dashboard.calls import transfers
-from dashboard.causes import STEADYLINE, TWILIO, meaning
 from monitoring.models import Call, Moment, Outage, ToolRun
-from monitoring.repair.dead_nodes import END_NOT_RECORDED, NEVER_REACHED
 
-_ENDINGS = {
-    "": "The caller hung up.",
-    "end_call": "The agent ended the call.",
-    "caller_silent": "The agent hung up, because the caller had gone silent.",
-    "call_too_long": "The agent hung up, because the call had lasted two hours.",
-    "transfer_call": "The agent began a transfer.",
-    "diverted": "The call was sent on, because its agent diverts calls.",
-}
 _PROMPTS = {
     "goodbye": "that there was technical trouble, and to call again, if they stayed for it",
     "transfer": "that there was technical trouble, and of a transfer, if they stayed for it",
@@ -77,16 +68,18 @@ def _ending(call: Call, last: Outage | None) -> str:
             return f"The call was lost: {meaning(call.cause).words}."
         case Outcome.ABANDONED:
             return f"The caller hung up{_after(last)} into an outage{why}."
-        case Outcome.CALLER_GONE if call.cause == END_NOT_RECORDED:
+        case Outcome.CALLER_GONE if call.cause == causes.END_NOT_RECORDED:
             return "The call is over, but the record of how it ended was dropped."
         case Outcome.CALLER_GONE:
             return f"The phone call was cut off{why}."
-    if call.cause == BY_OPERATOR:
+    if call.cause == causes.OPERATOR:
         did = "began a transfer" if call.outcome == Outcome.TRANSFERRED else "ended the call"
         return f"An operator {did}."
     if call.outcome not in (Outcome.COMPLETED, Outcome.TRANSFERRED):
         return f"The call's outcome is “{call.outcome}”."
-    return _ENDINGS.get(call.cause, f"The call was {call.outcome}.")
+    if (chosen := meaning(call.cause)).fault == causes.NOBODY:
+        return f"{capfirst(chosen.words)}."
+    return f"The call was {call.outcome}."
 
 
 def _after(outage: Outage | None) -> str:
@@ -97,7 +90,7 @@ def _after(outage: Outage | None) -> str:
 
 def _fault(call: Call, outages: Sequence[Outage]) -> str:
     fault = meaning(outages[-1].cause).fault if outages else TWILIO
-    if call.outcome == Outcome.LOST or call.cause == END_NOT_RECORDED:
+    if call.outcome == Outcome.LOST or call.cause == causes.END_NOT_RECORDED:
         fault = meaning(call.cause).fault
     elif call.outcome == Outcome.CALLER_GONE and fault != STEADYLINE:
         fault = f"the caller's own signal, {TWILIO}"
@@ -113,7 +106,7 @@ def _fault(call: Call, outages: Sequence[Outage]) -> str:
 
 
 def _heard(call: Call, last: Outage | None, moments: Sequence[Moment]) -> str:
-    if call.cause.startswith(NEVER_REACHED):
+    if call.cause.startswith(causes.NEVER_REACHED_PREFIX):
         return "Nothing from Steadyline: Twilio's own error message, or the number's fallback."
     moments = [moment for moment in moments if moment.kind != MomentKind.TRANSFER]
     if moments:
@@ -121,7 +114,7 @@ def _heard(call: Call, last: Outage | None, moments: Sequence[Moment]) -> str:
     elif call.outcome == Outcome.LOST and call.stream == 0:
         heard = "Twilio was asked to say that there was trouble."
     else:
-        heard = "Nothing from the agent." if call.cause == "diverted" else "Not recorded."
+        heard = "Nothing from the agent." if call.cause == causes.DIVERTED else "Not recorded."
     if call.transfer_result not in (None, "canceled", *ANSWERED):
         heard += " Twilio was then asked to say that nobody was available."
     return heard

@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from bridge.call.call import BY_OPERATOR
+from bridge import causes
 from bridge.call.events import Order
 from bridge.models import Agent, CallOrder, PhoneNumber
 from bridge.records import MomentKind, Outcome
@@ -117,7 +117,7 @@ def _with_details(calls: list[Call]) -> list[tuple[Call, int, str]]:
     let_down = [each.id for each in calls if _let_down(each) and each.party.number]
     answered = Exists(transfers.filter(call=OuterRef("pk"), detail__in=ANSWERED))
     later = Call.by_caller().filter(
-        Q(outcome=Outcome.COMPLETED) & ~Q(cause=BY_OPERATOR) | answered,
+        Q(outcome=Outcome.COMPLETED) & ~Q(cause=causes.OPERATOR) | answered,
         caller_key=OuterRef("caller_key"),
         started_at__gt=OuterRef("started_at"),
     )

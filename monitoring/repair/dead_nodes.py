@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, Value
 from django.db.models.functions import Greatest
 
+from bridge import causes
 from bridge.models import CallState
 from bridge.records import Activity, CallRecord, Leg, Outcome, Result, ToolResult
 from monitoring.figures import rollups
@@ -17,8 +18,6 @@ from monitoring.models import Call, Node, Outage, Routine
 DEAD_AFTER = timedelta(seconds=60)
 NEWS_FOR = timedelta(hours=24)
 STATE_KEPT_FOR = timedelta(hours=1)
-NEVER_REACHED = "never_reached"
-END_NOT_RECORDED = "end_not_recorded"
 # An ending may be on its way for this long, through the spool or from another node.
 SETTLE_AFTER = timedelta(seconds=20)
 
@@ -60,7 +59,11 @@ def reconcile(stored: Sequence[CallRecord]) -> None:
     """The node that gave up waiting for a stream cannot know whether another node took it. That
     its record is still the newest says that none did."""
     Outage.objects.filter(id__in=[_outage_id(call.id) for call in stored]).delete()
-    unreached = [call.id for call in stored if call.cause.startswith(("no_stream", NEVER_REACHED))]
+    unreached = [
+        call.id
+        for call in stored
+        if call.cause.startswith((causes.NO_STREAM, causes.NEVER_REACHED_PREFIX))
+    ]
     for call in Call.objects.filter(id__in=unreached, outages=None):
         _presume_outage(call, call.started_at)
 
@@ -92,7 +95,7 @@ def _settle_unlisted_calls(now: datetime) -> None:
         last_seen = max(call.as_of, state.seen_at) if state else call.as_of
         moved = state and state.checkpoint and state.stream > call.stream
         if not (call.id in (call.node.call_ids or ()) or moved or last_seen > now - SETTLE_AFTER):
-            _end(call, Outcome.CALLER_GONE, END_NOT_RECORDED, last_seen)
+            _end(call, Outcome.CALLER_GONE, causes.END_NOT_RECORDED, last_seen)
             call.outages.filter(ended_at=None).update(
                 result=Result.CALLER_GONE, ended_at=Greatest("detected_at", Value(last_seen))
             )
@@ -111,7 +114,7 @@ def _give_up(call: Call) -> None:
     heartbeat = Node.objects.filter(id=call.node_id).values_list("as_of", flat=True).first()
     last_seen = max(call.as_of, heartbeat or call.as_of)
     # Not now: after a day's downtime, that would page someone about yesterday's calls.
-    _end(call, Outcome.LOST, "node_lost", last_seen + DEAD_AFTER)
+    _end(call, Outcome.LOST, causes.NODE_LOST, last_seen + DEAD_AFTER)
     rollups.note_late([last_seen.timestamp()])
     if not call.outages.filter(ended_at=None).update(result=Result.FAILED, ended_at=call.ended_at):
         _presume_outage(call, last_seen)

@@ -13,6 +13,7 @@ from typing import TypeVar
 from django.db.models import Count
 from django.db.models.functions import Coalesce
 
+from bridge import causes
 from bridge.models import Agent, PhoneNumber
 from bridge.records import Activity, CallRecord, Outcome
 from bridge.twilio import parties
@@ -21,7 +22,6 @@ from bridge.twilio.rest import ListedCall, Rest, RestError
 from common import http_client
 from monitoring.ingest.store import store
 from monitoring.models import Call, WatchedNumber
-from monitoring.repair.dead_nodes import NEVER_REACHED
 
 logger = logging.getLogger(__name__)
 
@@ -155,6 +155,6 @@ def _record(call: ListedCall, called: str, agent_name: str) -> CallRecord:
         ended_at=ended_at,
         activity=Activity.ENDED,
         outcome=Outcome.LOST,
-        cause=f"{NEVER_REACHED}_{call.status.replace('-', '_')}",
+        cause=causes.never_reached(call.status),
         stream=-1,  # any node's own record wins, such as one that is still in a spool
     )

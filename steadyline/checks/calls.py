@@ -8,9 +8,9 @@ from twilio.request_validator import RequestValidator
 from bridge.agents import clips
 from bridge.call.events import Remedy
 from bridge.call.profile import Profile
+from bridge.causes import meaning
 from bridge.realtime.probe import trial
 from bridge.realtime.provider import Provider
-from dashboard.causes import meaning
 from steadyline.checks import proxy, streams
 from steadyline.checks.result import Grade, Result
 from steadyline.config import Config

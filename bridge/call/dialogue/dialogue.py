@@ -2,6 +2,7 @@
 
 from enum import Enum
 
+from bridge import causes
 from bridge.call import events
 from bridge.call.audio.hold_music import HoldMusic
 from bridge.call.audio.loudness import has_sound
@@ -25,8 +26,6 @@ from bridge.call.model.rate_limit import RateLimit
 from bridge.call.profile import (
     BYTES_PER_MS,
     BYTES_PER_SECOND,
-    END_CALL,
-    TRANSFER_CALL,
     Profile,
 )
 from bridge.call.recorder import Recorder
@@ -36,10 +35,10 @@ from bridge.records import Speaker, ToolResult
 class Ending(Enum):
     """Why the call is to end, once the goodbye has been heard."""
 
-    END = END_CALL
-    TRANSFER = TRANSFER_CALL
-    SILENT = "caller_silent"
-    TOO_LONG = "call_too_long"
+    END = causes.END_CALL
+    TRANSFER = causes.TRANSFER_CALL
+    SILENT = causes.CALLER_SILENT
+    TOO_LONG = causes.CALL_TOO_LONG
 
 
 class Dialogue:

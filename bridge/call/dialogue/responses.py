@@ -4,8 +4,9 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from bridge import causes
 from bridge.call.commands import CancelResponse, Command, CreateResponse
-from bridge.call.events import FILTER_CAUSE, Failure, Remedy, ResponseDone
+from bridge.call.events import Failure, Remedy, ResponseDone
 from bridge.call.model.rate_limit import RateLimit
 
 # The provider answers a finished turn by itself. If it has not begun by now, we ask.
@@ -201,7 +202,9 @@ class Responses:
         failure = None if awaits_tools else done.failure
         if failure := failure or self._lack_of_audio(response, done.has_words):
             self._retry(failure, now)
-            return Verdict.FILTERED if failure.cause == FILTER_CAUSE else Verdict.UNFINISHED
+            return (
+                Verdict.FILTERED if failure.cause == causes.CONTENT_FILTER else Verdict.UNFINISHED
+            )
         self._failures.clear()
         self._rate_limit.lifted()
         self._unanswered_since, self._unanswered_seconds = None, 0.0
@@ -240,7 +243,7 @@ class Responses:
         if self._fault or since is None:
             return self._fault
         if now >= self._overdue_at:
-            return NoReply(Failure("no_reply"), self._unanswered_since or since)
+            return NoReply(Failure(causes.NO_REPLY), self._unanswered_since or since)
         if self._ask_at is not None and now >= self._ask_at and self.state is State.IDLE:
             self.state, self._ask_at, self._ask_after_this = State.ASKED, None, False
             self._out.append(CreateResponse(self._session, self._words_only))
@@ -252,7 +255,7 @@ class Responses:
         acted = response.spoken or response.called_tool or response.waits or response.ends_call
         lacking = self._wordless > MOST_WORDLESS or (has_words and not acted)
         self._words_only |= self._wordless > MOST_WORDLESS
-        return Failure("no_audio") if lacking else None
+        return Failure(causes.NO_AUDIO) if lacking else None
 
     def _judge(self, response: Response, tools_running: bool, now: float) -> Verdict:
         chose_silence = response.waits and not response.ends_call
@@ -284,7 +287,9 @@ class Responses:
         self.want(now, wait_seconds)
         self._overdue_at = now + wait_seconds + self._reply_seconds
         if len(self._failures) >= MOST_FAILURES or failure.remedy is Remedy.GIVE_UP:
-            if failure.cause == FILTER_CAUSE:  # the provider's next session has the same filter
+            if (
+                failure.cause == causes.CONTENT_FILTER
+            ):  # the provider's next session has the same filter
                 failure = replace(failure, remedy=Remedy.GIVE_UP)
             self._fault = NoReply(failure, self.waiting_since or now)
 

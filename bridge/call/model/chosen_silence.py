@@ -1,8 +1,8 @@
 """Tells a model that rightly lets a turn pass from one that has stopped answering."""
 
+from bridge import causes
 from bridge.call.events import Failure, Remedy
 
-NO_ANSWER_CAUSE = "no_answer"
 # A call to `wait_for_user` is plainly a choice. An empty response could as well be a fault.
 MOST_WAITED_TURNS = 6
 MOST_EMPTY_TURNS = 3
@@ -29,4 +29,4 @@ class ChosenSilence:
         agent's instructions, and would follow it to any other session of that provider."""
         remedy = Remedy.GIVE_UP if self._failed_before else Remedy.RECONNECT
         self._turns, self._failed_before = 0, True
-        return Failure(NO_ANSWER_CAUSE, remedy=remedy)
+        return Failure(causes.NO_ANSWER, remedy=remedy)

@@ -7,6 +7,7 @@ call over. If it does not, it is closed, and the caller has noticed nothing.
 
 from dataclasses import dataclass, field
 
+from bridge import causes
 from bridge.call import events
 from bridge.call.audio import loudness
 from bridge.call.audio.replay_buffer import Excerpt
@@ -16,7 +17,6 @@ from bridge.call.events import Failure
 from bridge.call.model.leg import Doubt, ModelLeg
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
 
-DEAF_CAUSE = "deaf"
 # A session has this much further audio in which to report that speech has begun or ended.
 REPORT_LAG_BYTES = 750 * BYTES_PER_MS
 # Audio is examined in steps of at least this size, each overlapping the last by as much.
@@ -150,7 +150,7 @@ class Hearing:
             return None
         # Behind a stalled network the session has not had the audio yet. A pong shows that it has.
         if model.liveness.has_caught_up_with(suspicion.raised_at, now):
-            self.doubt = Doubt(Failure(DEAF_CAUSE), suspicion.since)
+            self.doubt = Doubt(Failure(causes.DEAF), suspicion.since)
         if race is not None and self._is_void(race):
             model.drop_rival()
             race = self._race = None

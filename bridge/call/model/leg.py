@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from random import Random
 
+from bridge import causes
 from bridge.call import events
 from bridge.call.commands import CloseSession, Command, Configure, OpenSession
 from bridge.call.events import Failure, Remedy
@@ -121,7 +122,7 @@ class ModelLeg:
         self._reset = ResetPlan(0.0, 0.0, 0.0)
         self._candidate: Candidate | None = None
         self._opened = 0
-        self.last_failure = Failure("connect_timeout")
+        self.last_failure = Failure(causes.CONNECT_TIMEOUT)
 
     @property
     def deadlines(self) -> list[float | None]:
@@ -152,7 +153,7 @@ class ModelLeg:
             self._give_up()
         elif not self._opened and all(health.down for health in self._providers.values()):
             failure = self._providers[0].failure
-            self.last_failure = Failure("provider_down", failure.cause if failure else "")
+            self.last_failure = Failure(causes.PROVIDER_DOWN, failure.cause if failure else "")
             self.notices.append(Lost(self.last_failure, now))
             self._give_up()
 
@@ -215,14 +216,15 @@ class ModelLeg:
     def confirm_stall(self, now: float) -> None:
         """Stops waiting for a quiet session to answer, which makes the stall an outage."""
         if self.state is State.STALLED:
-            self.lose(Failure("frozen"), self.liveness.last_sign_at, now)
+            self.lose(Failure(causes.FROZEN), self.liveness.last_sign_at, now)
 
     def advance(self, now: float, between_turns: bool, doubt: Doubt | None) -> None:
         candidate = self._candidate
         preparing = (Stage.CONNECTING, Stage.CONFIGURING)
         if candidate and candidate.stage in preparing and now >= candidate.deadline:
-            step = "connect" if candidate.stage is Stage.CONNECTING else "configuration"
-            self._candidate_failed(candidate, Failure(f"{step}_timeout"), now)
+            connecting = candidate.stage is Stage.CONNECTING
+            cause = causes.CONNECT_TIMEOUT if connecting else causes.CONFIGURATION_TIMEOUT
+            self._candidate_failed(candidate, Failure(cause), now)
         if self.session is not None:
             self.liveness.advance(self.session, now)
             if doubt and doubt.elsewhere:
@@ -332,7 +334,7 @@ class ModelLeg:
         way, so it is retried until the provider is down. An error event is retried once, and only
         if the call has already been served, since the key and the settings worked then."""
         health = self._providers.get(provider)
-        if refusal.cause.startswith("http_"):
+        if refusal.cause.startswith(causes.HTTP_PREFIX):
             return health is not None and not health.down
         return provider in self._trusted
 
