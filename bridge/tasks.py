@@ -11,14 +11,14 @@ from django.db.models import F
 from bridge.agents import wav
 from bridge.models import Prompt
 from bridge.realtime.render import render
+from common import db
 
 
 @shared_task
 def prepare_prompts() -> None:
     # One at a time, so that a slow provider cannot take the threads that alerts need.
-    with transaction.atomic(), transaction.get_connection().cursor() as cursor:
-        cursor.execute("SELECT pg_try_advisory_xact_lock(hashtext('steadyline prompts'))")
-        if cursor.fetchone()[0] and (prompt := _next_prompt()):
+    with transaction.atomic():
+        if db.try_lock("prompts") and (prompt := _next_prompt()):
             _prepare(prompt)
 
 

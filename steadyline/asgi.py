@@ -10,6 +10,7 @@ from bridge.runtime.router import Mode, Router
 from bridge.twilio import webhooks
 from bridge.twilio.account import STREAM_PATH
 from bridge.twilio.consumer import StreamConsumer
+from common.asgi import respond
 from dashboard.api import probe
 from dashboard.live.cache import LiveCache
 from dashboard.live.sse import LiveEvents
@@ -47,7 +48,7 @@ def _by_path(routes: dict[str, Any], otherwise: Any) -> Any:
 def _health_check(is_well: Callable[[], bool]) -> Any:
     async def check(scope: Any, receive: Any, send: Any) -> None:
         status, text = (200, "ok\n") if is_well() else (503, "unavailable\n")
-        await webhooks.respond(send, status, "text/plain", text)
+        await respond(send, status, "text/plain", text)
 
     return check
 

@@ -8,15 +8,15 @@ and from then on the evaluator sends the all-clear as for any other incident.
 import logging
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import msgspec
 from django.conf import settings
-from django.db import close_old_connections
 
 from alerts.core.evaluator import Tier
 from alerts.delivery import outbox, queue, senders
@@ -25,6 +25,7 @@ from alerts.metrics.registry import METRICS, MONITORING_DOWN
 from alerts.models.destinations import environment_address
 from alerts.watchdog import queries
 from alerts.watchdog.queries import Contact, Note, Orders, Sight
+from common.db import QueryThreads
 from common.files import write_private
 from common.formatting import clock, duration
 
@@ -50,7 +51,7 @@ class Watchdog:
         self._notes = folder / "paged"
         self._node_name = node_name
         self._orders = self._cached_orders = Orders()
-        self._database = ThreadPoolExecutor(1, "watcher-postgres")
+        self._database = QueryThreads("watchdog-postgres")
         self._looking: Future[Sight] | None = None
         self._ran_at: datetime | None = None
         # By this node's own clock, so that clocks which disagree page nobody.
@@ -101,7 +102,7 @@ class Watchdog:
     def _look(self, alarm: str | None) -> Sight | None:
         """None if Postgres is away."""
         if self._looking is None or self._looking.done():
-            self._looking = self._database.submit(self._ask_postgres, alarm, self._ran_at)
+            self._looking = self._database.submit(partial(self._ask_postgres, alarm, self._ran_at))
         try:
             sight = self._looking.result(PATIENCE_SECONDS)
         except Exception as error:  # a page that is not needed does less harm than none
@@ -113,22 +114,19 @@ class Watchdog:
         return sight
 
     def _ask_postgres(self, alarm: str | None, ran_at: datetime | None) -> Sight:
-        try:
-            for path in sorted(set(self._notes.glob("*.json")) - self._unreadable_notes):
-                try:
-                    note = msgspec.json.decode(path.read_bytes(), type=Note)
-                except FileNotFoundError:
-                    continue  # another node has filed it
-                except (OSError, msgspec.DecodeError) as error:
-                    # It is left where it is, because a newer release may be able to read it.
-                    logger.warning("Ignored %s: %s", path, type(error).__name__)
-                    self._unreadable_notes.add(path)
-                    continue
-                queries.file(note.to, note.body)
-                path.unlink(missing_ok=True)
-            return queries.look(alarm, ran_at)
-        finally:
-            close_old_connections()
+        for path in sorted(set(self._notes.glob("*.json")) - self._unreadable_notes):
+            try:
+                note = msgspec.json.decode(path.read_bytes(), type=Note)
+            except FileNotFoundError:
+                continue  # another node has filed it
+            except (OSError, msgspec.DecodeError) as error:
+                # It is left where it is, because a newer release may be able to read it.
+                logger.warning("Ignored %s: %s", path, type(error).__name__)
+                self._unreadable_notes.add(path)
+                continue
+            queries.file(note.to, note.body)
+            path.unlink(missing_ok=True)
+        return queries.look(alarm, ran_at)
 
     def _page(self, spell: _Spell, sight: Sight | None, now: float) -> None:
         incident = sight.incident if sight else None

@@ -5,16 +5,15 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
-from django.db import Error, close_old_connections
+from django.db import Error
 
 from bridge.ownership import queries
 from bridge.ownership.queries import CallUpdate, SharedState
 from bridge.ownership.staleness import CATCH_UP_SECONDS
+from common.db import QueryThreads
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +25,6 @@ BATCH_SECONDS = 0.02
 LEISURE_SECONDS = 0.25
 MOST_PENDING = 5000
 REREAD_SECONDS = 0.1
-
-T = TypeVar("T")
 
 
 class UnreachableError(Exception):
@@ -48,8 +45,8 @@ class OwnershipStore:
         self._let_down = False
         self._erased: set[str] = set()
         self._polled_at = self._caught_up_at = 0.0
-        self._writer = ThreadPoolExecutor(1, "state-writer")
-        self._reader = ThreadPoolExecutor(1, "state-reader")
+        self._writer = QueryThreads("state-writer")
+        self._reader = QueryThreads("state-reader")
 
     @property
     def is_well(self) -> bool:
@@ -145,7 +142,7 @@ class OwnershipStore:
         while waiting := {answer: sid for answer, sid in self._asking.items() if not answer.done()}:
             read = partial(queries.read, set(waiting.values()))
             try:
-                states = await on_thread(self._reader, read)
+                states = await self._reader.run(read)
             except Error:
                 await asyncio.sleep(REREAD_SECONDS)
                 continue
@@ -155,16 +152,14 @@ class OwnershipStore:
                     answer.set_result(states)
 
     async def _poll(self, sids: list[str]) -> list[CallUpdate]:
-        return await on_thread(self._writer, lambda: queries.poll(self.node_id, sids, time.time()))
+        return await self._writer.run(lambda: queries.poll(self.node_id, sids, time.time()))
 
     async def _write(self) -> None:
         """Writes what is pending. What fails, or changes meanwhile, waits for the next pass."""
         states, news = list(self._states.values()), list(self._news)
         commits = list(self._commits)
         if states or news:
-            await on_thread(
-                self._writer, lambda: queries.write(self.node_id, states, news, self._erased)
-            )
+            await self._writer.run(lambda: queries.write(self.node_id, states, news, self._erased))
         for state in states:
             if self._states.get(state.sid) is state:
                 del self._states[state.sid]
@@ -173,15 +168,3 @@ class OwnershipStore:
                 self._news.popleft()
         for committed in commits:
             committed.set()
-
-
-async def on_thread(threads: ThreadPoolExecutor, function: Callable[[], T]) -> T:
-    """Runs queries on one of these threads, and gives their connection back afterwards."""
-
-    def then_release() -> T:
-        try:
-            return function()
-        finally:
-            close_old_connections()
-
-    return await asyncio.get_running_loop().run_in_executor(threads, then_release)

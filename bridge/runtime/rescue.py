@@ -13,7 +13,6 @@ import logging
 import math
 import time
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,10 +23,10 @@ from bridge.ownership import queries
 from bridge.ownership.peers import Peers
 from bridge.ownership.queries import CLAIM_SECONDS, CallUpdate, SignOfLife
 from bridge.ownership.staleness import Staleness
-from bridge.ownership.store import on_thread
 from bridge.runtime.call_control import CallControl
 from bridge.twilio.rest import CALL_SECONDS, RestError
 from bridge.twilio.tokens import Ticket
+from common.db import QueryThreads
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +75,7 @@ class Rescuer:
         self._staleness = Staleness()
         self._claims: dict[str, _Claim] = {}
         self._requests = asyncio.Semaphore(MOST_REQUESTS)
-        self._thread = ThreadPoolExecutor(1, "rescuer")
+        self._thread = QueryThreads("rescuer")
 
     async def run(self, is_ready: Callable[[], bool]) -> None:
         while True:
@@ -100,7 +99,7 @@ class Rescuer:
                 claim.offer_at = math.inf
                 self._errands.start(sid, self._offer(claim))
         if unclaimed := {sid: sign for sid, sign in silent.items() if sid not in self._claims}:
-            for state in await on_thread(self._thread, partial(queries.claim, unclaimed)):
+            for state in await self._thread.run(partial(queries.claim, unclaimed)):
                 if state.checkpoint and (call := state.checkpoint.call):
                     identity = Identity(state.sid, call.caller, call.called, call.started_at)
                     ticket, now = Ticket(identity, state.stream), time.monotonic()
@@ -110,7 +109,7 @@ class Rescuer:
     async def _silent_calls(self) -> dict[str, SignOfLife]:
         now = time.time()
         read = partial(queries.signs_of_life, self._node_id, now - HOPELESS_SECONDS, now)
-        signs = await on_thread(self._thread, read)
+        signs = await self._thread.run(read)
         seconds = self._staleness.observe(signs, time.monotonic())
         own = self._peers.own_announcement()
         silent = {
@@ -120,7 +119,7 @@ class Rescuer:
             and max(own.stream_of(sid), self._peers.stream_of(sid)) < sign.stream
         }
         if silent:
-            for sid in await on_thread(self._thread, partial(self._recorded_as_over, set(silent))):
+            for sid in await self._thread.run(partial(self._recorded_as_over, set(silent))):
                 del silent[sid]
         return silent
 

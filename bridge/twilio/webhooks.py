@@ -15,6 +15,7 @@ from bridge.call.profile import Identity
 from bridge.runtime.router import Router
 from bridge.twilio import parties, transfers, twiml
 from bridge.twilio.rest import OVER
+from common.asgi import respond
 
 logger = logging.getLogger(__name__)
 
@@ -120,16 +121,6 @@ class Webhook:
                 router.badly_signed_at.append(time.time())
             raise RefusedError(403, account.why_refused(scope))
         router.signed_at = time.time()
-
-
-async def respond(send: Any, status: int, content_type: str, text: str) -> None:
-    body = text.encode()
-    headers = [
-        (b"content-type", f"{content_type}; charset=utf-8".encode()),
-        (b"content-length", str(len(body)).encode()),
-    ]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
 
 
 async def _body(receive: Any) -> bytes:

@@ -9,7 +9,8 @@ from typing import Any
 from django.conf import settings
 from django.core import signing
 
-from dashboard.api import streams
+from common import asgi
+from dashboard import credentials
 
 PATH = "/api/probe"
 LONGEST_SECONDS = 2 * 60 * 60
@@ -31,7 +32,7 @@ class Probe:
         self._open = 0
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        terms = _terms(streams.bearer(streams.request_of(scope)))
+        terms = _terms(credentials.bearer(asgi.request_of(scope)))
         if terms is None or self._open >= MOST_AT_ONCE:
             await _refuse(scope, receive, send, 401 if terms is None else 429)
             return
@@ -39,10 +40,10 @@ class Probe:
         try:
             if scope["type"] == "websocket":
                 await receive()
-                await streams.send_messages(_messages(*terms), receive, send)
+                await asgi.send_messages(_messages(*terms), receive, send)
             else:
-                events = (streams.event(each) async for each in _messages(*terms))
-                await streams.send_events(events, receive, send)
+                events = (asgi.event(each) async for each in _messages(*terms))
+                await asgi.send_events(events, receive, send)
         finally:
             self._open -= 1
 
@@ -53,7 +54,7 @@ async def _refuse(scope: Any, receive: Any, send: Any, status: int) -> None:
         await send({"type": "websocket.close"})
     else:
         reason = "This is for `steadyline proxycheck`." if status == 401 else "Too many probes."
-        await streams.refuse(send, status, reason)
+        await asgi.refuse(send, status, reason)
 
 
 async def _messages(seconds: float, every_seconds: float) -> AsyncIterator[dict[str, object]]:

@@ -19,7 +19,8 @@ from prometheus_client.registry import Collector
 
 from alerts.models import Incident
 from bridge.call.events import Usage
-from dashboard.api import prometheus, rule_status, streams
+from dashboard import credentials
+from dashboard.api import prometheus, rule_status
 from monitoring.figures import current
 from monitoring.models import Call
 
@@ -40,7 +41,7 @@ def _for_programs(view: View) -> View:
     @wraps(view)
     def guarded(request: HttpRequest, **parts: str) -> HttpResponse:
         try:
-            if streams.has_api_token(request) or request.user.is_authenticated:
+            if credentials.has_api_token(request) or request.user.is_authenticated:
                 return view(request, **parts)
         except OperationalError:
             return _error(503, NO_POSTGRES)

@@ -18,9 +18,9 @@ import orjson
 from django.db import Error
 from django.utils import timezone
 
-from common.db import query
 from dashboard.api import views
 from dashboard.live.logins import Logins
+from dashboard.live.threads import QUERIES
 from dashboard.overview import charts, snapshot
 
 logger = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class Source:
 
         await asyncio.sleep(wait_seconds)
         try:
-            built = await query(encoded)
+            built = await QUERIES.run(encoded)
         except Error:
             self._problem = NO_POSTGRES
         except Exception:

@@ -15,7 +15,7 @@ from django.db import Error, OperationalError
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
-from common.db import query
+from dashboard.live.threads import QUERIES
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ async def look_up(work: Callable[[], T]) -> T:
     holds a connection open for as long as it takes."""
     try:
         async with asyncio.timeout(LOOK_UP_SECONDS):
-            return await query(work)
+            return await QUERIES.run(work)
     except TimeoutError:
         raise OperationalError("Postgres did not answer in time.") from None
 

@@ -12,7 +12,9 @@ from django.conf import settings
 from django.db import Error
 from django.utils import timezone
 
-from dashboard.api import streams, views
+from common import asgi
+from dashboard import credentials
+from dashboard.api import views
 from dashboard.live import logins
 from dashboard.live.cache import LiveCache, Source
 
@@ -28,24 +30,24 @@ class LiveEvents:
         self._feed = feed
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        request = streams.request_of(scope)
-        last_id, key = request.headers.get("Last-Event-ID", ""), streams.session_key(request)
+        request = asgi.request_of(scope)
+        last_id, key = request.headers.get("Last-Event-ID", ""), credentials.session_key(request)
         if request.method != "GET":
-            await streams.refuse(send, 405, "Use GET.")
-        elif streams.has_api_token(request):
-            await streams.send_events(self._events(last_id, lambda: False), receive, send)
+            await asgi.refuse(send, 405, "Use GET.")
+        elif credentials.has_api_token(request):
+            await asgi.send_events(self._events(last_id, lambda: False), receive, send)
         elif await self._is_logged_in(key, send):
             with self._feed.logins.watching(key):
                 events = self._events(last_id, partial(self._feed.logins.has_ended, key))
-                await streams.send_events(events, receive, send)
+                await asgi.send_events(events, receive, send)
 
     async def _is_logged_in(self, key: str, send: Any) -> bool:
         try:
             if key and await logins.valid([key]):
                 return True
-            await streams.refuse(send, 401, views.NOT_LOGGED_IN)
+            await asgi.refuse(send, 401, views.NOT_LOGGED_IN)
         except Error:
-            await streams.refuse(send, 503, views.NO_POSTGRES)
+            await asgi.refuse(send, 503, views.NO_POSTGRES)
         return False
 
     async def _events(self, last_id: str, has_ended: Callable[[], bool]) -> AsyncIterator[bytes]:
@@ -66,13 +68,13 @@ class LiveEvents:
             fresh = source.is_fresh and any(p is not sent.get(n) for n, p in source.parts.items())
             if fresh:
                 as_of = int(time.time() - (source.age_seconds or 0))
-                message = streams.event({"type": "snapshot", **state, **source.parts}, id=as_of)
+                message = asgi.event({"type": "snapshot", **state, **source.parts}, id=as_of)
                 sent, source = dict(source.parts), shared
             elif (
                 source.problem != problem
                 or time.monotonic() + 2 * patience > sent_at + keep_alive_seconds
             ):
-                message = streams.event({"type": "keep_alive", **state})
+                message = asgi.event({"type": "keep_alive", **state})
             else:
                 continue
             sent_at, sent_bytes, problem = (

@@ -12,7 +12,8 @@ from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
 from django.db import Error
 
-from dashboard.api import streams
+from common import asgi
+from dashboard import credentials
 from dashboard.live import logins
 from dashboard.live.cache import LiveCache
 from dashboard.overview import charts
@@ -35,8 +36,8 @@ class LiveConsumer(AsyncConsumer):
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         await receive()
-        request = streams.request_of(scope)
-        key = streams.session_key(request)
+        request = asgi.request_of(scope)
+        key = credentials.session_key(request)
         if not (_is_ours(request) and await _is_logged_in(key)):
             await send({"type": "websocket.close"})
             return

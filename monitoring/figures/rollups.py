@@ -9,6 +9,7 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models import Min
 
+from common import db
 from monitoring.figures import facts
 from monitoring.models import Call, Routine, Sample, StalePeriod
 
@@ -20,6 +21,7 @@ SETTLED_AFTER = timedelta(seconds=20)
 # The last whole period is summed again at each run, so only older records have to ask for that.
 LATE_SECONDS = 300
 LONGEST_STEP = timedelta(hours=12)
+LONGEST_IDLE_SECONDS = 15
 WORK_SECONDS = 8.0
 ALL_AGENTS, AGENT = "all", "agent:"
 
@@ -129,11 +131,10 @@ def reach() -> datetime:
 @transaction.atomic
 def _roll_some(settled: datetime, oldest_kept: datetime) -> bool:
     """Returns whether there is more to do."""
+    db.end_transaction_if_idle(LONGEST_IDLE_SECONDS)
+    if not db.try_lock("periods"):
+        return False
     with connection.cursor() as cursor:
-        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '15s'")
-        cursor.execute("SELECT pg_try_advisory_xact_lock(hashtext('steadyline periods'))")
-        if not cursor.fetchone()[0]:
-            return False
         routine = Routine.objects.filter(name=_ROUTINE).first()
         reached = routine.ran_at if routine else _first_record() or settled
         since = floor(reached) - PERIOD

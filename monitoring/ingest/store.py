@@ -19,6 +19,7 @@ from bridge.records import (
     ToolRecord,
     TurnRecord,
 )
+from common import db
 from monitoring import models
 from monitoring.figures import rollups
 from monitoring.privacy import erasure
@@ -27,7 +28,7 @@ from monitoring.repair import dead_nodes
 
 logger = logging.getLogger(__name__)
 
-LONGEST_IDLE = "5s"
+LONGEST_IDLE_SECONDS = 5
 
 TABLES: dict[type[AnyRecord], type[models.Recorded]] = {
     CallRecord: models.Call,
@@ -88,8 +89,7 @@ def _limit_idle_time() -> None:
     """If this node froze in mid-transaction, its locks would hold up the records of the node that
     rescues its calls. A transaction that somebody else has begun is left as it is."""
     if not connection.savepoint_ids:
-        with connection.cursor() as cursor:
-            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = %s", [LONGEST_IDLE])
+        db.end_transaction_if_idle(LONGEST_IDLE_SECONDS)
 
 
 def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[str]:

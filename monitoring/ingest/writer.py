@@ -4,12 +4,13 @@ import logging
 import threading
 import time
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import islice
 
-from django.db import Error, close_old_connections
+from django.db import Error
 
 from bridge.records import CallRecord, OutageRecord, ResetRecord, ToolRecord
+from common.db import QueryThreads
 from monitoring.ingest.spool import Replay, Spool
 from monitoring.ingest.store import recency, store
 from monitoring.records import AnyRecord
@@ -44,7 +45,7 @@ class Writer:
         self._stopping = False
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="records", daemon=True)
-        self._database = ThreadPoolExecutor(1, "records-postgres")
+        self._database = QueryThreads("records-postgres")
         self._storing: Future[bool] | None = None
         self._failed_at = 0.0
 
@@ -152,7 +153,7 @@ class Writer:
     def _try_to_store(self, records: list[AnyRecord], spooled: Replay | None = None) -> bool:
         if self._is_busy():
             return False
-        self._storing = self._database.submit(self._store, records, spooled)
+        self._storing = self._database.submit(lambda: self._store(records, spooled))
         try:
             return self._storing.result(STORE_SECONDS)
         except TimeoutError:
@@ -171,8 +172,6 @@ class Writer:
                 logger.warning("Records go to the spool for now: %r", error, exc_info=is_bug)
             self._failed_at = time.monotonic()
             return False
-        finally:
-            close_old_connections()
         self._failed_at = 0.0
         return True
 

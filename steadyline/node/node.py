@@ -26,7 +26,7 @@ from bridge.runtime.drain import drain
 from bridge.runtime.rescue import Rescuer
 from bridge.runtime.router import Mode, Router
 from common import http_client
-from common.db import query
+from common.db import QueryThreads
 from monitoring import models
 from monitoring.figures.current import BYTES_PER_MB
 from monitoring.ingest.heartbeat import Heartbeat
@@ -208,7 +208,7 @@ class Node:
             return {each["agent_name"] for each in found if each["kind"] == Kind.REFUSED}
 
         with suppress(Error):
-            refused = await query(ask)
+            refused = await QueryThreads("refusals").run(ask)
             for name, profile in self._agent_cache.agents().items():
                 for route in self._pool.routes(profile.model) if name in refused else ():
                     route.try_out(profile)

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from bridge.ownership.peers import Peers
 from bridge.ownership.staleness import LONGEST_GAP_SECONDS, Staleness
-from common.db import query
+from common.db import QueryThreads
 from monitoring.ingest.heartbeat import HEARTBEAT_SECONDS
 from monitoring.models import Node
 
@@ -26,6 +26,7 @@ class Successors:
     def __init__(self, node_id: str, peers: Peers) -> None:
         self._node_id = node_id
         self._peers = peers
+        self._thread = QueryThreads("successors")
         self._staleness = Staleness()
         self._first_seen: dict[str, datetime] = {}
         self._beating: set[str] = set()
@@ -36,7 +37,7 @@ class Successors:
             return True
         try:
             async with asyncio.timeout(LONGEST_GAP_SECONDS):
-                heartbeats = await query(self._read_heartbeats, urgent=True)
+                heartbeats = await self._thread.run(self._read_heartbeats)
         except (Error, TimeoutError):
             self._staleness.read_failed()
             announced = self._peers.readiness()

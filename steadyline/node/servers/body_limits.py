@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from django.contrib.auth.models import User
 
 from bridge.twilio.webhooks import BODY_LIMIT_BYTES
-from dashboard.api import streams
+from common import asgi
+from dashboard import credentials
 from dashboard.live import logins
 
 ANYBODY_BYTES = BODY_LIMIT_BYTES
@@ -44,8 +45,8 @@ class Head:
     async def allowed_bytes(self) -> int:
         """The limit for this sender, whose login is looked up in Postgres."""
         cookies = [header for header in self.headers if header[0] == b"cookie"]
-        request = streams.request_of({"path": "/", "headers": cookies})
-        if not (key := streams.session_key(request)):
+        request = asgi.request_of({"path": "/", "headers": cookies})
+        if not (key := credentials.session_key(request)):
             return ANYBODY_BYTES
         users_limit = await logins.look_up(lambda: _limit_of(logins.users([key]).get(key)))
         return min(self.largest_bytes, users_limit)

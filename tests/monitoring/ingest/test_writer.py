@@ -165,7 +165,7 @@ def test_heartbeats_list_of_calls_takes_no_room_in_the_spool(tmp_path):
 
 
 def test_node_that_freezes_while_it_stores_holds_up_no_other_for_long(monkeypatch):
-    monkeypatch.setattr(store_module, "LONGEST_IDLE", "300ms")
+    monkeypatch.setattr(store_module, "LONGEST_IDLE_SECONDS", 0.3)
     call, frozen, thawed = call_record(), threading.Event(), threading.Event()
 
     def store_and_freeze():

@@ -1,5 +1,4 @@
-"""What the long-lived responses for programs share. They are plain ASGI, so that none holds a
-thread or a connection to Postgres for as long as it is open."""
+"""Plain ASGI responses and streams. Unlike a Django view, none of them holds a thread."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,12 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
-from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
-from django.http import HttpRequest
-from django.utils.crypto import constant_time_compare
-
-from bridge.twilio.webhooks import respond
 
 # The last two ask proxies neither to compress nor to buffer: either would hold events back.
 _EVENT_HEADERS = [
@@ -27,18 +21,14 @@ def request_of(scope: Any) -> ASGIRequest:
     return ASGIRequest({"method": "GET", **scope}, None)  # type: ignore[arg-type]
 
 
-def bearer(request: HttpRequest) -> str:
-    scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
-    return offered if scheme.lower() == "bearer" else ""
-
-
-def has_api_token(request: HttpRequest) -> bool:
-    token = settings.CONFIG.api_token
-    return bool(token) and constant_time_compare(bearer(request), token)
-
-
-def session_key(request: HttpRequest) -> str:
-    return request.COOKIES.get(settings.SESSION_COOKIE_NAME, "").replace("\0", "")
+async def respond(send: Any, status: int, content_type: str, text: str) -> None:
+    body = text.encode()
+    headers = [
+        (b"content-type", f"{content_type}; charset=utf-8".encode()),
+        (b"content-length", str(len(body)).encode()),
+    ]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
 
 
 async def refuse(send: Any, status: int, reason: str) -> None:
