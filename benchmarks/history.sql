@@ -89,8 +89,8 @@ SELECT 'past/' || s, %(start)s::timestamptz + s * interval '10 s', 'past',
     0.001 + 0.003 * random() + 0.02 * random() * (random() < 0.002)::int, 0
 FROM generate_series(0, %(days)s * 8640 - 1) s;
 
-INSERT INTO monitoring_node (id, as_of, name, started_at, stopped_at, heap_bytes, records_dropped, provider_trouble)
-SELECT CASE s WHEN 0 THEN 'past' ELSE 'past' || s END, at, 'calls-1:' || 4100 + s / 21000, at, at, 0, 0, ''
+INSERT INTO monitoring_node (id, as_of, name, started_at, stopped_at, heap_bytes, records_dropped)
+SELECT CASE s WHEN 0 THEN 'past' ELSE 'past' || s END, at, 'calls-1:' || 4100 + s / 21000, at, at, 0, 0
 FROM generate_series(0, %(days)s * 8640 - 1, 21000) s, LATERAL (SELECT %(start)s::timestamptz + s * interval '10 s' AS at) t;
 
 DROP TABLE made

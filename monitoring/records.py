@@ -18,7 +18,6 @@ class NodeRecord:
     stopped_at: float | None
     heap_bytes: int
     records_dropped: int
-    provider_trouble: str = ""
     ready: bool = False
     bad_caller_messages: int = 0
     bad_model_messages: int = 0

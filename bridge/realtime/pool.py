@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from bridge import causes
 from bridge.call import events
-from bridge.call.events import Failure, Remedy
+from bridge.call.events import Failure
 from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Profile
 from bridge.realtime.probe import trial
@@ -167,17 +167,6 @@ class Pool:
                 for name, provider in zip(names, self._providers, strict=False)
             ]
         return self._routes[model]
-
-    def trouble(self) -> str:
-        """What an operator should know, in words."""
-        return " ".join(
-            f"{route.name} is {'down' if route.health.down else 'refusing'}: {failure.cause}."
-            for routes in self._routes.values()
-            for route in routes
-            if (failure := route.health.failure)
-            and route.provider.api_key
-            and (route.health.down or failure.remedy is Remedy.GIVE_UP)
-        )
 
     def keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)

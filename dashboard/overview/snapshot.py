@@ -11,6 +11,7 @@ from alerts.core.evaluator import Tier
 from alerts.models import Delivery, Incident
 from bridge.models import Agent
 from bridge.records import Activity, MomentKind, Outcome
+from bridge.runtime.conditions import Kind
 from common.formatting import duration
 from dashboard.overview import setup_problems, tiles
 from monitoring.figures.current import DEFAULT_WINDOW_SECONDS
@@ -21,6 +22,11 @@ from monitoring.repair.dead_nodes import DEAD_AFTER
 SECTIONS = ("status", "figures", "incidents", "messages", "calls", "nodes")
 MOST_CALLS = 12
 MOST_MESSAGES = 3
+_PROVIDER_CONDITIONS = {
+    Kind.REFUSED: "Calls are being refused",
+    Kind.ALL_DOWN: "No provider is up",
+    Kind.FIRST_DOWN: "Calls go to the fallback",
+}
 
 
 @dataclass(frozen=True)
@@ -91,8 +97,10 @@ def _status(
         )
     if silent:
         return Status(Tier.OPS, f"Node {silent[0]} has gone silent. Its calls have to resume.")
-    if trouble := Node.live(now).exclude(provider_trouble="").first():
-        return Status(Tier.OPS, trouble.provider_trouble)
+    reported = [each for node in Node.live(now) for each in node.conditions]
+    for kind, heading in _PROVIDER_CONDITIONS.items():
+        if detail := next((each["detail"] for each in reported if each["kind"] == kind), ""):
+            return Status(Tier.OPS, f"{heading}: {detail}.")
     if any(gap.stops_calls for gap in found):
         return Status(Tier.OPS, "Calls cannot be answered yet.")
     if diverted := Agent.objects.filter(diverts_calls=True).first():

@@ -70,7 +70,6 @@ class Heartbeat:
                 stopped_at=now if stopped else None,
                 heap_bytes=self.heap_bytes,
                 records_dropped=self._writer.dropped,
-                provider_trouble=self._pool.trouble(),
                 ready=self.ready,
                 bad_caller_messages=self._router.bad_messages,
                 bad_model_messages=self._pool.bad_messages,

@@ -61,7 +61,6 @@ class Node(Recorded):
     stopped_at = models.DateTimeField(null=True)
     heap_bytes = models.BigIntegerField()
     records_dropped = models.BigIntegerField()
-    provider_trouble = models.TextField(default="")
     ready = models.BooleanField(db_default=False)
     bad_caller_messages = models.BigIntegerField(db_default=0)
     bad_model_messages = models.BigIntegerField(db_default=0)

@@ -1,8 +1,11 @@
+from dataclasses import asdict
+
 import pytest
 
 from alerts.incidents import evaluate
 from alerts.models import Incident
 from bridge.records import TurnRecord
+from bridge.runtime.conditions import Condition, Kind
 from monitoring.ingest.store import store
 from tests.records import add_calls, add_heartbeat, at, call_record, epoch
 
@@ -41,6 +44,13 @@ def test_overview_is_not_well_when_calls_are_lost_or_alerts_have_stopped(viewer,
     add_heartbeat(55)
     evaluate.evaluate_all(at(10))
     assert "Alerts are not being evaluated." in viewer.get("/").text
+
+
+def test_overview_names_a_provider_that_is_down_before_any_incident_opens(viewer, with_keys):
+    evaluate.evaluate_all(at(55))
+    down = Condition(Kind.ALL_DOWN, epoch(50), "Default", "the provider: http 503")
+    add_heartbeat(56, conditions=[asdict(down)])
+    assert "No provider is up: the provider: http 503." in viewer.get("/").text
 
 
 def test_incident_is_on_every_page_that_should_show_it(admin_client):

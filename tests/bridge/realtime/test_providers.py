@@ -54,7 +54,7 @@ async def test_spares_are_replaced_when_taken_closed_frozen_or_old(bridge, monke
     frozen.freeze()
     await until(lambda: frozen.closed and len(realtime.sessions) >= 6)
     assert not any(session.sent_of("error") for session in realtime.sessions), "one expired"
-    assert bridge.pool.trouble() == ""
+    assert bridge.router.conditions() == []
 
 
 async def test_provider_drops_every_socket_at_once(bridge):
@@ -86,25 +86,29 @@ async def test_service_stops_while_the_provider_is_down_and_returns_by_itself(br
     for session in bridge.realtime.open_sessions:
         session.abort()
     first = await bridge.twilio.call()
-    await until(lambda: "is down: invalid_api_key" in bridge.pool.trouble())
+    await until(lambda: "invalid api key" in down(bridge))
     turned_away = await bridge.twilio.call()
     await asyncio.gather(first.wait_ended(), turned_away.wait_ended())
     assert turned_away.heard == PROMPTS.goodbye
     assert await bridge.ending(turned_away) == ("lost", "provider_down")
 
     bridge.realtime.accept()
-    await until(lambda: not bridge.pool.trouble())
+    await until(lambda: not bridge.router.conditions())
     await bridge.greeted_call()
 
 
 async def test_agents_mistake_does_not_touch_the_others(bridge, quickly_down):
     good = bridge.profiles["+12025550100"] = bridge.profiles["*"]
     bridge.change_agent(name="Mistyped", model="gpt-realtime-typo")
-    await until(lambda: "(gpt-realtime-typo) is down: model_not_found" in bridge.pool.trouble())
-    assert good.model not in bridge.pool.trouble()
+    await until(lambda: "(gpt-realtime-typo): model not found" in down(bridge))
+    assert good.model not in str(bridge.router.conditions())
     call, _ = await bridge.greeted_call(to="+12025550100")
     assert bridge.outages(call) == []
     assert conditions(bridge) == {("refused", "Mistyped"), ("all_down", "Mistyped")}
+
+
+def down(bridge):
+    return " ".join(each.detail for each in bridge.router.conditions() if each.kind == "all_down")
 
 
 def conditions(bridge):
