@@ -36,5 +36,5 @@ for name in chosen:
         missed.append(name)
     after = psutil.cpu_times()
     stolen = (after.steal - before.steal) / (sum(after) - sum(before))
-    print(f"\nThe machine's host withheld {stolen:.1%} of the cores' time.", flush=True)
+    print(f"\nCPU steal was {stolen:.1%}.", flush=True)
 sys.exit(f"\nFailed, or missed a target: {', '.join(missed)}" if missed else 0)

@@ -32,7 +32,7 @@ class Bench:
         self.random = random.Random(1)
 
     def report(self, name, values, target, unit="s", floor=None):
-        """The worst value is what is held against the target."""
+        """Adds a row to the table. The worst of the values is compared with the target."""
         worst = max(values)
         self.missed |= worst > target
         ratio = f"{statistics.median(values) / floor:.2f}" if floor else ""
@@ -54,11 +54,11 @@ class Bench:
         return await asyncio.gather(*map(arrives, range(calls)))
 
     async def settle(self):
-        """Lets the spares be replaced, and puts the fault anywhere between two pings."""
+        """Waits for the spares to be replaced, plus a random part of the time between two pings."""
         await asyncio.sleep(CONNECT_SECONDS + 0.5 + self.random.random())
 
     async def restored_at(self, call):
-        """When the next session, its configuration confirmed, was given the call's context."""
+        """Returns when the next session, once configured, was given the call's context."""
         session = await self.realtime.session_for(call, 30)
         return times_of(session.received, session.received_at, "conversation.item.create")[0]
 

@@ -22,19 +22,19 @@ from simulator.restaurant import BOOKING, CANCEL_TOOL, TOOL
 CALLS, AT_ONCE, SEED = 1000, 45, 1
 KILL_SECONDS = (8, 16)
 VICTIMS = ["web", "worker", "(redis|valkey)-server", "web", "postgres", "frozen web"]
-# A session that has gone quiet may be reset before it is missed, and then only the bridge could say
-# which of the two that was. So calls that are reset get only the faults that show at once.
+# Calls that are reset get only the faults that show at once. A quiet session might be reset before
+# its fault is noticed, and the simulator could not tell which of the two had happened.
 SUDDEN = ["none", "close", "abort", "expire", "refusal", "stream"]
 QUIET = ["freeze", "mute", "deaf", "silence"]
-# These have to be ridden out in the session that the call has.
+# These faults must not make the call change its session.
 HARMLESS = ["stall", "preamble", "wait", "filter", "limit", "transcription", "noise"]
-# Outages that no change of session reveals. A refusal may fall on any call's first connection.
+# These outages bring no change of session. A refusal may hit any call's first connection.
 UNSEEN_CAUSES = {"rate_limited", "http_403"}
 CALLERS = [None, None, None, "sip:+12025550123@pbx.example.com", "client:kiosk", "anonymous"]
 REBOOKING_SHARE = 0.2
 MOST_TURNS = 10
-# A session that starts this soon after a fault was already on its way, so the fault fell on one
-# that a reset was leaving. From outside, that is as much a reset as an outage.
+# A session that starts this soon after a fault was already being prepared for a reset. The
+# simulator cannot tell whether that counts as a reset or as an outage.
 CROSSING_SECONDS = 0.02
 RESET_NUMBER = "+12025550199"
 SET_UP = """
@@ -82,8 +82,11 @@ class Entry:
             yield self.began_at + spell.start_seconds + (found.start() - spell.offset) / ulaw.RATE
 
     def judge(self, sessions):
-        """Its outages' lengths, and its resets. A session that follows a fault ends an outage, and
-        any other but the first is a reset. A rival that lost its race is neither."""
+        """Returns the lengths of the call's outages, and its resets.
+
+        A session that follows a fault ends an outage. Any other session but the first is a reset,
+        unless it was a candidate that lost its race.
+        """
         sessions = [each for each in sessions if not lost_its_race(each, sessions)]
         firsts = (
             times_of(s.received, s.received_at, "conversation.item.create")[:1] for s in sessions
@@ -107,7 +110,7 @@ class Entry:
 
 
 def lost_its_race(session, sessions):
-    """Another session was in use before it, and still after it."""
+    """Whether another session was in use both before and after this one."""
     return any(
         other.received_at[:1] < session.received_at[:1]
         and other.last_audio_at > session.last_audio_at
@@ -128,7 +131,9 @@ class Chaos(Bench):
             await self.product.shell(SET_UP.format(urls=urls, number=RESET_NUMBER))
             await asyncio.sleep(3)
             numbers = iter(range(CALLS))
-            background = [asyncio.create_task(job) for job in (self.kill(), self.file_sessions())]
+            background = [
+                asyncio.create_task(job) for job in (self.kill(), self.collect_sessions())
+            ]
             await asyncio.gather(*(self.caller(line, numbers) for line in range(AT_ONCE)))
             background[0].cancel()
             await self.product.api_until("/api/health", lambda body: not body["active_calls"], 200)
@@ -155,7 +160,8 @@ class Chaos(Bench):
             await call.wait_answers(1, 30)
         speaking = asyncio.create_task(call.say())
         await asyncio.sleep(dice.uniform(0, 2.5))
-        with suppress(TimeoutError, LookupError):  # a kill has got there first
+        # These mean that a killed process has already broken the call.
+        with suppress(TimeoutError, LookupError):
             await self.strike(entry)
         await speaking
         await asyncio.sleep(dice.uniform(1, 2))
@@ -205,8 +211,8 @@ class Chaos(Bench):
                 for entry in on_it:
                     entry.faults_at.append(time.monotonic())
 
-    async def file_sessions(self):
-        """Also keeps the simulator's own list short, because each wait goes through it."""
+    async def collect_sessions(self):
+        """Moves closed sessions out of the simulator's list, which every wait searches."""
         while True:
             await asyncio.sleep(1)
             for session in [each for each in self.realtime.sessions if each.closed]:

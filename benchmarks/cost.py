@@ -31,7 +31,7 @@ RATIOS = {"daphne": (1.25, 0.33), "uvicorn": (0.75, 0.20)}
 
 
 @dataclass
-class Spell:
+class Measurement:
     cpu_ms: float  # for each second of a call
     heap_kb: float  # of the whole process
     p99_ms: float | None  # None where frames cannot be followed through it
@@ -60,15 +60,17 @@ async def relay(name, load):
 
 
 def make_way(process):
-    """For the load, which each evaluation would hold up by tens of ms. Where Linux schedules
-    sessions as groups, only the group's niceness counts."""
+    """Lowers the worker's priority, because each evaluation would delay the load by tens of ms.
+
+    Where Linux schedules login sessions as groups, only the group's niceness counts.
+    """
     for thread in process.threads():
         os.setpriority(os.PRIO_PROCESS, thread.id, 19)
     if (group := Path(f"/proc/{process.pid}/autogroup")).exists():
         group.write_text("19")
 
 
-async def spell(load, process):
+async def measure_interval(load, process):
     def cpu_seconds():
         return sum(process.cpu_times()[:2]), time.process_time()
 
@@ -86,7 +88,7 @@ async def spell(load, process):
     await asyncio.sleep(1)
     gc.enable()
     assert all(caller.is_up for caller in load.callers), "a call was dropped"
-    return Spell(
+    return Measurement(
         cpu_ms=1000 * (after[0] - before[0]) / call_seconds,
         heap_kb=(memory.rss - memory.shared) / 1024,
         p99_ms=1000 * statistics.quantiles(load.delays, n=100)[-1] if load.delays else None,
@@ -112,7 +114,7 @@ async def measure(plan):
                     os.sched_setaffinity(thread.id, [first])
                 for calls in counts:
                     await load.grow_to(calls, url)
-                    each = found[name, calls] = await spell(load, process)
+                    each = found[name, calls] = await measure_interval(load, process)
                     followed = (
                         ["", ""]
                         if each.p99_ms is None

@@ -53,7 +53,7 @@ PAGES = {
     ],
     "`/metrics`, `/api/rules`": ["/metrics", "/api/rules"],
 }
-# What the overview's cache hides, and an evaluation, timed in a process of their own.
+# This times an evaluation, and the charts without their cache, in a process of its own.
 INSIDE = f"""
 import json, time
 from django.core.cache import cache
@@ -142,7 +142,7 @@ class Dashboard(Bench):
         self.report("One evaluation", [1000 * each for each in evaluations], 500, "ms")
 
     async def viewers(self, http):
-        """Spells with one viewer alternate with spells with all of them."""
+        """Alternates between intervals with one viewer and intervals with all of them."""
         pairs = await self.crowd(CROWD)
         transactions, delays = {1: [], VIEWERS: []}, {1: [], VIEWERS: []}
         for viewers in (1, VIEWERS) * 3:

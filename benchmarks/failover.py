@@ -21,7 +21,7 @@ STABLE_SECONDS = 10
 
 class Failover(Bench):
     async def resumed(self, calls, fault):
-        """From the fault until a session on the call's next stream has been given the context."""
+        """Returns the time from the fault until the call's next session has its context."""
         await self.settle()
         fault_at = time.monotonic()
         fault()
@@ -36,7 +36,7 @@ class Failover(Bench):
         return await self.resumed([call], self.product.child("web").kill)
 
     async def kill_one_of_two(self, calls):
-        """The calls are all on the node that dies, and the launcher's own node takes them."""
+        """Kills the node that has all the calls. The launcher's own node then takes them."""
         node = await self.product.start_node(self.server, port := free_port())
         self.twilio.nodes = [f"http://127.0.0.1:{port}"]
         crowd = [call for call, _ in await self.crowd(calls)]
@@ -46,7 +46,8 @@ class Failover(Bench):
         return seconds
 
     async def p99_ms(self, crowd):
-        """Over 15 s, while the callers talk, so that records and checkpoints are being made."""
+        """Measures the frame delay for 15 s. The callers talk, so records and checkpoints are
+        written."""
 
         async def talk(call):
             for _ in range(3):

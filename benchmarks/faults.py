@@ -44,14 +44,14 @@ OPENING_BYTES, LIKENESS = ulaw.RATE // 2, 0.8
 
 
 def samples(audio):
-    """Mu-law's curve undone, to within a constant factor."""
+    """Decodes mu-law to linear samples, up to a constant factor."""
     codes = 255 - np.frombuffer(audio, np.uint8).astype(int)
     sizes = ((2 * (codes & 15) + 33) << (codes >> 4 & 7)) - 33
     return np.where(codes & 128, -sizes, sizes).astype(float)
 
 
 def find(answer, heard):
-    """The offset in `heard` at which `answer` begins, or None."""
+    """Returns the offset in `heard` at which `answer` begins, or None."""
     wanted, played = samples(answer[:OPENING_BYTES]), samples(heard)
     if len(played) < len(wanted):
         return None
@@ -69,7 +69,7 @@ def played_at(call, offset):
 
 
 def longest_silence(call, start, end):
-    """Between two times on the call's clock, which stops when the call ends."""
+    """Returns the longest silence between two times on the call's clock, which stops at its end."""
     spells = [(spell.start_seconds, spell.end_seconds) for spell in call.playback]
     edges = [(start, start), *(s for s in spells if s[1] > start and s[0] < end), (end, end)]
     return max(max(after[0] - before[1] for before, after in pairwise(edges)), 0)
@@ -168,7 +168,7 @@ class Rig:
         return call, session
 
     def new_answer(self, call, old_answers, offset):
-        """When an answer in a conversation was heard, from `offset` on, and its session."""
+        """Finds an answer that was heard from `offset` on. Returns its time and its session."""
         for session in self.realtime.sessions:
             items = {item["id"] for item in session.items}
             for answer in session.answers:

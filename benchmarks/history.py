@@ -1,4 +1,4 @@
-"""Fills a database with made-up calls: a daily rhythm, 4% disrupted, and a few bad spells."""
+"""Fills a database with made-up calls: a daily rhythm, 4% disrupted, and a few incidents."""
 
 from datetime import timedelta
 from pathlib import Path

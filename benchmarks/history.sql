@@ -10,22 +10,22 @@ WITH placed AS (
 ), timed AS (
     SELECT *, %(start)s::timestamptz
         + (even + 9000 * sin(2 * pi() * even / 86400)) * interval '1 s' - interval '5 min' AS started_at,
-        mod((even / 1200)::int, 190) = 150 AS bad_spell
+        mod((even / 1200)::int, 190) = 150 AS in_incident
     FROM placed
 ), judged AS (
-    SELECT *, luck < CASE WHEN bad_spell THEN 0.55 ELSE 0.04 END AS hit,
-        fate < CASE WHEN bad_spell THEN 0.25 ELSE 0.02 END AS failed
+    SELECT *, luck < CASE WHEN in_incident THEN 0.55 ELSE 0.04 END AS hit,
+        fate < CASE WHEN in_incident THEN 0.25 ELSE 0.02 END AS failed
     FROM timed
 )
 SELECT 'CA' || md5(n::text) AS id, n, started_at, hit,
     started_at + length * interval '1 s' AS ended_at,
     (%(agents)s::text[])[1 + mod(n, 5) / 2] AS agent,
     CASE WHEN NOT (hit AND failed) THEN 'recovered' WHEN mod(n, 2) = 0 THEN 'failed' ELSE 'abandoned' END AS result,
-    CASE WHEN bad_spell OR kind < 0.5 THEN 'close_1011' WHEN kind < 0.7 THEN 'connection_lost'
+    CASE WHEN in_incident OR kind < 0.5 THEN 'close_1011' WHEN kind < 0.7 THEN 'connection_lost'
         WHEN kind < 0.85 THEN 'frozen' WHEN kind < 0.96 OR failed THEN 'no_reply'
         ELSE 'stream_closed' END AS cause,
     CASE WHEN failed AND mod(n, 2) = 0 THEN 20 WHEN failed THEN 1 + 16 * random()
-        WHEN bad_spell THEN 1 + 6 * random() ELSE 0.25 + 3 * random() ^ 4 END AS repair
+        WHEN in_incident THEN 1 + 6 * random() ELSE 0.25 + 3 * random() ^ 4 END AS repair
 FROM judged;
 
 INSERT INTO monitoring_call (

@@ -1,8 +1,8 @@
-"""Hundreds of calls from one core.
+"""Generates hundreds of calls from one core.
 
-The simulator's own sockets check everything, and cost more than the bridge under test. These are
-the least that will do, around the simulator's own model. Each caller sends 50 frames a second and
-takes a turn every 6 s, which gets a 3 s answer.
+The simulator's sockets check everything, and cost more than the bridge under test. This module puts
+minimal sockets around the simulator's model. Each caller sends 50 frames a second and takes a turn
+every 6 s, which gets a 3 s answer.
 """
 
 import asyncio
@@ -86,7 +86,8 @@ class Load:
             self.callers.pop().hang_up()
 
     async def _keep_time(self):
-        """Callers are spread over the 20 ms, as real ones are. In a bunch they would be cheaper."""
+        """Sends the frames, spread over each 20 ms as real callers' are. A burst would be
+        cheaper."""
         due, slot = time.monotonic(), 0
         while True:
             due, slot = due + ulaw.FRAME_SECONDS / SLOTS, (slot + 1) % SLOTS

@@ -12,7 +12,7 @@ HOURS = 8
 
 
 def size_bytes(root):
-    """Of everything that can be reached from it, but for what all calls share."""
+    """Returns the size of everything reachable from the core, except what all calls share."""
     seen, waiting, total = set(), [root], 0
     while waiting:
         each = waiting.pop()
@@ -24,9 +24,11 @@ def size_bytes(root):
 
 
 def hourly_sizes():
-    """The largest in each hour, of a call with a turn every 6 s, a tool every 10 turns, a drop
-    every 200, and its resets. The first hour's tools are bookings, each of which has to be
-    remembered. The rest only read."""
+    """Returns the core's largest size in each hour.
+
+    The call has a turn every 6 s, a tool every 10 turns, a drop every 200, and its resets. The
+    first hour's tools are bookings, each of which has to be remembered. The later ones only read.
+    """
     from tests.bridge.call.rig import CLOSE, Rig
 
     rig, sizes, turns = Rig.greeted(), [0] * HOURS, 0

@@ -1,4 +1,4 @@
-"""How often the default rules speak: over healthy months, and in a provider's outage."""
+"""Measures how often the default rules notify: over healthy months, and in a provider's outage."""
 
 import logging
 import random
@@ -28,7 +28,7 @@ class Call(NamedTuple):
 
 
 def healthy_calls(per_day, start, end, dice):
-    """Arrivals are random, and calls last 3 minutes on average."""
+    """Makes up calls that arrive at random and last 3 minutes on average."""
     while (start := start + dice.expovariate(per_day / DAY)) < end:
         length = 20 + min(dice.expovariate(1 / 160), 3000)
         if dice.random() >= 0.04:
@@ -44,7 +44,7 @@ def healthy_calls(per_day, start, end, dice):
 
 
 def healthy_month(per_day, seed):
-    """Each rule alone, so pages that would have joined are counted apart."""
+    """Replays each rule alone, so pages that would have been grouped are counted separately."""
     from alerts.core import replay
     from alerts.core.series import Sample, Series, Streak
     from alerts.models import Rule
@@ -77,8 +77,11 @@ def healthy_month(per_day, seed):
 
 
 def through_the_outage(call, down, up):
-    """A call in progress retries for 20 s, and one that meets a provider known to be down is
-    turned away at once. Either then hears the last resort."""
+    """Returns a call as the outage would change it.
+
+    A call in progress retries for 20 s. A call that arrives once the provider is known to be down
+    is turned away at once. Both then hear the last resort.
+    """
     if call.end <= down or call.start >= up:
         return call
     detected = max(call.start, down)
@@ -99,8 +102,11 @@ def records_of(number, call):
 
 
 def outage(per_day, seed):
-    """The live evaluation, on Postgres, with its clock moved on 5 s at a time. Returns the times of
-    on-call's pages from the outage's start, and of its all-clears from the end."""
+    """Runs the live evaluation on Postgres, moving its clock 5 s at a time.
+
+    Returns the times of on-call's pages since the outage began, and of the all-clears since it
+    ended.
+    """
     from alerts.incidents import evaluate
     from alerts.models import Delivery, Incident, Reading
     from monitoring import models

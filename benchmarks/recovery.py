@@ -19,7 +19,7 @@ REPEATS = 12
 
 
 def longest_silence(call, start, end):
-    """Between two monotonic times."""
+    """Returns the longest silence between two times on the monotonic clock."""
     began = time.monotonic() - call.seconds
     spells = [(began + spell.start_seconds, began + spell.end_seconds) for spell in call.playback]
     edges = [(start, start), *(s for s in spells if s[1] > start and s[0] < end), (end, end)]
@@ -28,7 +28,7 @@ def longest_silence(call, start, end):
 
 class Recovery(Bench):
     async def floors(self):
-        """What a bare client waits for this provider: to configure, and to connect as well."""
+        """Measures how long a bare client waits to configure a session, and to connect as well."""
         update = {"type": "session.update", "session": {"type": "realtime"}}
         url = f"{self.realtime.url}?model=gpt-realtime-2.1"
         async with aiohttp.ClientSession(headers={"api-key": API_KEY}) as http:
@@ -51,7 +51,7 @@ class Recovery(Bench):
         return seconds
 
     async def deaf(self):
-        """Every other session goes deaf in the middle of the turn, and the rest before it."""
+        """Makes half of the sessions deaf in the middle of a turn, and the rest before it."""
         seconds = []
         for number, (call, session) in enumerate(await self.crowd(REPEATS)):
             await self.settle()
@@ -64,8 +64,10 @@ class Recovery(Bench):
         return seconds
 
     async def all_at_once(self):
-        """Half are closed and half aborted, and so are the spares. Every caller is waiting for an
-        answer, so that any silence until it comes is one that they notice."""
+        """Closes half of the sessions and aborts the rest, spares included.
+
+        Every caller is waiting for an answer, so they notice any silence until it comes.
+        """
         calls = [call for call, _ in await self.crowd(CROWD)]
         await self.settle()
         self.realtime.reply_seconds = 5
@@ -84,7 +86,8 @@ class Recovery(Bench):
         return [at - fault_at for at in restored], silences
 
     async def gap(self, refusals):
-        """The session drops in mid-answer, with a spare at hand or with a provider that refuses."""
+        """Drops the session in mid-answer, either with a spare ready or with a provider that
+        refuses."""
         call, session = await self.greeted()
         await self.settle()
         session.script(Answer(10, pace=1.0))

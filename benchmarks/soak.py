@@ -1,4 +1,4 @@
-"""Whether a node grows in 35 minutes of long calls with resets and drops, and of short ones."""
+"""Measures whether a node grows over 35 minutes of long calls with faults, and of short calls."""
 
 import asyncio
 import statistics
@@ -56,7 +56,8 @@ class Soak(Bench):
         self.report("Long calls that ended early", [self.counts["ended early"]], 0, "")
 
     async def at_rest(self):
-        """The pool of connections to Postgres grows and shrinks by itself, so it is left out."""
+        """Counts tasks and descriptors. Postgres' connections are left out, as their pool
+        varies."""
         await asyncio.sleep(IDLE_SECONDS)
         tasks = await self.product.shell("print(Sample.objects.latest('as_of').tasks)")
         descriptors = []
@@ -78,7 +79,7 @@ class Soak(Bench):
         await call.hang_up()
 
     async def drop(self, call):
-        """A call can be resumed only 20 times, so few of the drops are its stream's."""
+        """Breaks the session, or rarely the stream, because a call can be resumed only 20 times."""
         session = await self.realtime.session_for(call, 30)
         fault = self.random.choice([session.abort] * 2 + [session.freeze] * 2 + [call.abort_stream])
         fault()

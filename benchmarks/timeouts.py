@@ -64,7 +64,7 @@ def settings(port, web_port, grpc_port, scale):
 
 
 async def serve_grpc(requests, context):
-    """The first request says for how long to go on, and how often to speak."""
+    """Serves a stream whose first request says how long it lasts and how often it sends."""
     seconds, every = json.loads(await anext(aiter(requests)))
     ends_at = time.monotonic() + seconds
     while (left := ends_at - time.monotonic()) > 0:
@@ -73,7 +73,7 @@ async def serve_grpc(requests, context):
 
 
 async def watch_grpc(port, seconds, every, both_ways):
-    """A client that streams too never finishes its request."""
+    """Watches one gRPC stream. A client that streams as well never finishes its request."""
     async with grpc.aio.insecure_channel(
         f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]
     ) as channel:

@@ -1,4 +1,4 @@
-"""How long a bridge takes to pass the caller's frames on."""
+"""Measures how long a bridge takes to pass the caller's frames on."""
 
 import asyncio
 import time
@@ -11,16 +11,16 @@ from simulator.waiting import until
 
 
 class FramesLost(Exception):
-    """Frames left Twilio and never reached the session, or none left at all."""
+    """Raised when frames left Twilio and never reached the session, or when none left at all."""
 
 
 async def frame_delays(
     call: Call, session: Session, seconds: float, within_seconds: float = 5
 ) -> list[float]:
-    """The delay in seconds of each frame that `call` sends in the next `seconds`, in order.
+    """Returns the delay, in seconds, of each frame that `call` sends in the next `seconds`.
 
-    Every frame is stamped with a number of its own, so none is mistaken for another. One that
-    has not arrived `within_seconds` after the end is lost.
+    Each frame is stamped with its own number, so none is mistaken for another. A frame that is
+    still missing `within_seconds` after the end counts as lost.
     """
     if call.on_frame or session.on_audio:
         raise RuntimeError("This call or session is already being measured.")

@@ -35,7 +35,7 @@ async def _guard(
 
 
 def client(trust: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
-    """A client that checks each request, redirects included, before it connects."""
+    """Returns a client that refuses to leave loopback, even when it is redirected."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, force_close=True, ssl=trust or True),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -47,7 +47,7 @@ def client(trust: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
 async def serve(
     routes: Iterable[web.RouteDef], listener: socket.socket | None = None
 ) -> AsyncIterator[str]:
-    """Serve `routes` on `listener` or on a free port, and yield the origin."""
+    """Serves `routes` on `listener` or on a free port, and yields the origin."""
     with listener or socket.create_server(("127.0.0.1", 0)) as sock:
         host, port = sock.getsockname()[:2]
         origin = URL.build(scheme="http", host=host, port=port)

@@ -16,10 +16,10 @@ READS_IN_FLIGHT = 1000
 
 
 class Network:
-    """Relays TCP from `url` to `target_url` while it is entered.
+    """Relays TCP from `url` to `target_url`, as an async context manager.
 
-    Nothing is lost or reordered. On TCP a lost packet shows as a stall, after which everything
-    that was held up arrives in a bunch, and that is what this plays.
+    Nothing is lost or reordered. TCP shows a lost packet as a stall, after which the delayed bytes
+    arrive in a burst, and this class imitates that.
     """
 
     def __init__(self, target_url: str, round_trip_seconds: float = 0.15) -> None:
@@ -53,20 +53,20 @@ class Network:
         self._stalled_until = max(self._stalled_until, time.monotonic() + seconds)
 
     def stall_at(self, text: str, seconds: float) -> None:
-        """Stalls when this text is next about to be delivered, as if its packet had been lost.
+        """Stalls just before this text is next delivered, as if its packet had been lost.
 
-        What comes before it is delivered. A WebSocket client masks what it sends, so there this
-        finds only what the server says.
+        The bytes before it are delivered. A WebSocket client masks what it sends, so on a WebSocket
+        only the server's text can be found.
         """
         self._trigger = text.encode(), seconds
 
     def stall_at_random(
         self, longest_seconds: float = 1.5, every_seconds: float = 3, seed: int = 0
     ) -> None:
-        """Stalls again and again, with clear spells of `every_seconds` on average between.
+        """Stalls repeatedly, with gaps of `every_seconds` on average between the stalls.
 
-        The same seed gives the same stalls. A clear spell is never under a third of the average,
-        so two stalls cannot add up to one that is longer than `longest_seconds`.
+        The same seed gives the same stalls. A gap is never under a third of the average, so two
+        stalls cannot merge into one that is longer than `longest_seconds`.
         """
 
         async def keep_stalling(random: Random) -> None:

@@ -48,11 +48,11 @@ class Receiver:
         return f"{self._origin}/hooks/{name}"
 
     def messages(self, name: str) -> list[Any]:
-        """The bodies that were accepted, oldest first."""
+        """Returns the bodies that were accepted, oldest first."""
         return [body for status, body in self._attempts[name] if status < 300]
 
     def attempts(self, name: str) -> list[tuple[int, Any]]:
-        """Every body, with the status that it was given."""
+        """Returns every body, with the status that it was answered with."""
         return list(self._attempts[name])
 
     def script(
@@ -63,13 +63,13 @@ class Receiver:
         text: str = "",
         charset: str = "utf-8",
     ) -> None:
-        """Answer the next requests with these statuses. Later ones get 200 again."""
+        """Answers the next requests with these statuses. Later ones get 200 again."""
         self._replies[name].extend(
             web.Response(status=s, headers=headers, text=text, charset=charset) for s in statuses
         )
 
     def redirect(self, name: str, status: int, target: Target) -> None:
-        """Answer the next request with a redirect to this kind of page."""
+        """Answers the next request with a redirect to this kind of page."""
         self._replies[name].append(self.pages.redirect(status, target, web.Response(text="ok")))
 
     async def _handle(self, request: web.Request) -> web.Response:
@@ -84,7 +84,7 @@ class Receiver:
 
 
 async def read_json(request: web.Request) -> dict[str, Any]:
-    """The request's JSON object. Anything else is answered with 415 or 400."""
+    """Returns the request's JSON object. Any other body is answered with 415 or 400."""
     if request.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="Send application/json.")
     try:

@@ -1,4 +1,4 @@
-"""A booking service behind a tool, and a model's habit of using it."""
+"""A booking service behind a tool, and a script for a model that uses it."""
 
 import asyncio
 from collections import deque
@@ -66,7 +66,7 @@ class Restaurant:
         await self._stack.aclose()
 
     def route(self) -> web.RouteDef:
-        """For serving `book_table` as part of another application, instead of entering it."""
+        """Returns the route of `book_table`, so that another application can serve it."""
         return web.post(PATH, self._book)
 
     @property
@@ -84,7 +84,7 @@ class Restaurant:
         return await self._answer({"reference": booking.reference}, self.status)
 
     async def _cancel(self, request: web.Request) -> web.Response:
-        """Cancels the call's latest booking that agrees with every argument that both have."""
+        """Cancels the call's latest booking whose arguments do not contradict the request's."""
         call_sid, arguments = await self._read(request)
         if self._refuses:
             return await self._answer({"error": "refused"}, self.status)
@@ -111,7 +111,11 @@ class Restaurant:
 
 
 def book_on_second_turn(config: Event, items: list[Event]) -> Answer | None:
-    """For `Behaviour.improvise`. A restored record counts as a turn, and may tell of a booking."""
+    """Has the model book at the caller's second turn. It is meant for `Behaviour.improvise`.
+
+    A transcript that is restored after a recovery counts as a turn, and may show an earlier
+    booking.
+    """
     offered = any(tool.get("name") == TOOL for tool in config.get("tools", []))
     turns = sum(item.get("role") == "user" for item in items)
     if offered and turns >= 2 and TOOL.encode() not in orjson.dumps(items):

@@ -17,13 +17,13 @@ FORMAT_BYTES_PER_MS = {"audio/pcmu": 8, "audio/pcma": 8, "audio/pcm": 48}
 
 
 def repeat(audio: bytes, seconds: float) -> bytes:
-    """Loop or cut `audio` to the nearest whole number of frames, at least one."""
+    """Loops or cuts `audio` to the nearest whole number of frames, and to at least one."""
     length = max(1, round(seconds / FRAME_SECONDS)) * FRAME_BYTES
     return (audio * (length // len(audio) + 1))[:length]
 
 
 def encode(audio: bytes, audio_format: str) -> bytes:
-    """Convert mu-law to one of the Realtime formats."""
+    """Converts mu-law to one of the Realtime formats."""
     if audio_format == "audio/pcmu":
         return audio
     linear: bytes = audioop.ulaw2lin(audio, 2)
@@ -33,7 +33,7 @@ def encode(audio: bytes, audio_format: str) -> bytes:
 
 
 def loudness(audio: bytes, audio_format: str = "audio/pcmu") -> int:
-    """The root mean square of the samples, on a 16-bit scale."""
+    """Returns the root mean square of the samples, on a 16-bit scale."""
     if audio_format == "audio/pcmu":
         audio = audioop.ulaw2lin(audio, 2)
     elif audio_format == "audio/pcma":
@@ -42,18 +42,18 @@ def loudness(audio: bytes, audio_format: str = "audio/pcmu") -> int:
 
 
 def hiss(seconds: float) -> bytes:
-    """White noise as loud as speech."""
+    """Returns white noise that is as loud as speech."""
     dice = random.Random(0)
     return repeat(bytes(dice.choice(b"\x28\x38\xa8\xb8") for _ in range(RATE)), seconds)
 
 
 def is_hiss(frame: bytes) -> bool:
-    """White noise changes sign at every other sample, and a voice far less often."""
+    """Tells white noise from a voice, by how often the samples change sign."""
     return bool(1 / 3 < audioop.cross(audioop.ulaw2lin(frame, 2), 2) / len(frame) < 2 / 3)
 
 
 def write_wav(path: str | Path, audio: bytes) -> None:
-    """Save mu-law as 16-bit PCM, which every player opens."""
+    """Saves mu-law as 16-bit PCM, which every player opens."""
     with Path(path).open("wb") as file, wave.open(file, "wb") as wav:
         wav.setnchannels(1)
         wav.setsampwidth(2)

@@ -1,4 +1,4 @@
-"""Waiting for a condition, with a deadline."""
+"""Waits for a condition, with a deadline."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ POLL_SECONDS = 0.02
 async def until(
     condition: Callable[[], T | None], within_seconds: float = 10, what: str = "the condition"
 ) -> T:
-    """Return the first true value of `condition`, or raise TimeoutError."""
+    """Returns the first true value of `condition`, or raises TimeoutError."""
     deadline = time.monotonic() + within_seconds
     while not (value := condition()):
         if time.monotonic() > deadline:

@@ -25,7 +25,7 @@ _serials = itertools.count(1)
 
 
 def silence_of(call_sid: str) -> bytes:
-    """One frame of perfect silence that names the call."""
+    """Returns one frame of perfect silence that carries the call's sid."""
     return (_START + f"{int(call_sid[2:], 16):0128b}".encode()).translate(_BITS_TO_ZEROS)
 
 
@@ -35,12 +35,12 @@ def call_sid_in(audio: bytes) -> str | None:
 
 
 def next_serial() -> int:
-    """A number higher than that of any speech made so far in this process."""
+    """Returns a number higher than that of any speech made so far in this process."""
     return next(_serials)
 
 
 def stamp(audio: bytes, serial: int) -> bytes:
-    """Write `serial` into every frame of `audio`, which must be whole frames."""
+    """Writes `serial` into every frame of `audio`, which must be whole frames."""
     bits = bytes(bit & 1 for bit in _START + f"{serial:032b}".encode())
     frames = len(audio) // FRAME_BYTES
     keep = (b"\xfe" * STAMP_BYTES).ljust(FRAME_BYTES, b"\xff") * frames
@@ -50,6 +50,6 @@ def stamp(audio: bytes, serial: int) -> bytes:
 
 
 def stamps_in(audio: bytes) -> Iterator[tuple[int, int]]:
-    """The offset and serial of each stamped frame."""
+    """Yields the offset and serial of each stamped frame."""
     for match in _STAMP.finditer(audio.translate(_LOWEST_BITS)):
         yield match.start(), int(match[1], 2)

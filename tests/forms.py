@@ -1,5 +1,5 @@
 def admin_form(client, url):
-    """What a browser would post from an admin page that was not touched."""
+    """Returns what a browser would post from an admin page that nobody has edited."""
     context = client.get(url).context
     forms = [context["adminform"].form]
     for inline in context["inline_admin_formsets"]:

@@ -53,7 +53,7 @@ def outage_record(call, start, seconds=1.0, result="recovered", leg="model"):
 
 
 def add_calls(start, good=0, disrupted=0, agent_name="Default", **outage):
-    """Calls of ten seconds."""
+    """Stores calls that each last ten seconds."""
     calls = [call_record(start, start + 10, agent_name=agent_name) for _ in range(good + disrupted)]
     store([*calls, *(outage_record(call, start + 1, **outage) for call in calls[good:])])
     return calls

@@ -29,7 +29,7 @@ class Caller:
         self._proof_serial = math.inf
 
     async def converse(self) -> Report:
-        """Hold the conversation, hang up and report."""
+        """Holds the conversation, hangs up, and reports how it went."""
         call = self._call
         try:
             async with asyncio.TaskGroup() as group:

@@ -28,7 +28,7 @@ async def place_calls(
     recordings: Sequence[Path | None],
     on_report: Callable[[Report, Path | None], None],
 ) -> list[Report]:
-    """Place one call for each entry of `recordings`, and save what was heard where it says."""
+    """Places one call for each path in `recordings`, and saves what its caller heard there."""
 
     async def place(number: int, path: Path | None) -> Report:
         await asyncio.sleep(number * STAGGER_SECONDS)

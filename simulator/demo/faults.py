@@ -1,4 +1,4 @@
-"""The faults that can be played on one call, among others that go on undisturbed."""
+"""Plays a fault on one call, without disturbing the others."""
 
 import asyncio
 import time
@@ -44,8 +44,10 @@ _SCRIPTS = {
 async def play(
     fault: str, call: Call, realtime: Realtime, within_seconds: float, close_code: int = 1011
 ) -> float:
-    """Returns when the fault fell, on the monotonic clock. Raises LookupError or TimeoutError if
-    the call has no stream or session to break."""
+    """Plays the fault, and returns its time on the monotonic clock.
+
+    Raises LookupError or TimeoutError if the call has no stream or session to break.
+    """
     fell_at = time.monotonic()
     match fault:
         case "stream":

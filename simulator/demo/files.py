@@ -15,7 +15,7 @@ from simulator.provider.vad import Vad
 
 
 def read_speech(path: Path) -> bytes:
-    """Convert a sound file to mu-law. Raises ValueError, with a line for the user."""
+    """Converts a sound file to mu-law, or raises ValueError with a message for the user."""
     try:
         with path.open("rb") as file, soundfile.SoundFile(file) as sound:
             rate, seconds = sound.samplerate, sound.frames / sound.samplerate
@@ -37,7 +37,8 @@ def read_speech(path: Path) -> bytes:
 
 
 def recording_paths(path: Path, calls: int) -> list[Path]:
-    """One path for each call. Raises ValueError if any cannot be written, and changes none."""
+    """Returns one path for each call. Raises ValueError if any of them cannot be written, without
+    touching the others."""
     try:
         if path.is_dir():
             raise ValueError(f"Cannot write {path}: it is a folder.")

@@ -53,6 +53,6 @@ class Report:
     fault: str
     # The caller heard an answer begun after the fault or, with no fault, after they first spoke.
     went_on: bool
-    # The longest gap in what the caller heard, less the time in it that they spoke.
+    # The longest gap in what the caller heard, not counting the time in which they spoke.
     longest_silence_seconds: float
     notes: list[str]

@@ -33,7 +33,7 @@ def show(label: str, text: str) -> None:
 
 
 async def run(listener: socket.socket, twilio: Twilio, api_key: str) -> None:
-    """Serve and place calls until SIGTERM or SIGINT."""
+    """Serves the simulators and places calls, until SIGTERM or SIGINT."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -80,7 +80,7 @@ async def _show_message(request: web.Request) -> web.Response:
 
 
 async def _place_calls(twilio: Twilio, realtime: Realtime, calls: asyncio.TaskGroup) -> None:
-    """The cycle stands still while the bridge is not ready."""
+    """Places the cycle's calls. The cycle pauses while the bridge is not ready."""
     current = None
     for phase, plan in schedule():
         while True:

@@ -28,7 +28,7 @@ CYCLE = (Phase(80, 15), Phase(50, 50), Phase(110, 0))
 
 
 def schedule() -> Iterator[tuple[Phase, Plan]]:
-    """One call for each second of the cycle, over and over."""
+    """Yields one call for each second of the cycle, and repeats the cycle for ever."""
     numbers, faults = itertools.count(1), itertools.cycle(FAULTS)
     for phase in itertools.cycle(CYCLE):
         for second in range(phase.seconds):

@@ -10,12 +10,13 @@ HOME_REGION = "us1"
 
 
 class Account:
-    """Each attribute is looked at when it matters, so it can change in mid-call."""
+    """The simulated account's settings. Each is read when it is needed, so a test can change it in
+    mid-call."""
 
     def __init__(self, account_sid: str, auth_token: str) -> None:
         self.account_sid = account_sid
         self.auth_token = auth_token
-        # The REST API accepts it, but it signs nothing until it is promoted.
+        # The REST API accepts this token, but nothing is signed with it until it is promoted.
         self.secondary_token: str | None = None
         # Standard keys: each `SK…` sid with its secret. They sign nothing.
         self.api_keys: dict[str, str] = {}
@@ -23,7 +24,7 @@ class Account:
         self.shared_key: str | None = None
         self.account_type: Literal["Full", "Trial"] = "Full"
         self.account_status: Literal["active", "suspended", "closed"] = "active"
-        # Each as the API gives it: `phone_number`, `voice_url` and so on.
+        # Each number has the fields that the API gives: `phone_number`, `voice_url` and so on.
         self.numbers: list[Mapping[str, object]] = []
         self.sip_domains: list[Mapping[str, object]] = []
         # Where calls are processed. Any other region than the home one has a token of its own.

@@ -29,7 +29,7 @@ class Balancer:
         self._turns = itertools.count()
 
     def _nodes_in_turn(self) -> list[str]:
-        """The order in which one request tries the nodes: unready ones come last."""
+        """Returns the nodes in the order in which one request tries them, unready ones last."""
         skipped = self.unready_nodes if self.checks_readiness else set()
         turn = next(self._turns)
         ready = [node for node in self.nodes if node not in skipped]
@@ -37,7 +37,8 @@ class Balancer:
         return _rotate(ready, turn) + _rotate(unready, turn)
 
     async def _poll_nodes(self) -> None:
-        """Each node has a probe of its own, so that a frozen one delays no other's."""
+        """Polls each node's readiness in a task of its own, so that a frozen node delays no
+        other."""
         probes: dict[str, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as group:
             while True:

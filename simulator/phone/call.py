@@ -31,10 +31,11 @@ class Call(TwimlRunner):
         self.turns: list[tuple[float, float]] = []
         # Send frames only while the caller speaks, as some carriers do.
         self.suppress_silence = False
-        # Given each frame as it leaves, and returns the frame to send.
+        # A hook that is given each frame as it leaves, and returns the frame to send.
         self.on_frame: Callable[[bytes], bytes] | None = None
         self._speech = bytearray()
-        self._queued_bytes = 0  # all the speech that there has been, spoken or not
+        # The bytes of all speech so far, including what is still waiting to be spoken.
+        self._queued_bytes = 0
         self._heard_before_turn = 0
 
     @property
@@ -57,7 +58,8 @@ class Call(TwimlRunner):
 
     @property
     def stream_port(self) -> int | None:
-        """Our end of the open stream, which tells whose it is where nodes share an address."""
+        """Twilio's local port for the open stream. When nodes share an address, the port shows
+        which of them has the stream."""
         return self._stream.port if self._stream else None
 
     @property
@@ -72,7 +74,7 @@ class Call(TwimlRunner):
         return self.seconds - (self.playback[-1].end_seconds if self.playback else 0.0)
 
     async def say(self, seconds: float = 0.6, *, audio: bytes | None = None) -> bytes:
-        """Speak in real time, and return the mu-law spoken. With no stream up, it is lost."""
+        """Speaks in real time, and returns the mu-law. Speech is lost while there is no stream."""
         if audio is None:
             audio = watermark.stamp(ulaw.repeat(_HUM, seconds), watermark.next_serial())
         self._speech += audio
@@ -101,17 +103,17 @@ class Call(TwimlRunner):
         self._interrupted.set()
 
     def abort_stream(self) -> None:
-        """Break the stream's connection. The call goes on to the `action` URL."""
+        """Breaks the stream's connection. The call goes on to the `action` URL."""
         self._open_stream().abort()
 
     def stop_stream(self) -> None:
-        """Send `stop` and close the stream. The call goes on to the `action` URL."""
+        """Sends `stop` and closes the stream. The call goes on to the `action` URL."""
         self._open_stream().stop()
 
     def stop_frames(self, marks: bool = False, hears_close: bool = True) -> None:
-        """Leave this stream open but silent. With `marks`, those still return.
+        """Leaves this stream open but silent. With `marks`, marks are still returned.
 
-        Without `hears_close` it is half-open: Twilio neither answers nor notices a close.
+        Without `hears_close` the stream is half-open: Twilio neither answers nor notices a close.
         """
         stream = self._open_stream()
         stream.sends_frames, stream.returns_marks = False, marks
@@ -126,12 +128,12 @@ class Call(TwimlRunner):
         await until(lambda: self.ended, within_seconds, "the call to end")
 
     async def wait_answers(self, count: int, within_seconds: float = 10) -> list[Heard]:
-        """Wait until the caller has begun to hear `count` answers in all."""
+        """Waits until the caller has begun to hear `count` answers in all."""
         await until(lambda: len(self.answers_heard) >= count, within_seconds, f"answer {count}")
         return self.answers_heard
 
     async def wait_quiet(self, within_seconds: float = 15, *, for_seconds: float = 0.25) -> None:
-        """Wait until something was heard since the caller last spoke, and it has ended."""
+        """Waits until something was heard since the caller last spoke, and it has ended."""
 
         def quiet() -> bool:
             heard = len(self._playback.heard) > self._heard_before_turn
@@ -142,7 +144,7 @@ class Call(TwimlRunner):
         await until(quiet, within_seconds, "the caller to hear something to its end")
 
     def recording(self) -> bytes:
-        """What the caller heard, as mu-law on the call's real timeline."""
+        """Returns what the caller heard as mu-law, with the silences at their real lengths."""
         return self._playback.timeline(self.seconds)
 
     def save_wav(self, path: str | Path) -> None:
@@ -163,7 +165,7 @@ class Call(TwimlRunner):
         return self._stream
 
     async def _keep_time(self) -> None:
-        """Late frames are sent in a bunch, so that audio never drifts from the clock."""
+        """Sends a frame every 20 ms. Late frames go in a burst, so the audio never drifts."""
         silence = watermark.silence_of(self.sid)
         start = time.monotonic()
         for number in itertools.count(1):

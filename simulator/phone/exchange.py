@@ -18,7 +18,8 @@ HANG_UP_SECONDS = 1.5
 
 
 class Twilio(Webhooks, RestApi):
-    """Places calls and serves the REST API while it is entered, and hangs up on leaving."""
+    """Places calls and serves the REST API, as an async context manager that hangs up at its
+    end."""
 
     def __init__(
         self, account_sid: str, auth_token: str, public_url: str, connect_url: str | None = None
@@ -48,15 +49,17 @@ class Twilio(Webhooks, RestApi):
             await asyncio.gather(*(_hang_up(call, task) for call, task in running.items()))
 
     async def move_to_region(self, region: str, auth_token: str) -> str:
-        """Process calls in that region from now on, and return the origin of its API.
+        """Processes calls in that region from now on, and returns the origin of its API.
 
         The home region's API still takes its own credentials and lists the numbers, but it no
-        longer knows any call."""
+        longer knows any call.
+        """
         self.region, self._regional_token = region, auth_token
         return await self._stack.enter_async_context(loopback.serve([self.route(region)]))
 
     async def call(self, to: str = "+15550100", from_: str | None = None) -> Call:
-        """Place a call, and return once its first stream has started, or none is coming."""
+        """Places a call. Returns once its first stream has started, or it is clear that none
+        will."""
         call = Call(self, self.account_sid, to, next(self._callers) if from_ is None else from_)
         self._running[call] = task = asyncio.create_task(call.run())
         self._history.begin(call)
@@ -73,7 +76,7 @@ class Twilio(Webhooks, RestApi):
                 "an answer",
             )
         except (asyncio.CancelledError, TimeoutError):
-            # Nobody else will ever hold this call.
+            # The test never gets this call, so it has to be ended here.
             call.start_hanging_up()
             raise
         return call

@@ -1,16 +1,17 @@
-"""What Twilio's documentation leaves open, so that a bridge can be tried under each reading."""
+"""Settings for what Twilio's documentation leaves open, so that a bridge can be tested each way."""
 
 from typing import Literal
 
 
 class Interpretations:
-    """Each is looked at when it matters, so it can change in mid-call."""
+    """Each setting is read when it is needed, so a test can change it in mid-call."""
 
-    # The `CallStatus` that `action` gets after the caller hangs up. None: it is not requested.
+    # The `CallStatus` that `action` gets after the caller hangs up, or None for no request.
     action_after_hang_up: Literal["completed", "in-progress"] | None = "completed"
-    # Otherwise a broken stream or a failed handshake leaves the call up, in silence.
+    # Whether a broken stream or a failed handshake requests `action`. If not, the call stays up in
+    # silence.
     action_after_break: bool = True
-    # The `action` of a `<Connect>` that was replaced over REST. Its answer is ignored.
+    # Whether a `<Connect>` that is replaced over REST requests its `action`. The answer is ignored.
     action_after_update: bool = False
     sends_stop: bool = True
     sends_status: bool = True

@@ -25,7 +25,7 @@ class Spell:
 
 @dataclass(frozen=True)
 class Clear:
-    """A `clear`, which came when `offset` bytes had been heard."""
+    """A `clear` message, which came when the caller had heard `offset` bytes."""
 
     at_seconds: float
     offset: int
@@ -34,7 +34,7 @@ class Clear:
 
 @dataclass
 class Heard:
-    """How much of a simulated answer was played, to the frame, from `heard[offset]` on."""
+    """How much of a simulated answer was played, to the frame. It began at `heard[offset]`."""
 
     serial: int
     offset: int
@@ -42,7 +42,10 @@ class Heard:
 
 
 class Playback:
-    """Times are seconds since the call began. Call `advance` before any other method."""
+    """Twilio's queue of audio and marks for one call.
+
+    Times are seconds since the call began. Call `advance` before any other method.
+    """
 
     def __init__(self) -> None:
         self.heard = bytearray()
@@ -86,7 +89,7 @@ class Playback:
         self.drop()
 
     def drop(self) -> None:
-        """Empty the queue, which makes every mark due."""
+        """Empties the queue, which makes every waiting mark due."""
         if self._queue:
             self._cuts.append(len(self.heard))
         self._queue.clear()
@@ -111,9 +114,9 @@ class Playback:
         return list(self._answers)
 
     def timeline(self, seconds: float) -> bytes:
-        """What was heard, with the silences put back."""
-        line = bytearray()
+        """Returns what was heard, with the silences put back."""
+        audio = bytearray()
         for spell in self.spells:
-            line += ulaw.SILENCE * (round(spell.start_seconds * ulaw.RATE) - len(line))
-            line += self.heard[spell.offset : spell.offset + spell.length]
-        return bytes(line.ljust(round(seconds * ulaw.RATE), ulaw.SILENCE))
+            audio += ulaw.SILENCE * (round(spell.start_seconds * ulaw.RATE) - len(audio))
+            audio += self.heard[spell.offset : spell.offset + spell.length]
+        return bytes(audio.ljust(round(seconds * ulaw.RATE), ulaw.SILENCE))

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 def sign(
     auth_token: str, url: str, params: Mapping[str, str] | None = None, digest: str = "sha1"
 ) -> str:
-    """The `X-Twilio-Signature` of a request with these form fields; an upgrade has none."""
+    """Returns the `X-Twilio-Signature` of a request. A WebSocket upgrade has no form fields."""
     url = url.partition("#")[0]
     parts = urlsplit(url)
     if parts.scheme == "https" and parts.port:

@@ -16,7 +16,7 @@ from simulator.phone.interpretations import Interpretations
 from simulator.phone.playback import Playback
 from simulator.phone.problem import Problem
 
-# A minute of frames. Past it, a bridge that does not read loses audio.
+# A minute of frames. A bridge that falls further behind than this loses audio.
 OUTBOX_LIMIT = 3000
 STOP_SECONDS = 1
 BROKEN = 31903
@@ -69,7 +69,7 @@ class Stream:
         )
 
     def tick(self, frame: bytes | None) -> None:
-        """Send the caller's next 20 ms, if any, and the marks that have been played."""
+        """Sends the caller's next 20 ms, if any, and the marks that have been played."""
         if frame and self.sends_frames:
             self._chunks += 1
             self._post(
@@ -95,16 +95,17 @@ class Stream:
         self._stopped.set()
 
     def abort(self) -> None:
-        """End the TCP connection with no `stop` and no close frame."""
+        """Ends the TCP connection with no `stop` and no close frame."""
         self._hears_close.set()
         if connection := self._websocket.get_extra_info("socket"):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
     async def run(
-        self, interrupted: asyncio.Event, ids: dict[str, str], readings: Interpretations
+        self, interrupted: asyncio.Event, ids: dict[str, str], interpretations: Interpretations
     ) -> Problem | None:
-        """Carry the call until Twilio ends the stream (None) or notices that it is lost."""
+        """Carries the call until the stream ends. Returns None if Twilio ended it, or else the
+        problem that broke it."""
         try:
             async with asyncio.TaskGroup() as group:
                 writing = group.create_task(self._write())
@@ -115,14 +116,15 @@ class Stream:
                 self._fall_silent()
                 writing.cancel()
                 if self._lost is None:
-                    if readings.sends_stop or self._stopped.is_set():
+                    if interpretations.sends_stop or self._stopped.is_set():
                         self._post("stop", **ids)
                 else:
                     self._outbox.clear()
                     if lost is None:
                         # Half-open, so the bridge's close goes unanswered.
                         self.abort()
-                # With the reader cancelled first, aiohttp would not await the close's reply.
+                # If the reader were cancelled first, aiohttp would not wait for the reply to the
+                # close.
                 await self._close()
                 for task in endings:
                     task.cancel()
@@ -162,7 +164,7 @@ class Stream:
                 self._post("mark", name=name)
 
     def _log(self, problem: Problem) -> None:
-        """Twilio logs each kind of warning once a stream."""
+        """Logs a warning, unless this stream has already logged one of its kind, as Twilio does."""
         if problem.code not in self._logged:
             self._logged.add(problem.code)
             self._errors.append(problem)

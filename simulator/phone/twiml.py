@@ -1,4 +1,4 @@
-"""Reading and checking the TwiML that the simulator can follow."""
+"""Reads and checks the TwiML that the simulator can follow."""
 
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
@@ -31,7 +31,7 @@ _GRAMMAR = {
 
 
 def parse(reply: Reply) -> list[Element]:
-    """The document's verbs. Raises Problem if any part of it is wrong."""
+    """Returns the document's verbs. Raises Problem if any part of it is wrong."""
     if reply.content_type not in _CONTENT_TYPES:
         raise Problem(12300, f"Invalid Content-Type {reply.content_type}")
     try:
@@ -45,7 +45,7 @@ def parse(reply: Reply) -> list[Element]:
 
 
 def parse_inline(text: str) -> list[Element]:
-    """The verbs of a document that came over REST, where no URL has a base to be relative to."""
+    """Returns the verbs of a document that came over REST, whose URLs must all be absolute."""
     verbs = parse(Reply(200, "text/xml", text.encode()))
     for element in (element for verb in verbs for element in verb.iter()):
         redirect = text_of(element) if element.tag == "Redirect" else None

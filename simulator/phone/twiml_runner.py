@@ -68,7 +68,8 @@ class TwimlRunner:
         # True while the call is up in silence, after a break that did not reach `action`.
         self.stranded = False
         self.errors: list[Problem] = []
-        # Why streams ended under the caller. Not in `errors`: a bridge closes some on purpose.
+        # Why each stream ended while the call went on. These are not in `errors`, because a bridge
+        # closes some streams on purpose.
         self.stream_losses: list[Problem] = []
         self.started_at = time.monotonic()
         self.placed_at = datetime.now(UTC)
@@ -106,19 +107,19 @@ class TwimlRunner:
         }
 
     def redirect(self, document: Fetch | Inline) -> None:
-        """Drop whatever the call is doing and follow `document`, as a REST update does."""
+        """Drops whatever the call is doing and follows `document`, as a REST update does."""
         self._update = document
         self._updated.set()
         self._interrupted.set()
 
     def complete(self) -> None:
-        """End the call, as a REST update does."""
+        """Ends the call, as a REST update does."""
         self._hung_up = True
         self._updated.set()
         self._interrupted.set()
 
     async def _carry(self) -> None:
-        """Follow TwiML until the call is over, then report that."""
+        """Follows TwiML until the call is over, and then sends the status callback."""
         async with self._callbacks:
             try:
                 await self._follow_documents()
@@ -169,7 +170,8 @@ class TwimlRunner:
         return reply
 
     async def _unless_updated(self, request: Coroutine[Any, Any, T]) -> T | None:
-        """An update does not wait for a node that has stopped answering."""
+        """Waits for a request, unless a REST update comes first. An update does not wait for a node
+        that has stopped answering."""
         task, updated = asyncio.create_task(request), asyncio.create_task(self._updated.wait())
         try:
             await asyncio.wait([task, updated], return_when=asyncio.FIRST_COMPLETED)
@@ -233,7 +235,7 @@ class TwimlRunner:
         return account.dial_status
 
     def _onward(self, action: Fetch) -> Fetch | None:
-        """What becomes of a verb's `action`, given what ended the verb."""
+        """Decides whether a verb's `action` is requested, given what ended the verb."""
         if self._updated.is_set():
             if self._webhooks.action_after_update:
                 self._callbacks.create_task(self._notify(action.url, self.params, action.method))
@@ -294,7 +296,8 @@ class TwimlRunner:
     def _report_stream(
         self, noun: Element, base: str, sid: str, event: str, problem: Problem | None = None
     ) -> None:
-        """In the background, so that it races the request for `action`."""
+        """Sends a stream's status callback in the background, so that it races with the request for
+        `action`."""
         if not (url := noun.get("statusCallback")) or not self._webhooks.sends_stream_status:
             return
         params = {

@@ -34,7 +34,7 @@ class Reply:
 
 
 def _policy(url: str) -> tuple[dict[str, int], frozenset[str]]:
-    """The limits that the fragment sets, and the failures that are retried."""
+    """Returns the time limits that a URL's fragment sets, and the failures that are retried."""
     given = dict(parse_qsl(urlsplit(url).fragment, keep_blank_values=True))
     retried = frozenset(given.pop("rp", "ct").split(","))
     if not retried <= _FAILURES | {"all"}:
@@ -48,7 +48,7 @@ def _policy(url: str) -> tuple[dict[str, int], frozenset[str]]:
 
 
 class Webhooks(Balancer, Interpretations, Account):
-    """Signs for `public_url`, and connects in its place to one of `nodes` or to `connect_url`."""
+    """Signs requests for `public_url`, but sends them to one of `nodes` or to `connect_url`."""
 
     def __init__(self, public_url: str, connect_url: str | None) -> None:
         Balancer.__init__(self)
@@ -57,7 +57,7 @@ class Webhooks(Balancer, Interpretations, Account):
         self.connect_url = connect_url
 
     async def _reach(self, url: str, send: Callable[[URL], Awaitable[T]]) -> tuple[T, str]:
-        """Send to the first node that takes the connection. Return the result and that node."""
+        """Sends to the first node that takes the connection. Returns the result and that node."""
         url = url.partition("#")[0]
         if url.startswith("ws"):
             url = url.replace("ws", "http", 1)
@@ -72,7 +72,7 @@ class Webhooks(Balancer, Interpretations, Account):
         return await send(URL(last.rstrip("/") + path, encoded=True)), last
 
     async def request(self, url: str, params: Mapping[str, str], method: str = "POST") -> Reply:
-        """Return the last reply, whatever its status. Raise Problem if none came."""
+        """Returns the last reply, whatever its status. Raises Problem if none came."""
         limits, retried = _policy(url)
         if method == "GET":
             url = url.partition("#")[0] + ("&" if urlsplit(url).query else "?") + urlencode(params)
@@ -118,7 +118,7 @@ class Webhooks(Balancer, Interpretations, Account):
         return outcome
 
     async def fetch(self, url: str, params: Mapping[str, str], method: str = "POST") -> Reply:
-        """Like `request`, but anything other than success is a Problem."""
+        """Works like `request`, but raises Problem for any status other than success."""
         reply = await self.request(url, params, method)
         if not 200 <= reply.status < 300:
             raise Problem(11200, f"HTTP {reply.status} from {url}", reply.status)
@@ -131,7 +131,7 @@ class Webhooks(Balancer, Interpretations, Account):
     async def open_stream(
         self, url: str, *, autoclose: bool = False
     ) -> tuple[aiohttp.ClientWebSocketResponse, str]:
-        """The socket, and the node that took it."""
+        """Opens a Media Stream. Returns the socket, and the node that took it."""
         headers = {
             "User-Agent": "Twilio.TmeWs/1.0",
             **self._signature(url),

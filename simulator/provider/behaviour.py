@@ -20,7 +20,7 @@ Arguments = dict[str, Any] | str
 
 @dataclass(frozen=True)
 class Answer:
-    """The script of one response. What it leaves out comes from the recorded lines."""
+    """The script of one response. Whatever it leaves out comes from the recorded sentences."""
 
     seconds: float | None = None
     transcript: str | None = None
@@ -59,7 +59,7 @@ class Answer:
 
 FILTERED = Answer(empty=True, status="incomplete", incomplete_reason="content_filter")
 
-# Given the configuration and the conversation, it may choose an answer.
+# A function that is given the configuration and the conversation, and may choose an answer.
 Improviser = Callable[[dict[str, Any], list[dict[str, Any]]], Answer | None]
 
 
@@ -98,26 +98,27 @@ class Behaviour:
     improvise_for: dict[str, Improviser] = field(default_factory=dict)
     # Every transcription fails with this code, as on Azure when its deployment is missing.
     transcription_error: str | None = None
-    # Without one, it says whatever its instructions end by quoting, or else sums up the call.
+    # The answer to out-of-band requests. By default the model says the quotation at the end of its
+    # instructions, or else sums up the call.
     out_of_band_answer: Answer | None = None
-    # Without it, sessions keep no events, audio or answers, and closed ones are forgotten.
+    # If this is false, sessions keep no events, audio or answers, and closed ones are forgotten.
     keep_history: bool = True
     next_answers: deque[Answer] = field(default_factory=deque, init=False)
     next_transcripts: deque[str | None] = field(default_factory=deque, init=False)
     _limit: Improviser | None = field(default=None, init=False)
 
     def limit_rate(self, seconds: float) -> None:
-        """Fail every response for that long. A limit is the account's, so no session escapes it."""
+        """Fails every response for that long, in every session, as an account's limit does."""
         self._limit = rate_limit(seconds)
 
     def limited(self, config: dict[str, Any]) -> Answer | None:
-        """The failure that a response gets just now, if the rate limit is in force."""
+        """Returns the failure that a response would get now, if the rate limit is in force."""
         return self._limit(config, []) if self._limit else None
 
     def script(self, *answers: Answer) -> None:
-        """Queue the next answers of any session. Out-of-band responses take none of them."""
+        """Queues the next answers of any session. Out-of-band responses take none of them."""
         self.next_answers.extend(answers)
 
     def script_transcripts(self, *transcripts: str | None) -> None:
-        """Queue what the caller's next turns are said to say. None fails the transcription."""
+        """Queues the transcripts of the caller's next turns. None makes a transcription fail."""
         self.next_transcripts.extend(transcripts)

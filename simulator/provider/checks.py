@@ -79,7 +79,7 @@ def nullable(inner: Check) -> Check:
 
 
 def word_or(words: Check, other: Check) -> Check:
-    """For a field that takes either a keyword or something more detailed."""
+    """Builds a check for a field that takes either a keyword or a more detailed value."""
     return lambda value, path: (words if isinstance(value, str) else other)(value, path)
 
 
@@ -106,7 +106,7 @@ def pairs(element: Check, most: float = math.inf, longest_key: float = math.inf)
 
 
 def fields(*required: str, **known: Check) -> Check:
-    """An object with the `required` keys, and none but the `known`."""
+    """Builds a check for an object that has the `required` keys, and only `known` ones."""
 
     def check(value: Any, path: str) -> None:
         any_object(value, path)
@@ -122,7 +122,7 @@ def fields(*required: str, **known: Check) -> Check:
 
 
 def tagged(tag: str, variants: Mapping[str, Check]) -> Check:
-    """An object whose `tag` says which of the `variants` its other keys must fit."""
+    """Builds a check for an object whose `tag` says which of the `variants` it must fit."""
     known = one_of(*variants)
 
     def check(value: Any, path: str) -> None:

@@ -30,7 +30,7 @@ class Conversation:
         return self.items[index - 1].body["id"] if index else None
 
     def announce(self, item: Item, stage: str) -> None:
-        """Send `conversation.item.added` or `.done`, unless the item was deleted meanwhile."""
+        """Sends `conversation.item.added` or `.done`, unless the item was deleted meanwhile."""
         if item in self.items:
             self._emit(
                 {

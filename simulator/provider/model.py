@@ -54,7 +54,7 @@ class Model:
         self._turn_start_ms = 0
 
     async def handle(self, event: Event) -> None:
-        """Act on a well-formed event other than audio, or raise Refused."""
+        """Acts on a well-formed event other than audio, or raises Refused."""
         match event["type"]:
             case "session.update":
                 await asyncio.sleep(self._behaviour.configure_seconds)
@@ -112,15 +112,15 @@ class Model:
         if request.get("tool_choice") == "none":
             answer = replace(answer, tool=None)
         begun = any(item.get("role") != "system" for item in self._items())
-        line = next(self._replies) if in_band and begun else voice.GREETING
+        sentence = next(self._replies) if in_band and begun else voice.GREETING
         if in_band and self._items()[-1:] and self._items()[-1]["type"] == "function_call_output":
-            line = voice.REPLIES[-1]
+            sentence = voice.REPLIES[-1]
         spoken: dict[str, voice.Spoken] = {}  # by phase
         if answer.preamble:
             preamble = Answer(PREAMBLE_SECONDS, answer.preamble)
-            spoken["commentary"] = voice.speak(preamble, line, new_id("item"))
+            spoken["commentary"] = voice.speak(preamble, sentence, new_id("item"))
         if answer.has_final_answer:
-            spoken["final_answer"] = voice.speak(answer, line, new_id("item"))
+            spoken["final_answer"] = voice.speak(answer, sentence, new_id("item"))
         output = self.config["audio"]["output"] | request.get("audio", {}).get("output", {})
         options = self.config | request | {"audio": {"output": output}}
         response = Response(answer, spoken, options, self.conversation, self._emit)
@@ -152,7 +152,7 @@ class Model:
         return [item.body for item in self.conversation.items]
 
     def _active(self, response_id: str | None = None) -> Response | None:
-        """The unfinished response with this id, or else the conversation's own."""
+        """Returns the unfinished response with this id, or without an id the conversation's own."""
         for response in self._responses:
             wanted = response.id == response_id if response_id else response.in_band
             if wanted and not response.done:

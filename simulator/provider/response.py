@@ -27,8 +27,11 @@ _ERROR_KINDS = {"server_error": "server_error", "insufficient_quota": "insuffici
 
 
 class Response:
-    """`options` is the session's configuration, overlaid with the request's. `spoken` holds the
-    response's messages, by phase."""
+    """Plays one response.
+
+    `options` is the session's configuration, overlaid with the request's. `spoken` holds the
+    response's messages, by phase.
+    """
 
     def __init__(
         self,
@@ -78,7 +81,7 @@ class Response:
         self.finish(answer.status, {"reason": answer.incomplete_reason} if incomplete else None)
 
     def finish(self, status: str, details: Event | None) -> None:
-        """Close whatever is open and send `response.done`."""
+        """Closes whatever is open, and sends `response.done`."""
         self.done = True
         self._close_items("completed" if status == "completed" else "incomplete")
         self._report(
@@ -88,7 +91,7 @@ class Response:
         self._emit({"type": "rate_limits.updated", "rate_limits": [limit]})
 
     async def _send_message(self, phase: str, spoken: Spoken) -> bool:
-        """Return False if it stalled."""
+        """Streams one message. Returns False if the script stalled it part of the way through."""
         body = {"id": spoken.item_id, "type": "message", "role": "assistant", "content": []}
         if self._options["model"].startswith("gpt-realtime-2"):
             body["phase"] = phase

@@ -185,5 +185,5 @@ CLIENT_EVENT = tagged(
 
 
 def check_client_event(event: object) -> None:
-    """Raise Refused unless `event` is well formed."""
+    """Raises Refused unless `event` is well formed."""
     CLIENT_EVENT(event, "")

@@ -36,7 +36,7 @@ class HasSid(Protocol):
 
 @dataclass(eq=False)
 class Realtime(Behaviour):
-    """Serves the Realtime protocol at `url` while it is entered."""
+    """Serves the Realtime protocol at `url`, as an async context manager."""
 
     url: str = field(default="", init=False)
     sessions: list[Session] = field(default_factory=list, init=False, repr=False)
@@ -57,7 +57,7 @@ class Realtime(Behaviour):
         await self._stack.aclose()
 
     def route(self) -> web.RouteDef:
-        """For serving it as part of another application, instead of entering it."""
+        """Returns the route, so that another application can serve it in place of this server."""
         return web.get(PATH, self._handle)
 
     @property
@@ -71,14 +71,14 @@ class Realtime(Behaviour):
         return sorted(spoken, key=lambda answer: answer.serial)
 
     def refuse(self, how: Refusal, times: float = math.inf) -> None:
-        """Turn away new connections. Open sessions go on."""
+        """Turns away new connections. Open sessions go on."""
         self._refusal, self._refusals_left = how, times
 
     def accept(self) -> None:
         self._refusals_left = 0
 
     async def session_for(self, call: HasSid, within_seconds: float = 10) -> Session:
-        """The open session that next receives the call's audio."""
+        """Waits for the call's audio to reach an open session, and returns that session."""
         since = time.monotonic()
 
         def carrier() -> Session | None:
@@ -123,7 +123,7 @@ class Realtime(Behaviour):
         return socket
 
     def _objection(self, request: web.Request, refusal: str | None) -> tuple[Refused, int] | None:
-        """The fatal error for this connection, and its close code."""
+        """Returns the fatal error that refuses this connection, if any, and its close code."""
         headers, model = request.headers, request.query.get("model")
         # Azure takes the key in `api-key`.
         azure = f"Bearer {headers['api-key']}" if "api-key" in headers else None

@@ -88,16 +88,16 @@ class Session:
         return [event for event in self.sent if event.get("type") == kind]
 
     def script(self, *answers: Answer) -> None:
-        """Queue this session's next answers, ahead of the server's script."""
+        """Queues this session's next answers, ahead of the server's script."""
         self._model.next_answers.extend(answers)
 
     async def send(self, event: Event) -> None:
-        """Send any event, valid or not. It gets an `event_id` if it has none."""
+        """Sends any event, valid or not. It gets an `event_id` if it has none."""
         self._emit(event)
         await self._flush()
 
     async def speak_unprompted(self, answer: Answer | None = None) -> None:
-        """Start a response that nobody asked for. Raises Refused if one is active."""
+        """Starts a response that nobody asked for. Raises Refused if one is active."""
         self._model.respond({}, answer)
         await self._flush()
 
@@ -107,38 +107,38 @@ class Session:
         await until(lambda: self.closed, what="the session to close")
 
     async def expire(self) -> None:
-        """End as at `expires_at`."""
+        """Ends the session as the service does at `expires_at`."""
         refusal = Refused("session_expired", "Your session hit the maximum duration.")
         self._emit(refusal.event())
         await self.close(1001, refusal.close_reason)
 
     def abort(self) -> None:
-        """Drop the TCP connection, with no close frame."""
+        """Drops the TCP connection, with no close frame."""
         self.closed = True
         self._transport.abort()
         self._end(None)
 
     def freeze(self) -> None:
-        """Answer nothing, not even pings or a close. `thaw` catches up."""
+        """Stops answering anything, even pings and a close, until `thaw` is called."""
         self._awake.clear()
 
     def thaw(self) -> None:
         self._awake.set()
 
     def mute(self) -> None:
-        """Go on answering pings and detecting speech, but start no more responses."""
+        """Stops starting responses, but still answers pings and detects speech."""
         self._model.muted = True
 
     def deafen(self) -> None:
-        """Go on answering pings and requests, but ignore all audio."""
+        """Ignores all audio from now on, but still answers pings and requests."""
         self._model.deaf = True
 
     def fail_transcription(self, code: str = "DeploymentNotFound") -> None:
-        """Hear and answer every turn from now on, but transcribe none."""
+        """Fails every transcription from now on, but still hears and answers each turn."""
         self._model.transcription_error = code
 
     async def run(self) -> None:
-        """Serve the socket until either side ends it."""
+        """Serves the socket until either side ends it."""
         self._emit({"type": "session.created", "session": self.config})
         try:
             async with self._group:

@@ -46,7 +46,7 @@ def defaults(model: str, expires_at: int) -> Event:
 
 
 def updated(current: Event, change: Event, has_spoken: bool) -> Event:
-    """The configuration after `change`. Refuses all of it if any of it cannot apply."""
+    """Returns the configuration after `change`. One bad field refuses the whole change."""
     new = copy.deepcopy(current)
     new.update({key: value for key, value in change.items() if key != "audio"})
     for direction, values in change.get("audio", {}).items():

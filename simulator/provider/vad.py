@@ -1,6 +1,6 @@
-"""Finding speech by its energy, and telling it from hiss as a real detector does.
+"""Detects speech by its energy, and tells it from hiss as a real detector does.
 
-Time is counted in audio, so a burst works like a live line.
+Time is measured in audio received, so audio that comes in a burst is treated like live audio.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Vad:
         self._turn_end_ms = 0
 
     def reset(self) -> None:
-        """Forget any speech in progress."""
+        """Forgets any speech in progress."""
         self._speaking = False
         self._loud_ms = 0
         self._turn_end_ms = self.position_ms
@@ -32,7 +32,7 @@ class Vad:
     def feed(
         self, audio: bytes, audio_format: str, turns: Event
     ) -> Iterator[tuple[Literal["started", "stopped"], int]]:
-        """Yield each edge of speech and its time, which includes the padding or the silence."""
+        """Yields each start and end of speech with its time, including the padding or silence."""
         size = ulaw.FORMAT_BYTES_PER_MS[audio_format] * ulaw.FRAME_MS
         audio = self._rest + audio
         whole = len(audio) - len(audio) % size

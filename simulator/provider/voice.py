@@ -1,4 +1,4 @@
-"""The agent's recorded lines."""
+"""The agent's recorded sentences."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -36,8 +36,8 @@ def _recording(name: str) -> bytes:
     return (files("simulator") / "audio" / f"{name}.ulaw").read_bytes()
 
 
-def speak(answer: Answer, line: tuple[str, str], item_id: str) -> Spoken:
-    name, words = line
+def speak(answer: Answer, sentence: tuple[str, str], item_id: str) -> Spoken:
+    name, words = sentence
     audio = _recording(name)
     if answer.seconds is not None:
         audio = ulaw.repeat(audio, answer.seconds)

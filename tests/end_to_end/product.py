@@ -23,7 +23,7 @@ ACCOUNT_SID, AUTH_TOKEN, API_KEY = "AC" + "1" * 32, "twilio-token", "sk-test-key
 
 
 def without_settings(env):
-    """So that nothing here can reach the developer's own services."""
+    """Drops Steadyline's variables, so that no test reaches the developer's own services."""
     ours = ("STEADYLINE_", "TWILIO_", "OPENAI_", "DATABASE_URL", "REDIS_URL")
     return {name: value for name, value in env.items() if not name.startswith(ours)}
 
@@ -79,7 +79,7 @@ class Product:
         return self
 
     async def start_node(self, server, port, **env):
-        """A `web` of its own, beside `up`."""
+        """Starts a separate `steadyline web` beside `up`."""
         node = self.start_role("web", f"--server={server}", f"--port={port}", **env)
         announced = f"process {node.pid} takes calls"
         await until(lambda: announced in self.output, 60, "a node to start")
@@ -91,13 +91,13 @@ class Product:
         return self._roles[-1]
 
     async def shell(self, code):
-        """Returns what it printed. Every model is imported."""
+        """Runs Python with every model imported, and returns what it printed."""
         status, output = await self.run("shell", "--verbosity=0", "-c", code)
         assert status == 0, output
         return output
 
     async def fill(self, calls, days):
-        """With made-up calls."""
+        """Fills the database with made-up calls."""
         await self.shell(
             f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
             "from benchmarks import history; from django.utils import timezone; "

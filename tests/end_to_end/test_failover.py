@@ -37,7 +37,7 @@ def updates(twilio):
 
 
 async def second_streams(calls):
-    """Waits for them, and prints how long the last one took."""
+    """Waits for each call's second stream, and prints how long the last one took."""
     began_at = time.monotonic()
     await until(lambda: all(call.streams >= 2 or call.ended for call in calls), 30, "a rescue")
     print(f"{len(calls)} calls had new streams after {time.monotonic() - began_at:.1f} s")
@@ -123,7 +123,7 @@ async def test_node_that_wakes_does_no_harm(product, twilio, realtime, restauran
 
 @pytest.mark.parametrize("options", [[], ["--nodes=2"]])
 async def test_launcher_replaces_a_frozen_node(product, twilio, realtime):
-    """Its socket would otherwise go on taking its share of the connections."""
+    """A frozen node would otherwise go on taking its share of the connections."""
     call = await talked(twilio, realtime)
     [frozen] = [
         node
@@ -181,7 +181,7 @@ async def test_no_call_is_rescued_because_postgres_and_redis_were_away(product, 
 
 
 async def test_no_call_is_rescued_from_a_node_that_only_lacks_postgres(product, twilio, realtime):
-    """Until its stream breaks, which it cannot mend without Postgres."""
+    """The call is rescued only once its stream breaks, which that node cannot repair."""
     async with postgres_relay(product) as (url, passing):
         await node_for_new_calls(product, twilio, DATABASE_URL=url)
         call = await talked(twilio, realtime)

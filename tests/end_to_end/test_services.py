@@ -14,7 +14,7 @@ from tests.end_to_end.test_call_to_page import greeted
 
 @contextmanager
 def away(product, how):
-    """The launcher is held still too, or it would restart them at once."""
+    """Stops or freezes the services. The launcher is frozen too, or it would restart them."""
     launcher = psutil.Process(product.process.pid)
     servers = [product.child("postgres"), product.child("(redis|valkey)-server")]
     family = [*servers, *servers[0].children()]

@@ -48,7 +48,7 @@ class RestApi(Interpretations, Account):
         self._history = History()
 
     def route(self, region: str = HOME_REGION) -> web.RouteDef:
-        """For serving the API as part of another application."""
+        """Returns the API's route, so that another application can serve it."""
         return web.route(
             "*", f"/{{version:{API_VERSION}|v2}}/{{path:.*}}", partial(self._handle, region)
         )
@@ -64,9 +64,10 @@ class RestApi(Interpretations, Account):
         webhook: str | None = None,
         http_status: int | None = None,
     ) -> str:
-        """List a call that never reached the bridge, and return its sid.
+        """Lists a call that never reached the bridge, and returns its sid.
 
-        `webhook` is the URL that Twilio asked for TwiML, and `http_status` the reply, if any."""
+        `webhook` is the URL that Twilio asked for TwiML, and `http_status` is the reply, if any.
+        """
         error_code = None if http_status and 200 <= http_status < 300 else 11200
         requests = (Request(webhook, http_status, error_code),) if webhook else ()
         at = in_utc(started_at)
@@ -147,19 +148,22 @@ class RestApi(Interpretations, Account):
         status, document = form.get("Status"), _document(form)
         if status not in (None, "completed", "canceled"):
             raise Problem(20001, f"Invalid Status: {status}")
-        line = self._history.live.get(record.sid)
+        runner = self._history.live.get(record.sid)
         ringing = record.status == "ringing"
-        if not line or record.status in FINAL_STATUSES or (ringing and not status):
+        if not runner or record.status in FINAL_STATUSES or (ringing and not status):
             raise Problem(21220, "Call is not in-progress. Cannot redirect.")
         # `canceled` leaves an answered call alone.
         if status == "completed" or (status and ringing):
-            line.complete()
+            runner.complete()
         elif document:
-            line.redirect(document)
+            runner.redirect(document)
 
 
 def _document(form: dict[str, str]) -> Fetch | Inline | None:
-    """As at Twilio, `Url` wins over `Twiml`, and neither is read before the call follows it."""
+    """Returns the TwiML source that an update names.
+
+    As at Twilio, `Url` wins over `Twiml`, and neither is read until the call follows it.
+    """
     if len(form.get("Twiml", "")) > TWIML_LIMIT:
         raise Problem(32018, "Twiml size exceeded maximum allowed value")
     if "Url" not in form:

@@ -25,7 +25,7 @@ class Record:
     requests: tuple[Request, ...] = ()
 
     def notifications(self) -> list[dict[str, object]]:
-        """The errors among its requests. They are logged at once."""
+        """Returns the call's failed requests, which Twilio logs at once."""
         return [
             {"call_sid": self.sid, "log": "0", "error_code": str(code), "request_url": url}
             for url, _, code in self.requests
@@ -33,7 +33,7 @@ class Record:
         ]
 
     def events(self) -> list[dict[str, object]]:
-        """All its requests, which can be read only some time after it has ended."""
+        """Returns all the call's requests, which Twilio shows only some time after its end."""
         ended_at = self.started_at + timedelta(seconds=self.seconds)
         if self.status not in FINAL_STATUSES or datetime.now(UTC) < ended_at + EVENTS_AFTER:
             return []
@@ -68,21 +68,21 @@ class Record:
 
 
 class History:
-    """Every live call, and the latest ended ones without their audio."""
+    """Keeps every live call, and the latest ended calls without their audio."""
 
     def __init__(self) -> None:
         self.live: dict[str, TwimlRunner] = {}
         self.ended: deque[Record] = deque(maxlen=ENDED_LIMIT)
 
-    def begin(self, line: TwimlRunner) -> None:
-        self.live[line.sid] = line
+    def begin(self, runner: TwimlRunner) -> None:
+        self.live[runner.sid] = runner
 
-    def end(self, line: TwimlRunner) -> None:
-        self.ended.append(_record(self.live.pop(line.sid)))
+    def end(self, runner: TwimlRunner) -> None:
+        self.ended.append(_record(self.live.pop(runner.sid)))
 
     def find(self, sid: str) -> Record | None:
-        if line := self.live.get(sid):
-            return _record(line)
+        if runner := self.live.get(sid):
+            return _record(runner)
         return next((record for record in reversed(self.ended) if record.sid == sid), None)
 
     def records(self) -> list[Record]:
@@ -97,8 +97,14 @@ def in_utc(moment: datetime | float) -> datetime:
     return moment.astimezone(UTC)
 
 
-def _record(line: TwimlRunner) -> Record:
-    status, requests = line.params["CallStatus"], tuple(line.requests)
+def _record(runner: TwimlRunner) -> Record:
+    status, requests = runner.params["CallStatus"], tuple(runner.requests)
     return Record(
-        line.sid, line.to, line.from_, status, line.placed_at, line.seconds, requests=requests
+        runner.sid,
+        runner.to,
+        runner.from_,
+        status,
+        runner.placed_at,
+        runner.seconds,
+        requests=requests,
     )

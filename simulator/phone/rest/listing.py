@@ -16,7 +16,7 @@ _FILTERS = ("To", "From", "Status", "StartTime>", "StartTime<")
 def page_of(
     records: list[Record], account_sid: str, path: str, query: Mapping[str, str], largest: int
 ) -> dict[str, object]:
-    """One page, newest first. Raises Problem for a bad parameter."""
+    """Returns one page of calls, newest first. Raises Problem for a bad parameter."""
     size = min(_number(query, "PageSize", DEFAULT_PAGE, least=1), largest)
     number = _number(query, "Page", 0, least=0)
     records = sorted(_matching(records, query), key=_token, reverse=True)
@@ -46,7 +46,7 @@ def page_of(
 
 
 def _token(record: Record) -> str:
-    """Sorts by age, so that calls placed between two pages shift neither."""
+    """Returns a page token that sorts by age, so that new calls do not shift the pages."""
     return f"PA{round(record.started_at.timestamp() * 1e6):017}{record.sid}"
 
 
