@@ -14,7 +14,7 @@ from bridge.realtime.render import render
 from common import db
 
 
-@shared_task
+@shared_task(name="bridge.tasks.prepare_prompts")
 def prepare_prompts() -> None:
     # One at a time, so that a slow provider cannot take the threads that alerts need.
     with transaction.atomic():

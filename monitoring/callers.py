@@ -9,9 +9,13 @@ from monitoring.models import Call
 # `Party.masked` for a caller with a number, and NULL for any other. It needs `Call.by_caller`.
 MASKED = Case(
     When(
-        Q(caller_key__regex="^[0-9]{4}")
+        Q(caller_key__regex=f"^[0-9]{{{parties.SHOWN_DIGITS}}}")
         & ~Q(caller_key__in=[digits[::-1] for digits in parties.WITHHELD_DIGITS]),
-        then=Concat(Value("…"), Reverse(Left("caller_key", 4)), output_field=TextField()),
+        then=Concat(
+            Value(parties.MASK_MARK),
+            Reverse(Left("caller_key", parties.SHOWN_DIGITS)),
+            output_field=TextField(),
+        ),
     )
 )
 

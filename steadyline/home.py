@@ -26,6 +26,10 @@ class Home:
     def running_file(self) -> Path:
         return self.path / "running.json"
 
+    @property
+    def agents_file(self) -> Path:
+        return self.path / "agents.json"
+
     def create(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -3,10 +3,12 @@ import logging
 import re
 from datetime import UTC, datetime
 
+from bridge.twilio import parties
+
 REPEAT_SECONDS = 30.0
 _FIELD = re.compile(r"(call|incident|node)=(\S+) ")
 # No message is given a number on purpose. This is for those inside a library's error.
-_NUMBER = re.compile(r"(?:\+|%2B)\d{3,}(\d{4})\b|(?<![\w./-])\d{6,11}(\d{4})(?![\w.])")
+_NUMBER = re.compile(r"(?:\+|%2B)\d{7,}\b|(?<![\w./-])\d{10,15}(?![\w.])")
 
 
 class Structured(logging.Formatter):
@@ -31,7 +33,7 @@ class Structured(logging.Formatter):
 
 
 def _masked(text: str) -> str:
-    return _NUMBER.sub(lambda number: f"…{number[1] or number[2]}", text)
+    return _NUMBER.sub(lambda number: parties.mask(number[0]), text)
 
 
 def _quoted(value: str) -> str:

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from bridge.admin.prompts import PromptInline, listen
 from bridge.agents import clips
-from bridge.agents.phone_numbers import PhoneField
+from bridge.agents.phone_numbers import PhoneField, would_loop
 from bridge.models import Agent, PhoneNumber
 from bridge.realtime import model_names
 
@@ -45,7 +45,7 @@ class AgentForm(forms.ModelForm[Agent]):
 
     def clean_transfer_number(self) -> Any:
         number = self.cleaned_data["transfer_number"]
-        if PhoneNumber.objects.filter(number=number).exists():
+        if would_loop(number, PhoneNumber.listed()):
             raise forms.ValidationError("An agent answers this number, so the call would loop.")
         return number
 

@@ -14,11 +14,12 @@ import msgspec
 from django.db import close_old_connections
 
 from bridge.agents import clips
+from bridge.agents.phone_numbers import would_loop
 from bridge.call.call import LAST_GOODBYE_SECONDS, LONGEST_CALL_SECONDS
 from bridge.call.profile import Profile, Prompts
 from bridge.models import Agent, Prompt
 from bridge.twilio import parties
-from common.files import write_private
+from common.files import read_cached, write_private
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +52,7 @@ class AgentCache:
         profiles = self.profiles
         number = parties.number_among(called, profiles)
         profile = profiles.get(number) or profiles.get(ANY_NUMBER)
-        if profile and (profile.transfer_number == number or profile.transfer_number in profiles):
-            # That transfer would ring back into us, and fail again without end.
+        if profile and would_loop(profile.transfer_number, profiles, called):
             return replace(profile, transfer_number="")
         return profile
 
@@ -69,12 +69,7 @@ class AgentCache:
         threading.Thread(target=self._refresh_for_ever, name="agents", daemon=True).start()
 
     def read_cache(self) -> None:
-        try:
-            cache = msgspec.json.decode(self._cache.read_bytes(), type=_Cache)
-        except FileNotFoundError:
-            return
-        except (OSError, msgspec.DecodeError) as error:
-            logger.warning("Ignored the cached agents in %s: %r", self._cache, error)
+        if (cache := read_cached(self._cache, _Cache)) is None:
             return
         self._audio, self._retired_at, self.profiles = cache.audio, cache.retired_at, cache.profiles
         self._on_disk, self.is_loaded = cache, True

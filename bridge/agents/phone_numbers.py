@@ -1,10 +1,13 @@
-"""Phone numbers, as people type them and as Twilio sends them."""
+"""Checks the phone numbers that people type, and whether a transfer to one would loop."""
 
 import unicodedata
+from collections.abc import Container
 from typing import Any
 
 import phonenumbers
 from django import forms
+
+from bridge.twilio import parties
 
 
 def to_e164(text: str) -> str:
@@ -22,6 +25,17 @@ def to_e164(text: str) -> str:
             f"This has too few or too many digits for a +{number.country_code} number."
         )
     return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+
+
+def would_loop(transfer_number: str, listed: Container[str], called: str = "") -> bool:
+    """Returns whether a transfer would ring back into Steadyline, and so could repeat for ever.
+
+    `listed` holds the numbers that agents list. The party that the caller `called` counts too,
+    because the agent that answers any number takes calls to numbers that no agent lists.
+    """
+    if not transfer_number:
+        return False
+    return transfer_number in listed or transfer_number == parties.number_of(called)
 
 
 class PhoneField(forms.CharField):

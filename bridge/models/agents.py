@@ -5,6 +5,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
+from bridge.agents.phone_numbers import would_loop
 from bridge.call.profile import Profile
 from bridge.models.tools import Tool
 from common.validators import between
@@ -176,6 +177,11 @@ class Agent(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def can_transfer(self, called: str) -> bool:
+        """Returns whether a call to `called` has a transfer number outside Steadyline."""
+        number = self.transfer_number
+        return bool(number) and not would_loop(number, PhoneNumber.listed(), called)
+
     def profile(self) -> Profile:
         related: dict[str, Any] = {
             "tools": tuple(tool.spec() for tool in self.tools.all()),
@@ -205,3 +211,8 @@ class PhoneNumber(models.Model):
         if not PhoneNumber.objects.filter(id=self.pk, number=self.number).exists():
             self.assigned_at = timezone.now()
         super().save(*args, **kwargs)
+
+    @classmethod
+    def listed(cls) -> set[str]:
+        """Returns every number that an agent lists."""
+        return set(cls.objects.values_list("number", flat=True))

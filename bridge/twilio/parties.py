@@ -29,6 +29,9 @@ _SHORTEST_WITHOUT_PLUS = 11
 _INTERNATIONAL_PREFIXES = ("", "00", "010", "011", "0011")
 # Both parties travel in the stream token, and Twilio allows a parameter under 500 characters.
 _LONGEST = 80
+# A masked number is this mark followed by the number's last digits, as in "…0100".
+MASK_MARK = "…"
+SHOWN_DIGITS = 4
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,17 @@ class Party:
         return not self.scheme and _is_valid(self.number)
 
     @property
+    def last_four(self) -> str:
+        """The digits that masking leaves visible, and that the record of an erasure keeps."""
+        return self.digits[-SHOWN_DIGITS:]
+
+    @property
     def masked(self) -> str:
-        """What somebody who may not see callers' numbers is shown."""
+        """The party as it is shown to a user who may not see callers' numbers."""
         if self.withheld:
             return "withheld"
-        if len(self.digits) >= 4:
-            return f"…{self.digits[-4:]}"
+        if len(self.digits) >= SHOWN_DIGITS:
+            return mask(self.digits)
         return {"client": "browser", "sip": "SIP address", "sips": "SIP address"}.get(
             self.scheme, "no number"
         )
@@ -100,6 +108,11 @@ def clean(text: str) -> str:
     return re.sub(r"[^\w+@:.;=-]", "", unquote(text), flags=re.ASCII)[:_LONGEST]
 
 
+def mask(digits: str) -> str:
+    """Returns a number with all but its last four digits hidden."""
+    return MASK_MARK + digits[-SHOWN_DIGITS:]
+
+
 def is_address(text: str) -> bool:
     """Whether what somebody has typed names a party as Twilio would, and is no bare number."""
     return parse(text).scheme in ("sip", "sips", "tel", "client", "whatsapp")
@@ -118,7 +131,7 @@ def number_among(party: str, numbers: Iterable[str]) -> str:
     parsed = parse(party)
     if parsed.has_plus or len(parsed.digits) < SHORTEST_NUMBER:
         return parsed.number
-    alike = (number for number in numbers if number.endswith(parsed.digits[-4:]))
+    alike = (number for number in numbers if number.endswith(parsed.last_four))
     return next((number for number in alike if parsed.same_as(parse(number))), parsed.number)
 
 

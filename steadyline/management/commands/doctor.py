@@ -28,7 +28,7 @@ class Command(BaseCommand):
 
     def handle(self, **options: Any) -> None:
         config, self._grades = settings.CONFIG, list[Grade]()
-        agent_cache = AgentCache(config.home.path / "agents.json")
+        agent_cache = AgentCache(config.home.agents_file)
         has_database = self._in_time("Postgres", lambda: services.database(config))
         if self._show([services.broker(config)]) and has_database:
             has_database = self._in_time("Worker and beat", services.worker_and_beat, True)

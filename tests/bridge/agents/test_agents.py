@@ -73,6 +73,27 @@ def test_admin_refuses_with_a_reason(admin_client, fields, reason):
     assert Agent.objects.count() == 1
 
 
+@pytest.mark.parametrize(
+    ("transfer_number", "can_transfer"),
+    [("+12025550199", True), ("+12025550100", False), ("+12025550101", False), ("", False)],
+    ids=["outside", "listed", "called", "none"],
+)
+def test_node_and_database_agree_on_a_transfer_loop(db, tmp_path, transfer_number, can_transfer):
+    Agent.objects.update(transfer_number=transfer_number)
+    Agent.objects.create(name="Other").numbers.create(number="+12025550100")
+    agent_cache = AgentCache(tmp_path / "agents.json")
+    agent_cache.refresh()
+    called = "sip:+12025550101@example.com"
+    assert bool(agent_cache.find(called).transfer_number) is can_transfer
+    assert Agent.objects.get(name="Default").can_transfer(called) is can_transfer
+
+
+def test_damaged_cache_is_ignored(tmp_path, caplog):
+    (path := tmp_path / "agents.json").write_text('{"profiles": ')
+    assert not from_cache(path).is_loaded
+    assert f"Ignored {path}" in caplog.text
+
+
 def from_cache(path):
     agent_cache = AgentCache(path)
     agent_cache.read_cache()
