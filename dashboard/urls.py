@@ -1,3 +1,5 @@
+"""The routes of the pages and the API. Lower layers link to a page by the name of its route."""
+
 from django.contrib.auth import views as auth
 from django.urls import path, re_path
 from django.views.generic import RedirectView
@@ -23,8 +25,8 @@ urlpatterns = [
         incidents.respond,
         name="respond",
     ),
-    path("ack/<path:token>/", incidents.acknowledge_link),
-    path("runbooks/<slug:key>/", incidents.runbook),
+    path("ack/<path:token>/", incidents.acknowledge_link, name="acknowledge"),
+    path("runbooks/<slug:key>/", incidents.runbook, name="runbook"),
     path("login/", auth.LoginView.as_view(redirect_authenticated_user=True), name="login"),
     path("logout/", auth.LogoutView.as_view(), name="logout"),
     path("api/health", api.health),

@@ -5,9 +5,9 @@ from datetime import datetime
 from uuid import uuid4
 
 from django.conf import settings
-from django.core import signing
 from yarl import URL
 
+from alerts import links
 from alerts.core.evaluator import Reason, Tier
 from alerts.core.notifications import Matter, News, State, Told, news
 from alerts.delivery.senders import Body
@@ -16,8 +16,6 @@ from alerts.models import Delivery, Destination, Incident
 from common.formatting import clock, duration
 
 ALL_CLEAR_FIELDS = ("summary", "reason", "value", "threshold")
-LINK_SECONDS = 12 * 60 * 60
-_SALT = "acknowledge"
 
 
 def queue(
@@ -78,7 +76,7 @@ def blank(rule_key: str, title: str, audience: str, topic: object, now: datetime
         "summary": "",
         "value": None,
         "threshold": None,
-        "url": f"{origin}/",
+        "url": links.overview_url(),
         "calls_url": None,
         "runbook_url": None,
         "acknowledge_url": None,
@@ -89,18 +87,6 @@ def blank(rule_key: str, title: str, audience: str, topic: object, now: datetime
         "dedup_key": f"steadyline/{URL(origin).host}/{audience}/{topic}",
         "at": now.isoformat(),
     }
-
-
-def acknowledge_url(incident_id: int, destination_name: str) -> str:
-    token = signing.dumps([incident_id, destination_name], salt=_SALT)
-    # Chat and SMS programs end a link at some punctuation, but never at a slash.
-    return f"{settings.CONFIG.public_url}/ack/{token.replace(':', '/')}/"
-
-
-def read_link(token: str) -> tuple[int, str]:
-    """The incident, and the destination that was given the link. Raises BadSignature."""
-    incident_id, name = signing.loads(token.replace("/", ":"), salt=_SALT, max_age=LINK_SECONDS)
-    return incident_id, name
 
 
 def _matter(subjects: Sequence[Incident], audience: Tier) -> Matter:
@@ -185,7 +171,9 @@ def _body(
         "threshold": subject.threshold,
         "calls_url": origin + subject.calls_path if subject.calls_path else None,
         "runbook_url": subject.rule.runbook_url,
-        "acknowledge_url": None if in_hand else acknowledge_url(incident.pk, destination.name),
+        "acknowledge_url": None
+        if in_hand
+        else links.acknowledge_url(incident.pk, destination.name),
         "reason": reason.get(found, found),
         "joined": [each.pk for each in subjects if each != incident],
         "renews": found is News.LAPSED or (found is News.TIER and rose),

@@ -3,6 +3,7 @@ from typing import Any
 
 from django.db import models
 
+from alerts import links
 from alerts.core.evaluator import Reason, Standing, Tier
 from alerts.core.notifications import State
 from alerts.models.rules import TIERS, Rule
@@ -64,7 +65,7 @@ class Incident(models.Model):
         return f"Incident {self.pk}: {self.rule}"
 
     def get_absolute_url(self) -> str:
-        return f"/incidents/{self.pk}/"
+        return links.incident_path(self.pk)
 
     @property
     def state(self) -> State:

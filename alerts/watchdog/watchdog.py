@@ -16,8 +16,8 @@ from itertools import count
 from pathlib import Path
 
 import msgspec
-from django.conf import settings
 
+from alerts import links
 from alerts.core.evaluator import Tier
 from alerts.delivery import outbox, queue, senders
 from alerts.delivery.senders import Address
@@ -157,7 +157,7 @@ class Watchdog:
     def _message(
         self, contact: Contact, incident: int | None, summary: str, now: float
     ) -> senders.Body:
-        title, origin = METRICS[MONITORING_DOWN].title, settings.CONFIG.public_url
+        title = METRICS[MONITORING_DOWN].title
         body = queue.blank(
             MONITORING_DOWN, title, contact.audience, MONITORING_DOWN, datetime.now(UTC)
         )
@@ -166,13 +166,13 @@ class Watchdog:
             "summary": summary,
             "value": round(now - self._noticed_at, 1),
             "threshold": self._orders.limit_seconds,
-            "runbook_url": self._orders.own_runbook or f"{origin}/runbooks/{MONITORING_DOWN}/",
+            "runbook_url": links.runbook_url(MONITORING_DOWN, self._orders.own_runbook),
         }
         if incident is not None:
             body |= {
                 "incident": incident,
-                "url": f"{origin}/incidents/{incident}/",
-                "acknowledge_url": queue.acknowledge_url(incident, contact.name),
+                "url": links.absolute(links.incident_path(incident)),
+                "acknowledge_url": links.acknowledge_url(incident, contact.name),
             }
         return body
 

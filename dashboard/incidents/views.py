@@ -14,9 +14,8 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from alerts import runbooks
+from alerts import links, runbooks
 from alerts.core.evaluator import Tier
-from alerts.delivery import queue
 from alerts.incidents import actions
 from alerts.metrics.registry import METRICS
 from alerts.models import Incident, Silence
@@ -85,7 +84,7 @@ def silence(request: HttpRequest, number: int) -> HttpResponse:
 def acknowledge_link(request: HttpRequest, token: str) -> HttpResponse:
     """Only the button acknowledges. Link previews and mail scanners fetch, and do not press."""
     try:
-        number, destination = queue.read_link(token)
+        number, destination = links.read_acknowledge_token(token)
     except signing.BadSignature as error:
         expired = isinstance(error, signing.SignatureExpired)
         context = {"problem": "has expired" if expired else "is incomplete, or is not ours"}

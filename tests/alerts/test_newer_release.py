@@ -6,6 +6,7 @@ import pytest
 from django.db import OperationalError
 from django.utils import timezone
 
+from alerts import links
 from alerts.delivery import outbox, queue
 from alerts.incidents import actions, previews
 from alerts.models import Delivery, Destination, Incident, Preview, Reading, Rule, Silence
@@ -61,7 +62,7 @@ def test_unknown_incident_breaks_nothing_and_can_be_answered(
     evaluate(10)
     assert (Incident.objects.values().get(), Delivery.objects.count()) == (before, 1)
 
-    link, own = queue.acknowledge_url(found.pk, "pager"), found.get_absolute_url()
+    link, own = links.acknowledge_url(found.pk, "pager"), found.get_absolute_url()
     settings = ["/admin/alerts/rule/", f"/admin/bridge/agent/{agent.pk}/delete/"]
     for url in [*PAGES, *settings, own, link]:
         assert (url, admin_client.get(url).status_code) == (url, 200)

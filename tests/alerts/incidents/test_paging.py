@@ -10,7 +10,7 @@ from django.db.models import ProtectedError
 from django.test import Client
 from django.utils import timezone
 
-from alerts.delivery import queue
+from alerts import links
 from alerts.incidents import actions
 from alerts.models import Destination, Rule, Silence
 from bridge.models import Agent
@@ -245,7 +245,7 @@ def test_link_that_is_old_or_altered_acknowledges_nothing(client, monkeypatch):
     heap(2000, 0)
     link = path_of(bodies("oncall")[0]["acknowledge_url"])
     assert "is incomplete" in client.post(f"{link[:-3]}/").text
-    later = time.time() + queue.LINK_SECONDS + 1
+    later = time.time() + links.ACKNOWLEDGE_LINK_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
     assert "has expired" in client.post(link).text
     assert incident("heap").state == "firing"

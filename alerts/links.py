@@ -1,0 +1,53 @@
+"""Builds the links from alerts to the dashboard's pages, and signs the link that acknowledges.
+
+The dashboard owns the paths. This module knows only the names of its routes.
+"""
+
+from django.conf import settings
+from django.core import signing
+from django.urls import reverse
+
+ACKNOWLEDGE_LINK_SECONDS = 12 * 60 * 60
+_SALT = "acknowledge"
+
+
+def absolute(path: str) -> str:
+    return settings.CONFIG.public_url + path
+
+
+def overview_url() -> str:
+    return absolute(reverse("overview"))
+
+
+def incident_path(incident_id: int) -> str:
+    return reverse("incident", args=[incident_id])
+
+
+def call_path(sid: str) -> str:
+    return reverse("call", args=[sid])
+
+
+def calls_path(figure: str, since_seconds: int, agent: str | None) -> str:
+    """Returns the path of the list of calls since a Unix time. An empty filter is left out."""
+    filters = {"figure": figure, "from": since_seconds, "agent": agent}
+    return reverse("calls", query={name: value for name, value in filters.items() if value})
+
+
+def runbook_url(rule_key: str, own_runbook: str) -> str:
+    """Returns the runbook that an admin has set for the rule, or else the built-in one."""
+    return own_runbook or absolute(reverse("runbook", args=[rule_key]))
+
+
+def acknowledge_url(incident_id: int, destination_name: str) -> str:
+    """Returns a signed link with which anyone can acknowledge the incident without a login."""
+    token = signing.dumps([incident_id, destination_name], salt=_SALT)
+    # Chat and SMS programs end a link at some punctuation, but never at a slash.
+    return absolute(reverse("acknowledge", args=[token.replace(":", "/")]))
+
+
+def read_acknowledge_token(token: str) -> tuple[int, str]:
+    """Returns the incident's id and the destination's name, or raises `BadSignature`."""
+    incident_id, destination_name = signing.loads(
+        token.replace("/", ":"), salt=_SALT, max_age=ACKNOWLEDGE_LINK_SECONDS
+    )
+    return incident_id, destination_name
