@@ -23,7 +23,7 @@ class NodeRecord:
     bad_model_messages: int = 0
     ready_at: float | None = None  # the latest time that it was
     signed_at: float | None = None
-    conditions: Sequence[dict[str, Any]] = ()  # of `bridge.runtime.conditions`
+    conditions: Sequence[dict[str, Any]] = ()  # Each is a `bridge.conditions.Condition`.
     call_ids: Sequence[str] | None = None  # of its calls in progress; None if it does not say
 
 

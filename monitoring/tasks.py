@@ -12,30 +12,30 @@ from monitoring.repair import dead_nodes, missed_calls
 ROLL_CALL = "roll_call"
 
 
-@shared_task
+@shared_task(name="monitoring.tasks.sweep_dead_nodes")
 def sweep_dead_nodes() -> None:
     dead_nodes.sweep_dead_nodes(timezone.now())
 
 
-@shared_task
+@shared_task(name="monitoring.tasks.find_missed_calls")
 def find_missed_calls() -> None:
     if settings.CONFIG.account.sid:
         missed_calls.find(settings.CONFIG.account, timezone.now())
 
 
-@shared_task
+@shared_task(name="monitoring.tasks.roll_up")
 def roll_up() -> None:
     rollups.roll_up(timezone.now(), timedelta(days=settings.CONFIG.record_days))
 
 
-@shared_task
+@shared_task(name="monitoring.tasks.delete_old_records")
 def delete_old_records() -> None:
     retention.delete_old(
         timezone.now(), settings.CONFIG.transcript_days, settings.CONFIG.record_days
     )
 
 
-@shared_task
+@shared_task(name="monitoring.tasks.answer_roll_call")
 def answer_roll_call() -> None:
     """For `doctor`."""
     Routine.ran(ROLL_CALL, timezone.now())

@@ -11,8 +11,8 @@ from functools import partial
 from django.db import Error
 
 from bridge.ownership import queries
-from bridge.ownership.queries import CallUpdate, SharedState
 from bridge.ownership.staleness import CATCH_UP_SECONDS
+from bridge.ownership.state import CallUpdate, SharedState
 from common.db import QueryThreads
 
 logger = logging.getLogger(__name__)

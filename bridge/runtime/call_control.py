@@ -11,7 +11,7 @@ from bridge.call import events
 from bridge.call.profile import Identity
 from bridge.ownership.fence import Fence
 from bridge.ownership.peers import Peers
-from bridge.ownership.queries import CLAIM_SECONDS, SharedState
+from bridge.ownership.state import CLAIM_SECONDS, SharedState
 from bridge.ownership.store import DEADLINE_SECONDS, OwnershipStore, UnreachableError
 from bridge.twilio import twiml
 from bridge.twilio.account import Account

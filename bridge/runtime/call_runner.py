@@ -16,7 +16,7 @@ from bridge.call.call import Call
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.dialogue.tools import not_sent
 from bridge.call.profile import Identity, Profile, Prompts
-from bridge.ownership.queries import SharedState
+from bridge.ownership.state import SharedState
 from bridge.realtime import protocol
 from bridge.realtime.pool import Pool
 from bridge.realtime.socket import RealtimeSocket

@@ -2,35 +2,17 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from bridge.call.events import Failure
 from bridge.call.profile import Profile
+from bridge.conditions import BAD_SIGNATURES_KEPT, Condition, Kind
 
 if TYPE_CHECKING:  # a worker needs only the types here, and not all that carries calls
     from bridge.realtime.pool import Pool, Route
     from bridge.runtime.call_runner import CallRunner
 
-BAD_SIGNATURES_KEPT = 20
-
-
-class Kind(StrEnum):
-    REFUSED = "refused"
-    FIRST_DOWN = "first_down"  # while the fallback serves
-    ALL_DOWN = "all_down"
-    OVERDUE = "overdue"
-    BAD_SIGNATURE = "bad_signature"
-    DROPPED = "dropped"  # `since` is the latest time that a record was
-
-
-@dataclass(frozen=True)
-class Condition:
-    kind: Kind
-    since: float
-    agent_name: str = ""
-    detail: str = ""
+__all__ = ["BAD_SIGNATURES_KEPT", "Condition", "Kind"]
 
 
 def of_providers(pool: "Pool", agents: dict[str, Profile]) -> Iterator[Condition]:

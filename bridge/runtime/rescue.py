@@ -19,10 +19,11 @@ from functools import partial
 from django.db import Error
 
 from bridge.call.profile import Identity
-from bridge.ownership import queries
+from bridge.ownership import leases
+from bridge.ownership.leases import Lease
 from bridge.ownership.peers import Peers
-from bridge.ownership.queries import CLAIM_SECONDS, CallUpdate, SignOfLife
 from bridge.ownership.staleness import Staleness
+from bridge.ownership.state import CLAIM_SECONDS, CallUpdate
 from bridge.runtime.call_control import CallControl
 from bridge.twilio.rest import CALL_SECONDS, RestError
 from bridge.twilio.tokens import Ticket
@@ -45,7 +46,7 @@ MOST_REQUESTS = 50
 @dataclass
 class _Claim:
     ticket: Ticket
-    sign: SignOfLife
+    lease: Lease
     made_at: float
     offer_at: float  # infinite while a request is on its way, and once one has succeeded
 
@@ -92,41 +93,41 @@ class Rescuer:
         self._claims = {
             sid: claim
             for sid, claim in self._claims.items()
-            if silent.get(sid) == claim.sign and claim.has_time_for_a_request
+            if silent.get(sid) == claim.lease and claim.has_time_for_a_request
         }
         for sid, claim in self._claims.items():
             if began_at >= claim.offer_at:
                 claim.offer_at = math.inf
                 self._errands.start(sid, self._offer(claim))
-        if unclaimed := {sid: sign for sid, sign in silent.items() if sid not in self._claims}:
-            for state in await self._thread.run(partial(queries.claim, unclaimed)):
+        if unclaimed := {sid: lease for sid, lease in silent.items() if sid not in self._claims}:
+            for state in await self._thread.run(partial(leases.claim, unclaimed)):
                 if state.checkpoint and (call := state.checkpoint.call):
                     identity = Identity(state.sid, call.caller, call.called, call.started_at)
                     ticket, now = Ticket(identity, state.stream), time.monotonic()
-                    sign = silent[state.sid]
-                    self._claims[state.sid] = _Claim(ticket, sign, now, now + CONFIRM_SECONDS)
+                    lease = silent[state.sid]
+                    self._claims[state.sid] = _Claim(ticket, lease, now, now + CONFIRM_SECONDS)
 
-    async def _silent_calls(self) -> dict[str, SignOfLife]:
+    async def _silent_calls(self) -> dict[str, Lease]:
         now = time.time()
-        read = partial(queries.signs_of_life, self._node_id, now - HOPELESS_SECONDS, now)
-        signs = await self._thread.run(read)
-        seconds = self._staleness.observe(signs, time.monotonic())
+        read = partial(leases.read, self._node_id, now - HOPELESS_SECONDS, now)
+        current = await self._thread.run(read)
+        seconds = self._staleness.observe(current, time.monotonic())
         own = self._peers.own_announcement()
         silent = {
-            sid: sign
-            for sid, sign in signs.items()
-            if seconds[sid] >= self._patience_seconds(sign)
-            and max(own.stream_of(sid), self._peers.stream_of(sid)) < sign.stream
+            sid: lease
+            for sid, lease in current.items()
+            if seconds[sid] >= self._patience_seconds(lease)
+            and max(own.stream_of(sid), self._peers.stream_of(sid)) < lease.stream
         }
         if silent:
             for sid in await self._thread.run(partial(self._recorded_as_over, set(silent))):
                 del silent[sid]
         return silent
 
-    def _patience_seconds(self, sign: SignOfLife) -> float:
-        if sign.failed:
+    def _patience_seconds(self, lease: Lease) -> float:
+        if lease.stream_failed:
             return SILENT_AFTER_ERROR_SECONDS
-        return SILENT_IN_BOTH_SECONDS if self._peers.would_hear(sign.node_id) else SILENT_SECONDS
+        return SILENT_IN_BOTH_SECONDS if self._peers.would_hear(lease.node_id) else SILENT_SECONDS
 
     async def _offer(self, claim: _Claim) -> None:
         sid = claim.ticket.identity.sid

@@ -17,7 +17,7 @@ from bridge.call.commands import Finish
 from bridge.call.profile import Identity, Profile
 from bridge.ownership.fence import Fence
 from bridge.ownership.peers import Announcement, Peers
-from bridge.ownership.queries import CallUpdate, SharedState
+from bridge.ownership.state import CallUpdate, SharedState
 from bridge.ownership.store import OwnershipStore, UnreachableError
 from bridge.realtime.pool import Pool
 from bridge.records import Activity, CallRecord, MomentKind, MomentRecord, Outcome, Record

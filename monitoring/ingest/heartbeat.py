@@ -10,8 +10,8 @@ from itertools import count
 
 import psutil
 
+from bridge.conditions import Condition, Kind
 from bridge.realtime.pool import Pool
-from bridge.runtime.conditions import Condition, Kind
 from bridge.runtime.router import Router
 from monitoring.ingest.writer import Writer
 from monitoring.records import NodeRecord, SampleRecord

@@ -4,14 +4,17 @@ Records arrive in any order, so the references between them are not database con
 column needs a `db_default`, because nodes of the last release go on writing during a deploy.
 """
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+import msgspec
 from django.db import models
 from django.db.models.functions import Coalesce, Collate, Lower, Reverse
 
+from bridge.conditions import Condition
 from bridge.records import Activity, Leg, MomentKind, Outcome, Result, Speaker, ToolResult
 from bridge.twilio import parties
 from bridge.twilio.dial_status import UNANSWERED
@@ -73,6 +76,18 @@ class Node(Recorded):
     @classmethod
     def live(cls, now: datetime, within: timedelta = NODE_LIVE_FOR) -> models.QuerySet["Node"]:
         return cls.objects.filter(stopped_at=None, as_of__gte=now - within)
+
+    @property
+    def reported_conditions(self) -> list[Condition]:
+        """The conditions in the node's latest heartbeat.
+
+        The node may run a later release, so unknown fields are ignored and unknown kinds skipped.
+        """
+        known = []
+        for fields in self.conditions:
+            with suppress(msgspec.ValidationError):
+                known.append(msgspec.convert(fields, Condition))
+        return known
 
 
 class Sample(Recorded):

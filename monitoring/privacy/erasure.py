@@ -5,7 +5,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import QuerySet
 
-from bridge.ownership import queries
+from bridge.ownership import cleanup
 from bridge.twilio import parties
 from monitoring import callers
 from monitoring.models import Call, Erasure, Outage, ToolRun, Turn
@@ -43,4 +43,4 @@ def scrub(calls: QuerySet[Call]) -> None:
         Turn.objects.filter(call__in=sids).delete()
         for table in (Outage, ToolRun):
             table.objects.filter(call__in=sids).exclude(detail="").update(detail="")
-        queries.erase(sids)
+        cleanup.erase(sids)

@@ -8,7 +8,7 @@ from django.contrib.sessions.models import Session
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
-from bridge.models import CallOrder
+from bridge.ownership import orders
 from monitoring.figures import rollups
 from monitoring.models import Call, Node, Outage, Period, Sample, Total, Turn
 from monitoring.privacy import erasure
@@ -33,7 +33,7 @@ def delete_old(now: datetime, transcript_days: int, record_days: int) -> None:
     Outage.objects.filter(pk__in=quoting[: 10 * BATCH_ROWS]).update(detail="")
     delete_in_batches(Call.objects.filter(ended_at__lt=before(record_days)))
     delete_in_batches(Sample.objects.filter(as_of__lt=before(min(record_days, SAMPLE_DAYS))))
-    delete_in_batches(CallOrder.objects.filter(given_at__lt=before(record_days)))
+    orders.delete_given_before(before(record_days))
     delete_in_batches(Period.objects.filter(start__lt=before(record_days + 1)))
     delete_in_batches(Session.objects.filter(expire_date__lt=now))
     _delete_nodes(before(record_days))

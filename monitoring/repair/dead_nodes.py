@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 from django.db import transaction
-from django.db.models import Exists, F, OuterRef, Q, Value
+from django.db.models import F, Value
 from django.db.models.functions import Greatest
 
 from bridge import causes
-from bridge.models import CallState
+from bridge.ownership import cleanup
 from bridge.records import Activity, CallRecord, Leg, Outcome, Result, ToolResult
 from monitoring.figures import rollups
 from monitoring.models import Call, Node, Outage, Routine
@@ -24,10 +24,7 @@ SETTLE_AFTER = timedelta(seconds=20)
 
 @transaction.atomic
 def sweep_dead_nodes(now: datetime) -> None:
-    # A profile holds tool secrets, and a node of another release may end a call and leave it.
-    CallState.objects.filter(Q(checkpoint="") | Q(hung_up=True)).exclude(profile="").update(
-        profile=""
-    )
+    cleanup.delete_profiles_of_ended_calls()
     # While Postgres is away no heartbeat is stored, and every node looks dead when it returns.
     if now - Routine.ran("dead_nodes", now).unbroken_since < DEAD_AFTER:
         return
@@ -35,11 +32,11 @@ def sweep_dead_nodes(now: datetime) -> None:
     silent.exclude(lost_at__gt=F("as_of")).update(lost_at=now)
     _settle_unlisted_calls(now)
     # A node that still vouches for a call is alive, even if its heartbeats are not being stored.
-    vouched = CallState.objects.filter(sid=OuterRef("id"), seen_at__gte=now - SETTLE_AFTER)
+    leased = cleanup.calls_seen_since(now - SETTLE_AFTER)
     stranded = Call.objects.filter(ended_at=None, as_of__lt=now - DEAD_AFTER).exclude(
         node__in=Node.live(now, DEAD_AFTER)
     )
-    for call in stranded.exclude(Exists(vouched)).select_for_update(skip_locked=True):
+    for call in stranded.exclude(id__in=leased).select_for_update(skip_locked=True):
         _give_up(call)
     # Opened by a node that died before it could say so in a checkpoint.
     orphans = Outage.objects.filter(ended_at=None, call__ended_at__lt=now - DEAD_AFTER)
@@ -49,10 +46,10 @@ def sweep_dead_nodes(now: datetime) -> None:
     )
     orphans.update(result=Result.FAILED, ended_at=F("detected_at"))
     # Checkpoints that no node was left to delete.
-    left = CallState.objects.filter(seen_at__lt=now - DEAD_AFTER).exclude(checkpoint="")
-    ended = Call.objects.filter(id=OuterRef("sid")).exclude(ended_at=None)
-    left.filter(Exists(ended)).update(checkpoint="", profile="")
-    CallState.objects.filter(seen_at__lt=now - STATE_KEPT_FOR).delete()
+    stale = cleanup.calls_with_stale_checkpoints(now - DEAD_AFTER)
+    ended = Call.objects.filter(id__in=stale).exclude(ended_at=None).values_list("id", flat=True)
+    cleanup.delete_stale_checkpoints(list(ended), now - DEAD_AFTER)
+    cleanup.delete_calls_seen_before(now - STATE_KEPT_FOR)
 
 
 def reconcile(stored: Sequence[CallRecord]) -> None:
@@ -91,9 +88,9 @@ def _settle_unlisted_calls(now: datetime) -> None:
         node__as_of__gt=F("as_of"),
     ).exclude(id__in=listed)
     for call in unlisted.select_related("node").select_for_update(skip_locked=True, of=["self"]):
-        state = CallState.objects.filter(sid=call.id).first()
-        last_seen = max(call.as_of, state.seen_at) if state else call.as_of
-        moved = state and state.checkpoint and state.stream > call.stream
+        shared = cleanup.last_seen(call.id)
+        last_seen = max(call.as_of, shared.at) if shared else call.as_of
+        moved = shared and shared.has_checkpoint and shared.stream > call.stream
         if not (call.id in (call.node.call_ids or ()) or moved or last_seen > now - SETTLE_AFTER):
             _end(call, Outcome.CALLER_GONE, causes.END_NOT_RECORDED, last_seen)
             call.outages.filter(ended_at=None).update(

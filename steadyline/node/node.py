@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache, partial
-from itertools import chain
 from typing import Any
 from uuid import uuid4
 
@@ -20,14 +19,14 @@ from django.utils import timezone
 
 from alerts.watchdog.watchdog import Watchdog
 from bridge.agents.cache import AgentCache
+from bridge.conditions import Kind
 from bridge.realtime.pool import Pool
-from bridge.runtime.conditions import Kind
 from bridge.runtime.drain import drain
 from bridge.runtime.rescue import Rescuer
 from bridge.runtime.router import Mode, Router
 from common import http_client
 from common.db import QueryThreads
-from monitoring import models
+from monitoring import nodes
 from monitoring.figures.current import BYTES_PER_MB
 from monitoring.ingest.heartbeat import Heartbeat
 from monitoring.ingest.spool import Spool
@@ -203,9 +202,8 @@ class Node:
 
         def ask() -> set[str]:
             self._agent_cache.refreshed.wait()
-            latest = models.Node.objects.filter(as_of__gte=timezone.now() - timedelta(hours=1))
-            found = chain(*latest.values_list("conditions", flat=True))
-            return {each["agent_name"] for each in found if each["kind"] == Kind.REFUSED}
+            refusals = nodes.conditions(Kind.REFUSED, timezone.now() - timedelta(hours=1))
+            return {each.agent_name for each in refusals}
 
         with suppress(Error):
             refused = await QueryThreads("refusals").run(ask)

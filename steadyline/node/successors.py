@@ -5,14 +5,13 @@ import time
 from datetime import datetime, timedelta
 
 from django.db import Error
-from django.db.models import F
 from django.utils import timezone
 
 from bridge.ownership.peers import Peers
 from bridge.ownership.staleness import LONGEST_GAP_SECONDS, Staleness
 from common.db import QueryThreads
+from monitoring import nodes
 from monitoring.ingest.heartbeat import HEARTBEAT_SECONDS
-from monitoring.models import Node
 
 GONE_AFTER_SECONDS = 3 * HEARTBEAT_SECONDS
 # A heartbeat this old is a dead node's, however its clock or its way to Postgres has been.
@@ -52,5 +51,5 @@ class Successors:
         return None if maybe else False
 
     def _read_heartbeats(self) -> dict[str, datetime]:
-        ready = Node.live(timezone.now(), LONG_GONE).filter(ready=True).exclude(id=self._node_id)
-        return dict(ready.exclude(lost_at__gt=F("as_of")).values_list("id", "as_of"))
+        heartbeats = nodes.ready_heartbeats(timezone.now() - LONG_GONE)
+        return {node_id: at for node_id, at in heartbeats.items() if node_id != self._node_id}

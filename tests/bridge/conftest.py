@@ -88,6 +88,9 @@ class Bridge:
         ]
         return list({r.id: r for r in sorted(mine, key=lambda r: getattr(r, "stream", 0))}.values())
 
+    def conditions(self):
+        return self.router.conditions()
+
     def outages(self, call):
         return [(o.leg, o.cause, o.result) for o in self.latest(OutageRecord, call)]
 

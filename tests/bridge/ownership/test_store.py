@@ -14,7 +14,7 @@ from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Finish
 from bridge.models import CallOrder, CallState
 from bridge.ownership import queries
-from bridge.ownership.queries import SharedState
+from bridge.ownership.state import SharedState
 from bridge.ownership.store import OwnershipStore
 from bridge.twilio import tokens
 from tests.bridge.call.rig import PROFILE

@@ -13,10 +13,10 @@ from bridge.call import events
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Finish
 from bridge.call.profile import Identity
-from bridge.ownership import fence, queries
+from bridge.ownership import fence, leases, queries
 from bridge.ownership.peers import Announcement, Peers
-from bridge.ownership.queries import SharedState
 from bridge.ownership.staleness import Staleness
+from bridge.ownership.state import SharedState
 from bridge.records import CallRecord, OutageRecord, ToolRecord
 from bridge.runtime import rescue
 from bridge.runtime.rescue import Rescuer
@@ -97,10 +97,10 @@ def test_silence_counts_only_once_postgres_has_been_well_for_a_while(readings, s
 def test_one_rescuer_gets_a_call_and_none_once_its_owner_has_spoken(db):
     for sid in ("silent", "spoke"):
         left_behind(sid)
-    signs = queries.signs_of_life("node", 0, time.time())
+    before = leases.read("node", 0, time.time())
     queries.poll("gone", ["spoke"], time.time() + 1)
-    assert [(state.sid, state.claimed) for state in queries.claim(signs)] == [("silent", True)]
-    assert queries.claim(signs) == []
+    assert [(state.sid, state.claimed) for state in leases.claim(before)] == [("silent", True)]
+    assert leases.claim(before) == []
 
 
 async def test_only_calls_that_may_go_on_are_rescued_whatever_their_nodes_clock_says(
@@ -222,7 +222,7 @@ async def test_tool_request_waits_while_the_call_is_claimed_and_is_dropped_once_
     control = bridge.router.control
     assert await control.may_send(ticket_of(call), run=1)
 
-    while not await off_loop(lambda: queries.claim(queries.signs_of_life("", 0, 2))):
+    while not await off_loop(lambda: leases.claim(leases.read("", 0, 2))):
         pass
     asking = asyncio.create_task(control.may_send(ticket_of(call), run=1))
     await asyncio.sleep(1)

@@ -3,10 +3,11 @@ from itertools import permutations
 
 import pytest
 
+from bridge.conditions import Condition, Kind
 from bridge.models import CallState
 from bridge.records import TurnRecord
 from monitoring.ingest.store import store
-from monitoring.models import Call, Outage, Turn
+from monitoring.models import Call, Node, Outage, Turn
 from monitoring.repair import dead_nodes
 from tests.records import add_heartbeat, at, call_record, epoch, outage_record
 
@@ -139,3 +140,13 @@ def test_profile_that_a_node_left_behind_is_deleted():
     assert CallState.objects.get(profile="secret").sid == stranded.id
     sweep_every_ten_seconds(10, 90)
     assert not CallState.objects.exclude(profile="").exists()
+
+
+def test_conditions_that_a_newer_release_has_stored_are_read_as_far_as_they_are_known():
+    stored = [
+        {"kind": "melting", "since": 1.0, "agent_name": "", "detail": ""},
+        {"kind": "refused", "since": 2, "agent_name": "Ginza", "detail": "no", "new": 1},
+    ]
+    assert Node(conditions=stored).reported_conditions == [
+        Condition(Kind.REFUSED, 2.0, "Ginza", "no")
+    ]

@@ -1,0 +1,60 @@
+"""Operators' orders to live calls. Every function here waits for Postgres.
+
+The dashboard of any node stores an order, and the call's owner takes it in its next poll.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models.functions import Now
+
+from bridge.call.events import Order
+from bridge.models import CallOrder, CallState
+from bridge.ownership.state import CallUpdate
+
+# An order expires after this long, by Postgres' clock. Carrying it out any later would surprise
+# the operator.
+EXPIRES_AFTER = timedelta(seconds=10)
+
+
+@dataclass(frozen=True)
+class GivenOrder:
+    order: str  # A value of `Order`, or one that only a later release knows.
+    given_by: str
+    given_at: datetime
+    taken_at: datetime | None
+
+    def has_expired(self, now: datetime) -> bool:
+        """Returns whether the order's time ran out before any node took it."""
+        return self.taken_at is None and self.given_at < now - EXPIRES_AFTER
+
+
+def give(sid: str, order: Order, given_by: str) -> None:
+    CallOrder.objects.create(sid=sid, order=order, given_by=given_by)
+
+
+def given_to(sid: str) -> list[GivenOrder]:
+    """Returns every order that a call has been given, oldest first."""
+    rows = CallOrder.objects.filter(sid=sid).order_by("id")
+    return [GivenOrder(row.order, row.given_by, row.given_at, row.taken_at) for row in rows]
+
+
+def take(node_id: str, sids: Sequence[str]) -> list[CallUpdate]:
+    """Takes the waiting orders for those of the calls that the node owns, and returns them.
+
+    Each order is taken only once. An order that only a later release knows is left waiting.
+    """
+    owned = CallState.objects.filter(sid__in=sids, node_id=node_id).values("sid")
+    waiting = CallOrder.objects.filter(
+        taken_at=None, given_at__gt=Now() - EXPIRES_AFTER, order__in=list(Order)
+    )
+    taken = []
+    for row in waiting.filter(sid__in=owned).order_by("id"):
+        if waiting.filter(id=row.pk).update(taken_at=Now()):
+            taken.append(CallUpdate(row.sid, order=Order(row.order)))
+    return taken
+
+
+def delete_given_before(moment: datetime) -> None:
+    CallOrder.objects.filter(given_at__lt=moment).delete()
