@@ -59,7 +59,8 @@ def pytest_collection_modifyitems(config, items):
     """Leaves out the slow tests, and orders the rest.
 
     End-to-end tests mostly wait, so they are spread evenly among the others, which keep the cores
-    busy. Those that share a deployment come first, next to each other, so that one worker has them.
+    busy. Those that share a deployment come first, grouped by their server and their settings, so
+    that one worker runs them on few deployments.
     """
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
@@ -68,7 +69,7 @@ def pytest_collection_modifyitems(config, items):
     own = [item for item in items if _is_end_to_end(item) and item not in sharing]
     others = [item for item in items if not _is_end_to_end(item)]
     place = {item: n / len(kind) for kind in (own, others) for n, item in enumerate(kind)}
-    sharing.sort(key=lambda item: "uvicorn" in item.name)
+    sharing.sort(key=lambda item: ("uvicorn" in item.name, hasattr(item.module, "env")))
     items[:] = sharing + sorted(own + others, key=place.get)
 
 
