@@ -148,7 +148,7 @@ class DestinationAdmin(AuditedAdmin):
         """The worker sends it, so that it shows what a real message would meet."""
         who, now = request.user.get_username(), timezone.now()
         tests = Delivery.objects.filter(id__in=[outbox.post_test(d, who, now).pk for d in selected])
-        untried = tests.filter(state=Delivery.State.PENDING).exclude(destination__error_at__gt=now)
+        untried = tests.filter(state=Delivery.Status.PENDING).exclude(destination__error_at__gt=now)
         deadline = time.monotonic() + EVALUATE_SECONDS + DEADLINE_SECONDS
         while untried.exists() and time.monotonic() < deadline:
             time.sleep(0.25)

@@ -10,13 +10,13 @@ from enum import StrEnum
 from alerts.core.evaluator import Tier
 
 
-class State(StrEnum):
+class AlertState(StrEnum):
     FIRING = "firing"
     ACKNOWLEDGED = "acknowledged"
     RESOLVED = "resolved"
 
 
-class News(StrEnum):
+class Notification(StrEnum):
     FIRST = "first"
     TIER = "tier"
     BACKUP = "backup"
@@ -27,7 +27,7 @@ class News(StrEnum):
 
 
 @dataclass(frozen=True)
-class Matter:
+class Alert:
     """What an audience has to know: for ops an incident, and for on-call a whole page."""
 
     tier: Tier
@@ -40,38 +40,42 @@ class Matter:
 
 
 @dataclass(frozen=True)
-class Told:
-    state: State
+class LastMessage:
+    state: AlertState
     tier: Tier
     at: float
     waiting: bool = False  # it is still in the outbox
 
 
-def news(
-    matter: Matter | None, told: Told | None, backup_seconds: float, now: float
-) -> News | None:
+def next_notification(
+    matter: Alert | None, told: LastMessage | None, backup_seconds: float, now: float
+) -> Notification | None:
     """`matter` is None once it is over for this audience."""
-    if told is None or told.state is State.RESOLVED:
+    if told is None or told.state is AlertState.RESOLVED:
         return _first(matter, backup_seconds, now) if matter else None
     if matter is None:
-        return News.ALL_CLEAR
+        return Notification.ALL_CLEAR
     if told.tier is not matter.tier and not matter.silenced:
-        return News.TIER
+        return Notification.TIER
     if matter.acknowledged_at is not None:
-        behind = told.state is State.FIRING and told.at <= matter.acknowledged_at
-        return News.ACKNOWLEDGED if behind else None
+        behind = told.state is AlertState.FIRING and told.at <= matter.acknowledged_at
+        return Notification.ACKNOWLEDGED if behind else None
     if not matter.is_page or matter.silenced or matter.mending:
         return None
-    if told.state is State.ACKNOWLEDGED:
-        return News.LAPSED
+    if told.state is AlertState.ACKNOWLEDGED:
+        return Notification.LAPSED
     due = matter.repeat_seconds and now - told.at >= matter.repeat_seconds
-    return News.REPEAT if due and not told.waiting else None
+    return Notification.REPEAT if due and not told.waiting else None
 
 
-def _first(matter: Matter, backup_seconds: float, now: float) -> News | None:
+def _first(matter: Alert, backup_seconds: float, now: float) -> Notification | None:
     if backup_seconds:
         unheard_seconds = 0.0 if matter.unheard_since is None else now - matter.unheard_since
-        return News.BACKUP if unheard_seconds >= backup_seconds and not matter.mending else None
+        return (
+            Notification.BACKUP
+            if unheard_seconds >= backup_seconds and not matter.mending
+            else None
+        )
     # Ops hears even of an incident that has joined a page which somebody already has in hand.
     in_hand = matter.is_page and matter.acknowledged_at is not None
-    return None if matter.silenced or in_hand else News.FIRST
+    return None if matter.silenced or in_hand else Notification.FIRST

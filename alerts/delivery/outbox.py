@@ -8,7 +8,7 @@ from django.db import connection, transaction
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from alerts.core.notifications import State
+from alerts.core.notifications import AlertState
 from alerts.delivery import queue, senders
 from alerts.models import Delivery, Destination
 
@@ -23,7 +23,7 @@ GIVE_UP_AFTER = timedelta(hours=24)
 # must not hold up those behind it.
 MOST_REFUSALS = 5
 
-_PENDING = Delivery.objects.filter(state=Delivery.State.PENDING)
+_PENDING = Delivery.objects.filter(state=Delivery.Status.PENDING)
 
 
 def destinations_waiting() -> set[int | None]:
@@ -44,7 +44,7 @@ def send_due(destination_id: int | None) -> float | None:
         now = timezone.now()
         unclaimed = pending.filter(id=delivery.pk, attempts=delivery.attempts)
         if reason := _reason_to_skip(delivery):
-            unclaimed.update(state=Delivery.State.SKIPPED, error=reason)
+            unclaimed.update(state=Delivery.Status.SKIPPED, error=reason)
         elif delivery.due_at > now:
             return (delivery.due_at - now).total_seconds()
         elif unclaimed.update(attempts=delivery.attempts + 1, due_at=now + CLAIM):
@@ -62,7 +62,7 @@ def post_test(destination: Destination, who: str, now: datetime) -> Delivery:
     delivery = queue.post(destination, None, body, now)
     if destination.kind == "pagerduty":
         over = queue.blank("test", "Steadyline", destination.audience, "", now)
-        over |= {"state": State.RESOLVED, "reason": "test", "dedup_key": body["dedup_key"]}
+        over |= {"state": AlertState.RESOLVED, "reason": "test", "dedup_key": body["dedup_key"]}
         queue.post(destination, None, over, now)
     return delivery
 
@@ -79,12 +79,14 @@ def _reason_to_skip(delivery: Delivery) -> str:
     if (
         not destination.enabled
         and delivery.incident_id
-        and delivery.body["state"] != State.RESOLVED
+        and delivery.body["state"] != AlertState.RESOLVED
     ):
         return "the destination was switched off"
-    if delivery.incident_id and delivery.body["state"] != State.FIRING:
+    if delivery.incident_id and delivery.body["state"] != AlertState.FIRING:
         earlier = destination.deliveries.filter(incident=delivery.incident_id, id__lt=delivery.pk)
-        if not earlier.filter(state__in=[Delivery.State.SENT, Delivery.State.UNCONFIRMED]).exists():
+        if not earlier.filter(
+            state__in=[Delivery.Status.SENT, Delivery.Status.UNCONFIRMED]
+        ).exists():
             return "it was never told of the incident"
     return ""
 
@@ -110,7 +112,7 @@ def _attempt(delivery: Delivery) -> None:
         retry_at = now + timedelta(seconds=retry_seconds(delivery.attempts, error))
         with transaction.atomic():
             if gave_up or is_test:
-                state = Delivery.State.UNCONFIRMED if error.final else Delivery.State.FAILED
+                state = Delivery.Status.UNCONFIRMED if error.final else Delivery.Status.FAILED
                 mine.update(state=state, error=str(error), due_at=now)
             else:
                 mine.update(error=str(error), due_at=retry_at)
@@ -122,7 +124,9 @@ def _attempt(delivery: Delivery) -> None:
     else:
         now = timezone.now()
         with transaction.atomic():
-            _PENDING.filter(id=delivery.pk).update(state=Delivery.State.SENT, sent_at=now, error="")
+            _PENDING.filter(id=delivery.pk).update(
+                state=Delivery.Status.SENT, sent_at=now, error=""
+            )
             row.update(sent_at=now, failing_since=None, gave_up=False)
             if destination.gave_up:
                 _retry_all_clears(destination, now)
@@ -131,10 +135,10 @@ def _attempt(delivery: Delivery) -> None:
 def _retry_all_clears(destination: Destination, now: datetime) -> None:
     """Queues the all-clears that failed again, or their alerts would stay open there for ever."""
     sent = destination.deliveries.exclude(incident=None)
-    for failed in sent.filter(state=Delivery.State.FAILED, body__state=State.RESOLVED):
+    for failed in sent.filter(state=Delivery.Status.FAILED, body__state=AlertState.RESOLVED):
         if not sent.filter(id__gt=failed.pk, body__dedup_key=failed.body.get("dedup_key")).exists():
             again = {
-                "state": Delivery.State.PENDING,
+                "state": Delivery.Status.PENDING,
                 "attempts": 0,
                 "created_at": now,
                 "due_at": now,

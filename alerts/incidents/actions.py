@@ -14,7 +14,7 @@ from common.formatting import clock
 DOUBLE_TAP = timedelta(minutes=1)
 
 
-def answering_for(incident: Incident) -> QuerySet[Incident]:
+def open_in_group(incident: Incident) -> QuerySet[Incident]:
     """The open incidents that share its acknowledgement. Its page may have outlived it."""
     shared = Q(id=incident.pk) | Q(page=incident.page_id or incident.pk)
     return Incident.objects.filter(shared, resolved_at=None).select_related("rule").order_by("id")
@@ -26,7 +26,7 @@ def acknowledge(incident: Incident, who: str, now: datetime) -> None:
     lock.take()
     incident.refresh_from_db()
     until = now + timedelta(minutes=incident.rule.acknowledge_minutes)
-    for each in answering_for(incident):
+    for each in open_in_group(incident):
         if not (
             each.acknowledged_by == who
             and each.acknowledged_until
@@ -56,6 +56,6 @@ def silence(incident: Incident, who: str, reason: str, span: timedelta, now: dat
     lock.take()
     incident.refresh_from_db()
     times = {"starts_at": now, "ends_at": now + span}
-    for rule in {incident.rule, *(each.rule for each in answering_for(incident))}:
+    for rule in {incident.rule, *(each.rule for each in open_in_group(incident))}:
         Silence.objects.create(key=rule.key, agent=rule.agent, author=who, reason=reason, **times)
     paging.bring_up_to_date(now)

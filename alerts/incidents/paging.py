@@ -120,7 +120,7 @@ _NOWHERE = "On-call has no destination, so nobody can be paged."
 
 def _wake_if_over(members: Sequence[Incident], joining: Incident, now: datetime) -> None:
     """Whoever acknowledged a failure that has passed may be asleep again, and this is a new one."""
-    if all(each.acknowledged_at and each.looks_well for each in members):
+    if all(each.acknowledged_at and each.is_recovering for each in members):
         for each in members:
             words = f"The acknowledgement is void: this looked well again when {joining} joined."
             each.note("acknowledgement_void", words, now)

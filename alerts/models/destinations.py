@@ -79,7 +79,7 @@ def environment_name(audience: str) -> str:
 class Delivery(models.Model):
     """The outbox: one message to one destination."""
 
-    class State(models.TextChoices):
+    class Status(models.TextChoices):
         PENDING = "pending"
         SENT = "sent"
         FAILED = "failed"
@@ -96,7 +96,7 @@ class Delivery(models.Model):
     destination_name = models.TextField(default="", db_default="")  # it outlives the destination
     audience = models.TextField(choices=TIERS[1:])
     body = models.JSONField()
-    state = models.TextField(choices=State, default=State.PENDING)
+    state = models.TextField(choices=Status, default=Status.PENDING)
     created_at = models.DateTimeField()
     due_at = models.DateTimeField()
     attempts = models.PositiveIntegerField(default=0)

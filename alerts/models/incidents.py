@@ -5,7 +5,7 @@ from django.db import models
 
 from alerts import links
 from alerts.core.evaluator import Reason, Standing, Tier
-from alerts.core.notifications import State
+from alerts.core.notifications import AlertState
 from alerts.models.rules import TIERS, Rule
 
 
@@ -68,10 +68,10 @@ class Incident(models.Model):
         return links.incident_path(self.pk)
 
     @property
-    def state(self) -> State:
+    def state(self) -> AlertState:
         if self.resolved_at:
-            return State.RESOLVED
-        return State.ACKNOWLEDGED if self.acknowledged_at else State.FIRING
+            return AlertState.RESOLVED
+        return AlertState.ACKNOWLEDGED if self.acknowledged_at else AlertState.FIRING
 
     @property
     def is_known(self) -> bool:
@@ -80,7 +80,7 @@ class Incident(models.Model):
         return self.rule.is_known and Tier.is_known(self.tier) and Tier.is_known(self.peak_tier)
 
     @property
-    def looks_well(self) -> bool:
+    def is_recovering(self) -> bool:
         return self.reason in (Reason.MENDING, Reason.HOLDING)
 
     @property

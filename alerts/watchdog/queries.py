@@ -19,7 +19,7 @@ from monitoring.models import Routine
 
 
 @dataclass(frozen=True)
-class Contact:
+class CachedDestination:
     name: str
     audience: str
     backup_seconds: float = 0.0
@@ -27,12 +27,13 @@ class Contact:
 
 
 @dataclass(frozen=True)
-class Orders:
+class WatchdogConfig:
     """With its defaults, it is what a node goes by that has never reached Postgres."""
 
     limit_seconds: float | None = METRICS[MONITORING_DOWN].defaults["oncall_threshold"]
-    contacts: Sequence[Contact] = tuple(
-        Contact(environment_name(audience), audience) for audience in (Tier.ONCALL, Tier.OPS)
+    contacts: Sequence[CachedDestination] = tuple(
+        CachedDestination(environment_name(audience), audience)
+        for audience in (Tier.ONCALL, Tier.OPS)
     )
     silences: Sequence[Sequence[float]] = ()  # each one's start and end
     own_runbook: str = ""
@@ -42,7 +43,7 @@ class Orders:
 
 
 @dataclass(frozen=True)
-class Note:
+class SentMessage:
     """A message that a node has sent, and that is not in Postgres yet."""
 
     to: str
@@ -54,23 +55,23 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Sight:
+class Poll:
     ran_at: datetime | None
-    orders: Orders
+    orders: WatchdogConfig
     incident: int | None = None
     acknowledged: bool = False
     told: frozenset[str] = frozenset()
 
 
-def look(alarm: str | None, ran_at: datetime | None) -> Sight:
+def look(alarm: str | None, ran_at: datetime | None) -> Poll:
     """With an `alarm`, it opens the incident, unless an evaluation has followed `ran_at`."""
     now, rule = timezone.now(), Rule.objects.get(key=MONITORING_DOWN)
     latest = Routine.objects.filter(name=EVALUATION).values_list("ran_at", flat=True).first()
     silences = Silence.objects.filter(ends_at__gt=now)
-    orders = Orders(
+    orders = WatchdogConfig(
         limit_seconds=rule.oncall_threshold if rule.enabled else None,
         contacts=[
-            Contact(
+            CachedDestination(
                 each.name,
                 each.audience,
                 each.backup_after_minutes * 60,
@@ -84,10 +85,10 @@ def look(alarm: str | None, ran_at: datetime | None) -> Sight:
         own_runbook=rule.own_runbook,
     )
     if alarm is None or latest != ran_at:
-        return Sight(latest, orders)
+        return Poll(latest, orders)
     incident = _incident(alarm, now)
     told = frozenset(incident.deliveries.values_list("destination_name", flat=True))
-    return Sight(latest, orders, incident.pk, incident.acknowledged_at is not None, told)
+    return Poll(latest, orders, incident.pk, incident.acknowledged_at is not None, told)
 
 
 @transaction.atomic
@@ -103,7 +104,7 @@ def file(destination_name: str, body: Body) -> None:
     incident = of_that_time.last() or _incident(body["summary"], at)
     delivery = queue.post(destination, incident, body, at)
     Delivery.objects.filter(id=delivery.pk).update(
-        state=Delivery.State.SENT, sent_at=at, attempts=1
+        state=Delivery.Status.SENT, sent_at=at, attempts=1
     )
     Incident.objects.filter(id=incident.pk).update(settled=False)
 

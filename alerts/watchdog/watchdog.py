@@ -24,7 +24,7 @@ from alerts.delivery.senders import Address
 from alerts.metrics.registry import METRICS, MONITORING_DOWN
 from alerts.models.destinations import environment_address
 from alerts.watchdog import queries
-from alerts.watchdog.queries import Contact, Note, Orders, Sight
+from alerts.watchdog.queries import CachedDestination, Poll, SentMessage, WatchdogConfig
 from common.db import QueryThreads
 from common.files import write_private
 from common.formatting import clock, duration
@@ -37,7 +37,7 @@ PATIENCE_SECONDS = 1.5
 
 
 @dataclass
-class _Spell:
+class _Stall:
     """One time that evaluation stopped."""
 
     paged_at: float
@@ -50,13 +50,13 @@ class Watchdog:
         self._orders_file = folder / "destinations.json"
         self._notes = folder / "paged"
         self._node_name = node_name
-        self._orders = self._cached_orders = Orders()
+        self._orders = self._cached_orders = WatchdogConfig()
         self._database = QueryThreads("watchdog-postgres")
-        self._looking: Future[Sight] | None = None
+        self._looking: Future[Poll] | None = None
         self._ran_at: datetime | None = None
         # By this node's own clock, so that clocks which disagree page nobody.
         self._noticed_at = self._woke_at = time.monotonic()
-        self._spell: _Spell | None = None
+        self._stall: _Stall | None = None
         self._unreadable_notes: set[Path] = set()
 
     def start(self) -> None:
@@ -64,7 +64,7 @@ class Watchdog:
 
     def read_orders(self) -> None:
         try:
-            self._orders = msgspec.json.decode(self._orders_file.read_bytes(), type=Orders)
+            self._orders = msgspec.json.decode(self._orders_file.read_bytes(), type=WatchdogConfig)
             self._cached_orders = self._orders
         except FileNotFoundError:
             pass
@@ -80,15 +80,15 @@ class Watchdog:
         orders = self._orders
         overdue = orders.limit_seconds is not None and now - self._noticed_at > orders.limit_seconds
         paging = overdue and not orders.silenced(time.time())
-        sight = self._look(self._summary(now, "") if paging else None)
-        if sight and sight.ran_at != self._ran_at:
-            self._ran_at, self._noticed_at = sight.ran_at, now
-            if self._spell:
-                self._spell.over.set()
-                self._spell = None
+        poll = self._look(self._summary(now, "") if paging else None)
+        if poll and poll.ran_at != self._ran_at:
+            self._ran_at, self._noticed_at = poll.ran_at, now
+            if self._stall:
+                self._stall.over.set()
+                self._stall = None
         elif paging:
-            self._spell = self._spell or _Spell(now)
-            self._page(self._spell, sight, now)
+            self._stall = self._stall or _Stall(now)
+            self._page(self._stall, poll, now)
 
     def _run(self) -> None:
         self.read_orders()
@@ -99,24 +99,24 @@ class Watchdog:
                 logger.exception("The watcher failed")
             time.sleep(LOOK_SECONDS)
 
-    def _look(self, alarm: str | None) -> Sight | None:
+    def _look(self, alarm: str | None) -> Poll | None:
         """None if Postgres is away."""
         if self._looking is None or self._looking.done():
             self._looking = self._database.submit(partial(self._ask_postgres, alarm, self._ran_at))
         try:
-            sight = self._looking.result(PATIENCE_SECONDS)
+            poll = self._looking.result(PATIENCE_SECONDS)
         except Exception as error:  # a page that is not needed does less harm than none
             logger.debug("The watcher could not ask Postgres: %r", error)
             return None
-        self._orders = sight.orders
-        if sight.orders != self._cached_orders and self._write(self._orders_file, sight.orders):
-            self._cached_orders = sight.orders
-        return sight
+        self._orders = poll.orders
+        if poll.orders != self._cached_orders and self._write(self._orders_file, poll.orders):
+            self._cached_orders = poll.orders
+        return poll
 
-    def _ask_postgres(self, alarm: str | None, ran_at: datetime | None) -> Sight:
+    def _ask_postgres(self, alarm: str | None, ran_at: datetime | None) -> Poll:
         for path in sorted(set(self._notes.glob("*.json")) - self._unreadable_notes):
             try:
-                note = msgspec.json.decode(path.read_bytes(), type=Note)
+                note = msgspec.json.decode(path.read_bytes(), type=SentMessage)
             except FileNotFoundError:
                 continue  # another node has filed it
             except (OSError, msgspec.DecodeError) as error:
@@ -128,21 +128,21 @@ class Watchdog:
             path.unlink(missing_ok=True)
         return queries.look(alarm, ran_at)
 
-    def _page(self, spell: _Spell, sight: Sight | None, now: float) -> None:
-        incident = sight.incident if sight else None
+    def _page(self, stall: _Stall, poll: Poll | None, now: float) -> None:
+        incident = poll.incident if poll else None
         for contact in self._orders.contacts:
             address = contact.address or environment_address(contact.audience)
-            too_soon = now - spell.paged_at < contact.backup_seconds
-            in_hand = sight is not None and (sight.acknowledged or contact.name in sight.told)
+            too_soon = now - stall.paged_at < contact.backup_seconds
+            in_hand = poll is not None and (poll.acknowledged or contact.name in poll.told)
             usable = (
                 address.url and address.kind in senders.KINDS and Tier.is_known(contact.audience)
             )
-            if not usable or contact.name in spell.told or too_soon or in_hand:
+            if not usable or contact.name in stall.told or too_soon or in_hand:
                 continue
-            spell.told.add(contact.name)
-            advice = "Check the worker, beat and Redis." if sight else "Postgres cannot be reached."
+            stall.told.add(contact.name)
+            advice = "Check the worker, beat and Redis." if poll else "Postgres cannot be reached."
             body = self._message(contact, incident, self._summary(now, advice), now)
-            arguments = [spell, contact.name, address, body]
+            arguments = [stall, contact.name, address, body]
             threading.Thread(target=self._tell, args=arguments, daemon=True).start()
 
     def _summary(self, now: float, advice: str) -> str:
@@ -155,7 +155,7 @@ class Watchdog:
         return words.strip()
 
     def _message(
-        self, contact: Contact, incident: int | None, summary: str, now: float
+        self, contact: CachedDestination, incident: int | None, summary: str, now: float
     ) -> senders.Body:
         title = METRICS[MONITORING_DOWN].title
         body = queue.blank(
@@ -176,18 +176,18 @@ class Watchdog:
             }
         return body
 
-    def _tell(self, spell: _Spell, name: str, address: Address, body: senders.Body) -> None:
+    def _tell(self, stall: _Stall, name: str, address: Address, body: senders.Body) -> None:
         """Tries until it is told, or there is nothing left to tell."""
         for attempts in count(1):
             try:
                 senders.send(address, body)
             except senders.SendError as error:
                 logger.warning("%s was not told that monitoring is down: %s", name, error)
-                if error.final or spell.over.wait(outbox.retry_seconds(attempts, error)):
+                if error.final or stall.over.wait(outbox.retry_seconds(attempts, error)):
                     return
             else:
                 logger.warning("Told %s that monitoring is down", name)
-                self._write(self._notes / f"{body['id']}.json", Note(name, body))
+                self._write(self._notes / f"{body['id']}.json", SentMessage(name, body))
                 return
 
     def _write(self, path: Path, content: object) -> bool:

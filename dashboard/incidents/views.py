@@ -50,7 +50,7 @@ def incident(request: HttpRequest, number: int, form: SilenceForm | None = None)
     covering = [each for each in Silence.in_force(timezone.now()) if each.covers(found.rule)]
     context = {
         "incident": found,
-        "open": actions.answering_for(found),
+        "open": actions.open_in_group(found),
         "silences": covering,
         "silence_form": form or SilenceForm(),
     }
@@ -94,7 +94,7 @@ def acknowledge_link(request: HttpRequest, token: str) -> HttpResponse:
         who = request.user.get_username() or f"someone at {destination}"
         actions.acknowledge(found, who, timezone.now())
         return redirect(request.path)
-    shown = {"incident": found, "open": actions.answering_for(found)}
+    shown = {"incident": found, "open": actions.open_in_group(found)}
     return render(request, "dashboard/acknowledge.html", shown)
 
 

@@ -121,7 +121,7 @@ async def test_planned_work_can_be_silenced_and_a_machine_that_slept_pages_nobod
     await node.passes(10)
     lose_postgres(monkeypatch)
     await node.passes(100)
-    assert node.watcher._spell is None
+    assert node.watcher._stall is None
 
 
 async def test_destinations_that_could_not_be_cached_are_written_at_the_next_look(
