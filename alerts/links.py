@@ -23,6 +23,10 @@ def incident_path(incident_id: int) -> str:
     return reverse("incident", args=[incident_id])
 
 
+def incident_url(incident_id: int) -> str:
+    return absolute(incident_path(incident_id))
+
+
 def call_path(sid: str) -> str:
     return reverse("call", args=[sid])
 

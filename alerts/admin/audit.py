@@ -1,3 +1,5 @@
+"""Records old and new values in the admin's history."""
+
 from typing import Any
 
 from django import forms
@@ -6,7 +8,7 @@ from django.http import HttpRequest
 
 
 class AuditedAdmin(admin.ModelAdmin[Any]):
-    """Django's history says which fields were changed. This one says from what, and to what."""
+    """An admin whose history gives each changed field's old and new value, except for secrets."""
 
     def construct_change_message(
         self, request: HttpRequest, form: Any, formsets: Any, add: bool = False

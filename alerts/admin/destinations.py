@@ -1,3 +1,5 @@
+"""The admin pages for destinations, with their test messages."""
+
 import time
 from typing import Any
 
@@ -18,9 +20,9 @@ from common.formatting import clock
 
 
 class DestinationForm(forms.ModelForm[Destination]):
-    """A secret can be replaced, and never read back."""
+    """Shows the fields that the destination's kind uses. Secrets can be replaced but not read."""
 
-    kind = ""  # of a new destination, chosen on the page before
+    kind = ""  # a new destination's kind, which is chosen on the previous page
 
     def __init__(self, *args: Any, instance: Destination | None = None, **kwargs: Any) -> None:
         kwargs["instance"] = instance or Destination(kind=self.kind)
@@ -36,10 +38,8 @@ class DestinationForm(forms.ModelForm[Destination]):
                 continue
             field.widget = forms.PasswordInput({"autocomplete": "new-password", "size": 60})
             if stored:
-                field.required, field.help_text = (
-                    False,
-                    "One is stored. Leave this empty to keep it.",
-                )
+                field.required = False
+                field.help_text = "One is stored. Leave this empty to keep it."
 
     def clean(self) -> None:
         super().clean()
@@ -55,7 +55,8 @@ class DestinationForm(forms.ModelForm[Destination]):
                 self.instance.key = data["key"] = ""
             elif data.get("url", "").startswith(email.PLAIN):
                 self.add_error("user", f"{email.PLAIN}:// would send the password unencrypted.")
-        # Or whoever may edit a destination could have its secret sent to a server of their own.
+        # A new URL needs the secret again. Otherwise anyone who may edit a destination could have
+        # the stored secret sent to a server of their own.
         moved = "url" in self.changed_data and self.instance.kind != "webhook"
         if moved and self.instance.key and data.get("key") == "":
             self.add_error("key", "Enter this again, because the server has changed.")
@@ -64,7 +65,10 @@ class DestinationForm(forms.ModelForm[Destination]):
                 data[name] = getattr(self.instance, name)
 
     def full_clean(self) -> None:
-        """A page that comes back cannot show a secret, and empty would mean the old one."""
+        """Also asks for each new secret again if the form has errors.
+
+        The form cannot show the secret that was typed, and an empty field would keep the old one.
+        """
         super().full_clean()
         for name, spec in self._specs.items() if self.errors else ():
             if spec.secret and self[name].data and name not in self.errors:
@@ -72,6 +76,7 @@ class DestinationForm(forms.ModelForm[Destination]):
 
     @property
     def changed_data(self) -> list[str]:
+        """The changed fields. A secret that was left empty is kept, and so has not changed."""
         kept = [n for n, spec in self._specs.items() if spec.secret and not self[n].data]
         return [name for name in super().changed_data if name not in kept]
 
@@ -83,6 +88,7 @@ class DestinationAdmin(AuditedAdmin):
     actions = ["send_test"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Destination]:
+        """Leaves out a newer release's destinations, and environment webhooks that are unset."""
         known = [each for each in Destination.objects.all() if each.is_known]
         shown = [each.pk for each in known if each.address.url or not each.from_environment]
         return Destination.objects.filter(id__in=shown)
@@ -96,7 +102,8 @@ class DestinationAdmin(AuditedAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Destination | None = None) -> Any:
         kind = KINDS[obj.kind if obj else request.GET["type"]]
-        # Django shows someone who may only view a field its value, whatever the widget.
+        # The address is hidden from a user who may only view, because Django shows the value of a
+        # read-only field whatever its widget is.
         hidden = obj and (obj.from_environment or not self.has_change_permission(request, obj))
         return [
             (None, {"fields": ["name", "audience", "enabled", "backup_after_minutes"]}),
@@ -128,7 +135,6 @@ class DestinationAdmin(AuditedAdmin):
     def response_change(self, request: HttpRequest, obj: Destination) -> HttpResponse:
         if "_test" not in request.POST:
             return super().response_change(request, obj)
-        # The worker sees the test only once this request's transaction has been committed.
         return HttpResponseRedirect(request.path)
 
     def changeform_view(
@@ -139,15 +145,19 @@ class DestinationAdmin(AuditedAdmin):
         extra_context: Any = None,
     ) -> HttpResponse:
         response = super().changeform_view(request, object_id, form_url, extra_context)
+        # The test is sent here, after Django's transaction, so that the worker can see it.
         if "_test" in request.POST and object_id and isinstance(response, HttpResponseRedirect):
             self.send_test(request, self.get_queryset(request).filter(id=object_id))
         return response
 
     @admin.action(description="Send a test", permissions=["change"])
     def send_test(self, request: HttpRequest, selected: QuerySet[Destination]) -> None:
-        """The worker sends it, so that it shows what a real message would meet."""
+        """Queues a test for each destination, waits for the results, and reports them.
+
+        The worker sends the tests, so that they meet whatever a real message would meet.
+        """
         who, now = request.user.get_username(), timezone.now()
-        tests = Delivery.objects.filter(id__in=[outbox.post_test(d, who, now).pk for d in selected])
+        tests = Delivery.objects.filter(id__in=[outbox.add_test(d, who, now).pk for d in selected])
         untried = tests.filter(state=Delivery.Status.PENDING).exclude(destination__error_at__gt=now)
         deadline = time.monotonic() + EVALUATE_SECONDS + DEADLINE_SECONDS
         while untried.exists() and time.monotonic() < deadline:
@@ -162,6 +172,7 @@ class DestinationAdmin(AuditedAdmin):
                 messages.warning(request, f"The test for {destination} still waits for the worker.")
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Also protects a destination that is still owed an all-clear."""
         *found, protected = super().get_deleted_objects(objs, request)
         owing = Incident.objects.filter(settled=False, deliveries__destination__in=objs).distinct()
         words = "{}, whose all-clear is still to come. Switch the destination off until then."
@@ -177,9 +188,9 @@ class DestinationAdmin(AuditedAdmin):
     def last_error(self, destination: Destination) -> str:
         if destination.error_at is None:
             return "none"
-        mended = destination.sent_at and destination.sent_at > destination.error_at
+        has_worked = destination.sent_at and destination.sent_at > destination.error_at
         words = f"{clock(destination.error_at, timezone.now())}: {destination.error}"
-        return f"{words}. It has worked since." if mended else words
+        return f"{words}. It has worked since." if has_worked else words
 
     def has_delete_permission(self, request: HttpRequest, obj: Destination | None = None) -> bool:
         return not (obj and obj.from_environment) and super().has_delete_permission(request, obj)

@@ -1,3 +1,5 @@
+"""The admin pages for silences."""
+
 from datetime import timedelta
 from typing import Any
 
@@ -19,9 +21,9 @@ class SilenceForm(forms.ModelForm[Silence]):
     key = forms.ChoiceField(label="Figure", required=False, choices=_FIGURES)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        """Offers a newer release's figure too, or saving would silence every rule instead."""
         super().__init__(*args, **kwargs)
         key, field = self.instance.key, self.fields.get("key")
+        # A rule that only a newer release has must be a choice, or saving would silence all rules.
         if key and key not in METRICS and isinstance(field, forms.ChoiceField):
             field.choices = [*_FIGURES, (key, title_of(key))]
 
@@ -37,7 +39,7 @@ class SilenceAdmin(AuditedAdmin):
         return {"ends_at": timezone.now() + timedelta(hours=1)}
 
     def save_model(self, request: HttpRequest, obj: Silence, form: Any, change: bool) -> None:
-        obj.author = request.user.get_username()  # whoever last changed it answers for it
+        obj.author = request.user.get_username()  # the last editor is responsible for the silence
         obj.save()
 
     @admin.action(description="End the selected silences now", permissions=["change"])

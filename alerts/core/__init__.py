@@ -1,1 +1,1 @@
-"""The logic of alerts. It does no I/O, knows no Django and reads no clock."""
+"""The logic of alerts, which the Celery worker runs. It has no I/O, no Django and no clock."""

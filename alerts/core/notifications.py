@@ -1,7 +1,8 @@
-"""Decides what one destination is told next, from what it was told last.
+"""Decides which message a destination gets next, by comparing an alert with its last message.
 
-Nothing here depends on having seen a change happen. A destination that is added in mid-incident,
-a silence that ends and an acknowledgement that lapses are all the same case: it is behind.
+The decision never depends on having seen a change happen. A destination that is added during an
+incident, a silence that ends and an acknowledgement that expires are therefore all the same case:
+the destination's last message is out of date.
 """
 
 from dataclasses import dataclass
@@ -17,65 +18,69 @@ class AlertState(StrEnum):
 
 
 class Notification(StrEnum):
+    """Why a message is due. From BACKUP to ACKNOWLEDGED, the value is the message's `reason`."""
+
     FIRST = "first"
-    TIER = "tier"
-    BACKUP = "backup"
+    TIER_CHANGED = "tier"
+    BACKUP = "backup"  # nobody has acknowledged within this destination's delay
     REPEAT = "repeat"
-    LAPSED = "lapsed"
+    LAPSED = "lapsed"  # the alert is no longer acknowledged
     ACKNOWLEDGED = "acknowledged"
     ALL_CLEAR = "all_clear"
 
 
 @dataclass(frozen=True)
 class Alert:
-    """What an audience has to know: for ops an incident, and for on-call a whole page."""
+    """What an audience has to know: one incident for ops, or an incident group for on-call."""
 
     tier: Tier
-    is_page: bool
-    unheard_since: float | None  # None while it is acknowledged or silenced
+    is_for_oncall: bool
+    unattended_since: float | None  # None while the alert is acknowledged or silenced
     acknowledged_at: float | None = None
     silenced: bool = False
-    mending: bool = False  # the evidence is good again, and only time is still needed
+    recovering: bool = False  # the metric is healthy again, but has not been for long enough
     repeat_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
 class LastMessage:
+    """The latest message about an alert that was queued for one destination."""
+
     state: AlertState
     tier: Tier
     at: float
-    waiting: bool = False  # it is still in the outbox
+    pending: bool = False  # the message is still in the outbox
 
 
 def next_notification(
-    matter: Alert | None, told: LastMessage | None, backup_seconds: float, now: float
+    alert: Alert | None, last: LastMessage | None, backup_seconds: float, now: float
 ) -> Notification | None:
-    """`matter` is None once it is over for this audience."""
-    if told is None or told.state is AlertState.RESOLVED:
-        return _first(matter, backup_seconds, now) if matter else None
-    if matter is None:
+    """Returns the notification that is due, or None if the destination is up to date.
+
+    `alert` is None once the alert is over for the destination's audience.
+    """
+    if last is None or last.state is AlertState.RESOLVED:
+        return _first_notification(alert, backup_seconds, now) if alert else None
+    if alert is None:
         return Notification.ALL_CLEAR
-    if told.tier is not matter.tier and not matter.silenced:
-        return Notification.TIER
-    if matter.acknowledged_at is not None:
-        behind = told.state is AlertState.FIRING and told.at <= matter.acknowledged_at
-        return Notification.ACKNOWLEDGED if behind else None
-    if not matter.is_page or matter.silenced or matter.mending:
+    if last.tier is not alert.tier and not alert.silenced:
+        return Notification.TIER_CHANGED
+    if alert.acknowledged_at is not None:
+        out_of_date = last.state is AlertState.FIRING and last.at <= alert.acknowledged_at
+        return Notification.ACKNOWLEDGED if out_of_date else None
+    if not alert.is_for_oncall or alert.silenced or alert.recovering:
         return None
-    if told.state is AlertState.ACKNOWLEDGED:
+    if last.state is AlertState.ACKNOWLEDGED:
         return Notification.LAPSED
-    due = matter.repeat_seconds and now - told.at >= matter.repeat_seconds
-    return Notification.REPEAT if due and not told.waiting else None
+    due = alert.repeat_seconds and now - last.at >= alert.repeat_seconds
+    return Notification.REPEAT if due and not last.pending else None
 
 
-def _first(matter: Alert, backup_seconds: float, now: float) -> Notification | None:
+def _first_notification(alert: Alert, backup_seconds: float, now: float) -> Notification | None:
     if backup_seconds:
-        unheard_seconds = 0.0 if matter.unheard_since is None else now - matter.unheard_since
-        return (
-            Notification.BACKUP
-            if unheard_seconds >= backup_seconds and not matter.mending
-            else None
-        )
-    # Ops hears even of an incident that has joined a page which somebody already has in hand.
-    in_hand = matter.is_page and matter.acknowledged_at is not None
-    return None if matter.silenced or in_hand else Notification.FIRST
+        waited_seconds = 0.0 if alert.unattended_since is None else now - alert.unattended_since
+        due = waited_seconds >= backup_seconds and not alert.recovering
+        return Notification.BACKUP if due else None
+    # An incident that joins an acknowledged group pages nobody, but ops is still notified.
+    in_hand = alert.is_for_oncall and alert.acknowledged_at is not None
+    return None if alert.silenced or in_hand else Notification.FIRST

@@ -1,1 +1,4 @@
-"""Queues messages in the outbox, and sends them from the Celery worker."""
+"""Builds messages, queues them in the outbox, and sends them to their destinations.
+
+Whichever process changes an incident queues its messages. The Celery worker sends them.
+"""

@@ -1,5 +1,8 @@
-"""Work that waits on other people's servers. Each job has a thread of its own and none of
-Celery's, so that no number of dead destinations can delay another, or an evaluation."""
+"""Runs the work that waits for other people's servers: sending messages, and the dead man's ping.
+
+Each job has a thread of its own, outside Celery's pool, so that no number of dead destinations can
+delay another destination or an evaluation.
+"""
 
 import asyncio
 import logging
@@ -21,15 +24,16 @@ _starting = threading.Lock()
 
 
 def deliver() -> None:
+    """Starts a sending thread for each destination that has pending messages and no thread."""
     for destination_id in outbox.destinations_waiting():
-        _unless_running(("deliver", destination_id), _deliver, destination_id)
+        _start_unless_running(("deliver", destination_id), _deliver, destination_id)
 
 
 def ping(url: str) -> None:
-    _unless_running("ping", _ping, url)
+    _start_unless_running("ping", _ping, url)
 
 
-def _unless_running(name: Hashable, job: Callable[..., None], argument: object) -> None:
+def _start_unless_running(name: Hashable, job: Callable[..., None], argument: object) -> None:
     with _starting:
         if name not in _threads or not _threads[name].is_alive():
             _threads[name] = threading.Thread(target=job, args=[argument], daemon=True)
@@ -37,7 +41,10 @@ def _unless_running(name: Hashable, job: Callable[..., None], argument: object) 
 
 
 def _deliver(destination_id: int | None) -> None:
-    """It looks again now and then, because an admin may have mended the destination."""
+    """Sends a destination's messages until none is pending.
+
+    A long backoff is slept in short steps, because an admin may fix the destination meanwhile.
+    """
     try:
         while (wait_seconds := outbox.send_due(destination_id)) is not None:
             connection.close()

@@ -1,5 +1,7 @@
-"""Messages are rows first, and are sent from there: at least once, and in order for each
-destination."""
+"""The outbox: stores each message as a row, and sends it from there.
+
+Messages are sent at least once, and in order for each destination.
+"""
 
 import logging
 from datetime import datetime, timedelta
@@ -9,70 +11,90 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from alerts.core.notifications import AlertState
-from alerts.delivery import queue, senders
-from alerts.models import Delivery, Destination
+from alerts.delivery import payload, senders
+from alerts.delivery.senders import Body
+from alerts.models import Delivery, Destination, Incident
 
 logger = logging.getLogger(__name__)
 
-# If a worker dies while it sends, another tries once this has passed.
-CLAIM = timedelta(seconds=senders.DEADLINE_SECONDS + 3)
+# A worker leases a message while sending it. If the worker dies, another tries after the lease.
+LEASE = timedelta(seconds=senders.DEADLINE_SECONDS + 3)
 FIRST_RETRY_SECONDS = 2
 LONGEST_RETRY_SECONDS = 60
 GIVE_UP_AFTER = timedelta(hours=24)
-# A receiver that is being deployed can refuse for a moment. One that goes on refusing a message
-# must not hold up those behind it.
+# A refusal is retried, because a receiver can refuse briefly while it is being deployed. It is
+# retried only a few times, because the message holds up all the later ones.
 MOST_REFUSALS = 5
 
 _PENDING = Delivery.objects.filter(state=Delivery.Status.PENDING)
 
 
+def add(
+    destination: Destination,
+    incident: Incident | None,
+    body: Body,
+    now: datetime,
+    already_sent: bool = False,
+) -> Delivery:
+    """Queues a message. With `already_sent`, this only records one that the watchdog has sent."""
+    return destination.deliveries.create(
+        message_id=body["id"],
+        incident=incident,
+        destination_name=destination.name,
+        audience=body["audience"],
+        body=body,
+        created_at=now,
+        due_at=now,
+        **({"state": Delivery.Status.SENT, "sent_at": now, "attempts": 1} if already_sent else {}),
+    )
+
+
+def add_test(destination: Destination, who: str, now: datetime) -> Delivery:
+    """Queues a test message and returns it. Messages ahead of it are retried at once."""
+    retry_now(destination, now)
+    added = [add(destination, None, body, now) for body in payload.for_test(destination, who, now)]
+    return added[0]
+
+
 def destinations_waiting() -> set[int | None]:
+    """Returns the ids of the destinations with pending messages. None is a deleted destination."""
     return set(_PENDING.values_list("destination", flat=True))
 
 
 def retry_seconds(attempts: int, error: senders.SendError) -> float:
+    """Returns the exponential backoff, or the wait that the receiver asked for if longer."""
     backoff = min(FIRST_RETRY_SECONDS * 2 ** min(attempts - 1, 10), LONGEST_RETRY_SECONDS)
     return float(max(backoff, error.retry_after_seconds))
 
 
 def send_due(destination_id: int | None) -> float | None:
-    """Sends until none is left or one has to wait. Returns the seconds that it has to."""
+    """Sends a destination's due messages in order.
+
+    Returns the seconds until the next message is due, or None if this worker has none to send.
+    """
     pending = _PENDING.filter(destination=destination_id).select_related("destination")
     while delivery := pending.first():
         if delivery.destination and not delivery.destination.is_known:
-            break
+            break  # a newer release's worker sends to this destination
         now = timezone.now()
-        unclaimed = pending.filter(id=delivery.pk, attempts=delivery.attempts)
+        unleased = pending.filter(id=delivery.pk, attempts=delivery.attempts)
         if reason := _reason_to_skip(delivery):
-            unclaimed.update(state=Delivery.Status.SKIPPED, error=reason)
+            unleased.update(state=Delivery.Status.SKIPPED, error=reason)
         elif delivery.due_at > now:
             return (delivery.due_at - now).total_seconds()
-        elif unclaimed.update(attempts=delivery.attempts + 1, due_at=now + CLAIM):
+        elif unleased.update(attempts=delivery.attempts + 1, due_at=now + LEASE):
             delivery.attempts += 1
             _attempt(delivery)
     return None
 
 
-def post_test(destination: Destination, who: str, now: datetime) -> Delivery:
-    """Queues a test message. PagerDuty also gets its all-clear, so that no alert stays open."""
-    body = queue.blank("test", "Steadyline", destination.audience, f"test/{now:%s}", now)
-    words = f"A test from {who}. If you can read this, {destination} works."
-    body |= {"summary": words, "reason": "test"}
-    retry_now(destination, now)
-    delivery = queue.post(destination, None, body, now)
-    if destination.kind == "pagerduty":
-        over = queue.blank("test", "Steadyline", destination.audience, "", now)
-        over |= {"state": AlertState.RESOLVED, "reason": "test", "dedup_key": body["dedup_key"]}
-        queue.post(destination, None, over, now)
-    return delivery
-
-
 def retry_now(destination: Destination, now: datetime) -> None:
-    """Makes the messages that wait for a retry due now. One that is being sent is left alone."""
+    """Ends the backoff of a destination's messages. A message being sent keeps its lease."""
     _PENDING.filter(destination=destination).exclude(error="").update(due_at=now)
 
 
 def _reason_to_skip(delivery: Delivery) -> str:
+    """Returns why a message should no longer be sent, or an empty string if it should."""
     destination = delivery.destination
     if destination is None:
         return "the destination was deleted"
@@ -92,11 +114,12 @@ def _reason_to_skip(delivery: Delivery) -> str:
 
 
 def _attempt(delivery: Delivery) -> None:
+    """Sends a leased message once, and records the result on the message and its destination."""
     destination = delivery.destination
     assert destination is not None
-    mine = Delivery.objects.filter(id=delivery.pk, attempts=delivery.attempts)
-    row = Destination.objects.filter(id=destination.pk)
-    mine.update(error="")
+    leased = Delivery.objects.filter(id=delivery.pk, attempts=delivery.attempts)
+    health = Destination.objects.filter(id=destination.pk)
+    leased.update(error="")
     if not connection.in_atomic_block:
         connection.close()  # or each slow destination would hold a connection
     try:
@@ -107,40 +130,44 @@ def _attempt(delivery: Delivery) -> None:
         logger.warning("incident=%s %s was not told: %s", delivery.incident_id, destination, error)
         now = timezone.now()
         is_test = delivery.incident_id is None
-        refused = error.final or (error.refused and delivery.attempts >= MOST_REFUSALS)
+        refused = error.unconfirmed or (error.refused and delivery.attempts >= MOST_REFUSALS)
         gave_up = refused or now - delivery.created_at > GIVE_UP_AFTER
         retry_at = now + timedelta(seconds=retry_seconds(delivery.attempts, error))
         with transaction.atomic():
             if gave_up or is_test:
-                state = Delivery.Status.UNCONFIRMED if error.final else Delivery.Status.FAILED
-                mine.update(state=state, error=str(error), due_at=now)
+                state = Delivery.Status.UNCONFIRMED if error.unconfirmed else Delivery.Status.FAILED
+                leased.update(state=state, error=str(error), due_at=now)
             else:
-                mine.update(error=str(error), due_at=retry_at)
-            row.update(error=str(error), error_at=now)
-            if not is_test:  # whoever sent a test is looking at its result
-                row.update(failing_since=Coalesce("failing_since", now))
+                leased.update(error=str(error), due_at=retry_at)
+            health.update(error=str(error), error_at=now)
+            if not is_test:  # a failed test raises no alert, because its sender sees the result
+                health.update(failing_since=Coalesce("failing_since", now))
             if gave_up and not is_test:
-                row.update(gave_up=True)
+                health.update(gave_up=True)
     else:
         now = timezone.now()
         with transaction.atomic():
             _PENDING.filter(id=delivery.pk).update(
                 state=Delivery.Status.SENT, sent_at=now, error=""
             )
-            row.update(sent_at=now, failing_since=None, gave_up=False)
+            health.update(sent_at=now, failing_since=None, gave_up=False)
             if destination.gave_up:
                 _retry_all_clears(destination, now)
 
 
 def _retry_all_clears(destination: Destination, now: datetime) -> None:
-    """Queues the all-clears that failed again, or their alerts would stay open there for ever."""
-    sent = destination.deliveries.exclude(incident=None)
-    for failed in sent.filter(state=Delivery.Status.FAILED, body__state=AlertState.RESOLVED):
-        if not sent.filter(id__gt=failed.pk, body__dedup_key=failed.body.get("dedup_key")).exists():
+    """Requeues the all-clears that failed, now that the destination works again.
+
+    Their alerts would otherwise stay open at the destination for ever. An all-clear that a later
+    message about the same alert has superseded is left out.
+    """
+    messages = destination.deliveries.exclude(incident=None)
+    for failed in messages.filter(state=Delivery.Status.FAILED, body__state=AlertState.RESOLVED):
+        if not messages.filter(id__gt=failed.pk, body__dedup_key=failed.body["dedup_key"]).exists():
             again = {
                 "state": Delivery.Status.PENDING,
                 "attempts": 0,
                 "created_at": now,
                 "due_at": now,
             }
-            sent.filter(id=failed.pk).update(**again)
+            messages.filter(id=failed.pk).update(**again)

@@ -1,1 +1,4 @@
-"""Opens, changes and resolves incidents. The worker evaluates, and nodes apply what people do."""
+"""Opens, changes and resolves incidents. No other package changes an incident.
+
+The Celery worker evaluates the rules. Nodes apply what people do, and what the watchdog finds.
+"""

@@ -1,4 +1,4 @@
-"""What people do about an incident. Each action queues its messages at once."""
+"""Acknowledges, resolves or silences an incident for a person, and queues the messages at once."""
 
 from datetime import datetime, timedelta
 
@@ -9,31 +9,35 @@ from alerts.core.evaluator import Decision, Reason, Tier
 from alerts.incidents import evaluate, lock, paging
 from alerts.metrics import evidence
 from alerts.models import Incident, Silence
-from common.formatting import clock
 
+# A second acknowledgement by the same person within this time changes nothing.
 DOUBLE_TAP = timedelta(minutes=1)
 
 
 def open_in_group(incident: Incident) -> QuerySet[Incident]:
-    """The open incidents that share its acknowledgement. Its page may have outlived it."""
+    """Returns the open incidents that share this incident's acknowledgement.
+
+    A resolved incident can have some too, because a group can outlive its first incident.
+    """
     shared = Q(id=incident.pk) | Q(page=incident.page_id or incident.pk)
     return Incident.objects.filter(shared, resolved_at=None).select_related("rule").order_by("id")
 
 
 @transaction.atomic
 def acknowledge(incident: Incident, who: str, now: datetime) -> None:
-    """Doing it again makes it last longer."""
+    """Acknowledges the incident's whole group. Acknowledging again extends the time."""
     lock.take()
     incident.refresh_from_db()
     until = now + timedelta(minutes=incident.rule.acknowledge_minutes)
     for each in open_in_group(incident):
-        if not (
+        is_double_tap = (
             each.acknowledged_by == who
             and each.acknowledged_until
             and until - each.acknowledged_until < DOUBLE_TAP
-        ):
-            each.note("acknowledged", f"Acknowledged by {who}, until {clock(until, now)}.", now)
+        )
+        if not is_double_tap:
             each.acknowledge(who, each.acknowledged_at or now, until)
+            each.note("acknowledged", each.describe_acknowledgement(now), now)
             each.save()
     paging.bring_up_to_date(now)
 
@@ -52,7 +56,7 @@ def resolve(incident: Incident, who: str, now: datetime) -> None:
 
 @transaction.atomic
 def silence(incident: Incident, who: str, reason: str, span: timedelta, now: datetime) -> None:
-    """Every rule that is in its page, or the page would go on repeating."""
+    """Silences every rule in the incident's group, or the others would go on paging on-call."""
     lock.take()
     incident.refresh_from_db()
     times = {"starts_at": now, "ends_at": now + span}

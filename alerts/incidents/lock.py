@@ -1,9 +1,13 @@
-"""The one lock under which incidents change, so that any number of beats, workers and operators
-make one incident and one page."""
+"""The lock under which incidents change.
+
+Because of the lock, any number of beats, workers and operators open an incident only once and page
+on-call only once.
+"""
 
 from common import db
 
 NAME = "incidents"
+# If the holder freezes for this long, Postgres ends its transaction, which frees the lock.
 LONGEST_IDLE_SECONDS = 15
 
 

@@ -1,78 +1,85 @@
-"""Keeps each incident's acknowledgement, silence and page up to date, and notes the reasons.
+"""Keeps each incident's acknowledgement, silence and group up to date, and queues its messages.
 
-A page is what on-call is woken for: an incident at `oncall`, and those that have joined it.
+On-call is paged for an incident group: an incident at `oncall`, and the incidents that have joined
+it. The field `Incident.page` points to the group's first incident. Each change made here is noted
+in the incident's history, with its reason.
 """
 
 from collections.abc import Sequence
 from datetime import datetime
 
 from alerts.core.evaluator import Tier
-from alerts.delivery import queue
+from alerts.delivery import payload
+from alerts.delivery.queue import queue_messages
 from alerts.metrics.registry import Gauged
 from alerts.models import Destination, Incident, Silence
 from common.formatting import clock
 
+_ACKNOWLEDGEMENT = ("acknowledged_by", "acknowledged_at", "acknowledged_until")
+_NO_DESTINATION = "On-call has no destination, so nobody can be paged."
+
 
 def after_move(incident: Incident, rose: bool, now: datetime) -> None:
+    """Updates the group and the acknowledgement of an incident whose tier has just changed."""
     if incident.page_id and (incident.resolved_at or incident.tier != Tier.ONCALL):
-        ending = {name: getattr(incident, name) for name in queue.ALL_CLEAR_FIELDS}
-        Incident.objects.filter(id=incident.page_id).update(all_clear=ending)
+        Incident.objects.filter(id=incident.page_id).update(all_clear=payload.ending(incident))
         incident.page = None
-    # An incident that comes back to a page of its own which never ended is joining it again.
+    # A rise voids the acknowledgement, unless the incident is only rejoining a group that it began
+    # and that other incidents have kept open.
     if rose and not incident.members.exists():
         if incident.acknowledged_at:
             words = f"{incident.acknowledged_by}'s acknowledgement is void: the tier has risen."
             incident.note("acknowledgement_void", words, now)
-        incident.acknowledge("", None, None)
+        incident.clear_acknowledgement()
         incident.unheard_since = None
     incident.save(update_fields=["page", "unheard_since", *_ACKNOWLEDGEMENT])
 
 
 def bring_up_to_date(now: datetime) -> None:
-    """Needs the lock. An open incident of a newer release is left as it is, but still counts as
-    part of any page that it shares with others."""
+    """Updates every unsettled incident, and queues the messages that are due.
+
+    The caller must hold the incidents' lock. An open incident that only a newer release knows is
+    left unchanged, but still counts as a member of its group.
+    """
     unsettled = Incident.objects.filter(settled=False)
     incidents = list(unsettled.select_related("rule__agent").order_by("id"))
     if not incidents:
         return
-    silences, destinations = (
-        list(Silence.in_force(now)),
-        [d for d in Destination.objects.all() if d.is_known and d.address.url],
-    )
+    silences = list(Silence.in_force(now))
+    destinations = [each for each in Destination.objects.all() if each.is_addressable]
     firing = [incident for incident in incidents if not incident.resolved_at and incident.is_known]
     unknown = [each for each in incidents if not each.resolved_at and not each.is_known]
     for incident in firing:
-        _lapse(incident, now)
-        _silence(incident, silences, now)
-    # The widest first, so that others can join it. Then a cause before its symptoms.
+        _expire_acknowledgement(incident, now)
+        _apply_silences(incident, silences, now)
+    # Rules for all agents come first, so that the rules for one agent can join their groups. Next,
+    # gauges come before sampled metrics, so that a group begins with a cause and not its symptom.
     firing.sort(key=lambda each: (bool(each.rule.agent), not isinstance(each.rule.metric, Gauged)))
     for incident in firing:
         if incident.tier == Tier.ONCALL:
-            _page(incident, incidents, destinations, now)
-        heard = incident.acknowledged_at or incident.silenced
-        incident.unheard_since = None if heard else incident.unheard_since or now
+            _assign_group(incident, incidents, now)
+            _note_if_no_destination(incident, destinations, now)
+        attended = incident.acknowledged_at or incident.silenced
+        incident.unheard_since = None if attended else incident.unheard_since or now
         incident.save(
             update_fields=["page", "silenced", "unheard_since", "why_unpaged", *_ACKNOWLEDGEMENT]
         )
     for incident in incidents:
-        members = [each for each in (*firing, *unknown) if each.page_id == incident.pk]
-        if incident.resolved_at or any(each.is_known for each in (incident, *members)):
-            queue.queue(incident, members, destinations, now)
-        if incident.resolved_at and not members:
+        group = [each for each in (*firing, *unknown) if each.page_id == incident.pk]
+        if incident.resolved_at or any(each.is_known for each in (incident, *group)):
+            queue_messages(incident, group, destinations, now)
+        if incident.resolved_at and not group:
             Incident.objects.filter(id=incident.pk).update(settled=True)
 
 
-_ACKNOWLEDGEMENT = ("acknowledged_by", "acknowledged_at", "acknowledged_until")
-
-
-def _lapse(incident: Incident, now: datetime) -> None:
+def _expire_acknowledgement(incident: Incident, now: datetime) -> None:
     if incident.acknowledged_until and incident.acknowledged_until <= now:
         words = f"{incident.acknowledged_by}'s acknowledgement has expired."
         incident.note("acknowledgement_expired", words, now)
-        incident.acknowledge("", None, None)
+        incident.clear_acknowledgement()
 
 
-def _silence(incident: Incident, silences: Sequence[Silence], now: datetime) -> None:
+def _apply_silences(incident: Incident, silences: Sequence[Silence], now: datetime) -> None:
     silence = next((each for each in silences if each.covers(incident.rule)), None)
     if silence:
         words = (
@@ -87,62 +94,68 @@ def _silence(incident: Incident, silences: Sequence[Silence], now: datetime) -> 
     incident.silenced = silence is not None
 
 
-def _page(
-    incident: Incident,
-    incidents: Sequence[Incident],
-    destinations: Sequence[Destination],
-    now: datetime,
+def _assign_group(incident: Incident, incidents: Sequence[Incident], now: datetime) -> None:
+    """Has an unsilenced incident that is in no group join one, or else begin its own."""
+    if incident.page_id or incident.silenced:
+        return
+    found = _group_to_join(incident, incidents)
+    if found is None:
+        incident.page_id = incident.pk
+        return
+    first, member = found
+    _page_again_if_recovering([e for e in incidents if e.page_id == first.pk], incident, now)
+    incident.page_id = first.pk
+    incident.acknowledge(member.acknowledged_by, member.acknowledged_at, member.acknowledged_until)
+    words = f"It joined the group of incident {first.pk}, {first.rule}, so only ops is told."
+    incident.why_unpaged = words
+    incident.note("joined", words, now)
+    if first is not incident:
+        first.note("was_joined", f"{incident} joined this incident's group.", now)
+
+
+def _note_if_no_destination(
+    incident: Incident, destinations: Sequence[Destination], now: datetime
 ) -> None:
-    if not (incident.page_id or incident.silenced):
-        if found := _page_to_join(incident, incidents):
-            first, member = found
-            _wake_if_over([each for each in incidents if each.page_id == first.pk], incident, now)
-            incident.page_id = first.pk
-            incident.acknowledge(*(getattr(member, name) for name in _ACKNOWLEDGEMENT))
-            words = (
-                f"It joined the page for incident {first.pk}, {first.rule}, so only ops is told."
-            )
-            incident.why_unpaged = words
-            incident.note("joined", words, now)
-            if first is not incident:
-                first.note("was_joined", f"{incident} joined this page.", now)
-        else:
-            incident.page_id = incident.pk
+    """Records, on a group's first incident, whether on-call lacks a destination."""
     if incident.page_id == incident.pk:
         reachable = any(each.audience == Tier.ONCALL and each.enabled for each in destinations)
-        if not reachable and incident.why_unpaged != _NOWHERE:
-            incident.note("no_destination", _NOWHERE, now)
-        incident.why_unpaged = "" if reachable else _NOWHERE
+        if not reachable and incident.why_unpaged != _NO_DESTINATION:
+            incident.note("no_destination", _NO_DESTINATION, now)
+        incident.why_unpaged = "" if reachable else _NO_DESTINATION
 
 
-_NOWHERE = "On-call has no destination, so nobody can be paged."
+def _page_again_if_recovering(group: Sequence[Incident], joining: Incident, now: datetime) -> None:
+    """Voids a group's acknowledgement if all its members were recovering when another joined.
 
-
-def _wake_if_over(members: Sequence[Incident], joining: Incident, now: datetime) -> None:
-    """Whoever acknowledged a failure that has passed may be asleep again, and this is a new one."""
-    if all(each.acknowledged_at and each.is_recovering for each in members):
-        for each in members:
+    The joining incident is then a new failure, and whoever acknowledged may be asleep again.
+    """
+    if all(each.acknowledged_at and each.is_recovering for each in group):
+        for each in group:
             words = f"The acknowledgement is void: this looked well again when {joining} joined."
             each.note("acknowledgement_void", words, now)
-            each.acknowledge("", None, None)
+            each.clear_acknowledgement()
             each.save(update_fields=_ACKNOWLEDGEMENT)
 
 
-def _page_to_join(
+def _group_to_join(
     incident: Incident, incidents: Sequence[Incident]
 ) -> tuple[Incident, Incident] | None:
-    """The page's first incident, and one that is in it now. A silenced incident takes nobody in,
-    or a silence on one rule would hide them all."""
+    """Returns the first incident and a present member of a group that `incident` can join.
+
+    The group that `incident` itself began comes first. Any other group needs a member whose rule
+    covers the same agents or more. That member must not be silenced, or a silence on one rule
+    would hide every other rule.
+    """
     by_id = {each.pk: each for each in incidents}
     members = [each for each in incidents if each.page_id and each is not incident]
     members.sort(key=lambda member: member.page_id != incident.pk)
     for member in members:
         wide_enough = member.rule.agent_id in (None, incident.rule.agent_id)
-        joinable = _joins(incident) and _joins(member) and not member.silenced
+        joinable = _can_be_grouped(incident) and _can_be_grouped(member) and not member.silenced
         if member.page_id and (member.page_id == incident.pk or (wide_enough and joinable)):
             return by_id[member.page_id], member
     return None
 
 
-def _joins(incident: Incident) -> bool:
+def _can_be_grouped(incident: Incident) -> bool:
     return incident.is_known and incident.rule.metric.joins

@@ -1,3 +1,5 @@
+"""Destinations, and the outbox of messages to them."""
+
 from datetime import datetime
 from uuid import uuid4
 
@@ -11,6 +13,8 @@ from common.validators import between
 
 
 class Destination(models.Model):
+    """A place to which an audience's messages are sent, such as a Slack channel."""
+
     name = models.CharField(max_length=80, unique=True)
     kind = models.TextField(choices=[(key, kind.title) for key, kind in KINDS.items()])
     audience = models.TextField(
@@ -28,14 +32,16 @@ class Destination(models.Model):
     user = models.CharField(max_length=254, blank=True)
     sender = models.CharField("from", max_length=254, blank=True)
     recipients = models.CharField("to", max_length=2000, blank=True)
-    # Its URL is an environment variable's, and is never stored.
+    # An environment variable holds the URL, which is never stored.
     from_environment = models.BooleanField(default=False, editable=False)
 
+    # The outbox keeps these fields, which say how the destination is doing.
     sent_at = models.DateTimeField(null=True, editable=False)
-    error = models.TextField(editable=False)  # the last, even if it has worked since
+    error = models.TextField(editable=False)  # the last error, even if a send has worked since
     error_at = models.DateTimeField(null=True, editable=False)
     failing_since = models.DateTimeField(null=True, editable=False)
-    gave_up = models.BooleanField(default=False, editable=False)  # on a message, since then
+    # The outbox has given up on a message since `failing_since`.
+    gave_up = models.BooleanField(default=False, editable=False)
 
     class Meta:
         ordering = ["audience", "backup_after_minutes", "name"]
@@ -45,16 +51,17 @@ class Destination(models.Model):
 
     @classmethod
     def in_use(cls) -> list["Destination"]:
-        return [each for each in cls.objects.all() if each.is_in_use]
+        return [each for each in cls.objects.all() if each.enabled and each.is_addressable]
 
     @property
     def is_known(self) -> bool:
-        """False if its kind or audience is a newer release's. Only that release sends to it."""
+        """False if only a newer release has this kind or audience. Only that release can send."""
         return self.kind in KINDS and self.audience in dict(TIERS[1:])
 
     @property
-    def is_in_use(self) -> bool:
-        return self.enabled and self.is_known and bool(self.address.url)
+    def is_addressable(self) -> bool:
+        """Whether this release could send to the destination, even if it is switched off."""
+        return self.is_known and bool(self.address.url)
 
     @property
     def address(self) -> Address:
@@ -63,21 +70,24 @@ class Destination(models.Model):
         return Address(self.kind, self.url, self.key, self.user, self.sender, self.recipients)
 
     def is_failing(self, since: datetime) -> bool:
+        """Returns whether every send since `since` has failed, or a message was given up on."""
         return self.failing_since is not None and (self.gave_up or self.failing_since <= since)
 
 
 def environment_address(audience: str) -> Address:
+    """Returns the webhook that the environment sets for an audience. Its URL may be empty."""
     return Address(
         "webhook", settings.CONFIG.webhooks.get(audience, ""), settings.CONFIG.webhook_secret
     )
 
 
 def environment_name(audience: str) -> str:
+    """Returns the variable that holds an audience's webhook. It is the destination's name too."""
     return f"STEADYLINE_{audience.upper()}_WEBHOOK"
 
 
 class Delivery(models.Model):
-    """The outbox: one message to one destination."""
+    """One message to one destination. These rows are the outbox."""
 
     class Status(models.TextChoices):
         PENDING = "pending"
@@ -88,17 +98,17 @@ class Delivery(models.Model):
         UNCONFIRMED = "unconfirmed"
 
     message_id = models.UUIDField(default=uuid4, unique=True)
-    # A test has no incident.
+    # A test message has no incident.
     incident = models.ForeignKey(Incident, models.CASCADE, null=True, related_name="deliveries")
     destination = models.ForeignKey(
         Destination, models.SET_NULL, null=True, related_name="deliveries"
     )
-    destination_name = models.TextField(default="", db_default="")  # it outlives the destination
+    destination_name = models.TextField(default="", db_default="")  # outlives the destination
     audience = models.TextField(choices=TIERS[1:])
-    body = models.JSONField()
+    body = models.JSONField()  # a `senders.Body`
     state = models.TextField(choices=Status, default=Status.PENDING)
     created_at = models.DateTimeField()
-    due_at = models.DateTimeField()
+    due_at = models.DateTimeField()  # when the backoff or a worker's lease ends
     attempts = models.PositiveIntegerField(default=0)
     sent_at = models.DateTimeField(null=True)
     error = models.TextField(blank=True)

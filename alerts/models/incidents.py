@@ -1,3 +1,5 @@
+"""Incidents, and each incident's history."""
+
 from datetime import datetime
 from typing import Any
 
@@ -7,10 +9,11 @@ from alerts import links
 from alerts.core.evaluator import Reason, Standing, Tier
 from alerts.core.notifications import AlertState
 from alerts.models.rules import TIERS, Rule
+from common.formatting import clock
 
 
 def once_settled(collector: Any, field: Any, incidents: Any, using: str) -> None:
-    """A rule takes its history along, but not while somebody still waits for an all-clear."""
+    """Deletes a rule's incidents with the rule, but refuses while an all-clear is still owed."""
     unfinished = incidents.filter(models.Q(settled=False) | models.Q(deliveries__state="pending"))
     if unfinished.exists():
         models.PROTECT(collector, field, unfinished, using)
@@ -18,36 +21,39 @@ def once_settled(collector: Any, field: Any, incidents: Any, using: str) -> None
 
 
 class Incident(models.Model):
+    """One period during which a rule was breached. A rule has one open incident at most."""
+
     rule = models.ForeignKey(Rule, once_settled, related_name="incidents")
-    tier = models.TextField(choices=TIERS)  # once resolved, the last that it had
+    tier = models.TextField(choices=TIERS)  # a resolved incident keeps its last tier
     peak_tier = models.TextField(choices=TIERS)
-    summary = models.TextField()  # of its latest change of tier
+    summary = models.TextField()  # describes the latest change of tier
     opened_at = models.DateTimeField(db_index=True)
-    # When it last stepped down or resolved. What came before is never held against the rule again.
+    # When the incident last stepped down or resolved. Earlier samples cannot breach the rule again.
     eased_at = models.DateTimeField(null=True)
     resolved_at = models.DateTimeField(null=True)
-    reason = models.TextField()  # of the latest decision
+    reason = models.TextField()  # the evaluator's reason for its latest decision
+    # For each tier, the Unix time since which the metric has been clear of its threshold.
     calm_since = models.JSONField(default=dict)
 
-    # How things stand as of the latest evaluation.
-    latest = models.TextField(default="", db_default="")
+    # These fields describe the latest evaluation.
+    latest = models.TextField(default="", db_default="")  # the metric, in a sentence
     value = models.FloatField(null=True)
     threshold = models.FloatField(null=True)
     calls_path = models.TextField(default="", db_default="")
     why_unpaged = models.TextField(default="", db_default="")
 
-    # While it is at `oncall`: the incident, perhaps itself, under which on-call was paged.
+    # The first incident of this incident's group, which may be itself. Set only at `oncall`.
     page = models.ForeignKey("self", models.SET_NULL, null=True, related_name="members")
-    # On such a first incident: the words and figures of the last one that left its page.
+    # A group's first incident keeps here how the last member to leave ended, for the all-clear.
     all_clear = models.JSONField(null=True)
     acknowledged_by = models.TextField(default="", db_default="")
     acknowledged_at = models.DateTimeField(null=True)
     acknowledged_until = models.DateTimeField(null=True)
-    unheard_since = models.DateTimeField(null=True)  # neither acknowledged nor silenced
+    # Since when the incident has been neither acknowledged nor silenced.
+    unheard_since = models.DateTimeField(null=True)
     silenced = models.BooleanField(default=False, db_default=False)
-    settled = models.BooleanField(
-        default=False, db_default=False
-    )  # over, and everybody's all-clear is queued
+    # The incident is resolved, and every all-clear has been queued.
+    settled = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         ordering = ["-id"]
@@ -75,40 +81,53 @@ class Incident(models.Model):
 
     @property
     def is_known(self) -> bool:
-        """False if its rule or tier is a newer release's. People can then see it and answer it,
-        but only that release evaluates it."""
+        """False if only a newer release has the incident's rule or tier.
+
+        People can still see such an incident and act on it, but only that release evaluates it.
+        """
         return self.rule.is_known and Tier.is_known(self.tier) and Tier.is_known(self.peak_tier)
 
     @property
     def is_recovering(self) -> bool:
+        """Whether the metric is healthy again, though not yet for long enough to step down."""
         return self.reason in (Reason.MENDING, Reason.HOLDING)
 
     @property
     def has_joined(self) -> bool:
+        """Whether the incident is in a group that another incident began."""
         return self.page_id not in (None, self.pk)
 
     def standing(self) -> Standing:
+        """Returns the incident as the evaluator sees it, without a newer release's tiers."""
         calm_since = {Tier(tier): at for tier, at in self.calm_since.items() if Tier.is_known(tier)}
         return Standing(Tier(self.tier), Tier(self.peak_tier), calm_since)
 
     def acknowledge(self, by: str, at: datetime | None, until: datetime | None) -> None:
         self.acknowledged_by, self.acknowledged_at, self.acknowledged_until = by, at, until
 
+    def clear_acknowledgement(self) -> None:
+        self.acknowledge("", None, None)
+
+    def describe_acknowledgement(self, now: datetime) -> str:
+        if self.acknowledged_until is None:
+            return ""
+        until = clock(self.acknowledged_until, now)
+        return f"Acknowledged by {self.acknowledged_by}, until {until}."
+
     def note(self, reason: str, words: str, now: datetime) -> None:
+        """Adds an entry to the history that is about notifications, and not about the tier."""
         self.changes.create(at=now, tier=self.tier, reason=reason, summary=words, is_note=True)
 
 
 class Change(models.Model):
-    """One step in an incident's life."""
+    """One entry in an incident's history."""
 
     incident = models.ForeignKey(Incident, models.CASCADE, related_name="changes")
     at = models.DateTimeField()
-    tier = models.TextField(choices=TIERS, blank=True)  # empty when it resolved
+    tier = models.TextField(choices=TIERS, blank=True)  # empty when the incident resolved
     reason = models.TextField()
     summary = models.TextField()
-    is_note = models.BooleanField(
-        default=False, db_default=False
-    )  # about who is told, and not about its tier
+    is_note = models.BooleanField(default=False, db_default=False)  # see `Incident.note`
 
     class Meta:
         ordering = ["id"]

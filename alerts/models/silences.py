@@ -1,3 +1,5 @@
+"""Silences, which hold messages back during planned work or a known failure."""
+
 from datetime import datetime, timedelta
 
 from django.core.exceptions import ValidationError
@@ -12,9 +14,9 @@ LONGEST = timedelta(days=31)
 
 
 class Silence(models.Model):
-    """While it lasts, incidents are recorded as ever, and nobody is told of them."""
+    """A period during which the incidents of some rules are recorded, but nobody is notified."""
 
-    key = models.TextField("figure", blank=True)  # empty for all
+    key = models.TextField("figure", blank=True)  # a rule's key, or empty for every rule
     agent = models.ForeignKey(
         Agent,
         models.CASCADE,

@@ -3,20 +3,18 @@
 import json
 
 import pytest
-from django.db import OperationalError
 from django.utils import timezone
 
 from alerts import links
-from alerts.delivery import outbox, queue
+from alerts.delivery import outbox, payload
 from alerts.incidents import actions, previews
 from alerts.models import Delivery, Destination, Incident, Preview, Reading, Rule, Silence
-from alerts.watchdog import queries
 from bridge.models import Agent
 from dashboard.api import views
 from simulator import Receiver, until
 from tests.alerts.delivery.test_senders import ROUTING_KEY, message, send
 from tests.alerts.timeline import add_destination, evaluate, incident, told
-from tests.alerts.watchdog.test_watchdog import Node, notes
+from tests.alerts.watchdog.test_watchdog import Node, lose_postgres, notes
 from tests.forms import admin_form
 from tests.records import add_heartbeat, at, condition
 from tests.threads import off_loop
@@ -27,7 +25,8 @@ PAGES = ["/", "/?range=24h", "/setup/", "/incidents/", "/api/incidents", "/api/r
 
 def newer_incident(key="unserved", tier="oncall", agent=None, **fields):
     rule, _ = Rule.objects.get_or_create({"oncall_threshold": 20}, key=key, agent=agent)
-    words = {"summary": "Callers are not being served.", "reason": "a_new_reason"}
+    summary = "Callers are not being served."
+    words = {"summary": summary, "latest": summary, "reason": "a_new_reason"}
     return Incident.objects.create(
         rule=rule, tier=tier, peak_tier=tier, opened_at=at(0), **words, **fields
     )
@@ -36,8 +35,8 @@ def newer_incident(key="unserved", tier="oncall", agent=None, **fields):
 def page_for(first, **body):
     """Has the newer release page on-call for this incident."""
     Incident.objects.filter(id=first.pk).update(page=first)
-    body = queue.blank(first.rule.key, "New", "oncall", first.pk, at(0)) | body
-    queue.post(Destination.objects.get(audience="oncall"), first, body, at(0))
+    body = payload.new(first.rule.key, "New", "oncall", first.pk, at(0)) | body
+    outbox.add(Destination.objects.get(audience="oncall"), first, body, at(0))
     Delivery.objects.update(state="sent", sent_at=at(0))
 
 
@@ -112,7 +111,7 @@ def test_unknown_destinations_are_left_to_a_worker_that_knows_them(webhooks, adm
         add_destination("board", audience="management"),
         add_destination("variable", audience="management", from_environment=True),
     ]
-    waiting = queue.post(unknown[0], None, message(), at(0))
+    waiting = outbox.add(unknown[0], None, message(), at(0))
     assert outbox.send_due(unknown[0].pk) is None
     waiting.refresh_from_db()
     assert (waiting.state, waiting.attempts) == ("pending", 0)
@@ -155,11 +154,7 @@ async def test_message_in_an_unknown_state_is_passed_on_and_resolves_nothing():
 
 
 async def test_watcher_pages_from_a_newer_releases_file(tmp_path, monkeypatch):
-    def away(*_):
-        raise OperationalError
-
-    monkeypatch.setattr(queries, "look", away)
-    monkeypatch.setattr(queries, "file", away)
+    lose_postgres(monkeypatch)
     async with Receiver() as receiver:
         address = {"kind": "webhook", "url": receiver.url("pager"), "new": 1}
         contacts = [

@@ -1,10 +1,15 @@
+"""The rows that version 0.1.0 stored still open, and its messages are still sent."""
+
+from uuid import uuid4
+
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from alerts.delivery import outbox
-from alerts.models import Destination, Rule
-from tests.alerts.timeline import evaluate, told
+from alerts.delivery.senders.base import Body, headline, plain_text
+from alerts.models import Destination, Incident, Rule
+from tests.alerts.timeline import bodies, evaluate, told
 from tests.records import add_heartbeat, at
 
 
@@ -22,13 +27,35 @@ def test_first_releases_rules_incidents_and_messages_carry_on(transactional_db, 
         opened_at=at(0),
         reason="breached",
     )
-    body = {"state": "firing", "tier": "oncall", "rule": "heap", "reason": "breached"}
+    body = {
+        "id": str(uuid4()),
+        "incident": incident.pk,
+        "rule": "heap",
+        "tier": "oncall",
+        "state": "firing",
+        "summary": incident.summary,
+        "value": 900.0,
+        "threshold": 800.0,
+        "url": f"http://127.0.0.1:8000/incidents/{incident.pk}/",
+        "audience": "oncall",
+        "reason": "breached",
+        "at": at(0).isoformat(),
+    }
     incident.deliveries.create(audience="oncall", body=body, created_at=at(0), due_at=at(0))
 
     call_command("migrate", verbosity=0)
     assert (Rule.objects.count(), Rule.objects.get(key="heap").oncall_threshold) == (16, 800)
     assert outbox.destinations_waiting() == {Destination.objects.get(audience="oncall").pk}
+    assert Incident.objects.get().latest == "Heap usage is 900 MB."
+    [migrated] = bodies("oncall")
+    assert migrated.keys() == Body.__required_keys__
+    assert migrated.items() >= body.items()
+    assert headline(migrated) == "PAGE: heap"
+    assert plain_text(migrated) == f"Heap usage is 900 MB.\n\nIncident: {body['url']}"
+
     for seconds, megabytes in [(10, 900), (20, 100), (140, 100)]:
         add_heartbeat(seconds, megabytes)
         evaluate(seconds)
     assert told("oncall") == [("firing", "oncall"), ("resolved", "oncall")]
+    dedup_keys = {each["dedup_key"] for each in bodies("oncall")}
+    assert dedup_keys == {f"steadyline/127.0.0.1/oncall/{incident.pk}"}

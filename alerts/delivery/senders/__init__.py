@@ -1,4 +1,7 @@
-"""One module for each kind of destination."""
+"""Sends a message to a destination. Each kind of destination has a module and an entry in `KINDS`.
+
+The Celery worker runs the senders for the outbox, and a node runs them for its watchdog.
+"""
 
 import re
 import threading
@@ -8,18 +11,18 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from alerts.delivery.senders import apprise, email, http, pagerduty, slack, webhook
-from alerts.delivery.senders.base import TIMEOUT_SECONDS, Address, Body, SendError
+from alerts.delivery.senders.base import TEST, TIMEOUT_SECONDS, Address, Body, SendError
 
-__all__ = ["DEADLINE_SECONDS", "KINDS", "Address", "Body", "SendError", "send"]
+__all__ = ["DEADLINE_SECONDS", "KINDS", "TEST", "Address", "Body", "SendError", "send"]
 
-# For a whole send, which may be several exchanges that each have their own timeout.
+# This limits a whole send, which may be several exchanges that each have their own timeout.
 DEADLINE_SECONDS = TIMEOUT_SECONDS + 5
 REASON_CHARS = 300
 
 
 @dataclass(frozen=True)
 class Field:
-    """How a kind uses one field of its address."""
+    """How the admin's form shows and checks one field of an `Address`."""
 
     label: str
     help: str = ""
@@ -31,6 +34,8 @@ class Field:
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of destination: its sender, and the fields of `Address` that it uses."""
+
     title: str
     send: Callable[[Address, Body], None]
     fields: Mapping[str, Field] = field(default_factory=dict)
@@ -98,7 +103,7 @@ KINDS = {
 
 
 def send(address: Address, body: Body) -> None:
-    """Returns within the deadline. It raises nothing but SendError, whose text holds no secret."""
+    """Sends a message within the deadline, or raises a `SendError` whose text holds no secret."""
     done: Future[None] = Future()
 
     def attempt() -> None:
@@ -115,13 +120,18 @@ def send(address: Address, body: Body) -> None:
         raise SendError(f"no answer within {DEADLINE_SECONDS} s") from None
     except SendError as error:
         reason = _masked(str(error), address)
-        raise SendError(reason, error.refused, error.retry_after_seconds, error.final) from None
+        raise SendError(
+            reason, error.refused, error.retry_after_seconds, error.unconfirmed
+        ) from None
     except Exception as error:  # a library's own text might quote the URL
         raise SendError(f"sending failed ({type(error).__name__})") from None
 
 
 def _masked(reason: str, address: Address) -> str:
-    """A token can be any part of a URL, even where the host would be."""
+    """Returns `reason` as one short, printable line, with the address's secrets masked.
+
+    Every long part of a secret URL is masked, because a token can even stand in for the host.
+    """
     secrets = {address.key}
     if KINDS[address.kind].fields["url"].secret:
         parts = re.split(r"[/:@?&=#,]", address.url.partition("://")[2])

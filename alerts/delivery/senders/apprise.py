@@ -1,9 +1,10 @@
-"""Any service that Apprise knows. It is imported late, because a node has to start quickly."""
+"""Sends to any service that Apprise supports."""
 
 import logging
 import re
 from typing import Any
 
+from alerts.core.notifications import AlertState
 from alerts.delivery.senders.base import (
     TIMEOUT_SECONDS,
     Address,
@@ -13,6 +14,8 @@ from alerts.delivery.senders.base import (
     plain_text,
 )
 
+_NOTIFY_TYPES: dict[str, str] = {AlertState.FIRING: "failure", AlertState.RESOLVED: "success"}
+
 
 def check_url(url: str) -> None:
     if len(_load(url)) != 1:
@@ -20,26 +23,26 @@ def check_url(url: str) -> None:
 
 
 def send(address: Address, body: Body) -> None:
-    kind = {"firing": "failure", "resolved": "success"}.get(body["state"], "info")
-    # Told that it is plain text, Apprise escapes it for services that take HTML or Markdown.
+    kind = _NOTIFY_TYPES.get(body["state"], "info")
+    # `body_format="text"` makes Apprise escape the text for services that take HTML or Markdown.
     result = _load(address.url).notify(
         plain_text(body), headline(body), kind, body_format="text", timeout=TIMEOUT_SECONDS
     )
     if not result:
         reasons = [entry.message for entry in result.logs()]
         reason = reasons[0] if reasons else "Apprise could not send it"
-        # Apprise gives the status only in these words.
+        # Apprise reports the HTTP status only in the text of its log.
         if redirect := re.search(r"error=(30\d)\b", reason):
             advice = "Enter the final URL, or add redirect=yes to have Apprise follow it"
             reason = f"the service redirected with HTTP {redirect[1]}. {advice}"
-            raise SendError(reason, refused=True, final=redirect[1] in ("302", "303"))
+            raise SendError(reason, refused=True, unconfirmed=redirect[1] in ("302", "303"))
         raise SendError(reason)
 
 
 def _load(url: str) -> Any:
-    import apprise
+    import apprise  # imported late, because a node has to start quickly
 
-    # Its warnings can quote the URL. They reach the admin through the result, masked.
+    # Apprise's warnings can quote the URL, so they are not logged. The admin sees them masked.
     logging.getLogger("apprise").propagate = False
-    # It would follow a redirect with the URL's secret headers, and take a login page for success.
+    # Apprise would send the URL's secret headers after a redirect, and count a login page as sent.
     return apprise.Apprise(url, asset=apprise.AppriseAsset(http_redirects=False))

@@ -1,22 +1,49 @@
-"""What every kind of destination shares."""
+"""What all senders share: a message's body and its plain text, an address, and the error."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
+
+from alerts.core.evaluator import Reason, Tier
+from alerts.core.notifications import AlertState
 
 TIMEOUT_SECONDS = 10
 
-Body = dict[str, Any]  # a message, as the JSON webhook has it
+TEST = "test"  # the `rule` and the `reason` of a test message
 
-_LINKS = {
-    "acknowledge_url": "Acknowledge",
-    "url": "Incident",
-    "calls_url": "Calls",
-    "runbook_url": "Runbook",
-}
+
+class Body(TypedDict):
+    """A message, as the outbox stores it and the JSON webhook receives it.
+
+    docs/destinations.md explains the keys, and `alerts.delivery.payload` fills them in. `tier`,
+    `state`, `audience` and `reason` are plain strings, because a newer release may add values.
+    """
+
+    id: str
+    incident: int | None
+    rule: str
+    agent: str | None
+    title: str
+    tier: str
+    state: str
+    summary: str
+    value: float | None
+    threshold: float | None
+    url: str
+    calls_url: str | None
+    runbook_url: str | None
+    acknowledge_url: str | None
+    audience: str
+    reason: str
+    joined: list[int]
+    renews: bool
+    dedup_key: str
+    at: str
 
 
 @dataclass(frozen=True, repr=False)
 class Address:
+    """Where and how a destination is reached. It has no repr, because it holds secrets."""
+
     kind: str
     url: str
     key: str = ""
@@ -26,34 +53,44 @@ class Address:
 
 
 class SendError(Exception):
+    """A send has failed. The attributes say whether and when to try again."""
+
     def __init__(
         self,
         reason: str,
         refused: bool = False,
         retry_after_seconds: float = 0,
-        final: bool = False,
+        unconfirmed: bool = False,
     ) -> None:
         super().__init__(reason)
         self.refused = refused  # the same message would be refused again
         self.retry_after_seconds = retry_after_seconds
-        self.final = final  # The receiver has probably acted on it, so it is never sent again.
+        # The receiver has probably acted on the message, so the message is never sent again.
+        self.unconfirmed = unconfirmed
 
 
 def headline(body: Body) -> str:
-    """Such as "PAGE: Disconnect rate". It has no line break, so it can be a header."""
-    label = {
-        "firing": "PAGE" if body["tier"] == "oncall" else "Ops",
-        "acknowledged": "Acknowledged",
-        "resolved": "All clear" if body["reason"] == "recovered" else "Closed",
-    }.get(body["state"], "Update")
-    if body["reason"] == "test":
-        label = "Test"
-    return " ".join(f"{label}: {body.get('title', body['rule'])}".split())
+    """Returns a title such as "PAGE: Disconnect rate", on one line so that it can be a header."""
+    labels: dict[str, str] = {
+        AlertState.FIRING: "PAGE" if body["tier"] == Tier.ONCALL else "Ops",
+        AlertState.ACKNOWLEDGED: "Acknowledged",
+        AlertState.RESOLVED: "All clear" if body["reason"] == Reason.RECOVERED else "Closed",
+    }
+    label = "Test" if body["reason"] == TEST else labels.get(body["state"], "Update")
+    return " ".join(f"{label}: {body['title']}".split())
 
 
 def links(body: Body) -> dict[str, str]:
-    return {label: body[key] for key, label in _LINKS.items() if body.get(key)}
+    """Returns the links that the message has, by their labels."""
+    urls = {
+        "Acknowledge": body["acknowledge_url"],
+        "Incident": body["url"],
+        "Calls": body["calls_url"],
+        "Runbook": body["runbook_url"],
+    }
+    return {label: url for label, url in urls.items() if url}
 
 
 def plain_text(body: Body) -> str:
-    return "\n".join([body["summary"], "", *(f"{k}: {url}" for k, url in links(body).items())])
+    listed = (f"{label}: {url}" for label, url in links(body).items())
+    return "\n".join([body["summary"], "", *listed])

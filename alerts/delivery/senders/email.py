@@ -1,4 +1,4 @@
-"""Plain-text mail, through an SMTP server of the admin's choice."""
+"""Sends plain-text mail through an SMTP server of the admin's choice."""
 
 import smtplib
 from email.utils import getaddresses
@@ -33,7 +33,7 @@ def check_url(text: str) -> None:
 
 
 def addresses(text: str) -> list[str]:
-    """From a list as people paste it: with names, and parted by commas or semicolons."""
+    """Returns the addresses in a pasted list, which may have names, commas and semicolons."""
     found = [address for _, address in getaddresses([text.replace(";", ",").strip(", ")])]
     try:
         for address in found or [""]:
@@ -62,7 +62,7 @@ def send(address: Address, body: Body) -> None:
         from_email=f"Steadyline <{sender}>",
         to=addresses(address.recipients),
         connection=server,
-        # The same id on every retry lets a mailbox drop a copy.
+        # The id is the same on every retry, so that a mailbox can deduplicate.
         headers={
             "Message-ID": f"<{body['id']}@{domain}>",
             "References": f"<{thread}@{domain}>",

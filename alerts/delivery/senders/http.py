@@ -1,3 +1,5 @@
+"""POSTs JSON for the senders that use HTTP, and turns each failure into a `SendError`."""
+
 import asyncio
 import time
 from collections.abc import Mapping
@@ -26,12 +28,18 @@ def check_url(text: str) -> None:
 def post(
     url: str, content: bytes, headers: Mapping[str, str] | None = None, quote_reason: bool = False
 ) -> None:
-    """Only a service that is known to answer in a few plain words has its reason quoted."""
+    """POSTs `content`, and raises `SendError` unless the receiver accepts it.
+
+    `quote_reason` adds the answer's text to the error. Use it only for a service that is known to
+    answer in a few plain words.
+    """
     try:
         answer = asyncio.run(_post(url, content, headers or {}))
     except RedirectError as error:
-        final = error.effect is Effect.LIKELY
-        raise SendError(f"the receiver answered {error}", refused=True, final=final) from None
+        unconfirmed = error.effect is Effect.LIKELY
+        raise SendError(
+            f"the receiver answered {error}", refused=True, unconfirmed=unconfirmed
+        ) from None
     except TimeoutError:
         raise SendError(f"no answer within {TIMEOUT_SECONDS} s") from None
     except aiohttp.ClientError as error:
@@ -54,6 +62,7 @@ async def _post(url: str, content: bytes, headers: Mapping[str, str]) -> http_cl
 
 
 def _wait_seconds(retry_after: str) -> float:
+    """Parses a Retry-After header, which holds either seconds or a date."""
     if retry_after.isdecimal():
         return int(retry_after[:9])
     return max((parse_http_date_safe(retry_after) or 0) - time.time(), 0)

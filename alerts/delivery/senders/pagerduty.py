@@ -1,4 +1,4 @@
-"""PagerDuty's Events API v2."""
+"""Sends to PagerDuty's Events API v2."""
 
 import re
 from typing import Any
@@ -6,11 +6,14 @@ from typing import Any
 import orjson
 from yarl import URL
 
+from alerts.core.evaluator import Tier
+from alerts.core.notifications import AlertState
 from alerts.delivery.senders import http
 from alerts.delivery.senders.base import Address, Body, links
 
 DEFAULT_URL = "https://events.pagerduty.com/v2/enqueue"
 SUMMARY_CHARS = 1024
+_ACTIONS: dict[str, str] = {AlertState.ACKNOWLEDGED: "acknowledge", AlertState.RESOLVED: "resolve"}
 
 
 def check_key(key: str) -> None:
@@ -27,12 +30,12 @@ def send(address: Address, body: Body) -> None:
         }
         http.post(address.url, orjson.dumps(fields | more), quote_reason=True)
 
-    if body["state"] != "firing":
+    if body["state"] != AlertState.FIRING:
         # A state that only a newer release has must not close the alert.
-        if action := {"acknowledged": "acknowledge", "resolved": "resolve"}.get(body["state"]):
+        if action := _ACTIONS.get(body["state"]):
             event(action)
         return
-    # A trigger that meets an open alert notifies nobody, so that alert has to go first.
+    # Triggering an alert that is still open notifies nobody, so the alert is resolved first.
     if body["renews"]:
         event("resolve")
     event(
@@ -40,7 +43,7 @@ def send(address: Address, body: Body) -> None:
         payload={
             "summary": body["summary"][:SUMMARY_CHARS],
             "source": URL(body["url"]).host,
-            "severity": "critical" if body["tier"] == "oncall" else "warning",
+            "severity": "critical" if body["tier"] == Tier.ONCALL else "warning",
             "timestamp": body["at"],
             "class": body["rule"],
             "custom_details": {key: body[key] for key in ("agent", "value", "threshold", "joined")},

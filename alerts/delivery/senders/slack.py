@@ -1,4 +1,4 @@
-"""A Slack incoming webhook."""
+"""Sends to a Slack incoming webhook."""
 
 from html import escape
 

@@ -1,4 +1,4 @@
-"""JSON, signed as the Standard Webhooks specification has it."""
+"""Sends a message's body as JSON, signed as the Standard Webhooks specification describes."""
 
 import hmac
 import secrets
@@ -18,6 +18,7 @@ def new_secret() -> str:
 
 
 def secret_bytes(secret: str) -> bytes:
+    """Returns the signing key: the base64 after `whsec_`, decoded, or else the secret itself."""
     if not secret.startswith(PREFIX):
         return secret.encode()
     try:

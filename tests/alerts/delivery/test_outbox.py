@@ -121,7 +121,7 @@ async def test_permanent_failure_is_reported_through_the_others_until_it_is_mend
 
     def test_it():
         destination = Destination.objects.get(audience=broken)
-        outbox.post_test(destination, "admin", at(30))
+        outbox.add_test(destination, "admin", at(30))
         send(broken)
 
     await refuse_for_good(receiver, broken)
@@ -175,7 +175,7 @@ async def test_all_clear_that_was_refused_is_sent_once_the_destination_is_mended
     await off_loop(send, "oncall")
     await off_loop(post_all_clear)
     await refuse_for_good(receiver, "oncall")
-    await off_loop(lambda: outbox.post_test(Destination.objects.get(audience="oncall"), "x", at(0)))
+    await off_loop(lambda: outbox.add_test(Destination.objects.get(audience="oncall"), "x", at(0)))
     await off_loop(send, "oncall")
     assert [body["reason"] for body in receiver.messages("oncall")] == [
         "breached",
@@ -214,7 +214,7 @@ async def test_all_clear_follows_a_page_that_was_probably_received(receiver):
     receiver.redirect("oncall", 302, "gone")
     await off_loop(send, "oncall")
     await off_loop(
-        lambda: outbox.post_test(Destination.objects.get(audience="oncall"), "kim", timezone.now())
+        lambda: outbox.add_test(Destination.objects.get(audience="oncall"), "kim", timezone.now())
     )
     await off_loop(send, "oncall")
     told = [(body["state"], body["reason"]) for _, body in receiver.attempts("oncall")]

@@ -11,7 +11,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from alerts.delivery import queue, senders
+from alerts.delivery import payload, senders
 from alerts.delivery.senders import Address, SendError, webhook
 from simulator import Receiver
 from tests.certificates import self_signed
@@ -22,7 +22,7 @@ ROUTING_KEY = "R0uting" + "k" * 25
 
 
 def message(**fields):
-    body = queue.blank(
+    body = payload.new(
         "heap",
         f"Heap for {NASTY}\r\nBcc: x@example.com",
         "oncall",

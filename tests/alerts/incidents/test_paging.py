@@ -160,7 +160,7 @@ def test_one_failure_is_one_page_and_its_all_clear_follows_the_last_rule():
     ]
     joined = incident("disconnect_rate")
     assert (joined.state, notes("disconnect_rate")) == ("acknowledged", ["joined"])
-    assert "joined the page for incident" in joined.why_unpaged
+    assert "joined the group of incident" in joined.why_unpaged
 
     add_calls(100, good=3)
     heap(100, 120, 240)

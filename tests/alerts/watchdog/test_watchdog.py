@@ -8,6 +8,7 @@ from django.db import OperationalError
 from django.utils import timezone
 
 from alerts.delivery import outbox
+from alerts.incidents import monitoring_down
 from alerts.incidents.evaluate import evaluate_all
 from alerts.models import Incident, Silence
 from alerts.watchdog import queries
@@ -28,7 +29,7 @@ async def receiver(transactional_db, configure):
 class Node:
     def __init__(self, folder):
         self.watcher, self.now = Watchdog(folder, "node"), time.monotonic()
-        self.watcher.read_orders()
+        self.watcher.load_config()
 
     async def passes(self, seconds):
         for _ in range(seconds // 5):
@@ -46,8 +47,8 @@ def lose_postgres(patch):
     def away(*_):
         raise OperationalError
 
-    patch.setattr(queries, "look", away)
-    patch.setattr(queries, "file", away)
+    patch.setattr(queries, "poll", away)
+    patch.setattr(monitoring_down, "record_sent", away)
 
 
 def notes(folder):
@@ -121,7 +122,7 @@ async def test_planned_work_can_be_silenced_and_a_machine_that_slept_pages_nobod
     await node.passes(10)
     lose_postgres(monkeypatch)
     await node.passes(100)
-    assert node.watcher._stall is None
+    assert node.watcher._pager is None
 
 
 async def test_destinations_that_could_not_be_cached_are_written_at_the_next_look(
@@ -129,9 +130,7 @@ async def test_destinations_that_could_not_be_cached_are_written_at_the_next_loo
 ):
     node = Node(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(
-            "alerts.watchdog.watchdog.write_private", Mock(side_effect=OSError(28, "full"))
-        )
+        patch.setattr("alerts.watchdog.files.write_private", Mock(side_effect=OSError(28, "full")))
         await node.passes(5)
     await node.passes(5)
     assert (tmp_path / "destinations.json").exists()

@@ -1,0 +1,199 @@
+"""Builds the body of every message: an incident's, the watchdog's, and a destination's test.
+
+`alerts.delivery.senders.Body` is the type of a body. Each sender turns a body into its service's
+own format.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TypedDict
+from uuid import uuid4
+
+from django.conf import settings
+from yarl import URL
+
+from alerts import links
+from alerts.core.evaluator import Reason, Tier
+from alerts.core.notifications import AlertState, Notification
+from alerts.delivery.senders import TEST, Body
+from alerts.metrics.registry import MONITORING_DOWN, title_of
+from alerts.models import Destination, Incident
+from common.formatting import duration
+
+
+class Ending(TypedDict):
+    """The keys of an all-clear that say how the incident ended."""
+
+    summary: str
+    reason: str
+    value: float | None
+    threshold: float | None
+
+
+def new(rule_key: str, title: str, audience: str, topic: object, now: datetime) -> Body:
+    """Returns a firing message with a default for every key.
+
+    Messages with the same audience and `topic` share a dedup key, so PagerDuty takes them for one
+    alert.
+    """
+    host = URL(settings.CONFIG.public_url).host
+    return {
+        "id": str(uuid4()),
+        "incident": None,
+        "rule": rule_key,
+        "agent": None,
+        "title": title,
+        "tier": audience,
+        "state": AlertState.FIRING,
+        "summary": "",
+        "value": None,
+        "threshold": None,
+        "url": links.overview_url(),
+        "calls_url": None,
+        "runbook_url": None,
+        "acknowledge_url": None,
+        "audience": audience,
+        "reason": Reason.BREACHED,
+        "joined": [],
+        "renews": False,
+        "dedup_key": f"steadyline/{host}/{audience}/{topic}",
+        "at": now.isoformat(),
+    }
+
+
+def for_incident(
+    incident: Incident,
+    firing: Sequence[Incident],
+    audience: Tier,
+    notification: Notification,
+    previous: Body | None,
+    destination_name: str,
+    now: datetime,
+) -> Body:
+    """Returns the next message about an incident, or about the incident group that it began.
+
+    `firing` holds the open incidents that the message covers, and is empty for an all-clear.
+    `previous` is the destination's last message about the incident.
+    """
+    body = new(incident.rule.key, str(incident.rule), audience, incident.pk, now) | {
+        "incident": incident.pk,
+        "agent": incident.rule.agent_name,
+        "url": links.incident_url(incident.pk),
+    }
+    if previous:  # the watchdog may have opened the alert, under a key of its own
+        body["dedup_key"] = previous["dedup_key"]
+    if not firing:
+        assert previous is not None
+        # On-call's all-clear describes the last incident to leave the group.
+        ended: Ending = (audience is Tier.ONCALL and incident.all_clear) or ending(incident)
+        return {**body, **ended, "state": AlertState.RESOLVED, "tier": previous["tier"]}
+
+    # The message describes the member of the group that most needs attention.
+    subject = min(firing, key=lambda each: (each.silenced, each.is_recovering, each != incident))
+    tier_changed = notification is Notification.TIER_CHANGED
+    rose = previous is not None and Tier.read(previous["tier"]).rank < Tier.read(subject.tier).rank
+    acknowledged = notification is Notification.ACKNOWLEDGED or (
+        tier_changed and not rose and subject.acknowledged_at is not None
+    )
+    reasons: dict[Notification, str] = {
+        Notification.FIRST: Reason.BREACHED,
+        Notification.TIER_CHANGED: Reason.BREACHED if rose else subject.reason,
+    }
+    return body | {
+        "rule": subject.rule.key,
+        "agent": subject.rule.agent_name,
+        "title": str(subject.rule),
+        "tier": subject.tier,
+        "state": AlertState.ACKNOWLEDGED if acknowledged else AlertState.FIRING,
+        "summary": _summary(subject, firing, audience, notification, now),
+        "value": subject.value,
+        "threshold": subject.threshold,
+        "calls_url": links.absolute(subject.calls_path) if subject.calls_path else None,
+        "runbook_url": subject.rule.runbook_url,
+        "acknowledge_url": (
+            None if acknowledged else links.acknowledge_url(incident.pk, destination_name)
+        ),
+        "reason": reasons.get(notification, notification),
+        "joined": [each.pk for each in firing if each != incident],
+        "renews": notification is Notification.LAPSED or (tier_changed and rose),
+    }
+
+
+def ending(incident: Incident) -> Ending:
+    """Returns what an all-clear says about an incident that has just stepped down or resolved."""
+    return {
+        "summary": incident.summary,
+        "reason": incident.reason,
+        "value": incident.value,
+        "threshold": incident.threshold,
+    }
+
+
+def for_monitoring_down(
+    *,
+    destination_name: str,
+    audience: str,
+    incident_id: int | None,
+    summary: str,
+    stalled_seconds: float,
+    threshold_seconds: float | None,
+    own_runbook: str,
+    now: datetime,
+) -> Body:
+    """Returns the watchdog's message. This needs no database, and so may have no incident."""
+    body = new(MONITORING_DOWN, title_of(MONITORING_DOWN), audience, MONITORING_DOWN, now) | {
+        "tier": Tier.ONCALL,
+        "summary": summary,
+        "value": round(stalled_seconds, 1),
+        "threshold": threshold_seconds,
+        "runbook_url": links.runbook_url(MONITORING_DOWN, own_runbook),
+    }
+    if incident_id is None:
+        return body
+    return body | {
+        "incident": incident_id,
+        "url": links.incident_url(incident_id),
+        "acknowledge_url": links.acknowledge_url(incident_id, destination_name),
+    }
+
+
+def for_test(destination: Destination, who: str, now: datetime) -> list[Body]:
+    """Returns a test message, and for PagerDuty an all-clear too, so that no alert stays open."""
+
+    def message(state: AlertState, summary: str) -> Body:
+        body = new(TEST, "Steadyline", destination.audience, f"test/{now:%s}", now)
+        return body | {"state": state, "summary": summary, "reason": TEST}
+
+    words = f"A test from {who}. If you can read this, {destination} works."
+    test = message(AlertState.FIRING, words)
+    return [test, message(AlertState.RESOLVED, "")] if destination.kind == "pagerduty" else [test]
+
+
+def _summary(
+    subject: Incident,
+    firing: Sequence[Incident],
+    audience: Tier,
+    notification: Notification,
+    now: datetime,
+) -> str:
+    sentences = [
+        _preface(subject, notification, now),
+        subject.summary if notification is Notification.TIER_CHANGED else subject.latest,
+    ]
+    if others := [str(each.rule) for each in firing if each != subject]:
+        sentences.append(f"Also at on-call: {', '.join(others)}.")
+    elif audience is Tier.OPS and subject.has_joined:
+        sentences.append(f"It is grouped with incident {subject.page_id}.")
+    return " ".join(filter(None, sentences))
+
+
+def _preface(subject: Incident, notification: Notification, now: datetime) -> str:
+    """Returns the sentence that says why a message is sent although the tier has not changed."""
+    if notification is Notification.ACKNOWLEDGED:
+        return subject.describe_acknowledgement(now)
+    if notification is Notification.LAPSED:
+        return "This is firing, and is no longer acknowledged."
+    if notification in (Notification.REPEAT, Notification.BACKUP) and subject.unheard_since:
+        waited = duration((now - subject.unheard_since).total_seconds())
+        return f"Nobody has acknowledged this for {waited}."
+    return ""

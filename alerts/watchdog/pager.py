@@ -1,0 +1,79 @@
+"""Sends the watchdog's messages straight from the node, without the outbox or the worker."""
+
+import logging
+import threading
+from datetime import UTC, datetime
+from itertools import count
+
+from alerts.core.evaluator import Tier
+from alerts.delivery import outbox, payload, senders
+from alerts.delivery.senders import Address, Body
+from alerts.models.destinations import environment_address
+from alerts.watchdog.files import CachedDestination, SentMessages, WatchdogConfig
+from alerts.watchdog.queries import Poll
+
+logger = logging.getLogger(__name__)
+
+
+class Pager:
+    """Notifies each destination once about one stall. Its times are on the monotonic clock."""
+
+    def __init__(self, sent: SentMessages, now: float) -> None:
+        self._sent = sent
+        self._began_at = now
+        self._notified: set[str] = set()
+        self._stopped = threading.Event()
+
+    def page(
+        self,
+        config: WatchdogConfig,
+        poll: Poll | None,
+        summary: str,
+        stalled_seconds: float,
+        now: float,
+    ) -> None:
+        """Starts a thread for each destination that is due. Without Postgres, `poll` is None."""
+        advice = "Check the worker, beat and Redis." if poll else "Postgres cannot be reached."
+        for destination in config.contacts:
+            address = destination.address or environment_address(destination.audience)
+            # A newer release may have written a kind or an audience that this one lacks.
+            is_known = address.kind in senders.KINDS and Tier.is_known(destination.audience)
+            if not (address.url and is_known and self._is_due(destination, poll, now)):
+                continue
+            body = payload.for_monitoring_down(
+                destination_name=destination.name,
+                audience=destination.audience,
+                incident_id=poll.incident_id if poll else None,
+                summary=f"{summary} {advice}",
+                stalled_seconds=stalled_seconds,
+                threshold_seconds=config.limit_seconds,
+                own_runbook=config.own_runbook,
+                now=datetime.now(UTC),
+            )
+            self._notified.add(destination.name)
+            arguments = [destination.name, address, body]
+            threading.Thread(target=self._send, args=arguments, daemon=True).start()
+
+    def stop(self) -> None:
+        """Ends all retries, because the stall is over."""
+        self._stopped.set()
+
+    def _is_due(self, destination: CachedDestination, poll: Poll | None, now: float) -> bool:
+        if poll and (poll.acknowledged or destination.name in poll.notified):
+            return False
+        waited = now - self._began_at >= destination.backup_seconds
+        return waited and destination.name not in self._notified
+
+    def _send(self, name: str, address: Address, body: Body) -> None:
+        """Retries with backoff until the message has probably arrived, or the stall is over."""
+        for attempts in count(1):
+            try:
+                senders.send(address, body)
+            except senders.SendError as error:
+                logger.warning("%s was not told that monitoring is down: %s", name, error)
+                if error.unconfirmed or self._stopped.wait(outbox.retry_seconds(attempts, error)):
+                    return
+            else:
+                logger.warning("Told %s that monitoring is down", name)
+                self._sent.add(name, body)
+                return
