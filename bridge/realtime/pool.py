@@ -15,7 +15,7 @@ from bridge.call import events
 from bridge.call.events import Failure
 from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Profile
-from bridge.realtime.probe import trial
+from bridge.realtime.probe import probe
 from bridge.realtime.provider import Provider
 from bridge.realtime.socket import CLOSE_SECONDS, RealtimeSocket
 from bridge.realtime.spare import Report, Spare
@@ -118,7 +118,7 @@ class Route:
 
     def try_out(self, profile: Profile) -> None:
         async def run() -> None:
-            failure = (await trial(self.provider, profile)).failure
+            failure = (await probe(self.provider, profile)).failure
             if failure is None or failure.cause == causes.CONFIGURATION_REFUSED:
                 self._note_refusal(profile.name, failure)
 

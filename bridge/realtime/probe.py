@@ -1,77 +1,64 @@
-"""Opens a session as a call would, only to learn whether it can be done."""
+"""Tests a provider by opening a session with an agent's settings, as a call would."""
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
-from bridge import causes
 from bridge.call import events
-from bridge.call.commands import AppendAudio, Configure
+from bridge.call.commands import AppendAudio
 from bridge.call.events import Failure
-from bridge.call.model.leg import CONFIGURE_SECONDS, CONNECT_SECONDS
 from bridge.call.profile import BYTES_PER_SECOND, Profile
-from bridge.realtime import protocol
 from bridge.realtime.provider import Provider
-from bridge.realtime.socket import RealtimeSocket
+from bridge.realtime.standalone import SessionFailedError, StandaloneSession, open_session
 
-PROBE_SECONDS = 15.0
-# Enough to end a turn under any setting of voice detection.
+SPEECH_TEST_SECONDS = 15.0
+# This much silence ends a turn under any setting of voice detection.
 _PAUSE = b"\xff" * 9 * BYTES_PER_SECOND
 
 
 @dataclass
-class Probe:
-    failure: Failure | None
-    # What became of the speech, if it was given any
+class ProbeResult:
+    failure: Failure | None = None
+    # The other fields are set only by a probe that was given speech.
     pong_seconds: float | None = None
-    heard: bool = False
+    speech_detected: bool = False
     transcript: str | None = None
     transcription_error: str = ""
 
     @property
     def is_complete(self) -> bool:
-        written = self.transcript is not None or self.transcription_error
-        return bool(written) and self.pong_seconds is not None
+        transcription_ended = self.transcript is not None or self.transcription_error
+        return bool(transcription_ended) and self.pong_seconds is not None
 
 
-async def trial(provider: Provider, profile: Profile, speech: bytes = b"") -> Probe:
-    """With `speech`, the configured session is also pinged and spoken to. A provider may accept a
-    transcription model that it then fails to run, and only a real turn shows that."""
-    inbox: asyncio.Queue[events.SessionEvent] = asyncio.Queue()
-    session = RealtimeSocket(provider, profile.model, inbox.put_nowait)
-    found = Probe(Failure(causes.CONNECT_TIMEOUT))  # its failure is what silence would mean by now
-    clock = asyncio.get_running_loop().time
+async def probe(provider: Provider, profile: Profile, speech: bytes = b"") -> ProbeResult:
+    """Opens and configures a session, and reports any failure.
+
+    With `speech`, the probe also pings the session and speaks to it. A provider may accept a
+    transcription model that it then fails to run, and only a real turn shows that.
+    """
     try:
-        async with asyncio.timeout(CONNECT_SECONDS) as deadline:
-            while not found.is_complete:
-                event = await inbox.get()
-                refusal = found.failure and events.refusal(event)
-                if failure := events.fatal_to_session(event) or refusal:
-                    return Probe(failure)
-                match event:
-                    case events.SessionCreated():
-                        found.failure = Failure(causes.CONFIGURATION_TIMEOUT)
-                        deadline.reschedule(clock() + CONFIGURE_SECONDS)
-                        session.send(protocol.encode(Configure(0), profile, provider))
-                    case events.SessionConfigured() if not speech:
-                        return Probe(None)
-                    case events.SessionConfigured():
-                        found.failure = None
-                        deadline.reschedule(clock() + PROBE_SECONDS)
-                        session.ping(time.monotonic())
-                        turn = AppendAudio(0, speech + _PAUSE)
-                        session.send(protocol.encode(turn, profile, provider))
+        async with open_session(provider, profile) as session:
+            return await _test_speech(session, speech) if speech else ProbeResult()
+    except SessionFailedError as error:
+        return ProbeResult(error.failure)
+
+
+async def _test_speech(session: StandaloneSession, speech: bytes) -> ProbeResult:
+    result = ProbeResult()
+    session.ping(time.monotonic())
+    session.send(AppendAudio(0, speech + _PAUSE))
+    with suppress(TimeoutError):
+        async with asyncio.timeout(SPEECH_TEST_SECONDS):
+            while not result.is_complete:
+                match await session.receive():
                     case events.Pong(sent_at):
-                        found.pong_seconds = time.monotonic() - sent_at
+                        result.pong_seconds = time.monotonic() - sent_at
                     case events.SpeechStarted():
-                        found.heard = True
+                        result.speech_detected = True
                     case events.SpeechTranscribed(_, text):
-                        found.transcript = text
+                        result.transcript = text
                     case events.TranscriptionFailed(_, code):
-                        found.transcription_error = code
-    except TimeoutError:
-        pass
-    finally:
-        session.close()
-        await asyncio.wait([session.task])
-    return found
+                        result.transcription_error = code
+    return result

@@ -56,7 +56,7 @@ def encode(command: commands.ClientEvent, profile: Profile, provider: Provider) 
     return orjson.dumps(event)
 
 
-def speak_aside(instructions: str) -> bytes:
+def out_of_band_speech(instructions: str) -> bytes:
     return orjson.dumps(_out_of_band("audio", instructions, []))
 
 

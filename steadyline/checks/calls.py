@@ -9,7 +9,7 @@ from bridge.agents import clips
 from bridge.call.events import Remedy
 from bridge.call.profile import Profile
 from bridge.causes import meaning
-from bridge.realtime.probe import trial
+from bridge.realtime.probe import probe
 from bridge.realtime.provider import Provider
 from steadyline.checks import proxy, streams
 from steadyline.checks.result import Grade, Result
@@ -66,8 +66,8 @@ async def _upgrade(http: aiohttp.ClientSession, config: Config) -> Result:
 async def session(provider: Provider, is_fallback: bool, profile: Profile) -> Result:
     subject = f"Agent {profile.name}{', fallback' if is_fallback else ''}"
     model = provider.model or profile.model
-    tried = await trial(provider, profile, speech=clips.audio(profile.language).filler)
-    if failure := tried.failure:
+    probed = await probe(provider, profile, speech=clips.audio(profile.language).filler)
+    if failure := probed.failure:
         variables = (
             "the STEADYLINE_FALLBACK_ variables"
             if is_fallback
@@ -78,22 +78,22 @@ async def session(provider: Provider, is_fallback: bool, profile: Profile) -> Re
             mend = f"Check the provider's status, this machine's network, and {variables}."
         detail = f" ({failure.detail})" if failure.detail else ""
         return Result(Grade.FAIL, subject, f"{model}: {meaning(failure.cause).words}{detail}", mend)
-    if not tried.heard:
+    if not probed.speech_detected:
         mend = "Lower the agent's speech threshold, or check the provider's status."
         return Result(Grade.FAIL, subject, f"{model} detected no speech in a spoken sentence", mend)
-    if tried.transcript is None:
+    if probed.transcript is None:
         transcriber = provider.transcription_model or profile.transcription_model
-        why = tried.transcription_error or "no answer"
+        why = probed.transcription_error or "no answer"
         where = "STEADYLINE_FALLBACK_TRANSCRIPTION_MODEL" if is_fallback else "the agent's form"
         mend = f"Check the transcription model in {where}. On Azure it needs its own deployment."
         return Result(Grade.FAIL, subject, f"{transcriber} did not transcribe speech ({why})", mend)
     found = f"{model} takes its settings and μ-law, and transcribes speech"
     limit = profile.frozen_after_seconds
-    if tried.pong_seconds is None:
+    if probed.pong_seconds is None:
         mend = "Let pings through any gateway, or a frozen session shows only as a late reply."
         return Result(Grade.WARN, subject, f"{found}, but answered no ping", mend)
-    found += f"; a ping took {1000 * tried.pong_seconds:.0f} ms, against a limit of {limit:g} s"
-    if 3 * tried.pong_seconds > limit:
+    found += f"; a ping took {1000 * probed.pong_seconds:.0f} ms, against a limit of {limit:g} s"
+    if 3 * probed.pong_seconds > limit:
         return Result(
             Grade.WARN,
             subject,

@@ -40,7 +40,7 @@ def test_every_event_that_we_send_passes_openais_types():
         assert_client_event(json.loads(protocol.encode(command, PROFILE, PROVIDER)))
     by_meaning = replace(PROFILE, turn_detection="semantic_vad", noise_reduction="")
     assert_client_event(json.loads(protocol.encode(commands.Configure(1), by_meaning, PROVIDER)))
-    assert_client_event(json.loads(protocol.speak_aside("Say this.")))
+    assert_client_event(json.loads(protocol.out_of_band_speech("Say this.")))
 
 
 @pytest.mark.parametrize(

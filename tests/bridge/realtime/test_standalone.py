@@ -1,0 +1,32 @@
+"""The handshake that probes and rendered prompts share."""
+
+import pytest
+
+from bridge.realtime import standalone
+from bridge.realtime.probe import probe
+from bridge.realtime.provider import Provider
+from bridge.realtime.render import render
+from simulator import Realtime, until
+from tests.bridge.call.rig import PROFILE
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"connect_seconds": 60}, "connect_timeout"),
+        ({"on_update": "ignore"}, "configuration_timeout"),
+        ({"on_update": "error"}, "configuration_refused"),
+        ({"on_update": "pcm"}, "configuration_refused"),
+    ],
+)
+async def test_probe_and_render_name_the_same_failure(setting, cause, monkeypatch):
+    if cause.endswith("timeout"):
+        deadline = "CONNECT_SECONDS" if cause == "connect_timeout" else "CONFIGURE_SECONDS"
+        monkeypatch.setattr(standalone, deadline, 0.2)
+    async with Realtime("key") as realtime:
+        vars(realtime).update(setting)
+        provider = Provider(realtime.url, "key")
+        assert (await probe(provider, PROFILE)).failure.cause == cause
+        with pytest.raises(ValueError, match=cause):
+            await render(provider, PROFILE, "One moment, please.")
+        await until(lambda: not realtime.open_sessions)
