@@ -79,7 +79,7 @@ def of_agent(
 ) -> Iterator[Problem]:
     """Judges an agent's models wherever a provider would really be asked for them by name."""
     for field, name in ((MODEL, model), (TRANSCRIPTION_MODEL, transcription_model)):
-        asked = any(not _is_azure(each) and not _own_names(each)[field] for each in providers)
+        asked = any(not each.is_azure and not _own_names(each)[field] for each in providers)
         if asked and (problem := _of_model(field, name, today)):
             yield problem
     if problem := _of_language(language):
@@ -89,13 +89,8 @@ def of_agent(
 def of_provider(provider: Provider, today: date) -> Iterator[Problem]:
     """Judges the models that a provider's own settings put in place of the agents'."""
     for field, name in _own_names(provider).items():
-        if not _is_azure(provider) and (problem := _of_model(field, name, today)):
+        if not provider.is_azure and (problem := _of_model(field, name, today)):
             yield problem
-
-
-def _is_azure(provider: Provider) -> bool:
-    """Azure takes the name of a deployment, which says nothing about the model behind it."""
-    return "api-key" in provider.headers
 
 
 def _own_names(provider: Provider) -> dict[str, str]:

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bridge import causes
 from bridge.call import events
@@ -65,7 +65,7 @@ class Route:
             elif not configured and (failure := events.fatal_to_session(event)):
                 self._failed(failure)
             elif isinstance(event, events.BadMessage):
-                self._pool.bad_messages += 1
+                self._pool.count_bad_message()
             report(event)
 
         # One that is still connecting has a head start too, unless it is a probe that may hang.
@@ -76,10 +76,7 @@ class Route:
             return self.connect(watch)
         self.spares.remove(spare)
         self._deaths = 0
-        spare.session.report = watch
-        if spare.created:
-            asyncio.get_running_loop().call_soon(report, replace(spare.created, spare=True))
-        return spare.session
+        return spare.hand_over(watch)
 
     def connect(self, report: Report) -> RealtimeSocket:
         session = RealtimeSocket(self.provider, self._model, report)
@@ -99,7 +96,7 @@ class Route:
                 self._refill_at = now + min(max(self._deaths - wanted, 0), LONGEST_REFILL_SECONDS)
             if not keep or (spare.proven and len(self.spares) > wanted):
                 self.spares.remove(spare)
-                spare.session.close()
+                spare.close()
         if self.health.failure is not None:
             # One probe at a time, even for a route that is to have no spares.
             if now >= self.health.probe_at and all(spare.proven for spare in self.spares):
@@ -126,7 +123,7 @@ class Route:
 
     def close(self) -> None:
         while self.spares:
-            self.spares.pop().session.close()
+            self.spares.pop().close()
 
     def _note_refusal(self, agent: str, failure: Failure | None) -> None:
         if failure is None:
@@ -167,6 +164,9 @@ class Pool:
                 for name, provider in zip(names, self._providers, strict=False)
             ]
         return self._routes[model]
+
+    def count_bad_message(self) -> None:
+        self.bad_messages += 1
 
     def keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)

@@ -18,6 +18,11 @@ class Provider:
         return url if "model" in url.query else url.update_query(model=self.model or model)
 
     @property
+    def is_azure(self) -> bool:
+        return URL(self.url).path.startswith("/openai/")
+
+    @property
     def headers(self) -> dict[str, str]:
-        azure = URL(self.url).path.startswith("/openai/")
-        return {"api-key": self.api_key} if azure else {"Authorization": f"Bearer {self.api_key}"}
+        if self.is_azure:
+            return {"api-key": self.api_key}
+        return {"Authorization": f"Bearer {self.api_key}"}

@@ -55,11 +55,15 @@ class RealtimeSocket(WSListener):
         self, provider: Provider, model: str, report: Callable[[SessionEvent], None]
     ) -> None:
         self.provider = provider
-        self.report = report  # a call may take a spare over, and change this
+        self._report = report
         self._transport: WSTransport | None = None
         self._over = self._created = self._backed_up = False
         self._pieces: bytearray | None = None  # of a text message that comes in several frames
         self.task = asyncio.create_task(self._run(model))
+
+    def report_to(self, report: Callable[[SessionEvent], None]) -> None:
+        """Sends later events to another listener. A call does this when it takes a spare."""
+        self._report = report
 
     def send(self, event: bytes) -> None:
         transport = self._transport
@@ -107,7 +111,7 @@ class RealtimeSocket(WSListener):
         elif kind == _TEXT or (kind == WSMsgType.CONTINUATION and self._pieces is not None):
             self._gather(frame)
         else:
-            self.report(_not_text(transport, frame))
+            self._report(_not_text(transport, frame))
 
     def _gather(self, frame: WSFrame) -> None:
         pieces = self._pieces or bytearray()
@@ -118,24 +122,24 @@ class RealtimeSocket(WSListener):
         elif frame.fin:
             self._decode(pieces)
         else:
-            self.report(SignOfLife())
+            self._report(SignOfLife())
 
     def _decode(self, text: memoryview | bytearray) -> None:
         event = protocol.decode(text)
         if isinstance(event, SessionCreated):
             event, self._created = BadMessage() if self._created else event, True
-        self.report(event)
+        self._report(event)
 
     def _end(self, ended: SessionEnded) -> None:
         if not self._over:
             self.close()
-            self.report(ended)
+            self._report(ended)
 
     async def _run(self, model: str) -> None:
         try:
             if failure := await self._connect(model):
                 self._over = True
-                self.report(SessionEnded(failure, clean=False))
+                self._report(SessionEnded(failure, clean=False))
                 return
             assert self._transport is not None
             ended = _LOST
@@ -149,7 +153,7 @@ class RealtimeSocket(WSListener):
                 logger.exception("A session failed inside Steadyline")
             if not self._over:
                 self._over = True
-                self.report(ended)
+                self._report(ended)
         finally:
             await self._say_goodbye()
 

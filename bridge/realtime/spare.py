@@ -1,8 +1,10 @@
 """A session that is connected but not configured, so that any agent can take it."""
 
+import asyncio
 import random
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from bridge import causes
 from bridge.call import events
@@ -24,7 +26,7 @@ class Spare:
         self.created: events.SessionCreated | None = None
         self.failure: Failure | None = None
         self.proven = False
-        self.session = connect(self._hear)
+        self._socket = connect(self._hear)
         self.created_at = self._heard_at = self._ping_at = time.monotonic()
         self._retire_at = self.created_at + CONNECT_SECONDS
         self._answers_pings = False
@@ -38,9 +40,19 @@ class Spare:
             self.proven = now - self.created_at >= PROVEN_AFTER_SECONDS
             if now >= self._ping_at:
                 self._ping_at = now + PING_SECONDS
-                self.session.ping(UNTIMED_PING)
+                self._socket.ping(UNTIMED_PING)
         frozen = self._answers_pings and now - self._heard_at > QUIET_SECONDS
         return not (self.failure or frozen or now >= self._retire_at)
+
+    def hand_over(self, report: Report) -> RealtimeSocket:
+        """Gives the session to a call, and repeats the `SessionCreated` that the call missed."""
+        self._socket.report_to(report)
+        if self.created:
+            asyncio.get_running_loop().call_soon(report, replace(self.created, spare=True))
+        return self._socket
+
+    def close(self) -> None:
+        self._socket.close()
 
     def _hear(self, event: events.SessionEvent) -> None:
         now = self._heard_at = time.monotonic()

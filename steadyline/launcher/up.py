@@ -5,10 +5,12 @@ import signal
 import socket
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from steadyline.config import Config
+from steadyline.database.first_run import ADMIN
 from steadyline.errors import SetupError
 from steadyline.launcher import lock, postgres, redis, sockets
 from steadyline.launcher.nodes import Nodes
@@ -101,8 +103,7 @@ def _role(name: str, *arguments: str, **options: Any) -> Child:
 def _node(config: Config, server: str, listener: socket.socket, link_fd: int) -> Child:
     arguments = [f"--server={server}", f"--fd={listener.fileno()}", f"--link-fd={link_fd}"]
     node = _role("web", *arguments, pass_fds=[listener.fileno(), link_fd])
-    node.grace_seconds = config.drain_seconds + WEB_STOP_SECONDS
-    return node
+    return replace(node, grace_seconds=config.drain_seconds + WEB_STOP_SECONDS)
 
 
 def _simulator(config: Config, listener: socket.socket, bridge_url: str) -> Child:
@@ -128,7 +129,7 @@ def _banner(config: Config, public_url: str, local_url: str) -> str:
         password = config.admin_password
     else:  # this output often ends up in a log
         password = f"the first one is in {config.home.path / 'admin-password'}"
-    rows = {"Dashboard": f"{public_url}/", "User": "admin", "Password": password}
+    rows = {"Dashboard": f"{public_url}/", "User": ADMIN, "Password": password}
     if public_url != local_url:
         rows["Listening"] = local_url
     rows["State"] = str(config.home.path)
