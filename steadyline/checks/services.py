@@ -1,6 +1,5 @@
 """Whether Postgres, Redis, the worker, beat and the destinations are in order."""
 
-import socket
 import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -8,14 +7,9 @@ from datetime import datetime, timedelta
 from django.db import Error, connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
-from yarl import URL
 
-from alerts.core.evaluator import Tier
 from alerts.core.replay import EVALUATE_SECONDS
-from alerts.delivery.senders import email
-from alerts.incidents import wording
 from alerts.metrics.gauges import EVALUATION
-from alerts.models import Destination
 from monitoring.models import Node, Routine
 from monitoring.tasks import ROLL_CALL
 from steadyline import celery
@@ -25,7 +19,6 @@ from steadyline.errors import SetupError, first_line
 from steadyline.launcher import redis
 
 WORKER_SECONDS = 10
-CONNECT_SECONDS = 5
 # Records, tokens and heartbeats are dated by whichever machine makes them.
 MOST_SKEW = timedelta(seconds=2)
 _START = "Start `steadyline up` on this state folder, or set {}."
@@ -97,44 +90,6 @@ def nodes() -> Result:
     if ready := Node.live(timezone.now()).filter(ready=True).count():
         return Result(Grade.OK, "Nodes", f"{ready} ready")
     return Result(Grade.FAIL, "Nodes", "none is ready", "Start `steadyline web` on this database.")
-
-
-def destinations() -> Iterator[Result]:
-    """Nothing is sent, because that would page somebody."""
-    in_use = Destination.in_use()
-    for audience, grade in ((Tier.ONCALL, Grade.FAIL), (Tier.OPS, Grade.WARN)):
-        if not any(each.audience == audience and not each.backup_after_minutes for each in in_use):
-            found = f"{wording.tier_name(audience)} has none"
-            yield Result(grade, "Destinations", found, "Add one under Settings → Destinations.")
-    for each in in_use:
-        subject, test = f"Destination {each}", "send it a test under Settings → Destinations."
-        if each.error_at and not (each.sent_at and each.sent_at > each.error_at):
-            yield Result(
-                Grade.FAIL,
-                subject,
-                f"its last message failed: {each.error}",
-                f"Mend it, and {test}",
-            )
-        elif each.kind != "apprise" and (fault := _unreachable(URL(each.address.url))):
-            yield Result(
-                Grade.FAIL, subject, fault, "Check its address, and this machine's firewall."
-            )
-        elif each.sent_at:
-            yield Result(Grade.OK, subject, f"it last took a message on {each.sent_at:%Y-%m-%d}")
-        else:
-            yield Result(
-                Grade.WARN, subject, "it has never been sent anything", f"To be sure, {test}"
-            )
-
-
-def _unreachable(url: URL) -> str:
-    try:
-        socket.create_connection(
-            (url.raw_host, url.port or email.PORTS[url.scheme]), CONNECT_SECONDS
-        ).close()
-    except (OSError, UnicodeError) as error:
-        return f"its server cannot be reached ({type(error).__name__})"
-    return ""
 
 
 def _ran_at(name: str) -> datetime | None:

@@ -9,9 +9,9 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from yarl import URL
 
 from dashboard.api import probe
-from steadyline.checks import proxy, streams
+from steadyline.checks import proxy, proxy_report, streams
 from steadyline.checks.proxy import Findings
-from steadyline.checks.streams import Fate, Stream
+from steadyline.checks.streams import Fate
 
 NEEDS_CHANGE, COULD_NOT_CHECK = 1, 2
 PROGRESS_SECONDS = 10
@@ -58,8 +58,11 @@ class Command(BaseCommand):
             if as_json:
                 self.stdout.write(json.dumps({"ok": False, "error": str(error)}))
             raise CommandError(f"{error}.", returncode=COULD_NOT_CHECK) from None
-        report = _report(origin, seconds, found)
-        self.stdout.write(json.dumps(report, indent=2) if as_json else _table(found, report))
+        report = proxy_report.as_json(origin, seconds, found)
+        if as_json:
+            self.stdout.write(json.dumps(report, indent=2))
+        else:
+            self.stdout.write(proxy_report.as_table(found, report))
         if not report["ok"]:
             sys.exit(NEEDS_CHANGE)
 
@@ -74,7 +77,9 @@ class Command(BaseCommand):
             holding = {
                 asyncio.create_task(streams.hold(http, origin, stream, seconds)): (label, stream)
                 for each in found
-                for label, stream in (_labelled(each) | {"Busy, from later on": each.later}).items()
+                for label, stream in (
+                    proxy_report.labelled_streams(each) | {"Busy, from later on": each.later}
+                ).items()
             }
             say(f"watching {len(holding)} streams through {origin} for {seconds:g} s")
             while holding:
@@ -97,69 +102,3 @@ def _origin(text: str) -> str:
     if scheme not in ("http", "https") or not url.host:
         raise ValueError("the URL must look like https://calls.example.com")
     return str(url.with_scheme(scheme).origin())
-
-
-def _labelled(found: Findings) -> dict[str, Stream]:
-    keep_alive = f"Keep-alive every {found.keep_alive.every_seconds:g} s"
-    return {
-        "No keep-alive": found.quiet,
-        keep_alive: found.keep_alive,
-        "Busy, as a call is": found.busy,
-    }
-
-
-def _report(origin: str, seconds: float, found: list[Findings]) -> dict[str, Any]:
-    def of(each: Findings) -> dict[str, Any]:
-        named = {name: getattr(each, name) for name in ("quiet", "keep_alive", "busy")}
-        return {
-            **{
-                name: {"fate": stream.fate, "seconds": stream.seconds}
-                for name, stream in named.items()
-            },
-            "idle_timeout_seconds": each.idle_timeout_seconds,
-            "total_timeout_seconds": each.total_timeout_seconds,
-            "buffered": each.buffered,
-        }
-
-    return {
-        "url": origin,
-        "seconds": seconds,
-        "keep_alive_seconds": found[0].keep_alive.every_seconds,
-        "ok": all(each.is_fine for each in found),
-        **{each.protocol: of(each) for each in found},
-        "advice": [words for each in found for words in each.advice()],
-    }
-
-
-def _table(found: list[Findings], report: dict[str, Any]) -> str:
-    def fate(stream: Stream) -> str:
-        times = {
-            Fate.SURVIVED: f"open after {report['seconds']:g} s",
-            Fate.CUT: f"cut at {stream.seconds:.0f} s",
-        }
-        return times.get(stream.fate, stream.fate)
-
-    def limit(each: Findings, seconds: float | None) -> str:
-        return "" if each.refused else "none seen" if seconds is None else f"{seconds:.0f} s"
-
-    columns = [["", *_labelled(found[0]), "Idle timeout", "Total timeout", "Buffered"]]
-    for each in found:
-        idle = limit(each, each.idle_timeout_seconds)
-        columns.append(
-            [
-                proxy.PROTOCOLS[each.protocol],
-                *map(fate, _labelled(each).values()),
-                "yes, of unknown length"
-                if each.quiet.fate is Fate.STALLED and each.busy.fate is Fate.SURVIVED
-                else idle,
-                limit(each, each.total_timeout_seconds),
-                "" if each.refused else "yes" if each.buffered else "no",
-            ]
-        )
-    rows = ["".join(f"{cell:<26}" for cell in row).rstrip() for row in zip(*columns, strict=True)]
-    well = (
-        f"Steadyline's streams survive. A limit over {report['seconds']:g} s would not have shown."
-    )
-    return "\n".join(
-        ["", *rows, "", *([well] if report["ok"] else (f"- {words}" for words in report["advice"]))]
-    )

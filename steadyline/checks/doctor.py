@@ -1,0 +1,116 @@
+"""Runs the checks of `steadyline doctor` in order, and prints each result as it comes."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
+
+from django.core.management.base import OutputWrapper
+from django.utils import timezone
+
+from bridge.agents.cache import AgentCache
+from steadyline.checks import calls, destinations, names, public_url, services, streams, twilio
+from steadyline.checks.result import Grade, Result
+from steadyline.config import Config
+
+RESULT_SECONDS = 20  # the longest wait for a check's next result
+
+
+class Doctor:
+    def __init__(self, config: Config, output: OutputWrapper) -> None:
+        self._config = config
+        self._output = output
+        self._agent_cache = AgentCache(config.home.agents_file)
+        self._grades: list[Grade] = []
+
+    def run(self) -> bool:
+        """Runs each check whose prerequisites have passed. Returns whether none failed."""
+        config = self._config
+        self._run_on_thread("Postgres", lambda: services.database(config))
+        has_database = Grade.FAIL not in self._grades
+        self._show([broker := services.broker(config)])
+        if has_database and broker.grade is not Grade.FAIL:
+            has_database = self._run_on_thread("Worker and beat", services.worker_and_beat)
+        else:
+            self._show([Result(Grade.SKIP, "Worker and beat", "they need Postgres and Redis")])
+        self._agent_cache.read_cache()
+        has_database = has_database and self._run_on_thread("Nodes", self._load_agents_and_nodes)
+        asyncio.run(self._check_calls(has_database))
+        if has_database:
+            self._run_on_thread("Signatures", twilio.signatures)
+            self._run_on_thread("Destinations", destinations.check)
+        else:
+            self._show([Result(Grade.SKIP, "Signatures and destinations", "they need Postgres")])
+        failures, warnings = self._grades.count(Grade.FAIL), self._grades.count(Grade.WARN)
+        self._output.write(f"\nFailures: {failures}. Warnings: {warnings}.")
+        return not failures
+
+    def _load_agents_and_nodes(self) -> list[Result]:
+        self._agent_cache.read_database()
+        return [services.nodes()]
+
+    async def _check_calls(self, has_database: bool) -> None:
+        """Checks the path of a call: the public URL, each agent at each provider, and Twilio."""
+        config, agent_cache = self._config, self._agent_cache
+        async with streams.client() as http:
+            self._show(await public_url.check(http, config))
+            if not agent_cache.profiles and has_database:
+                mend = "Give one a number under Settings → Agents."
+                self._show([Result(Grade.FAIL, "Agents", "none answers a number", mend)])
+            elif not agent_cache.profiles:
+                self._show([Result(Grade.SKIP, "Agents and numbers", "they need Postgres")])
+                return
+            agents = agent_cache.agents().values()
+            self._show(names.in_use(agents, config.providers, timezone.localdate()))
+            for profile in agents:
+                sessions = (
+                    calls.session(provider, bool(number), profile)
+                    for number, provider in enumerate(config.providers)
+                )
+                self._show(await asyncio.gather(*sessions))
+            self._show(await twilio.check(http, config.account, agent_cache.profiles))
+
+    def _run_on_thread(self, subject: str, check: Callable[[], Iterable[Result]]) -> bool:
+        """Shows a check's results, and returns whether the check ran to its end.
+
+        A frozen Postgres or Redis blocks a thread for ever, so the check gets a daemon thread that
+        can be abandoned. `QueryThreads` would not do, because Python waits for its threads at exit.
+        """
+        results: SimpleQueue[Result | Exception | None] = SimpleQueue()
+
+        def run() -> None:
+            try:
+                for result in check():
+                    results.put(result)
+                results.put(None)
+            except Exception as error:
+                results.put(error)
+
+        Thread(target=run, daemon=True).start()
+        reason = f"no answer within {RESULT_SECONDS} s"
+        with suppress(Empty):
+            while isinstance(result := results.get(timeout=RESULT_SECONDS), Result):
+                self._show([result])
+            if result is None:
+                return True
+            reason = f"the check failed ({type(result).__name__})"
+        self._show([Result(Grade.FAIL, subject, reason, "Check that Postgres and Redis answer.")])
+        return False
+
+    def _show(self, results: Iterable[Result]) -> None:
+        for result in results:
+            self._grades.append(result.grade)
+            lines = [f"{result.grade:<5} {result.subject}: {result.found}"]
+            lines += [f"      → {result.mend}"] if result.mend else []
+            self._output.write(_without_secrets("\n".join(lines), self._config))
+            self._output.flush()
+
+
+def _without_secrets(text: str, config: Config) -> str:
+    """Hides the configured keys and tokens, because a gateway's error can quote its request."""
+    account = config.account
+    twilio_secrets = (*account.tokens, *account.shared_keys, account.api_secret)
+    for secret in (*(each.api_key for each in config.providers), *twilio_secrets):
+        text = text.replace(secret, "…") if len(secret) > 5 else text
+    return text

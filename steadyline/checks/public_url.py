@@ -1,0 +1,57 @@
+"""Checks that Twilio could reach a node: by HTTP, and with a signed WebSocket upgrade."""
+
+import asyncio
+
+import aiohttp
+from twilio.request_validator import RequestValidator
+
+from steadyline.checks import proxy, streams
+from steadyline.checks.result import Grade, Result
+from steadyline.config import Config
+
+UPGRADE_SECONDS = 10
+
+
+async def check(http: aiohttp.ClientSession, config: Config) -> list[Result]:
+    """The probe shows that it is this deployment that answers there."""
+    url = config.public_url
+    if stream := await streams.obstacle(http, url):
+        found = proxy.refusal(stream)
+        mend = "Check STEADYLINE_PUBLIC_URL, its DNS and certificate, the proxy and the nodes."
+        if stream.status == 401:
+            mend = "Use one STEADYLINE_SECRET_KEY everywhere, and pass Authorization headers on."
+        return [
+            Result(Grade.FAIL, "Public URL", f"{url}: {found}", mend),
+            Result(Grade.SKIP, "WebSocket", "it needs the public URL"),
+        ]
+    reached = Result(Grade.OK, "Public URL", f"{url} reaches a node")
+    if not url.startswith("https:"):
+        reached = Result(
+            Grade.WARN,
+            "Public URL",
+            f"{url} answers, but Twilio cannot reach it",
+            "Set STEADYLINE_PUBLIC_URL to an https address.",
+        )
+    return [reached, await _upgrade(http, config)]
+
+
+async def _upgrade(http: aiohttp.ClientSession, config: Config) -> Result:
+    """As Twilio does it. No call starts, because it sends nothing."""
+    account = config.account
+    if not account.tokens:
+        return Result(Grade.FAIL, "WebSocket", "every stream is refused", "Set TWILIO_AUTH_TOKEN.")
+    signature = RequestValidator(account.tokens[0]).compute_signature(account.stream_url, {})
+    try:
+        async with asyncio.timeout(UPGRADE_SECONDS):
+            socket = await http.ws_connect(
+                account.stream_url, headers={"X-Twilio-Signature": signature}
+            )
+            await socket.close()
+    except (aiohttp.ClientError, TimeoutError) as error:
+        status = getattr(error, "status", None)
+        found = f"the upgrade failed ({f'HTTP {status}' if status else type(error).__name__})"
+        mend = "Have the proxy pass WebSocket upgrades on, as the files in deploy/ do."
+        if status == 403:
+            mend += " If it does, restart the nodes with this TWILIO_AUTH_TOKEN and public URL."
+        return Result(Grade.FAIL, "WebSocket", found, mend)
+    return Result(Grade.OK, "WebSocket", "a signed stream is accepted")
