@@ -50,7 +50,7 @@ async def send_events(events: AsyncIterator[bytes], receive: Any, send: Any) -> 
                 await send({"type": "http.response.body", "body": each, "more_body": True})
             await send({"type": "http.response.body"})
 
-    await until_either_ends(write(), _until(receive, "http.disconnect"))
+    await until_either_ends(write(), _wait_for_message(receive, "http.disconnect"))
 
 
 async def send_messages(messages: AsyncIterator[object], receive: Any, send: Any) -> None:
@@ -63,7 +63,7 @@ async def send_messages(messages: AsyncIterator[object], receive: Any, send: Any
                 await send({"type": "websocket.send", "text": orjson.dumps(each).decode()})
             await send({"type": "websocket.close", "code": 1000})
 
-    await until_either_ends(write(), _until(receive, "websocket.disconnect"))
+    await until_either_ends(write(), _wait_for_message(receive, "websocket.disconnect"))
 
 
 async def until_either_ends(*jobs: Any) -> None:
@@ -76,6 +76,6 @@ async def until_either_ends(*jobs: Any) -> None:
             task.cancel()
 
 
-async def _until(receive: Any, kind: str) -> None:
+async def _wait_for_message(receive: Any, kind: str) -> None:
     while (await receive())["type"] != kind:
         pass

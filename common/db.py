@@ -22,14 +22,16 @@ class QueryThreads:
 
     async def run(self, query: Callable[[], T]) -> T:
         """Runs `query` for the event loop. Wrap this in `asyncio.timeout` to give it a deadline."""
-        return await asyncio.get_running_loop().run_in_executor(self._executor, _release, query)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._executor, _run_and_release, query
+        )
 
     def submit(self, query: Callable[[], T]) -> Future[T]:
         """Starts `query` for another thread, which gives it a deadline with `Future.result`."""
-        return self._executor.submit(_release, query)
+        return self._executor.submit(_run_and_release, query)
 
 
-def _release(query: Callable[[], T]) -> T:
+def _run_and_release(query: Callable[[], T]) -> T:
     """Runs `query`, and then gives the thread's connection back."""
     try:
         return query()

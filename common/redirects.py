@@ -13,7 +13,7 @@ from yarl import URL
 
 MOST_REDIRECTS = 5
 
-_RESULT_IS_THERE = (302, 303)
+_SEE_OTHER = (302, 303)
 _MOVED = (301, 307, 308)
 # This matches /ServiceLogin and /users/sign_in, but not /catalog-in-stock.
 _LOGIN_PATH = re.compile(
@@ -43,23 +43,23 @@ class RedirectError(Exception):
 def next_url(visited: list[URL], status: int, location: str) -> URL:
     """Returns the URL to GET next, or raises RedirectError. The first of `visited` was POSTed."""
     posted, is_first = visited[0], len(visited) == 1
-    doubtful = Effect.UNLIKELY if is_first else Effect.LIKELY
+    effect_if_unclear = Effect.UNLIKELY if is_first else Effect.LIKELY
     url = _resolve(visited[-1], location)
-    if url is None or status not in _RESULT_IS_THERE + _MOVED:
-        raise RedirectError("with no usable Location", doubtful)
+    if url is None or status not in _SEE_OTHER + _MOVED:
+        raise RedirectError("with no usable Location", effect_if_unclear)
     is_same_path = url.path.rstrip("/") == posted.path.rstrip("/")
     if is_first and status in _MOVED:
         # To the same path, this only corrects the scheme, the host or a slash. To another it may
         # follow work, because some frameworks answer 307 unless they are told otherwise.
         effect = Effect.NONE if is_same_path else Effect.UNLIKELY
         raise RedirectError("which says that the URL has moved", effect)
-    if is_first and is_same_path and _only_corrects(posted, url):
+    if is_first and is_same_path and _is_canonical_redirect(posted, url):
         # Many proxies send http on to https with a 302, before the service has seen anything.
         raise RedirectError("which says that the URL has moved", Effect.UNLIKELY)
     if is_same_path:
         raise RedirectError("which led back to the same path")
     if _LOGIN_PATH.search(url.path):
-        raise RedirectError("which led to a login page", doubtful)
+        raise RedirectError("which led to a login page", effect_if_unclear)
     if url.scheme == "http" and visited[-1].scheme == "https":
         raise RedirectError("which led from https to http")
     if len(visited) > MOST_REDIRECTS:
@@ -80,7 +80,7 @@ def check_result(status: int, content_type: str, text: str) -> None:
         raise RedirectError("which led to a web page, perhaps for logging in")
 
 
-def _only_corrects(posted: URL, url: URL) -> bool:
+def _is_canonical_redirect(posted: URL, url: URL) -> bool:
     """Whether a URL with the same path differs in its scheme, host or last slash, and no more."""
     return url.query == posted.query and (url.origin(), url.path) != (posted.origin(), posted.path)
 

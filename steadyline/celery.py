@@ -17,7 +17,7 @@ MISSED_CALLS_SECONDS = 300
 RETENTION_SECONDS = 60
 
 
-class PatientTask(Task):  # type: ignore[type-arg]
+class PeriodicTask(Task):  # type: ignore[type-arg]
     """Every task runs again within seconds, so Postgres being away is worth only one line."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
@@ -34,7 +34,7 @@ def create_app() -> "Celery[Any]":
             raise config.not_running(variable)
     app = Celery(
         "steadyline",
-        task_cls=PatientTask,
+        task_cls=PeriodicTask,
         include=["alerts.tasks", "bridge.tasks", "monitoring.tasks"],
     )
     app.conf.update(

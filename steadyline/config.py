@@ -116,7 +116,7 @@ def load(env: Mapping[str, str]) -> Config:
         admin_password=env.get("STEADYLINE_ADMIN_PASSWORD") or home.secret("admin-password", 10),
         api_token=env.get("STEADYLINE_API_TOKEN", ""),
         providers=_providers(env),
-        spare_sessions=_whole(env, "STEADYLINE_SPARE_SESSIONS", 2, 0, 100),
+        spare_sessions=_integer(env, "STEADYLINE_SPARE_SESSIONS", 2, 0, 100),
         twilio_account_sid=_key(env, "TWILIO_ACCOUNT_SID"),
         twilio_auth_token=_key(env, "TWILIO_AUTH_TOKEN"),
         twilio_secondary_token=_key(env, "TWILIO_SECONDARY_AUTH_TOKEN"),
@@ -132,13 +132,13 @@ def load(env: Mapping[str, str]) -> Config:
         webhook_secret=_webhook_secret(env),
         dead_man_url=_url(env, "STEADYLINE_DEAD_MAN_URL", "https", "http"),
         time_zone=_time_zone(env),
-        keep_alive_seconds=_whole(env, "STEADYLINE_KEEP_ALIVE_SECONDS", 15, 1, 300),
+        keep_alive_seconds=_integer(env, "STEADYLINE_KEEP_ALIVE_SECONDS", 15, 1, 300),
         log_format=_one_of(env, "STEADYLINE_LOG_FORMAT", "logfmt", "json"),
-        transcript_days=_whole(env, "STEADYLINE_TRANSCRIPT_DAYS", 30, 0, 36_500),
-        record_days=_whole(env, "STEADYLINE_RECORD_DAYS", 400, 2, 36_500),
+        transcript_days=_integer(env, "STEADYLINE_TRANSCRIPT_DAYS", 30, 0, 36_500),
+        record_days=_integer(env, "STEADYLINE_RECORD_DAYS", 400, 2, 36_500),
         drain_seconds=_seconds(env, "STEADYLINE_DRAIN_SECONDS", 20.0),
-        heap_limit_mb=_whole(env, "STEADYLINE_HEAP_LIMIT_MB", 1500, 1, 1_000_000),
-        most_calls=_whole(env, "STEADYLINE_MAX_CALLS", 300, 1, 10_000),
+        heap_limit_mb=_integer(env, "STEADYLINE_HEAP_LIMIT_MB", 1500, 1, 1_000_000),
+        most_calls=_integer(env, "STEADYLINE_MAX_CALLS", 300, 1, 10_000),
     )
 
 
@@ -215,7 +215,7 @@ def _twilio_api(env: Mapping[str, str]) -> tuple[str, str]:
     return region, url or API_URLS[region]
 
 
-def _whole(env: Mapping[str, str], name: str, default: int, least: int, most: int) -> int:
+def _integer(env: Mapping[str, str], name: str, default: int, least: int, most: int) -> int:
     text = env.get(name, str(default))
     if not text.isdecimal() or not least <= int(text) <= most:
         raise SetupError(f"{name} must be a whole number from {least} to {most}.")
@@ -250,10 +250,10 @@ def _database_url(env: Mapping[str, str]) -> str:
     except psycopg.ProgrammingError:
         parts = {}
     # An unescaped @ or / leaves part of the password in the address, which errors would show.
-    leaks = "@" in f"{parts.get('host')}{parts.get('dbname')}" or str(parts.get("port", "")).strip(
-        "0123456789,"
-    )
-    if not url or (url.startswith("postgres") and parts.get("dbname") and not leaks):
+    leaks_password = "@" in f"{parts.get('host')}{parts.get('dbname')}" or str(
+        parts.get("port", "")
+    ).strip("0123456789,")
+    if not url or (url.startswith("postgres") and parts.get("dbname") and not leaks_password):
         return url
     raise SetupError(
         "DATABASE_URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, "

@@ -40,18 +40,18 @@ def _quoted(value: str) -> str:
     return value if re.fullmatch(r"[\w.:+/-]+", value) else json.dumps(value, ensure_ascii=False)
 
 
-class Brief(logging.Filter):
+class RepeatFilter(logging.Filter):
     """For loggers that repeat one complaint, with its traceback, all through an outage."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._said_at: dict[tuple[str, int], float] = {}
+        self._logged_at: dict[tuple[str, int], float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         place = record.pathname, record.lineno
-        if record.created < self._said_at.get(place, 0) + REPEAT_SECONDS:
+        if record.created < self._logged_at.get(place, 0) + REPEAT_SECONDS:
             return False
-        self._said_at[place] = record.created
+        self._logged_at[place] = record.created
         record.msg, record.args = record.getMessage().strip().partition("\n")[0], None
         record.exc_info = None
         return True

@@ -131,17 +131,17 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "line": {"()": "steadyline.logs.Structured", "as_json": CONFIG.log_format == "json"}
+        "structured": {"()": "steadyline.logs.Structured", "as_json": CONFIG.log_format == "json"}
     },
-    "filters": {"brief": {"()": "steadyline.logs.Brief"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
+    "filters": {"repeats": {"()": "steadyline.logs.RepeatFilter"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "structured"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
         "axes": {"level": "ERROR"},  # its warnings quote what was typed as the user's name
         "psycopg.pool": {"level": "ERROR"},
         **{
-            name: {"filters": ["brief"]}
+            name: {"filters": ["repeats"]}
             for name in (
                 "celery.beat",
                 "celery.worker.consumer.consumer",

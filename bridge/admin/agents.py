@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.urls import URLPattern, path
 from django.utils import timezone
 
-from bridge.admin.prompts import PromptInline, listen
+from bridge.admin.prompts import PromptInline, prompt_audio
 from bridge.agents import clips
 from bridge.agents.phone_numbers import PhoneField, would_loop
 from bridge.models import Agent, PhoneNumber
@@ -56,10 +56,10 @@ class AgentForm(forms.ModelForm[Agent]):
             self.add_error("required_tool", "Tick this tool above too, or the agent cannot run it.")
         if data.get("diverts_calls") and data.get("transfer_number") == "":
             self.add_error("diverts_calls", "Enter a transfer number to divert them to.")
-        self._judge_names(data)
+        self._check_model_names(data)
         return data
 
-    def _judge_names(self, data: dict[str, Any]) -> None:
+    def _check_model_names(self, data: dict[str, Any]) -> None:
         """A bad name that was saved earlier only warns, so that it cannot hold up a divert."""
         self.warnings = []
         given = (
@@ -130,7 +130,7 @@ class AgentAdmin(admin.ModelAdmin[Agent]):
                 self.message_user(request, advice, messages.WARNING)
 
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(listen)
+        view = self.admin_site.admin_view(prompt_audio)
         return [
             path("prompt/<int:number>.wav", view, name="bridge_prompt_audio"),
             *super().get_urls(),

@@ -12,7 +12,7 @@ from django.utils.html import format_html
 
 from bridge.models import Agent, Prompt
 
-PIECE_BYTES = 256 * 1024
+CHUNK_BYTES = 256 * 1024
 
 
 class PromptForm(forms.ModelForm[Prompt]):
@@ -65,12 +65,12 @@ def _store_upload(prompt: Prompt, file: UploadedFile) -> None:
     no other thread can run during a copy, so every call on the node would stutter."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT lo_create(0)")
-        [pieces], offset = cursor.fetchone(), 0
-        for piece in file.chunks(PIECE_BYTES):
-            cursor.execute("SELECT lo_put(%s, %s, %s)", [pieces, offset, piece])
-            offset += len(piece)
-        Prompt.objects.filter(id=prompt.pk).update(upload=RawSQL("lo_get(%s)", [pieces]))
-        cursor.execute("SELECT lo_unlink(%s)", [pieces])
+        [large_object], offset = cursor.fetchone(), 0
+        for chunk in file.chunks(CHUNK_BYTES):
+            cursor.execute("SELECT lo_put(%s, %s, %s)", [large_object, offset, chunk])
+            offset += len(chunk)
+        Prompt.objects.filter(id=prompt.pk).update(upload=RawSQL("lo_get(%s)", [large_object]))
+        cursor.execute("SELECT lo_unlink(%s)", [large_object])
 
 
 class PromptInline(admin.StackedInline[Prompt, Agent]):
@@ -94,7 +94,7 @@ class PromptInline(admin.StackedInline[Prompt, Agent]):
         return format_html('<audio controls preload="none" src="{}"></audio> {}', url, problem)
 
 
-def listen(request: HttpRequest, number: int) -> HttpResponse:
+def prompt_audio(request: HttpRequest, number: int) -> HttpResponse:
     from bridge.agents import wav
 
     if not request.user.has_perm("bridge.view_prompt"):

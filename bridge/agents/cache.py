@@ -30,7 +30,7 @@ RETIRED_AUDIO_SECONDS = LONGEST_CALL_SECONDS + LAST_GOODBYE_SECONDS
 
 
 @dataclass(frozen=True)
-class _Cache:
+class _CacheFile:
     """The copy on disk. Other releases read it, so a field that is added needs a default."""
 
     profiles: dict[str, Profile]  # by number
@@ -39,14 +39,14 @@ class _Cache:
 
 
 class AgentCache:
-    def __init__(self, cache: Path) -> None:
+    def __init__(self, path: Path) -> None:
         self.refreshed = threading.Event()
-        self._cache = cache
+        self._path = path
         self.profiles: dict[str, Profile] = {}
         self.is_loaded = False  # from the cache or from Postgres
         self._audio: dict[str, bytes] = {}
         self._retired_at: dict[str, float] = {}
-        self._on_disk: _Cache | None = None
+        self._on_disk: _CacheFile | None = None
 
     def find(self, called: str) -> Profile | None:
         profiles = self.profiles
@@ -69,7 +69,7 @@ class AgentCache:
         threading.Thread(target=self._refresh_for_ever, name="agents", daemon=True).start()
 
     def read_cache(self) -> None:
-        if (cache := read_cached(self._cache, _Cache)) is None:
+        if (cache := read_cached(self._path, _CacheFile)) is None:
             return
         self._audio, self._retired_at, self.profiles = cache.audio, cache.retired_at, cache.profiles
         self._on_disk, self.is_loaded = cache, True
@@ -101,9 +101,9 @@ class AgentCache:
     def refresh(self) -> None:
         """A copy that could not be written is tried again at the next refresh."""
         self.read_database()
-        cache = _Cache(self.profiles, self._audio, self._retired_at)
+        cache = _CacheFile(self.profiles, self._audio, self._retired_at)
         if cache != self._on_disk:
-            write_private(self._cache, msgspec.json.encode(cache))
+            write_private(self._path, msgspec.json.encode(cache))
             self._on_disk = cache
 
     def _refresh_for_ever(self) -> None:

@@ -19,13 +19,13 @@ _BUILT_IN = {
 
 
 def session(profile: Profile, provider: Provider) -> dict[str, Any]:
-    heard = {
+    audio_input = {
         "format": ULAW,
         "transcription": _transcription(profile, provider),
         "turn_detection": _turn_detection(profile),
     }
     if profile.noise_reduction:
-        heard["noise_reduction"] = {"type": profile.noise_reduction}
+        audio_input["noise_reduction"] = {"type": profile.noise_reduction}
     tools = [(tool.name, tool.description, tool.parameters) for tool in profile.tools]
     no_parameters = {"type": "object", "properties": {}}
     tools += [(name, _BUILT_IN[name], no_parameters) for name in profile.built_in_tools]
@@ -33,7 +33,7 @@ def session(profile: Profile, provider: Provider) -> dict[str, Any]:
         "type": "realtime",
         "instructions": profile.instructions,
         "output_modalities": ["audio"],
-        "audio": {"input": heard, "output": {"format": ULAW, "voice": profile.voice}},
+        "audio": {"input": audio_input, "output": {"format": ULAW, "voice": profile.voice}},
         "tools": [
             {"type": "function", "name": name, "description": description, "parameters": parameters}
             for name, description, parameters in tools

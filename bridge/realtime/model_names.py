@@ -38,7 +38,7 @@ _ISO_639_1 = """
 """
 _LANGUAGES = frozenset(_ISO_639_1.split())
 # Countries' codes that get typed for their language. A few are also codes of rare languages.
-_MEANT = {
+_COUNTRY_CODE_HINTS = {
     "at": "German is de",
     "au": "English is en",
     "br": "Portuguese is pt",
@@ -79,8 +79,8 @@ def of_agent(
 ) -> Iterator[Problem]:
     """Judges an agent's models wherever a provider would really be asked for them by name."""
     for field, name in ((MODEL, model), (TRANSCRIPTION_MODEL, transcription_model)):
-        asked = any(not each.is_azure and not _own_names(each)[field] for each in providers)
-        if asked and (problem := _of_model(field, name, today)):
+        is_used = any(not each.is_azure and not _overrides(each)[field] for each in providers)
+        if is_used and (problem := _of_model(field, name, today)):
             yield problem
     if problem := _of_language(language):
         yield problem
@@ -88,12 +88,12 @@ def of_agent(
 
 def of_provider(provider: Provider, today: date) -> Iterator[Problem]:
     """Judges the models that a provider's own settings put in place of the agents'."""
-    for field, name in _own_names(provider).items():
+    for field, name in _overrides(provider).items():
         if not provider.is_azure and (problem := _of_model(field, name, today)):
             yield problem
 
 
-def _own_names(provider: Provider) -> dict[str, str]:
+def _overrides(provider: Provider) -> dict[str, str]:
     model = URL(provider.url).query.get("model", provider.model)
     return {MODEL: model, TRANSCRIPTION_MODEL: provider.transcription_model}
 
@@ -119,9 +119,15 @@ def _of_model(field: str, name: str, today: date) -> Problem | None:
 def _of_language(code: str) -> Problem | None:
     """The agent's own validator refuses what is not two small letters."""
     if re.fullmatch("[a-z]{2}", code) and code not in _LANGUAGES:
-        advice = f"{_MEANT[code]}." if code in _MEANT else "Enter one such as en or ja."
+        advice = (
+            f"{_COUNTRY_CODE_HINTS[code]}."
+            if code in _COUNTRY_CODE_HINTS
+            else "Enter one such as en or ja."
+        )
         return Problem(LANGUAGE, True, f"“{code}” is not the ISO 639-1 code of a language", advice)
-    if code in _MEANT:
+    if code in _COUNTRY_CODE_HINTS:
         found = f"“{code}” is the code of a rare language, and also of a country"
-        return Problem(LANGUAGE, False, found, f"If you meant the country's, {_MEANT[code]}.")
+        return Problem(
+            LANGUAGE, False, found, f"If you meant the country's, {_COUNTRY_CODE_HINTS[code]}."
+        )
     return None

@@ -22,10 +22,10 @@ from bridge.realtime.spare import Report, Spare
 
 logger = logging.getLogger(__name__)
 
-TEND_SECONDS = 0.1
-YOUNG_SECONDS = 10.0
-LONGEST_REFILL_SECONDS = 10
-RETRIAL_SECONDS = 10.0
+MAINTAIN_SECONDS = 0.1
+STABLE_SECONDS = 10.0
+LONGEST_BACKOFF_SECONDS = 10
+REFUSAL_PROBE_SECONDS = 10.0
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Route:
         self.refusals: dict[str, Refusal] = {}  # by agent
         self._pool = pool
         self._model = model
-        self._deaths = 0
+        self._early_closes = 0
         self._refill_at = 0.0
 
     def open(self, agent: str, report: Report) -> RealtimeSocket:
@@ -60,7 +60,7 @@ class Route:
             refusal = None if configured else events.refusal(event)
             if refusal or isinstance(event, events.SessionConfigured):
                 configured = True
-                self._note_refusal(agent, refusal)
+                self._set_refusal(agent, refusal)
                 self._succeeded()
             elif not configured and (failure := events.fatal_to_session(event)):
                 self._failed(failure)
@@ -69,32 +69,36 @@ class Route:
             report(event)
 
         # One that is still connecting has a head start too, unless it is a probe that may hang.
-        well = self.health.failure is None
-        usable = (s for s in self.spares if s.failure is None and (s.created or well))
+        healthy = self.health.failure is None
+        usable = (s for s in self.spares if s.failure is None and (s.created or healthy))
         spare = min(usable, key=lambda spare: spare.created is None, default=None)
         if spare is None:
             return self.connect(watch)
         self.spares.remove(spare)
-        self._deaths = 0
+        self._early_closes = 0
         return spare.hand_over(watch)
 
     def connect(self, report: Report) -> RealtimeSocket:
         session = RealtimeSocket(self.provider, self._model, report)
-        self._pool.keep(session.task)
+        self._pool.track(session.task)
         return session
 
-    def tend(self, wanted: int, now: float) -> None:
+    def maintain(self, wanted: int, now: float) -> None:
         for spare in self.spares.copy():
-            was_proven, keep = spare.proven, spare.tend(now)
+            was_proven, usable = spare.proven, spare.maintain(now)
             if spare.failure and not spare.proven:
                 self._failed(spare.failure)
             elif spare.proven and not was_proven:
                 self._succeeded()
             if spare.failure:
                 # A provider that closes idle sessions must not be dialled in a tight loop.
-                self._deaths = 0 if now - spare.created_at > YOUNG_SECONDS else self._deaths + 1
-                self._refill_at = now + min(max(self._deaths - wanted, 0), LONGEST_REFILL_SECONDS)
-            if not keep or (spare.proven and len(self.spares) > wanted):
+                self._early_closes = (
+                    0 if now - spare.created_at > STABLE_SECONDS else self._early_closes + 1
+                )
+                self._refill_at = now + min(
+                    max(self._early_closes - wanted, 0), LONGEST_BACKOFF_SECONDS
+                )
+            if not usable or (spare.proven and len(self.spares) > wanted):
                 self.spares.remove(spare)
                 spare.close()
         if self.health.failure is not None:
@@ -104,39 +108,39 @@ class Route:
         elif now >= self._refill_at:
             self.spares += [Spare(self.connect) for _ in range(wanted - len(self.spares))]
 
-    def retry_refusals(self, profiles: dict[str, Profile], now: float) -> None:
+    def probe_refused_agents(self, profiles: dict[str, Profile], now: float) -> None:
         """So that a mended agent is known to be well without a caller having to try it."""
         for agent, refusal in self.refusals.copy().items():
             if agent not in profiles:
                 del self.refusals[agent]
             elif now >= refusal.retry_at:
-                refusal.retry_at = now + RETRIAL_SECONDS
+                refusal.retry_at = now + REFUSAL_PROBE_SECONDS
                 self.try_out(profiles[agent])
 
     def try_out(self, profile: Profile) -> None:
         async def run() -> None:
             failure = (await probe(self.provider, profile)).failure
             if failure is None or failure.cause == causes.CONFIGURATION_REFUSED:
-                self._note_refusal(profile.name, failure)
+                self._set_refusal(profile.name, failure)
 
-        self._pool.keep(asyncio.create_task(run()))
+        self._pool.track(asyncio.create_task(run()))
 
     def close(self) -> None:
         while self.spares:
             self.spares.pop().close()
 
-    def _note_refusal(self, agent: str, failure: Failure | None) -> None:
+    def _set_refusal(self, agent: str, failure: Failure | None) -> None:
         if failure is None:
             self.refusals.pop(agent, None)
         else:
             now = time.monotonic()
-            self.refusals.setdefault(agent, Refusal(failure, now, now + RETRIAL_SECONDS))
+            self.refusals.setdefault(agent, Refusal(failure, now, now + REFUSAL_PROBE_SECONDS))
 
     def _succeeded(self) -> None:
         if self.health.down:
             logger.warning("%s is back", self.name)
         if self.health.failure:
-            self._deaths, self._refill_at = 0, 0.0
+            self._early_closes, self._refill_at = 0, 0.0
         self.health.succeeded()
 
     def _failed(self, failure: Failure) -> None:
@@ -168,7 +172,7 @@ class Pool:
     def count_bad_message(self) -> None:
         self.bad_messages += 1
 
-    def keep(self, task: asyncio.Task[None]) -> None:
+    def track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -176,17 +180,17 @@ class Pool:
         """Tends the spares for the models that agents use, until it is cancelled."""
         try:
             while True:
-                self._tend(agents(), time.monotonic())
-                await asyncio.sleep(TEND_SECONDS)
+                self._maintain(agents(), time.monotonic())
+                await asyncio.sleep(MAINTAIN_SECONDS)
         finally:
-            self._tend({}, time.monotonic())
+            self._maintain({}, time.monotonic())
 
     async def closed(self) -> None:
         """Waits for the sessions that have been closed to say goodbye."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2 * CLOSE_SECONDS)
 
-    def _tend(self, agents: dict[str, Profile], now: float) -> None:
+    def _maintain(self, agents: dict[str, Profile], now: float) -> None:
         models = {profile.model for profile in agents.values()}
         for model in self._routes.keys() - models:
             for route in self._routes.pop(model):
@@ -196,7 +200,7 @@ class Pool:
             wanted = self._spares
             for route in self.routes(model):
                 if route.provider.api_key:
-                    route.tend(wanted, now)
-                    route.retry_refusals(agents, now)
+                    route.maintain(wanted, now)
+                    route.probe_refused_agents(agents, now)
                 if route.health.failure is None:
                     wanted = min(wanted, 1)

@@ -10,7 +10,7 @@ from bridge.call.profile import Profile
 from bridge.realtime import configuration, errors
 from bridge.realtime.provider import Provider
 
-_WAYS = ("input", "output")
+_DIRECTIONS = ("input", "output")
 _SUMMARY = "summary"  # the key, in a response's metadata, of the request's number
 _REPLY = "reply"  # the purpose, in its metadata, of a spoken response that we asked for
 
@@ -95,7 +95,10 @@ def _event(event: Any) -> events.SessionEvent:
                 expires_at if isinstance(expires_at, int | float) else None
             )
         case {"type": "session.updated"}:
-            formats = [_find(event, "session", "audio", way, "format", "type") for way in _WAYS]
+            formats = [
+                _find(event, "session", "audio", direction, "format", "type")
+                for direction in _DIRECTIONS
+            ]
             return events.SessionConfigured(
                 all(name == configuration.ULAW["type"] for name in formats)
             )
@@ -112,8 +115,8 @@ def _event(event: Any) -> events.SessionEvent:
                 _text(event, "item_id"), _failure(event.get("error")).cause
             )
         case {"type": "error"}:
-            ours = _text(event, "error", "type") == "invalid_request_error"
-            return events.SessionError(_failure(event.get("error")), ours)
+            is_our_mistake = _text(event, "error", "type") == "invalid_request_error"
+            return events.SessionError(_failure(event.get("error")), is_our_mistake)
         case {"type": str()}:
             return events.SignOfLife()
     return events.BadMessage()

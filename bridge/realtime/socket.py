@@ -42,7 +42,7 @@ CLOSE_SECONDS = 1.0
 MESSAGE_LIMIT_BYTES = 16 * 1024 * 1024
 UNSENT_LIMIT_BYTES = 512 * 1024  # 40 s of the caller's frames
 
-_REFUSAL = re.compile(rb"HTTP/1\.[01] ([2-5]\d\d)")
+_STATUS_LINE = re.compile(rb"HTTP/1\.[01] ([2-5]\d\d)")
 _TEXT = WSMsgType.TEXT
 _TOO_BIG = SessionEnded(Failure(causes.MESSAGE_TOO_BIG), clean=True)
 _LOST = SessionEnded(Failure(causes.CONNECTION_LOST), clean=False)
@@ -57,8 +57,8 @@ class RealtimeSocket(WSListener):
         self.provider = provider
         self._report = report
         self._transport: WSTransport | None = None
-        self._over = self._created = self._backed_up = False
-        self._pieces: bytearray | None = None  # of a text message that comes in several frames
+        self._closed = self._created = self._write_paused = False
+        self._fragments: bytearray | None = None  # of a text message that comes in several frames
         self.task = asyncio.create_task(self._run(model))
 
     def report_to(self, report: Callable[[SessionEvent], None]) -> None:
@@ -67,34 +67,34 @@ class RealtimeSocket(WSListener):
 
     def send(self, event: bytes) -> None:
         transport = self._transport
-        if transport is None or self._over:
+        if transport is None or self._closed:
             return
         # That much unsent means a frozen socket, which the call notices and replays for.
-        unsent_bytes = self._backed_up and transport.underlying_transport.get_write_buffer_size()
+        unsent_bytes = self._write_paused and transport.underlying_transport.get_write_buffer_size()
         if unsent_bytes < UNSENT_LIMIT_BYTES:
             transport.send(_TEXT, event)
 
     def ping(self, sent_at: float) -> None:
         """Its pong brings the time back."""
-        if self._transport is not None and not self._over:
+        if self._transport is not None and not self._closed:
             self._transport.send_ping(repr(sent_at).encode())
 
     def close(self) -> None:
-        if not self._over:
-            self._over = True
+        if not self._closed:
+            self._closed = True
             self.task.cancel()
 
     def on_ws_connected(self, transport: WSTransport) -> None:
         self._transport = transport
-        if self._over:  # picows goes on with a handshake that nobody waits for any more
+        if self._closed:  # picows goes on with a handshake that nobody waits for any more
             transport.send_close(WSCloseCode.OK)
             transport.disconnect()
 
     def pause_writing(self) -> None:
-        self._backed_up = True
+        self._write_paused = True
 
     def resume_writing(self) -> None:
-        self._backed_up = False
+        self._write_paused = False
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
         kind = frame.msg_type
@@ -104,23 +104,23 @@ class RealtimeSocket(WSListener):
             self._end(SessionEnded(errors.from_close(code, reason), clean=True))
             transport.send_close(WSCloseCode.OK)
             transport.disconnect()
-        elif self._over:
+        elif self._closed:
             return
         elif kind == _TEXT and frame.fin:
             self._decode(frame.get_payload_as_memoryview())
-        elif kind == _TEXT or (kind == WSMsgType.CONTINUATION and self._pieces is not None):
-            self._gather(frame)
+        elif kind == _TEXT or (kind == WSMsgType.CONTINUATION and self._fragments is not None):
+            self._add_fragment(frame)
         else:
-            self._report(_not_text(transport, frame))
+            self._report(_non_text_event(transport, frame))
 
-    def _gather(self, frame: WSFrame) -> None:
-        pieces = self._pieces or bytearray()
-        pieces += frame.get_payload_as_memoryview()
-        self._pieces = None if frame.fin else pieces
-        if len(pieces) > MESSAGE_LIMIT_BYTES:
+    def _add_fragment(self, frame: WSFrame) -> None:
+        fragments = self._fragments or bytearray()
+        fragments += frame.get_payload_as_memoryview()
+        self._fragments = None if frame.fin else fragments
+        if len(fragments) > MESSAGE_LIMIT_BYTES:
             self._end(_TOO_BIG)
         elif frame.fin:
-            self._decode(pieces)
+            self._decode(fragments)
         else:
             self._report(SignOfLife())
 
@@ -131,14 +131,14 @@ class RealtimeSocket(WSListener):
         self._report(event)
 
     def _end(self, ended: SessionEnded) -> None:
-        if not self._over:
+        if not self._closed:
             self.close()
             self._report(ended)
 
     async def _run(self, model: str) -> None:
         try:
             if failure := await self._connect(model):
-                self._over = True
+                self._closed = True
                 self._report(SessionEnded(failure, clean=False))
                 return
             assert self._transport is not None
@@ -151,11 +151,11 @@ class RealtimeSocket(WSListener):
                 pass
             except Exception:  # of one of our callbacks
                 logger.exception("A session failed inside Steadyline")
-            if not self._over:
-                self._over = True
+            if not self._closed:
+                self._closed = True
                 self._report(ended)
         finally:
-            await self._say_goodbye()
+            await self._close_transport()
 
     async def _connect(self, model: str) -> Failure | None:
         if not self.provider.api_key:
@@ -175,7 +175,7 @@ class RealtimeSocket(WSListener):
             )
         except WSHandshakeError as error:
             # picows has no status for an answer in HTTP/1.0, or with a code that is not standard.
-            if refusal := _REFUSAL.match(error.raw_header or b""):
+            if refusal := _STATUS_LINE.match(error.raw_header or b""):
                 return errors.from_handshake(int(refusal[1]))
             return Failure(causes.CONNECT_FAILED, type(error).__name__)
         except Exception as error:
@@ -184,7 +184,7 @@ class RealtimeSocket(WSListener):
             None if self._transport else Failure(causes.CONNECT_FAILED, "closed without an answer")
         )
 
-    async def _say_goodbye(self) -> None:
+    async def _close_transport(self) -> None:
         if (transport := self._transport) is None:
             return
         try:
@@ -197,7 +197,7 @@ class RealtimeSocket(WSListener):
             self._transport = None
 
 
-def _not_text(transport: WSTransport, frame: WSFrame) -> SessionEvent:
+def _non_text_event(transport: WSTransport, frame: WSFrame) -> SessionEvent:
     payload = frame.get_payload_as_bytes()
     if frame.msg_type == WSMsgType.PING:
         transport.send_pong(payload)

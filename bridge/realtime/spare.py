@@ -15,7 +15,7 @@ from bridge.realtime.socket import RealtimeSocket
 
 # A bad key or quota is reported just after the upgrade, so a spare proves nothing at first.
 PROVEN_AFTER_SECONDS = 0.5
-QUIET_SECONDS = 4.0
+FROZEN_SECONDS = 4.0
 LONGEST_LIFE_SECONDS = 600.0
 
 Report = Callable[[events.SessionEvent], None]
@@ -26,12 +26,12 @@ class Spare:
         self.created: events.SessionCreated | None = None
         self.failure: Failure | None = None
         self.proven = False
-        self._socket = connect(self._hear)
-        self.created_at = self._heard_at = self._ping_at = time.monotonic()
+        self._socket = connect(self._on_event)
+        self.created_at = self._last_event_at = self._ping_at = time.monotonic()
         self._retire_at = self.created_at + CONNECT_SECONDS
         self._answers_pings = False
 
-    def tend(self, now: float) -> bool:
+    def maintain(self, now: float) -> bool:
         """Returns whether it is still worth keeping."""
         if self.created is None:
             if now >= self._retire_at:
@@ -41,7 +41,7 @@ class Spare:
             if now >= self._ping_at:
                 self._ping_at = now + PING_SECONDS
                 self._socket.ping(UNTIMED_PING)
-        frozen = self._answers_pings and now - self._heard_at > QUIET_SECONDS
+        frozen = self._answers_pings and now - self._last_event_at > FROZEN_SECONDS
         return not (self.failure or frozen or now >= self._retire_at)
 
     def hand_over(self, report: Report) -> RealtimeSocket:
@@ -54,8 +54,8 @@ class Spare:
     def close(self) -> None:
         self._socket.close()
 
-    def _hear(self, event: events.SessionEvent) -> None:
-        now = self._heard_at = time.monotonic()
+    def _on_event(self, event: events.SessionEvent) -> None:
+        now = self._last_event_at = time.monotonic()
         match event:
             case events.SessionCreated(expires_at):
                 self.created, self.created_at = event, now

@@ -19,25 +19,31 @@ async def session(provider: Provider, is_fallback: bool, profile: Profile) -> Re
             if is_fallback
             else "OPENAI_API_KEY and STEADYLINE_REALTIME_URL"
         )
-        mend = f"Check {variables}, the account's credit, and the agent's model and voice."
+        advice = f"Check {variables}, the account's credit, and the agent's model and voice."
         if failure.remedy is not Remedy.GIVE_UP:
-            mend = f"Check the provider's status, this machine's network, and {variables}."
+            advice = f"Check the provider's status, this machine's network, and {variables}."
         detail = f" ({failure.detail})" if failure.detail else ""
-        return Result(Grade.FAIL, subject, f"{model}: {meaning(failure.cause).words}{detail}", mend)
+        return Result(
+            Grade.FAIL, subject, f"{model}: {meaning(failure.cause).words}{detail}", advice
+        )
     if not probed.speech_detected:
-        mend = "Lower the agent's speech threshold, or check the provider's status."
-        return Result(Grade.FAIL, subject, f"{model} detected no speech in a spoken sentence", mend)
+        advice = "Lower the agent's speech threshold, or check the provider's status."
+        return Result(
+            Grade.FAIL, subject, f"{model} detected no speech in a spoken sentence", advice
+        )
     if probed.transcript is None:
         transcriber = provider.transcription_model or profile.transcription_model
         why = probed.transcription_error or "no answer"
         where = "STEADYLINE_FALLBACK_TRANSCRIPTION_MODEL" if is_fallback else "the agent's form"
-        mend = f"Check the transcription model in {where}. On Azure it needs its own deployment."
-        return Result(Grade.FAIL, subject, f"{transcriber} did not transcribe speech ({why})", mend)
+        advice = f"Check the transcription model in {where}. On Azure it needs its own deployment."
+        return Result(
+            Grade.FAIL, subject, f"{transcriber} did not transcribe speech ({why})", advice
+        )
     found = f"{model} takes its settings and μ-law, and transcribes speech"
     limit = profile.frozen_after_seconds
     if probed.pong_seconds is None:
-        mend = "Let pings through any gateway, or a frozen session shows only as a late reply."
-        return Result(Grade.WARN, subject, f"{found}, but answered no ping", mend)
+        advice = "Let pings through any gateway, or a frozen session shows only as a late reply."
+        return Result(Grade.WARN, subject, f"{found}, but answered no ping", advice)
     found += f"; a ping took {1000 * probed.pong_seconds:.0f} ms, against a limit of {limit:g} s"
     if 3 * probed.pong_seconds > limit:
         return Result(

@@ -30,7 +30,7 @@ def check() -> Iterator[Result]:
                 f"its last message failed: {each.error}",
                 f"Mend it, and {test}",
             )
-        elif each.kind != "apprise" and (fault := _unreachable(URL(each.address.url))):
+        elif each.kind != "apprise" and (fault := _connection_error(URL(each.address.url))):
             yield Result(
                 Grade.FAIL, subject, fault, "Check its address, and this machine's firewall."
             )
@@ -42,7 +42,7 @@ def check() -> Iterator[Result]:
             )
 
 
-def _unreachable(url: URL) -> str:
+def _connection_error(url: URL) -> str:
     try:
         socket.create_connection(
             (url.raw_host, url.port or email.PORTS[url.scheme]), CONNECT_SECONDS

@@ -56,8 +56,8 @@ class Doctor:
         async with streams.client() as http:
             self._show(await public_url.check(http, config))
             if not agent_cache.profiles and has_database:
-                mend = "Give one a number under Settings → Agents."
-                self._show([Result(Grade.FAIL, "Agents", "none answers a number", mend)])
+                advice = "Give one a number under Settings → Agents."
+                self._show([Result(Grade.FAIL, "Agents", "none answers a number", advice)])
             elif not agent_cache.profiles:
                 self._show([Result(Grade.SKIP, "Agents and numbers", "they need Postgres")])
                 return
@@ -102,7 +102,7 @@ class Doctor:
         for result in results:
             self._grades.append(result.grade)
             lines = [f"{result.grade:<5} {result.subject}: {result.found}"]
-            lines += [f"      → {result.mend}"] if result.mend else []
+            lines += [f"      → {result.advice}"] if result.advice else []
             self._output.write(_without_secrets("\n".join(lines), self._config))
             self._output.flush()
 

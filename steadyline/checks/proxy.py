@@ -13,12 +13,16 @@ PROTOCOLS = {"sse": "SSE", "websocket": "WebSocket"}
 BUSY_SECONDS = 0.5
 LATER_SECONDS = 1.5
 # A message that is this much later than the quickest was held back.
-HELD_SECONDS = 2.0
+BUFFERED_SECONDS = 2.0
 # Two streams that end this close together were cut by the same timer.
-TOGETHER_SECONDS = 0.75
+SAME_TIMER_SECONDS = 0.75
 
-_IDLE = "nginx: proxy_read_timeout; Envoy: stream_idle_timeout; a load balancer: its idle timeout"
-_TOTAL = "Envoy: the route's timeout, or max_stream_duration; a load balancer: its backend timeout"
+_IDLE_TIMEOUT_SETTINGS = (
+    "nginx: proxy_read_timeout; Envoy: stream_idle_timeout; a load balancer: its idle timeout"
+)
+_TOTAL_TIMEOUT_SETTINGS = (
+    "Envoy: the route's timeout, or max_stream_duration; a load balancer: its backend timeout"
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Findings:
         delays = [arrived - sent for sent, arrived in self.busy.messages]
         if not delays:
             return not self.refused
-        return max(delays) - min(delays) > HELD_SECONDS and self._came_in_bunches()
+        return max(delays) - min(delays) > BUFFERED_SECONDS and self._arrived_in_bursts()
 
     @property
     def total_timeout_seconds(self) -> float | None:
@@ -55,11 +59,11 @@ class Findings:
     @property
     def idle_timeout_seconds(self) -> float | None:
         total = self.total_timeout_seconds
-        sooner = total is None or self.quiet.seconds < total - TOGETHER_SECONDS
+        sooner = total is None or self.quiet.seconds < total - SAME_TIMER_SECONDS
         return self.quiet.seconds if self.quiet.fate is Fate.CUT and sooner else None
 
     @property
-    def is_fine(self) -> bool:
+    def passes(self) -> bool:
         survived = self.busy.fate is self.keep_alive.fate is Fate.SURVIVED
         return survived and not self.buffered
 
@@ -72,14 +76,14 @@ class Findings:
         sockets = self.protocol == "websocket"
         if self.refused and sockets:
             yield (
-                f"WebSockets are refused ({refusal(self.busy)}), so no call can be carried. "
+                f"WebSockets are refused ({refusal_reason(self.busy)}), so no call can be carried. "
                 "Pass the upgrade on. nginx: proxy_http_version 1.1 and the Upgrade and "
                 "Connection headers; Envoy: upgrade_configs."
             )
         elif self.refused:
-            yield f"{name} is refused ({refusal(self.busy)})."
+            yield f"{name} is refused ({refusal_reason(self.busy)})."
         elif self.keep_alive.fate is Fate.REFUSED:
-            yield f"One {name} stream was refused ({refusal(self.keep_alive)})."
+            yield f"One {name} stream was refused ({refusal_reason(self.keep_alive)})."
         if self.buffered:
             yield (
                 f"{name} is buffered, so events come late or never. Switch off buffering and "
@@ -93,33 +97,33 @@ class Findings:
             )
             yield (
                 f"{name} is cut after {total:.0f} s however busy it is. {effect} "
-                f"Lift that limit ({_TOTAL})."
+                f"Lift that limit ({_TOTAL_TIMEOUT_SETTINGS})."
             )
         kept = self.keep_alive
         cut_early = kept.fate is Fate.CUT and (
-            total is None or kept.seconds < total - TOGETHER_SECONDS
+            total is None or kept.seconds < total - SAME_TIMER_SECONDS
         )
         if cut_early or (kept.fate is Fate.STALLED and self.busy.fate is Fate.SURVIVED):
             limit = f"after {idle:.0f} s of silence" if idle else "when it is quiet"
             below = f" to {max(idle // 2, 1):.0f}" if idle else ""
             yield (
                 f"{name} is cut {limit}, which a keep-alive every {kept.every_seconds:g} s does "
-                f"not prevent. Raise that limit ({_IDLE}), "
+                f"not prevent. Raise that limit ({_IDLE_TIMEOUT_SETTINGS}), "
                 f"or lower STEADYLINE_KEEP_ALIVE_SECONDS{below}."
             )
 
-    def _came_in_bunches(self) -> bool:
+    def _arrived_in_bursts(self) -> bool:
         """One hiccup of the network is not a buffer. Under one, most messages are late."""
         delays = sorted(arrived - sent for sent, arrived in self.busy.messages)
         return delays[len(delays) // 2] - delays[0] > BUSY_SECONDS
 
 
-def streams_for(keep_alive_seconds: float) -> list[Findings]:
+def plan_streams(keep_alive_seconds: float) -> list[Findings]:
     kinds = [(0,), (keep_alive_seconds,), (BUSY_SECONDS,), (BUSY_SECONDS, LATER_SECONDS)]
     return [Findings(name, *(Stream(name, *kind) for kind in kinds)) for name in PROTOCOLS]  # type: ignore[arg-type]
 
 
-def refusal(stream: Stream) -> str:
+def refusal_reason(stream: Stream) -> str:
     return f"HTTP {stream.status}" if stream.status else stream.reason or "no answer came"
 
 
@@ -131,4 +135,4 @@ def why_unreachable(stream: Stream) -> str:
         )
     if stream.status and 300 <= stream.status < 400:
         return f"it redirects (HTTP {stream.status}). Give the URL that it leads to"
-    return refusal(stream)
+    return refusal_reason(stream)

@@ -33,7 +33,7 @@ def as_json(origin: str, seconds: float, found: list[Findings]) -> dict[str, Any
         "url": origin,
         "seconds": seconds,
         "keep_alive_seconds": found[0].keep_alive.every_seconds,
-        "ok": all(each.is_fine for each in found),
+        "ok": all(each.passes for each in found),
         **{each.protocol: of(each) for each in found},
         "advice": [words for each in found for words in each.advice()],
     }
@@ -65,9 +65,14 @@ def as_table(found: list[Findings], report: dict[str, Any]) -> str:
             ]
         )
     rows = ["".join(f"{cell:<26}" for cell in row).rstrip() for row in zip(*columns, strict=True)]
-    well = (
+    success = (
         f"Steadyline's streams survive. A limit over {report['seconds']:g} s would not have shown."
     )
     return "\n".join(
-        ["", *rows, "", *([well] if report["ok"] else (f"- {words}" for words in report["advice"]))]
+        [
+            "",
+            *rows,
+            "",
+            *([success] if report["ok"] else (f"- {words}" for words in report["advice"])),
+        ]
     )

@@ -15,13 +15,13 @@ UPGRADE_SECONDS = 10
 async def check(http: aiohttp.ClientSession, config: Config) -> list[Result]:
     """The probe shows that it is this deployment that answers there."""
     url = config.public_url
-    if stream := await streams.obstacle(http, url):
-        found = proxy.refusal(stream)
-        mend = "Check STEADYLINE_PUBLIC_URL, its DNS and certificate, the proxy and the nodes."
+    if stream := await streams.failed_stream(http, url):
+        found = proxy.refusal_reason(stream)
+        advice = "Check STEADYLINE_PUBLIC_URL, its DNS and certificate, the proxy and the nodes."
         if stream.status == 401:
-            mend = "Use one STEADYLINE_SECRET_KEY everywhere, and pass Authorization headers on."
+            advice = "Use one STEADYLINE_SECRET_KEY everywhere, and pass Authorization headers on."
         return [
-            Result(Grade.FAIL, "Public URL", f"{url}: {found}", mend),
+            Result(Grade.FAIL, "Public URL", f"{url}: {found}", advice),
             Result(Grade.SKIP, "WebSocket", "it needs the public URL"),
         ]
     reached = Result(Grade.OK, "Public URL", f"{url} reaches a node")
@@ -50,8 +50,8 @@ async def _upgrade(http: aiohttp.ClientSession, config: Config) -> Result:
     except (aiohttp.ClientError, TimeoutError) as error:
         status = getattr(error, "status", None)
         found = f"the upgrade failed ({f'HTTP {status}' if status else type(error).__name__})"
-        mend = "Have the proxy pass WebSocket upgrades on, as the files in deploy/ do."
+        advice = "Have the proxy pass WebSocket upgrades on, as the files in deploy/ do."
         if status == 403:
-            mend += " If it does, restart the nodes with this TWILIO_AUTH_TOKEN and public URL."
-        return Result(Grade.FAIL, "WebSocket", found, mend)
+            advice += " If it does, restart the nodes with this TWILIO_AUTH_TOKEN and public URL."
+        return Result(Grade.FAIL, "WebSocket", found, advice)
     return Result(Grade.OK, "WebSocket", "a signed stream is accepted")

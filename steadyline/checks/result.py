@@ -14,4 +14,4 @@ class Result:
     grade: Grade
     subject: str
     found: str
-    mend: str = ""
+    advice: str = ""

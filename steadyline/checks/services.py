@@ -20,7 +20,7 @@ from steadyline.launcher import redis
 
 WORKER_SECONDS = 10
 # Records, tokens and heartbeats are dated by whichever machine makes them.
-MOST_SKEW = timedelta(seconds=2)
+MAX_CLOCK_SKEW = timedelta(seconds=2)
 _START = "Start `steadyline up` on this state folder, or set {}."
 
 
@@ -33,8 +33,8 @@ def database(config: Config) -> Iterator[Result]:
     try:
         with connection.cursor() as cursor:
             cursor.execute("SELECT current_setting('server_version'), clock_timestamp()")
-            version, its_time = cursor.fetchone()
-        skew = abs(timezone.now() - its_time)
+            version, database_time = cursor.fetchone()
+        skew = abs(timezone.now() - database_time)
         executor = MigrationExecutor(connection)
         waiting = executor.migration_plan(executor.loader.graph.leaf_nodes())
     except Error as error:
@@ -46,7 +46,7 @@ def database(config: Config) -> Iterator[Result]:
         )
         return
     yield Result(Grade.OK, "Postgres", f"version {version.split()[0]}")
-    if skew > MOST_SKEW:
+    if skew > MAX_CLOCK_SKEW:
         found = f"this machine's and Postgres' differ by {skew.total_seconds():.0f} s"
         yield Result(Grade.WARN, "Clocks", found, "Run NTP on every machine.")
     if waiting:
@@ -71,19 +71,19 @@ def worker_and_beat() -> Iterator[Result]:
     """A worker can be running and yet take nothing, so it is given a task."""
     before = _ran_at(ROLL_CALL), _ran_at(EVALUATION)
     celery.create_app().send_task("monitoring.tasks.answer_roll_call", expires=WORKER_SECONDS)
-    if not _runs_again(ROLL_CALL, before[0], WORKER_SECONDS):
-        mend = "Start or restart `steadyline worker`, with the same REDIS_URL and DATABASE_URL."
-        yield Result(Grade.FAIL, "Worker", f"none took a task within {WORKER_SECONDS} s", mend)
+    if not _wait_for_run(ROLL_CALL, before[0], WORKER_SECONDS):
+        advice = "Start or restart `steadyline worker`, with the same REDIS_URL and DATABASE_URL."
+        yield Result(Grade.FAIL, "Worker", f"none took a task within {WORKER_SECONDS} s", advice)
         yield Result(Grade.SKIP, "Beat", "it shows only through a worker")
         return
     yield Result(Grade.OK, "Worker", "it took a task")
-    if _runs_again(EVALUATION, before[1], 2.5 * EVALUATE_SECONDS):
+    if _wait_for_run(EVALUATION, before[1], 2.5 * EVALUATE_SECONDS):
         yield Result(Grade.OK, "Beat", "rules are being evaluated")
     else:
-        mend = (
+        advice = (
             "Start or restart `steadyline beat`. If it runs, look for errors in the worker's log."
         )
-        yield Result(Grade.FAIL, "Beat", "rules are not being evaluated", mend)
+        yield Result(Grade.FAIL, "Beat", "rules are not being evaluated", advice)
 
 
 def nodes() -> Result:
@@ -96,7 +96,7 @@ def _ran_at(name: str) -> datetime | None:
     return Routine.objects.filter(name=name).values_list("ran_at", flat=True).first()
 
 
-def _runs_again(name: str, before: datetime | None, within_seconds: float) -> bool:
+def _wait_for_run(name: str, before: datetime | None, within_seconds: float) -> bool:
     deadline = time.monotonic() + within_seconds
     while _ran_at(name) == before and time.monotonic() < deadline:
         time.sleep(0.1)

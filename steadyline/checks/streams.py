@@ -58,7 +58,7 @@ async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds
         timed_out = error.status >= 500 and time.monotonic() - started_at > 1
         fate, stream.status = Fate.CUT if timed_out else Fate.REFUSED, error.status
     except aiohttp.ClientConnectorError as error:
-        fate, stream.reason = Fate.REFUSED, _words(error)
+        fate, stream.reason = Fate.REFUSED, _describe(error)
     except TimeoutError:
         fate = Fate.STALLED
     except (ValueError, KeyError, TypeError):
@@ -74,7 +74,7 @@ async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds
     stream.fate, stream.seconds = fate, round(time.monotonic() - opened_at, 2)
 
 
-async def obstacle(http: aiohttp.ClientSession, origin: str) -> Stream | None:
+async def failed_stream(http: aiohttp.ClientSession, origin: str) -> Stream | None:
     """A stream that ends at once passes any timeout or buffer. Returns it if it does not arrive."""
     await hold(http, origin, stream := Stream("sse", 0), 0)
     return None if stream.fate is Fate.SURVIVED else stream
@@ -106,7 +106,7 @@ async def _messages(
                 yield message.data
 
 
-def _words(error: aiohttp.ClientConnectorError) -> str:
+def _describe(error: aiohttp.ClientConnectorError) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         why = getattr(error.certificate_error, "verify_message", "")
         return f"its certificate is not trusted: {why}"

@@ -30,7 +30,7 @@ async def check(
     http: aiohttp.ClientSession, account: Account, answered: Collection[str]
 ) -> list[Result]:
     """Checks the credentials, the account and its webhooks. `answered` are the agents' numbers."""
-    if problem := _misplaced(account):
+    if problem := _misplaced_credentials(account):
         return [problem]
     rest = Rest(http, account)
     try:
@@ -58,41 +58,41 @@ def signatures() -> list[Result]:
     if passed_at:
         found = f"a request from Twilio last passed at {timezone.localtime(passed_at):%F %R %Z}"
     if refused:
-        mend = (
+        advice = (
             "If Twilio sent them, it signs with a key or a URL that the nodes lack. "
             "TWILIO_AUTH_TOKEN must be the primary token, not the secondary, and that of the "
             "number's region. A shared key goes in TWILIO_SHARED_KEYS. The nodes' logs say more."
         )
         found += f", and {'since then ' if passed_at else ''}the nodes have refused {refused}"
-        return [Result(Grade.WARN if passed_at else Grade.FAIL, "Signatures", found, mend)]
+        return [Result(Grade.WARN if passed_at else Grade.FAIL, "Signatures", found, advice)]
     if passed_at:
         return [Result(Grade.OK, "Signatures", found)]
     return [Result(Grade.WARN, "Signatures", found, "Ring a number, and run this again.")]
 
 
-def _misplaced(account: Account) -> Result | None:
+def _misplaced_credentials(account: Account) -> Result | None:
     if not (account.sid and account.tokens):
-        mend = "Set TWILIO_ACCOUNT_SID and TWILIO_AUTH_TOKEN."
-        return Result(Grade.FAIL, _SUBJECT, "the account is not set", mend)
+        advice = "Set TWILIO_ACCOUNT_SID and TWILIO_AUTH_TOKEN."
+        return Result(Grade.FAIL, _SUBJECT, "the account is not set", advice)
     given = {"TWILIO_ACCOUNT_SID": account.sid, "TWILIO_AUTH_TOKEN": account.auth_token}
     for variable, value in given.items():
         if _API_KEY.fullmatch(value):
-            mend = (
+            advice = (
                 "Set TWILIO_ACCOUNT_SID to the AC… value, and TWILIO_AUTH_TOKEN to the auth token, "
                 "which Twilio signs with. A key goes in TWILIO_API_KEY and TWILIO_API_SECRET."
             )
-            return Result(Grade.FAIL, _SUBJECT, f"{variable} holds an API key (SK…)", mend)
+            return Result(Grade.FAIL, _SUBJECT, f"{variable} holds an API key (SK…)", advice)
     return None
 
 
 def _refusal(grade: Grade, account: Account, variables: list[str]) -> Result:
-    mend = (
+    advice = (
         "Copy it and TWILIO_ACCOUNT_SID from Twilio's console again. Each region has credentials "
         f"of its own, and these were tried in {account.region}: for another, set TWILIO_REGION."
     )
     if grade is Grade.WARN:
-        mend = "Other credentials stand in for it. Correct it, or after a rotation remove it."
-    return Result(grade, _SUBJECT, f"it refuses {' and '.join(variables)}", mend)
+        advice = "Other credentials stand in for it. Correct it, or after a rotation remove it."
+    return Result(grade, _SUBJECT, f"it refuses {' and '.join(variables)}", advice)
 
 
 async def _account(rest: Rest, account: Account, refused: list[str]) -> list[Result]:
@@ -132,8 +132,8 @@ async def _numbers(rest: Rest, account: Account, answered: Collection[str]) -> l
     owned = {each["phone_number"]: each async for each in rest.numbers()}
     domains = []
     with suppress(RestError):  # most accounts have none, and a restricted key may not list them
-        domains = [each async for each in rest.sip_domains() if _meant_for(each, origin)]
-    ours = {number for number, each in owned.items() if _meant_for(each, origin)}
+        domains = [each async for each in rest.sip_domains() if _points_at_us(each, origin)]
+    ours = {number for number, each in owned.items() if _points_at_us(each, origin)}
     results = []
     for number in sorted((ours | set(answered)) - {ANY_NUMBER}):
         subject = f"Number {number}"
@@ -144,22 +144,22 @@ async def _numbers(rest: Rest, account: Account, answered: Collection[str]) -> l
             found = "it is not in this Twilio account"
             results.append(Result(Grade.FAIL, subject, found, "Correct it on its agent."))
         elif number not in answered and ANY_NUMBER not in answered:
-            mend = "Add it to one under Settings → Agents."
-            results.append(Result(Grade.FAIL, subject, "no agent answers it", mend))
+            advice = "Add it to one under Settings → Agents."
+            results.append(Result(Grade.FAIL, subject, "no agent answers it", advice))
         elif (region := await _region(rest, number)) not in ("", account.region):
             found = f"Twilio processes its calls in {region}, and not in {account.region}"
-            mend = f"Set TWILIO_REGION={region}, and TWILIO_AUTH_TOKEN to that region's token."
-            results.append(Result(Grade.FAIL, subject, found, mend))
+            advice = f"Set TWILIO_REGION={region}, and TWILIO_AUTH_TOKEN to that region's token."
+            results.append(Result(Grade.FAIL, subject, found, advice))
         else:
             results += _webhooks(subject, owned[number], origin, "status_callback")
     for domain in domains:
         subject = f"SIP domain {domain.get('domain_name')}"
         results += _webhooks(subject, domain, origin, "voice_status_callback_url")
-    mend = f"Set a number's “A call comes in” to {origin}/twilio/voice."
-    return results or [Result(Grade.FAIL, _SUBJECT, "no number in the account points here", mend)]
+    advice = f"Set a number's “A call comes in” to {origin}/twilio/voice."
+    return results or [Result(Grade.FAIL, _SUBJECT, "no number in the account points here", advice)]
 
 
-def _meant_for(resource: Mapping[str, Any], origin: str) -> bool:
+def _points_at_us(resource: Mapping[str, Any], origin: str) -> bool:
     """Whether its webhook has our host, even if the rest of the URL is wrong."""
     with suppress(ValueError):
         return URL(resource.get("voice_url") or "").host == URL(origin).host
@@ -191,11 +191,11 @@ def _webhooks(
         given = (resource.get(field) or "").partition("#")[0].partition("?")[0].removesuffix("/")
         method = resource.get(f"{field.removesuffix('_url')}_method") or ""
         if (given, method.upper()) != (url, "POST"):
-            mend = f"Set it to {url}, by HTTP POST."
-            results.append(Result(grade, subject, f"“{name}” is not right", mend))
+            advice = f"Set it to {url}, by HTTP POST."
+            results.append(Result(grade, subject, f"“{name}” is not right", advice))
     fallback = resource.get("voice_fallback_url") or ""
     if not fallback or fallback.startswith(f"{origin}/"):
         found = "while Steadyline is down, its callers get Twilio's error message"
-        mend = "Host deploy/fallback.xml elsewhere, and set it as “Primary handler fails”."
-        results.append(Result(Grade.WARN, subject, found, mend))
+        advice = "Host deploy/fallback.xml elsewhere, and set it as “Primary handler fails”."
+        results.append(Result(Grade.WARN, subject, found, advice))
     return results or [Result(Grade.OK, subject, "its webhooks point here")]

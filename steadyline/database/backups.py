@@ -14,7 +14,7 @@ from steadyline.errors import SetupError
 from steadyline.launcher import lock, postgres, sockets
 from steadyline.launcher.supervisor import Supervisor
 
-_OURS = "monitoring_call"  # a table that every release has
+_MARKER_TABLE = "monitoring_call"  # a table that every release has
 
 
 def back_up(config: Config, path: Path) -> None:
@@ -27,7 +27,7 @@ def back_up(config: Config, path: Path) -> None:
             raise SetupError(f"{path} exists already. Choose another name.")
         draft.touch(0o600)
         with _database(config) as url:
-            if _OURS not in _tables(url):
+            if _MARKER_TABLE not in _tables(url):
                 raise SetupError("this database holds nothing of Steadyline's. Check DATABASE_URL.")
             _run("pg_dump", url, "--format=custom", f"--file={draft}")
         draft.rename(path)
@@ -50,7 +50,7 @@ def restore(config: Config, path: Path) -> None:
                 "the database is not empty. Restore into a new one: set DATABASE_URL to it, "
                 "or STEADYLINE_HOME to a new folder."
             )
-        if _OURS not in _run("pg_restore", url, "--list", str(path.absolute())):
+        if _MARKER_TABLE not in _run("pg_restore", url, "--list", str(path.absolute())):
             raise SetupError(f"{path} is not a backup of Steadyline.")
         options = ["--single-transaction", "--no-owner", "--no-acl"]
         _run("pg_restore", url, *options, str(path.absolute()))

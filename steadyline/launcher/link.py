@@ -23,8 +23,8 @@ class LauncherLink:
     def messages(self) -> Iterator[tuple[str, int]]:
         with suppress(BlockingIOError):
             while True:
-                word, pid = self._ours.recv(64).decode().split()
-                yield word, int(pid)
+                kind, pid = self._ours.recv(64).decode().split()
+                yield kind, int(pid)
 
     def close(self) -> None:
         """Tells every node that no replacement will come. So does the launcher's death."""
@@ -37,21 +37,21 @@ class NodeLink:
         self._socket.setblocking(False)
 
     def say_ready(self) -> None:
-        self._say(READY)
+        self._send(READY)
 
     def say_alive(self) -> None:
         """Once a node has said this, it is killed if it stops saying it."""
-        self._say(ALIVE)
+        self._send(ALIVE)
 
     def ask_for_replacement(self) -> bool:
-        return self._say(REPLACE_ME)
+        return self._send(REPLACE_ME)
 
     def is_open(self) -> bool:
-        return self._say(HELLO)
+        return self._send(HELLO)
 
-    def _say(self, word: str) -> bool:
+    def _send(self, kind: str) -> bool:
         try:
-            self._socket.send(f"{word} {os.getpid()}".encode())
+            self._socket.send(f"{kind} {os.getpid()}".encode())
         except BlockingIOError:
             return True
         except OSError:

@@ -10,14 +10,14 @@ from steadyline.errors import SetupError
 from steadyline.home import Home
 from steadyline.launcher.reaper import is_running
 
-LEFTOVERS_SECONDS = 60.0
+REAPER_WAIT_SECONDS = 60.0
 
 
 def acquire(home: Home) -> int:
     """Returns the descriptor that holds the lock. A launcher that was killed leaves its reaper
     holding it until the children have stopped, which is worth waiting for."""
     descriptor = os.open(home.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    deadline = time.monotonic() + LEFTOVERS_SECONDS
+    deadline = time.monotonic() + REAPER_WAIT_SECONDS
     while True:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -10,62 +10,62 @@ from steadyline.launcher.frozen_nodes import FROZEN_SECONDS, FrozenNodes
 from steadyline.launcher.supervisor import Child, Supervisor
 
 # A replacement that keeps dying, perhaps of a mistake in `.env`, is given up on.
-MOST_QUICK_DEATHS = 3
+MOST_QUICK_EXITS = 3
 
 
 class Nodes:
-    def __init__(self, supervisor: Supervisor, makers: Sequence[Callable[[int], Child]]) -> None:
+    def __init__(self, supervisor: Supervisor, factories: Sequence[Callable[[int], Child]]) -> None:
         self.link = link.LauncherLink()
         self._supervisor = supervisor
-        self._makers = makers
-        self._watchdog = FrozenNodes()
+        self._factories = factories
+        self._frozen_nodes = FrozenNodes()
         self._ready_pids: set[int] = set()
-        self._leaving: list[Child] = []  # to be replaced, one at a time and in this order
-        self._next: Child | None = None
-        self._along_with: Sequence[Child] = ()
-        self.current = [self._start(place) for place in range(len(makers))]
+        self._to_replace: list[Child] = []  # to be replaced, one at a time and in this order
+        self._replacement: Child | None = None
+        self._restart_after: Sequence[Child] = ()
+        self.current = [self._start(index) for index in range(len(factories))]
 
     def is_ready(self, node: Child) -> bool:
-        self.tend()
+        self.poll()
         return node.pid in self._ready_pids
 
-    def replace_all(self, along_with: Sequence[Child]) -> None:
+    def replace_all(self, restart_after: Sequence[Child]) -> None:
         """The others are restarted only once a new node has shown that a start can succeed."""
-        self._leaving += [node for node in self.current if node not in self._leaving]
-        self._along_with = along_with
+        self._to_replace += [node for node in self.current if node not in self._to_replace]
+        self._restart_after = restart_after
 
-    def tend(self) -> None:
-        for word, pid in self.link.messages():
-            if word == link.REPLACE_ME:
-                self._leaving += [
-                    n for n in self.current if n.pid == pid and n not in self._leaving
+    def poll(self) -> None:
+        for kind, pid in self.link.messages():
+            if kind == link.REPLACE_ME:
+                self._to_replace += [
+                    n for n in self.current if n.pid == pid and n not in self._to_replace
                 ]
-            elif word == link.READY:
+            elif kind == link.READY:
                 self._ready_pids.add(pid)
-            elif word == link.ALIVE:
-                self._watchdog.heard(pid, time.monotonic())
+            elif kind == link.ALIVE:
+                self._frozen_nodes.heard(pid, time.monotonic())
         self._kill_frozen()
         self._ready_pids &= {child.pid for child in self._supervisor.children}
-        if self._next and self._next.pid in self._ready_pids:
-            old = self._leaving.pop(0)
+        if self._replacement and self._replacement.pid in self._ready_pids:
+            old = self._to_replace.pop(0)
             self._supervisor.retire(old, link.REPLACED)
-            self.current[self.current.index(old)], self._next = self._next, None
-            for child in self._along_with:
+            self.current[self.current.index(old)], self._replacement = self._replacement, None
+            for child in self._restart_after:
                 child.send(child.stop_signal)
-            self._along_with = ()
-        elif self._next and self._next.quick_deaths >= MOST_QUICK_DEATHS:
+            self._restart_after = ()
+        elif self._replacement and self._replacement.quick_exits >= MOST_QUICK_EXITS:
             print("The new node does not start; its reason is above.", file=sys.stderr)
-            self._supervisor.retire(self._next, self._next.stop_signal)
-            self._next, self._leaving, self._along_with = None, [], ()
-        if self._leaving and self._next is None:
-            self._next = self._start(self.current.index(self._leaving[0]))
+            self._supervisor.retire(self._replacement, self._replacement.stop_signal)
+            self._replacement, self._to_replace, self._restart_after = None, [], ()
+        if self._to_replace and self._replacement is None:
+            self._replacement = self._start(self.current.index(self._to_replace[0]))
 
     def _kill_frozen(self) -> None:
-        frozen = self._watchdog.frozen(time.monotonic())
+        frozen = self._frozen_nodes.frozen(time.monotonic())
         for child in self._supervisor.children:
             if child.pid in frozen:
                 print(f"web has not run for {FROZEN_SECONDS:g} s; killing it.", file=sys.stderr)
                 child.send(signal.SIGKILL)
 
-    def _start(self, place: int) -> Child:
-        return self._supervisor.start(self._makers[place](self.link.descriptor))
+    def _start(self, index: int) -> Child:
+        return self._supervisor.start(self._factories[index](self.link.descriptor))

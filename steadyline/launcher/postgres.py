@@ -38,7 +38,7 @@ def start(home: Home, sockets: Path, supervisor: Supervisor) -> str:
     if version is None:
         _create_cluster(data, programs, owner, log, supervisor)
 
-    path, options = _reach(data, owner)
+    path, options = _data_access(data, owner)
     settings = {
         "listen_addresses": "",
         "unix_socket_directories": socket_folder,
@@ -88,13 +88,13 @@ def _create_cluster(
     """Under another name until it is whole, so that an interrupted first run leaves no wreck."""
     draft = data.with_suffix(".new")
     shutil.rmtree(draft, ignore_errors=True)
-    path, options = _reach(_make_folder(draft, owner), owner)
+    path, options = _data_access(_make_folder(draft, owner), owner)
     # Only the folder's owner can reach the socket, so a password would add nothing.
     flags = [f"--username={NAME}", "--auth=trust", "--encoding=UTF8", "--locale=C"]
     command = [f"{programs}/initdb", "-D", path, *flags]
     initdb = Child("initdb", command, Stage.SERVICES, log=log, options=options)
     if supervisor.run_once(initdb):
-        raise SetupError(f"could not create the database in {data}.{initdb.last_words()}")
+        raise SetupError(f"could not create the database in {data}.{initdb.last_error()}")
     draft.rename(data)
 
 
@@ -124,7 +124,7 @@ def _run_as(owner: pwd.struct_passwd | None) -> dict[str, Any]:
     return options
 
 
-def _reach(data: Path, owner: pwd.struct_passwd | None) -> tuple[str, dict[str, Any]]:
+def _data_access(data: Path, owner: pwd.struct_passwd | None) -> tuple[str, dict[str, Any]]:
     """Another user cannot walk through our private state folder, so it is handed its own folder
     as an open descriptor. Nothing else has to be made readable."""
     if owner is None:
@@ -156,12 +156,12 @@ def _candidates(scratch: Path, owner: pwd.struct_passwd | None) -> Iterator[Path
         packages = Path(spec.origin).parents[1]
         if owner:  # the environment may well be under root's private home
             for name in (_WHEEL, f"{_WHEEL}.libs"):
-                _copy_for_all(packages / name, scratch / name)
+                _copy_world_readable(packages / name, scratch / name)
             packages = scratch
         yield from sorted(packages.glob(f"{_WHEEL}/pginstall*/bin"), reverse=True)
 
 
-def _copy_for_all(source: Path, target: Path) -> None:
+def _copy_world_readable(source: Path, target: Path) -> None:
     shutil.copytree(source, target, ignore=shutil.ignore_patterns("include"))
     for path in (target, *target.rglob("*")):
         path.chmod(0o755)

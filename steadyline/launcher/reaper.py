@@ -34,16 +34,18 @@ def is_running(process: psutil.Process) -> bool:
         return False
 
 
-def carry_out(stops: list[Stop], leftovers: list[str], hurried: Callable[[], bool]) -> None:
+def stop_all(
+    stops: list[Stop], temporary_paths: list[str], should_hurry: Callable[[], bool]
+) -> None:
     for _, stage in groupby(sorted(stops, key=lambda stop: stop.stage), lambda stop: stop.stage):
         started_at = time.monotonic()
-        for grace_seconds, family in [(stop.grace_seconds, _signal(stop)) for stop in stage]:
-            _wait(family, started_at + grace_seconds, hurried)
-            for process in family:
+        for grace_seconds, tree in [(stop.grace_seconds, _signal(stop)) for stop in stage]:
+            _wait(tree, started_at + grace_seconds, should_hurry)
+            for process in tree:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
-            _wait(family, time.monotonic() + 5, lambda: False)
-    for path in map(Path, leftovers):
+            _wait(tree, time.monotonic() + 5, lambda: False)
+    for path in map(Path, temporary_paths):
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:
@@ -54,16 +56,16 @@ def _signal(stop: Stop) -> list[psutil.Process]:
     """Returns the process and its descendants."""
     try:
         process = psutil.Process(stop.pid)
-        family = [process, *process.children(recursive=True)]
+        tree = [process, *process.children(recursive=True)]
         process.send_signal(stop.signal)
         process.send_signal(signal.SIGCONT)
     except psutil.NoSuchProcess:
         return []
-    return family
+    return tree
 
 
-def _wait(family: list[psutil.Process], until: float, hurried: Callable[[], bool]) -> None:
-    while any(map(is_running, family)) and time.monotonic() < until and not hurried():
+def _wait(tree: list[psutil.Process], until: float, should_hurry: Callable[[], bool]) -> None:
+    while any(map(is_running, tree)) and time.monotonic() < until and not should_hurry():
         time.sleep(0.05)
 
 
@@ -73,7 +75,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     for line in deque(sys.stdin, maxlen=1):
         plan = json.loads(line)
-        carry_out([Stop(**stop) for stop in plan["stops"]], plan["leftovers"], lambda: False)
+        stop_all([Stop(**stop) for stop in plan["stops"]], plan["leftovers"], lambda: False)
 
 
 if __name__ == "__main__":

@@ -20,16 +20,18 @@ def start(home: Home, sockets: Path, supervisor: Supervisor) -> str:
     command = [_find_program(), *(part for k, v in settings.items() for part in (f"--{k}", v))]
     server = Child("redis", command, Stage.SERVICES, log=log, options={"cwd": sockets})
     url = f"unix://{path}"
-    supervisor.wait_until_ready(supervisor.start(server), lambda: not _fault(url), START_SECONDS)
+    supervisor.wait_until_ready(
+        supervisor.start(server), lambda: not _ping_error(url), START_SECONDS
+    )
     return url
 
 
 def check(url: str) -> None:
-    if fault := _fault(url):
-        raise SetupError(f"cannot connect to REDIS_URL: {fault}")
+    if error_text := _ping_error(url):
+        raise SetupError(f"cannot connect to REDIS_URL: {error_text}")
 
 
-def _fault(url: str) -> str:
+def _ping_error(url: str) -> str:
     try:
         with redis.from_url(url, socket_timeout=5, socket_connect_timeout=5) as client:
             client.ping()

@@ -45,7 +45,7 @@ class Child:
     process: subprocess.Popen[bytes] | None = None
     started_at: float = 0.0
     restart_at: float | None = None
-    quick_deaths: int = 0
+    quick_exits: int = 0
     retired: bool = False
 
     @property
@@ -56,10 +56,10 @@ class Child:
         if self.process:
             self.process.send_signal(number)
 
-    def last_words(self) -> str:
+    def last_error(self) -> str:
         lines = self.log.read_text(errors="replace").strip().splitlines() if self.log else []
-        grave = [line for line in lines if "FATAL" in line or "error" in line] or lines
-        return f" It said: {grave[-1].strip()}" if grave else ""
+        errors = [line for line in lines if "FATAL" in line or "error" in line] or lines
+        return f" It said: {errors[-1].strip()}" if errors else ""
 
 
 class Supervisor:
@@ -68,7 +68,7 @@ class Supervisor:
         self.children: list[Child] = []
         self.interrupts = 0
         self._hold_fds = hold_fds
-        self._leftovers: list[str] = []
+        self._temporary_paths: list[str] = []
         self._reaper = self._start_reaper()
 
     def __enter__(self) -> Self:
@@ -76,7 +76,7 @@ class Supervisor:
 
     def __exit__(self, *_: object) -> None:
         interrupts = self.interrupts
-        reaper.carry_out(self._stops(), self._leftovers, lambda: self.interrupts > interrupts)
+        reaper.stop_all(self._stops(), self._temporary_paths, lambda: self.interrupts > interrupts)
         self._reaper.kill()
         self._reaper.communicate()
         for child in self.children:
@@ -88,8 +88,8 @@ class Supervisor:
         self.interrupts += 1
 
     def remove_at_exit(self, path: Path) -> None:
-        self._leftovers.append(str(path))
-        self._tell_reaper()
+        self._temporary_paths.append(str(path))
+        self._update_reaper()
 
     def start(self, child: Child) -> Child:
         self.children.append(child)
@@ -102,7 +102,7 @@ class Supervisor:
         while process.poll() is None:
             self._pause()
         self.children.remove(child)
-        self._tell_reaper()
+        self._update_reaper()
         return process.returncode
 
     def wait_until_ready(self, child: Child, is_ready: Callable[[], bool], seconds: float) -> None:
@@ -110,9 +110,9 @@ class Supervisor:
         of its old processes has ended."""
         deadline = time.monotonic() + seconds
         while not is_ready():
-            self.tend(announce=False)
-            if time.monotonic() > deadline or child.quick_deaths > 4:
-                raise SetupError(f"{child.name} did not start.{child.last_words()}")
+            self.poll(announce=False)
+            if time.monotonic() > deadline or child.quick_exits > 4:
+                raise SetupError(f"{child.name} did not start.{child.last_error()}")
             self._pause()
 
     def retire(self, child: Child, number: signal.Signals) -> None:
@@ -121,31 +121,31 @@ class Supervisor:
         child.retired, child.restart_at, child.stage = True, None, Stage.CALLERS
         child.send(number)
 
-    def run(self, tend_more: Callable[[], None]) -> None:
+    def run(self, on_poll: Callable[[], None]) -> None:
         while not self.interrupts:
-            self.tend()
-            tend_more()
+            self.poll()
+            on_poll()
             time.sleep(POLL_SECONDS)
 
-    def tend(self, announce: bool = True) -> None:
+    def poll(self, announce: bool = True) -> None:
         if self._reaper.poll() is not None:
             self._reaper = self._start_reaper()
-            self._tell_reaper()
+            self._update_reaper()
         now = time.monotonic()
         for child in self.children.copy():
             if child.retired:
                 if child.process is None or child.process.poll() is not None:
                     self.children.remove(child)
-                    self._tell_reaper()
+                    self._update_reaper()
             elif child.restart_at is not None:
                 if now >= child.restart_at:
                     self._spawn(child)
             elif child.process and (status := child.process.poll()) is not None:
                 stable = now - child.started_at >= STABLE_SECONDS
-                child.quick_deaths = 0 if stable else min(child.quick_deaths + 1, 10)
-                delay = min(FIRST_RESTART_SECONDS * 2**child.quick_deaths, LONGEST_RESTART_SECONDS)
+                child.quick_exits = 0 if stable else min(child.quick_exits + 1, 10)
+                delay = min(FIRST_RESTART_SECONDS * 2**child.quick_exits, LONGEST_RESTART_SECONDS)
                 child.process, child.restart_at = None, now + (0 if stable else delay)
-                self._tell_reaper()
+                self._update_reaper()
                 if announce:
                     how = f"signal {-status}" if status < 0 else f"status {status}"
                     print(f"{child.name} ended with {how}; restarting it.", file=sys.stderr)
@@ -171,7 +171,7 @@ class Supervisor:
                 **child.options,
             )
         child.started_at, child.restart_at = time.monotonic(), None
-        self._tell_reaper()
+        self._update_reaper()
 
     def _start_reaper(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -189,8 +189,11 @@ class Supervisor:
             if child.process
         ]
 
-    def _tell_reaper(self) -> None:
-        plan = {"stops": [asdict(stop) for stop in self._stops()], "leftovers": self._leftovers}
+    def _update_reaper(self) -> None:
+        plan = {
+            "stops": [asdict(stop) for stop in self._stops()],
+            "leftovers": self._temporary_paths,
+        }
         assert self._reaper.stdin is not None
         with suppress(BrokenPipeError):  # `tend` replaces a reaper that has died
             self._reaper.stdin.write(json.dumps(plan).encode() + b"\n")

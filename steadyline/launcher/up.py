@@ -23,24 +23,24 @@ WEB_START_SECONDS = 120.0
 WEB_STOP_SECONDS = 105.0
 
 
-class HangUps:
+class RestartSignal:
     """SIGHUP asks for a restart, unless it means what it used to: the terminal has gone."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._had_terminal = os.isatty(1)
-        self._asked = False
-        signal.signal(signal.SIGHUP, self._hear)
+        self._requested = False
+        signal.signal(signal.SIGHUP, self._on_signal)
 
     def take(self) -> bool:
-        asked, self._asked = self._asked, False
-        return asked
+        requested, self._requested = self._requested, False
+        return requested
 
-    def _hear(self, *_: object) -> None:
+    def _on_signal(self, *_: object) -> None:
         if self._had_terminal and not os.isatty(1):
             self._supervisor.interrupt()
         else:
-            self._asked = True
+            self._requested = True
 
 
 def run(config: Config, host: str, port: int, server: str, node_count: int = 1) -> None:
@@ -50,7 +50,7 @@ def run(config: Config, host: str, port: int, server: str, node_count: int = 1) 
     with Supervisor([held]) as supervisor, suppress(InterruptedStartError):
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, supervisor.interrupt)
-        hang_ups = HangUps(supervisor)
+        restart_signal = RestartSignal(supervisor)
         addresses = _start_services(config, supervisor)
         local_url = listening.local_url(listeners[0])
         public_url = config.public_url if "STEADYLINE_PUBLIC_URL" in config.given else local_url
@@ -72,13 +72,13 @@ def run(config: Config, host: str, port: int, server: str, node_count: int = 1) 
             if config.demo:
                 supervisor.start(_simulator(config, simulator, local_url))
 
-            def tend() -> None:
-                if hang_ups.take():
+            def poll() -> None:
+                if restart_signal.take():
                     print("Restarting each node, the worker and beat.", flush=True)
-                    nodes.replace_all(along_with=celery)
-                nodes.tend()
+                    nodes.replace_all(restart_after=celery)
+                nodes.poll()
 
-            supervisor.run(tend)
+            supervisor.run(poll)
         print("Stopping. Press Ctrl-C again to stop at once.", flush=True)
 
 

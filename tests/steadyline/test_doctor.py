@@ -80,7 +80,7 @@ def fails(results, *words):
     )
 
 
-async def test_sound_account_passes(doctor):
+async def test_correct_account_passes(doctor):
     results = await doctor("Twilio", "Number")
     assert [line[:2] for line in results.splitlines()] == ["ok", "ok"]
 

@@ -8,7 +8,7 @@ from steadyline.launcher import postgres, redis, sockets
 from steadyline.launcher.supervisor import Supervisor
 
 
-def test_wheels_stand_in_where_the_system_has_no_postgres_or_redis(tmp_path, monkeypatch):
+def test_embedded_extra_is_used_when_the_system_has_no_postgres_or_redis(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(postgres, "SYSTEM_FOLDERS", ())
     home = Home(tmp_path / ("a long name with spaces " * 6))

@@ -48,7 +48,7 @@ class Command(BaseCommand):
                 raise ValueError(f"--seconds must be from 3 to {probe.LONGEST_SECONDS}")
             if not 1 <= keep_alive <= probe.LONGEST_SECONDS:
                 raise ValueError(f"--keep-alive must be from 1 to {probe.LONGEST_SECONDS}")
-            found = proxy.streams_for(keep_alive)
+            found = proxy.plan_streams(keep_alive)
             asyncio.run(self._watch(origin, found, seconds))
             if any(each.interrupted for each in found):
                 raise ValueError(
@@ -67,12 +67,12 @@ class Command(BaseCommand):
             sys.exit(NEEDS_CHANGE)
 
     async def _watch(self, origin: str, found: list[Findings], seconds: float) -> None:
-        def say(words: str) -> None:
-            print(f"{time.monotonic() - started_at:5.0f} s  {words}", file=sys.stderr, flush=True)
+        def progress(message: str) -> None:
+            print(f"{time.monotonic() - started_at:5.0f} s  {message}", file=sys.stderr, flush=True)
 
         started_at = time.monotonic()
         async with streams.client() as http:
-            if stream := await streams.obstacle(http, origin):
+            if stream := await streams.failed_stream(http, origin):
                 raise ValueError(f"could not check {origin}: {proxy.why_unreachable(stream)}")
             holding = {
                 asyncio.create_task(streams.hold(http, origin, stream, seconds)): (label, stream)
@@ -81,7 +81,7 @@ class Command(BaseCommand):
                     proxy_report.labelled_streams(each) | {"Busy, from later on": each.later}
                 ).items()
             }
-            say(f"watching {len(holding)} streams through {origin} for {seconds:g} s")
+            progress(f"watching {len(holding)} streams through {origin} for {seconds:g} s")
             while holding:
                 done, _ = await asyncio.wait(
                     holding, timeout=PROGRESS_SECONDS, return_when=asyncio.FIRST_COMPLETED
@@ -90,9 +90,11 @@ class Command(BaseCommand):
                     task.result()
                     label, stream = holding.pop(task)
                     if stream.fate in (Fate.CUT, Fate.STALLED):
-                        say(f"{proxy.PROTOCOLS[stream.protocol]}, {label.lower()}: {stream.fate}")
+                        progress(
+                            f"{proxy.PROTOCOLS[stream.protocol]}, {label.lower()}: {stream.fate}"
+                        )
                 if not done:
-                    say(f"{len(holding)} still open")
+                    progress(f"{len(holding)} still open")
 
 
 def _origin(text: str) -> str:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bridge.agents import cache as directory_module
+from bridge.agents import cache as cache_module
 from bridge.agents import clips
 from bridge.agents.cache import AgentCache
 from bridge.agents.phone_numbers import to_e164
@@ -130,6 +130,6 @@ def test_replaced_audio_is_kept_for_calls_that_began_with_it(db, tmp_path, monke
     successor.refresh()
     assert successor.prompts(began_with).hold == b"old"
     assert successor.prompts(successor.find("+12025550100")).hold == b"new"
-    monkeypatch.setattr(directory_module, "RETIRED_AUDIO_SECONDS", 0)
+    monkeypatch.setattr(cache_module, "RETIRED_AUDIO_SECONDS", 0)
     successor.refresh()
     assert from_cache(path).prompts(began_with) == clips.audio("en")

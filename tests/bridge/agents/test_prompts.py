@@ -46,7 +46,7 @@ def test_ordinary_wavs_keep_their_pitch_and_length(file):
     assert (len(audio), spectrum(audio).argmax()) == (8000, 440)
 
 
-def test_tones_that_a_phone_cannot_carry_do_not_come_back_as_others():
+def test_resampling_does_not_alias_high_tones():
     levels = spectrum(wav.to_ulaw(sound_file(tones=(440, 7000)), "hold"))
     assert levels[1000] < levels[440] / 100
 
@@ -114,7 +114,7 @@ def test_large_upload_reaches_the_worker_whole_and_leaves_nothing_behind(admin_c
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_anything_else_is_refused_with_a_reason(admin_client, kind, content, reason):
+def test_bad_prompt_is_refused_with_a_reason(admin_client, kind, content, reason):
     assert reason in save_prompt(admin_client, kind, content).text
     assert not Prompt.objects.exists()
 

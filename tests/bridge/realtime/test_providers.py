@@ -43,7 +43,7 @@ async def test_call_takes_a_spare_that_is_still_connecting(bridge):
 
 
 async def test_spares_are_replaced_when_taken_closed_frozen_or_old(bridge, monkeypatch):
-    monkeypatch.setattr(spare, "QUIET_SECONDS", 1.5)
+    monkeypatch.setattr(spare, "FROZEN_SECONDS", 1.5)
     realtime = bridge.realtime
     _, in_use = await bridge.greeted_call()
     await until(lambda: len(realtime.open_sessions) == 3)
@@ -97,7 +97,7 @@ async def test_service_stops_while_the_provider_is_down_and_returns_by_itself(br
     await bridge.greeted_call()
 
 
-async def test_agents_mistake_does_not_touch_the_others(bridge, quickly_down):
+async def test_one_agents_mistyped_model_does_not_affect_other_agents(bridge, quickly_down):
     good = bridge.profiles["+12025550100"] = bridge.profiles["*"]
     bridge.change_agent(name="Mistyped", model="gpt-realtime-typo")
     await until(lambda: "(gpt-realtime-typo): model not found" in down(bridge))
@@ -127,8 +127,8 @@ async def test_node_reports_which_providers_are_down(bridge, quickly_down):
 
 
 @pytest.mark.parametrize("how", ["error", "pcm"])
-async def test_refused_configuration_is_reported_until_a_trial_passes(bridge, monkeypatch, how):
-    monkeypatch.setattr(pool, "RETRIAL_SECONDS", 0.5)
+async def test_refused_configuration_is_reported_until_a_probe_passes(bridge, monkeypatch, how):
+    monkeypatch.setattr(pool, "REFUSAL_PROBE_SECONDS", 0.5)
     bridge.realtime.on_update = how
     call = await bridge.twilio.call()
     assert await bridge.ending(call) == ("lost", "configuration_refused")
@@ -138,7 +138,7 @@ async def test_refused_configuration_is_reported_until_a_trial_passes(bridge, mo
 
 
 @pytest.mark.parametrize("spares", [0])
-async def test_session_is_overdue_from_its_first_reset_time_however_often_that_is_put_off(bridge):
+async def test_postponed_reset_is_overdue_from_when_it_was_first_due(bridge):
     bridge.change_agent(reset_after_seconds=2)
     call, _ = await bridge.greeted_call()
     bridge.realtime.refuse(503)

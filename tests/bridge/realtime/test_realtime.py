@@ -11,7 +11,7 @@ from yarl import URL
 from bridge.call import commands, events
 from bridge.call.events import Remedy
 from bridge.realtime import errors, protocol
-from bridge.realtime import socket as session_module
+from bridge.realtime import socket as socket_module
 from bridge.realtime.provider import Provider
 from bridge.realtime.socket import RealtimeSocket
 from simulator import Realtime, until
@@ -63,7 +63,7 @@ def test_unknown_events_are_signs_of_life(text):
 
 
 @pytest.mark.parametrize("text", ["[]", "7", "{", '{"type":null}'])
-def test_what_is_no_event_is_a_bad_message(text):
+def test_malformed_event_is_a_bad_message(text):
     assert protocol.decode(text) == events.BadMessage()
 
 
@@ -78,17 +78,17 @@ def test_what_is_no_event_is_a_bad_message(text):
         ("renamed", "insufficient_quota", Remedy.GIVE_UP),
     ],
 )
-def test_errors_are_sorted_by_code_and_type(code, kind, remedy):
+def test_errors_are_classified_by_code_and_type(code, kind, remedy):
     assert errors.from_error(code, kind, "").remedy is remedy
 
 
-def test_closes_and_handshakes_are_sorted():
-    passing = [errors.from_close(code, "") for code in (1000, 1001, 1011, 1012, 1013)]
-    passing += [errors.from_handshake(status) for status in (429, 500, 503)]
+def test_close_codes_and_handshake_statuses_are_classified():
+    transient = [errors.from_close(code, "") for code in (1000, 1001, 1011, 1012, 1013)]
+    transient += [errors.from_handshake(status) for status in (429, 500, 503)]
     fatal = [errors.from_close(code, "") for code in (3000, 4000, 4004)]
     fatal += [errors.from_close(1013, "insufficient_quota.credit_balance_exhausted")]
     fatal += [errors.from_handshake(status) for status in (400, 401, 404)]
-    assert {failure.remedy for failure in passing} == {Remedy.RECONNECT}
+    assert {failure.remedy for failure in transient} == {Remedy.RECONNECT}
     assert {failure.remedy for failure in fatal} == {Remedy.GIVE_UP}
 
 
@@ -105,7 +105,7 @@ def test_keys_are_taken_out_of_errors(key):
         ("/openai/v1/realtime?model=deployment", "deployment", "api-key", "key"),
     ],
 )
-async def test_openai_and_azure_are_each_asked_in_their_way(path, model, header, value):
+async def test_openai_and_azure_get_their_own_header_and_model(path, model, header, value):
     seen = []
 
     async def handle(request):
@@ -127,37 +127,37 @@ async def test_openai_and_azure_are_each_asked_in_their_way(path, model, header,
     assert seen == [(model, value)]
 
 
-async def heard_from(speak, scheme="ws", tls=None):
+async def events_from(serve, scheme="ws", tls=None):
     """What a session reports of a server that runs `speak`."""
 
     async def handle(request):
         ws = web.WebSocketResponse()
         await ws.prepare(request)
-        await speak(ws, request.transport)
+        await serve(ws, request.transport)
         return ws
 
-    runner, heard = web.ServerRunner(web.Server(handle)), []
+    runner, received = web.ServerRunner(web.Server(handle)), []
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
     provider = Provider(f"{scheme}://127.0.0.1:{runner.addresses[0][1]}/", "key")
-    await asyncio.wait([RealtimeSocket(provider, "model", heard.append).task], timeout=10)
+    await asyncio.wait([RealtimeSocket(provider, "model", received.append).task], timeout=10)
     await runner.cleanup()
-    return heard
+    return received
 
 
 @pytest.mark.parametrize("code", [1000, 1008, 1012, 1013, 1014, 3000, 4999])
 async def test_every_close_code_is_a_clean_end(code):
-    [ended] = await heard_from(lambda ws, _: ws.close(code=code))
+    [ended] = await events_from(lambda ws, _: ws.close(code=code))
     assert (ended.failure.cause, ended.clean) == (f"close_{code}", True)
 
 
-async def test_message_may_come_in_pieces():
-    async def speak(ws, transport):
+async def test_fragmented_message_is_reassembled():
+    async def serve(ws, transport):
         first, second = b'{"type":"sess', b'ion.created"}'
         transport.write(bytes([0x01, len(first)]) + first + bytes([0x80, len(second)]) + second)
         await ws.close()
 
-    assert events.SessionCreated() in await heard_from(speak)
+    assert events.SessionCreated() in await events_from(serve)
 
 
 @pytest.mark.parametrize(("trusted", "cause"), [(True, "close_1000"), (False, "connect_failed")])
@@ -166,14 +166,14 @@ async def test_providers_certificate_is_checked(tmp_path, monkeypatch, trusted, 
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(certificate, key)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate) if trusted else "/dev/null")
-    session_module._tls.cache_clear()
-    [ended] = await heard_from(lambda ws, _: ws.close(), "wss", tls)
+    socket_module._tls.cache_clear()
+    [ended] = await events_from(lambda ws, _: ws.close(), "wss", tls)
     assert ended.failure.cause == cause
 
 
 async def refused_with(answer):
     """How a session ends whose handshake gets this answer, and how many requests were made."""
-    requests, heard = [], []
+    requests, received = [], []
 
     async def handle(reader, writer):
         requests.append(await reader.readuntil(b"\r\n\r\n"))
@@ -182,8 +182,8 @@ async def refused_with(answer):
 
     async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
         provider = Provider(f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/", "key")
-        await asyncio.wait([RealtimeSocket(provider, "model", heard.append).task], timeout=10)
-    [ended] = heard
+        await asyncio.wait([RealtimeSocket(provider, "model", received.append).task], timeout=10)
+    [ended] = received
     return ended.failure.cause, ended.failure.remedy, len(requests)
 
 
@@ -204,7 +204,7 @@ async def test_handshake_that_fails_is_reported_and_goes_no_further(head, cause,
 
 
 async def test_sessions_share_a_lookup_and_pass_an_address_that_hangs(monkeypatch):
-    lookups, heard = [], []
+    lookups, received = [], []
     with (
         socket.create_server(("127.0.0.1", 0), backlog=0) as full,
         socket.create_connection(full.getsockname()),
@@ -214,10 +214,10 @@ async def test_sessions_share_a_lookup_and_pass_an_address_that_hangs(monkeypatc
             found = [(socket.AF_INET, socket.SOCK_STREAM, 6, "", each) for each in addresses]
             monkeypatch.setattr(socket, "getaddrinfo", lambda *_: lookups.append(1) or found)
             provider = Provider("ws://localhost:1/v1/realtime", "key")
-            sessions = [RealtimeSocket(provider, PROFILE.model, heard.append) for _ in range(10)]
-            await until(lambda: len(heard) == 10, 4)
+            sessions = [RealtimeSocket(provider, PROFILE.model, received.append) for _ in range(10)]
+            await until(lambda: len(received) == 10, 4)
             for session in sessions:
                 session.close()
             await asyncio.wait([session.task for session in sessions])
-    assert {type(event) for event in heard} == {events.SessionCreated}
+    assert {type(event) for event in received} == {events.SessionCreated}
     assert len(lookups) <= 2  # a new second may have begun
