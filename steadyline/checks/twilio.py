@@ -1,10 +1,9 @@
-"""Whether the Twilio account can carry calls, and sends them here."""
+"""Checks that the Twilio account can carry calls, and that its webhooks point here."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import chain
 from typing import Any
 
 import aiohttp
@@ -13,9 +12,10 @@ from django.utils import timezone
 from yarl import URL
 
 from bridge.agents.cache import ANY_NUMBER
-from bridge.runtime.conditions import Kind
+from bridge.conditions import Kind
 from bridge.twilio.account import Account
 from bridge.twilio.rest import Rest, RestError
+from monitoring import nodes
 from monitoring.models import Node
 from steadyline.checks.result import Grade, Result
 
@@ -48,12 +48,9 @@ def signatures() -> list[Result]:
     Only a real request shows which key Twilio signs with, so `doctor` sends no webhook itself."""
     passed_at = Node.objects.aggregate(at=Max("signed_at"))["at"]
     since = timezone.now() - REFUSED_WITHIN
-    conditions = chain(*Node.objects.filter(as_of__gte=since).values_list("conditions", flat=True))
+    conditions = nodes.conditions(Kind.BAD_SIGNATURE, since)
     since = max(since, passed_at or since)
-    refused = sum(
-        each["kind"] == Kind.BAD_SIGNATURE and datetime.fromtimestamp(each["since"], UTC) > since
-        for each in conditions
-    )
+    refused = sum(datetime.fromtimestamp(each.since, UTC) > since for each in conditions)
     found = "no request from Twilio has passed yet"
     if passed_at:
         found = f"a request from Twilio last passed at {timezone.localtime(passed_at):%F %R %Z}"
@@ -71,6 +68,7 @@ def signatures() -> list[Result]:
 
 
 def _misplaced_credentials(account: Account) -> Result | None:
+    """Returns a failure if the account is not set, or an API key is in the wrong variable."""
     if not (account.sid and account.tokens):
         advice = "Set TWILIO_ACCOUNT_SID and TWILIO_AUTH_TOKEN."
         return Result(Grade.FAIL, _SUBJECT, "the account is not set", advice)
@@ -114,6 +112,7 @@ async def _account(rest: Rest, account: Account, refused: list[str]) -> list[Res
 
 
 def _faults(details: Mapping[str, Any], account: Account) -> Iterator[tuple[str, str]]:
+    """Yields a finding and its advice for each fault in the account's details."""
     if details.get("type") == "Trial":
         found = "this is a trial account, whose calls Twilio neither streams nor transfers"
         yield found, "Upgrade it in Twilio's console."
@@ -128,10 +127,12 @@ def _faults(details: Mapping[str, Any], account: Account) -> Iterator[tuple[str,
 
 
 async def _numbers(rest: Rest, account: Account, answered: Collection[str]) -> list[Result]:
+    """Checks each number that points here or that an agent lists, and each SIP domain."""
     origin = account.public_url
     owned = {each["phone_number"]: each async for each in rest.numbers()}
     domains = []
-    with suppress(RestError):  # most accounts have none, and a restricted key may not list them
+    # Most accounts have no SIP domain, and a restricted key may not list them.
+    with suppress(RestError):
         domains = [each async for each in rest.sip_domains() if _points_at_us(each, origin)]
     ours = {number for number, each in owned.items() if _points_at_us(each, origin)}
     results = []
@@ -160,15 +161,17 @@ async def _numbers(rest: Rest, account: Account, answered: Collection[str]) -> l
 
 
 def _points_at_us(resource: Mapping[str, Any], origin: str) -> bool:
-    """Whether its webhook has our host, even if the rest of the URL is wrong."""
+    """Returns whether a voice webhook has our host, even if the rest of its URL is wrong."""
     with suppress(ValueError):
         return URL(resource.get("voice_url") or "").host == URL(origin).host
     return False
 
 
 async def _region(rest: Rest, number: str) -> str:
-    """Returns the number's region, or an empty string. An error is no fault here, because Twilio
-    has no record for a number that was never moved."""
+    """Returns the number's region, or an empty string if Twilio gives none.
+
+    An error is normal here, because Twilio has no record for a number that never changed region.
+    """
     with suppress(RestError):
         return await rest.region_of(number)
     return ""
@@ -177,8 +180,10 @@ async def _region(rest: Rest, number: str) -> str:
 def _webhooks(
     subject: str, resource: Mapping[str, Any], origin: str, status_field: str
 ) -> list[Result]:
-    """Checks the webhooks of a number or a SIP domain. It never quotes a URL that Twilio has,
-    because one can hold a password."""
+    """Checks the webhooks of a number or a SIP domain.
+
+    The results never quote a URL that is set at Twilio, because such a URL can hold a password.
+    """
     if resource.get("voice_application_sid") or resource.get("trunk_sid"):
         found = "a TwiML app or a SIP trunk takes its calls"
         return [Result(Grade.FAIL, subject, found, "Configure it with webhooks.")]

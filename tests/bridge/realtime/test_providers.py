@@ -54,7 +54,7 @@ async def test_spares_are_replaced_when_taken_closed_frozen_or_old(bridge, monke
     frozen.freeze()
     await until(lambda: frozen.closed and len(realtime.sessions) >= 6)
     assert not any(session.sent_of("error") for session in realtime.sessions), "one expired"
-    assert bridge.router.conditions() == []
+    assert bridge.conditions() == []
 
 
 async def test_provider_drops_every_socket_at_once(bridge):
@@ -93,7 +93,7 @@ async def test_service_stops_while_the_provider_is_down_and_returns_by_itself(br
     assert await bridge.ending(turned_away) == ("lost", "provider_down")
 
     bridge.realtime.accept()
-    await until(lambda: not bridge.router.conditions())
+    await until(lambda: not bridge.conditions())
     await bridge.greeted_call()
 
 
@@ -101,18 +101,18 @@ async def test_one_agents_mistyped_model_does_not_affect_other_agents(bridge, qu
     good = bridge.profiles["+12025550100"] = bridge.profiles["*"]
     bridge.change_agent(name="Mistyped", model="gpt-realtime-typo")
     await until(lambda: "(gpt-realtime-typo): model not found" in down(bridge))
-    assert good.model not in str(bridge.router.conditions())
+    assert good.model not in str(bridge.conditions())
     call, _ = await bridge.greeted_call(to="+12025550100")
     assert bridge.outages(call) == []
     assert conditions(bridge) == {("refused", "Mistyped"), ("all_down", "Mistyped")}
 
 
 def down(bridge):
-    return " ".join(each.detail for each in bridge.router.conditions() if each.kind == "all_down")
+    return " ".join(each.detail for each in bridge.conditions() if each.kind == "all_down")
 
 
 def conditions(bridge):
-    return {(each.kind, each.agent_name) for each in bridge.router.conditions()}
+    return {(each.kind, each.agent_name) for each in bridge.conditions()}
 
 
 @pytest.mark.parametrize("has_fallback", [True])
@@ -143,7 +143,7 @@ async def test_postponed_reset_is_overdue_from_when_it_was_first_due(bridge):
     call, _ = await bridge.greeted_call()
     bridge.realtime.refuse(503)
     await until(lambda: any(not reset.done for reset in bridge.latest(ResetRecord, call)))
-    [late] = bridge.router.conditions()
+    [late] = bridge.conditions()
     assert (late.kind, late.detail) == ("overdue", call.sid)
     bridge.realtime.accept()
     await until(lambda: not conditions(bridge), 20)
