@@ -1,1 +1,1 @@
-"""Helpers that every other package may use. Nothing here knows about calls, alerts or pages."""
+"""Helpers that any package and any process may use. They know nothing of calls or alerts."""

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from django.core.handlers.asgi import ASGIRequest
 
-# The last two ask proxies neither to compress nor to buffer: either would hold events back.
+# The last two headers ask proxies not to compress or buffer, which would delay events.
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store, no-transform"),
@@ -17,7 +17,7 @@ _EVENT_HEADERS = [
 
 
 def request_of(scope: Any) -> ASGIRequest:
-    """For its headers, cookies and query."""
+    """Returns a Django request with no body, for reading a scope's headers, cookies and query."""
     return ASGIRequest({"method": "GET", **scope}, None)  # type: ignore[arg-type]
 
 
@@ -32,16 +32,18 @@ async def respond(send: Any, status: int, content_type: str, text: str) -> None:
 
 
 async def refuse(send: Any, status: int, reason: str) -> None:
+    """Responds with a JSON error."""
     await respond(send, status, "application/json", orjson.dumps({"error": reason}).decode())
 
 
 def event(data: object, **fields: object) -> bytes:
+    """Encodes one server-sent event, with `data` as JSON and other `fields` such as `id`."""
     lines = (f"{name}: {value}\n" for name, value in fields.items())
     return "".join(lines).encode() + b"data: " + orjson.dumps(data) + b"\n\n"
 
 
 async def send_events(events: AsyncIterator[bytes], receive: Any, send: Any) -> None:
-    """Until they end, or the client leaves."""
+    """Streams server-sent events until they run out or the client disconnects."""
 
     async def write() -> None:
         with suppress(OSError):
@@ -54,7 +56,7 @@ async def send_events(events: AsyncIterator[bytes], receive: Any, send: Any) -> 
 
 
 async def send_messages(messages: AsyncIterator[object], receive: Any, send: Any) -> None:
-    """The same on a WebSocket, which it accepts."""
+    """Accepts a WebSocket, and sends JSON messages until they run out or the client disconnects."""
 
     async def write() -> None:
         with suppress(OSError, RuntimeError):
@@ -67,6 +69,7 @@ async def send_messages(messages: AsyncIterator[object], receive: Any, send: Any
 
 
 async def until_either_ends(*jobs: Any) -> None:
+    """Runs coroutines together. When the first one ends, cancels the others."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -2,8 +2,8 @@
 
 import codecs
 
-# Servers declare the first of each pair and send the second, which extends it. Browsers read them
-# so too. Strict Shift_JIS, for one, lacks ① and the 髙 of many surnames.
+# Servers declare the first charset of each pair but send the second, which extends it, and browsers
+# decode accordingly. For example, strict Shift_JIS lacks ① and the 髙 of many surnames.
 _SUPERSETS = {
     "ascii": "utf-8",
     "iso8859-1": "cp1252",
@@ -23,9 +23,10 @@ UNREADABLE = "\ufffd"
 
 
 def decode(content: bytes, charset: str | None, is_cut: bool = False) -> str:
-    """Reads UTF-8 if the charset is missing or unknown. Bytes that do not fit become UNREADABLE.
+    """Decodes by `charset`, or as UTF-8 if the charset is missing or unknown.
 
-    If the content `is_cut` short, a character that the cut has split is left out.
+    Invalid bytes become UNREADABLE. If the content `is_cut` short, a last character that the cut
+    has split is left out.
     """
     try:
         text = content.decode(_codec(content, charset or "utf-8"), "replace")

@@ -11,10 +11,11 @@ T = TypeVar("T")
 
 
 class QueryThreads:
-    """Threads that are kept for one kind of query.
+    """A thread pool that is reserved for one kind of query.
 
-    A frozen Postgres holds every thread that asks it something. Each user therefore has its own,
-    and the event loop's default threads stay free for the DNS lookups that calls need.
+    A frozen Postgres blocks every thread that queries it. Each part of the product therefore has
+    its own pool, and the event loop's default threads stay free for the DNS lookups that calls
+    need.
     """
 
     def __init__(self, name: str, count: int = 1) -> None:
@@ -27,7 +28,7 @@ class QueryThreads:
         )
 
     def submit(self, query: Callable[[], T]) -> Future[T]:
-        """Starts `query` for another thread, which gives it a deadline with `Future.result`."""
+        """Starts `query` from ordinary code, which can set a deadline with `Future.result`."""
         return self._executor.submit(_run_and_release, query)
 
 
@@ -40,7 +41,7 @@ def _run_and_release(query: Callable[[], T]) -> T:
 
 
 def end_transaction_if_idle(seconds: float) -> None:
-    """Has Postgres end the present transaction if this process freezes, which frees its locks."""
+    """Has Postgres end this transaction if it idles, so that a frozen process loses its locks."""
     with connection.cursor() as cursor:
         cursor.execute(
             "SET LOCAL idle_in_transaction_session_timeout = %s", [round(seconds * 1000)]
@@ -53,17 +54,20 @@ def lock(name: str) -> None:
 
 
 def try_lock(name: str) -> bool:
-    """Takes the lock of this name until the transaction ends. Returns False if it is taken."""
+    """Takes the named lock until the transaction ends. Returns False if it is held elsewhere."""
     return _advisory("pg_try_advisory_xact_lock", name)
 
 
 def try_session_lock(name: str) -> bool:
-    """Takes the lock of this name until the connection closes. Returns False if it is taken."""
+    """Takes the named lock until the connection closes. Returns False if it is held elsewhere."""
     return _advisory("pg_try_advisory_lock", name)
 
 
 def _advisory(function: str, name: str) -> bool:
-    """Two releases run side by side in a deploy, so a lock's name and its hash never change."""
+    """Calls one of Postgres' advisory lock functions.
+
+    Two releases run side by side during a deploy, so a lock's name and its hash must never change.
+    """
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {function}(hashtext(%s))", [f"steadyline {name}"])
         return bool(cursor.fetchone()[0])

@@ -29,7 +29,7 @@ def read_cached(path: Path, kind: type[T]) -> T | None:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Writes a file that only its owner can read, and that a reader sees whole or not at all."""
+    """Writes a file atomically, with permission for only its owner to read it."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
         with os.fdopen(descriptor, "wb") as file:

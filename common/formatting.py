@@ -1,6 +1,7 @@
-"""Figures are kept in their own units (rates are 0 to 1), and people read and type them in theirs.
+"""Formats figures, durations and times for people.
 
-A unit is "%", "s", "MB", or the plural of whatever is counted.
+A unit is "%", "s", "MB", or the plural of whatever is counted. A rate is stored from 0 to 1, but
+people read and type it as a percentage.
 """
 
 from datetime import datetime
@@ -9,10 +10,12 @@ from django.utils import timezone
 
 
 def scale(unit: str) -> int:
+    """Returns the factor from a stored value to the value that people see."""
     return 100 if unit == "%" else 1
 
 
 def show(value: float, unit: str) -> str:
+    """Returns a value rounded and with its unit, such as "12.5%" or "1 call"."""
     number = f"{round(value * scale(unit), {'%': 1, 's': 2}.get(unit, 0)):,.10g}"
     if unit == "%":
         return f"{number}%"
@@ -26,7 +29,7 @@ def duration(seconds: float) -> str:
 
 
 def clock(at: datetime, now: datetime) -> str:
-    """In the deployment's time zone, and with the date only if it is not today's."""
+    """Returns a time in the deployment's time zone, with its date unless that is today."""
     local = timezone.localtime(at)
     day = "" if local.date() == timezone.localdate(now) else f"{local.day} {local:%b} "
     return f"{day}{local:%H:%M %Z}"

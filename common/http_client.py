@@ -24,9 +24,10 @@ class Answer:
 def client() -> aiohttp.ClientSession:
     """Returns an HTTP client that shares nothing between requests.
 
-    It has no limit on connections, or the 101st call would wait. It never reuses one, because a
-    tool's request is not resent and so must not meet a connection that has gone stale. It keeps no
-    cookies, which would carry over from one caller to the next."""
+    The client has no limit on connections, because aiohttp's default would make the 101st request
+    wait. It never reuses a connection, because a tool's request is never resent and so must not
+    meet a stale one. It keeps no cookies, which would carry over from one caller to the next.
+    """
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
@@ -41,9 +42,9 @@ async def post(
 ) -> Answer:
     """Posts JSON exactly once, and returns the answer within `seconds`.
 
-    After a redirect the answer is fetched by GET, without `headers`, and any failure of that raises
-    RedirectError. So TimeoutError and aiohttp's errors are always about the POST itself. Unless
-    the caller `needs_text`, a direct success is returned without waiting for its body.
+    After a redirect the answer is fetched by GET, without `headers`, and any failure of that GET
+    raises RedirectError. A TimeoutError or an aiohttp error is therefore always about the POST
+    itself. If `needs_text` is false, a direct success is returned without waiting for its body.
     """
     deadline = asyncio.get_running_loop().time() + seconds
     headers = {"Content-Type": "application/json", **headers}
@@ -68,6 +69,7 @@ async def post(
 
 
 async def _fetch_result(http: aiohttp.ClientSession, response: aiohttp.ClientResponse) -> Answer:
+    """Follows the redirects that `redirects` allows, and returns the answer at their end."""
     visited: list[URL] = []
     while True:
         visited.append(response.url)

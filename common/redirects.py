@@ -33,7 +33,7 @@ class Effect(Enum):
 
 
 class RedirectError(Exception):
-    """A redirect led to no result. The message has no URL, because one may hold a secret."""
+    """A redirect led to no result. The message omits URLs, because a URL may hold a secret."""
 
     def __init__(self, reason: str, effect: Effect = Effect.LIKELY) -> None:
         super().__init__(reason)
@@ -41,7 +41,7 @@ class RedirectError(Exception):
 
 
 def next_url(visited: list[URL], status: int, location: str) -> URL:
-    """Returns the URL to GET next, or raises RedirectError. The first of `visited` was POSTed."""
+    """Returns the URL to GET next, or raises RedirectError. `visited[0]` is the URL of the POST."""
     posted, is_first = visited[0], len(visited) == 1
     effect_if_unclear = Effect.UNLIKELY if is_first else Effect.LIKELY
     url = _resolve(visited[-1], location)
@@ -49,8 +49,9 @@ def next_url(visited: list[URL], status: int, location: str) -> URL:
         raise RedirectError("with no usable Location", effect_if_unclear)
     is_same_path = url.path.rstrip("/") == posted.path.rstrip("/")
     if is_first and status in _MOVED:
-        # To the same path, this only corrects the scheme, the host or a slash. To another it may
-        # follow work, because some frameworks answer 307 unless they are told otherwise.
+        # A move to the same path only corrects the scheme, the host or a slash, so the service has
+        # not acted. A move to another path may come after it has acted, because some frameworks
+        # redirect with 307 by default.
         effect = Effect.NONE if is_same_path else Effect.UNLIKELY
         raise RedirectError("which says that the URL has moved", effect)
     if is_first and is_same_path and _is_canonical_redirect(posted, url):
@@ -68,10 +69,10 @@ def next_url(visited: list[URL], status: int, location: str) -> URL:
 
 
 def check_result(status: int, content_type: str, text: str) -> None:
-    """Raises RedirectError unless what the redirects led to is a result.
+    """Raises RedirectError unless the answer at the end of the redirects is a real result.
 
-    A login page cannot be told from any other web page, so no web page counts. PHP declares
-    everything to be HTML by default, so that declaration alone does not make one.
+    A login page looks like any other web page, so no web page counts as a result. The content type
+    alone does not make an answer a web page, because PHP declares everything as HTML by default.
     """
     if not 200 <= status < 300:
         raise RedirectError(f"which led to HTTP {status}")
@@ -81,12 +82,16 @@ def check_result(status: int, content_type: str, text: str) -> None:
 
 
 def _is_canonical_redirect(posted: URL, url: URL) -> bool:
-    """Whether a URL with the same path differs in its scheme, host or last slash, and no more."""
+    """Returns whether a URL with the POST's path differs only in scheme, host or final slash."""
     return url.query == posted.query and (url.origin(), url.path) != (posted.origin(), posted.path)
 
 
 def _resolve(base: URL, location: str) -> URL | None:
-    """Keeps the Location's own escapes, which may be signed, and drops any user and password."""
+    """Returns the absolute URL of a Location header, or None if that is no usable HTTP URL.
+
+    The header's own escapes are kept, because they may be signed. Any user and password are
+    dropped.
+    """
     try:
         escaped = quote(location.strip(), safe=string.punctuation, errors="surrogateescape")
         url = base.join(URL(escaped, encoded=True)).with_user(None)

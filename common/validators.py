@@ -1,3 +1,5 @@
+"""Validators for the models' fields."""
+
 from django.core.validators import MaxValueValidator, MinValueValidator
 
 

@@ -1,5 +1,5 @@
-# Two nodes on 127.0.0.1:8001 and 8002, which is where nginx.conf and envoy.yaml look for them.
-# Write deploy/.env first, after steadyline.env.
+# Runs two nodes on 127.0.0.1:8001 and 8002, where nginx.conf and envoy.yaml expect them. First
+# write deploy/.env, using steadyline.env as the template.
 
 x-role: &role
   image: steadyline
@@ -17,7 +17,8 @@ x-role: &role
 x-node: &node
   <<: *role
   command: [web, --host, 0.0.0.0, --server, uvicorn]
-  # The drain time, and 105 s to hand calls over, finish tool requests and store the records.
+  # This allows the drain time, plus 105 s to hand calls over, finish tool requests and store
+  # records.
   stop_grace_period: 130s
   ulimits: {nofile: 65536}  # a call has two sockets
   healthcheck:

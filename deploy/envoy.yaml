@@ -35,7 +35,8 @@ static_resources:
                     - name: steadyline
                       domains: ["*"]
                       routes:
-                        # These are all safe to repeat, so a node that dies while it holds one costs no call.
+                        # Twilio's requests are idempotent, so one that a dying node drops is
+                        # retried on another node.
                         - match: {prefix: /twilio/}
                           route:
                             cluster: nodes
@@ -43,14 +44,16 @@ static_resources:
                             retry_policy:
                               retry_on: connect-failure,reset
                               num_retries: 2
-                              # A dead node has the fewest requests, so it is drawn 3 times in 4.
+                              # A dead node has the fewest requests, so the balancer picks it 3
+                              # times in 4.
                               host_selection_retry_max_attempts: 50
                               retry_host_predicate: &another_node
                                 - name: envoy.retry_host_predicates.previous_hosts
                                   typed_config:
                                     "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-                        # Only a node knows who may send a large form or a WAV file. It sees the headers
-                        # at once, and refuses a stranger before the body.
+                        # Only a node knows who may send a large form or a WAV file. Without the
+                        # buffer it sees the headers at once, and refuses an unauthenticated sender
+                        # before the body.
                         - match: {prefix: /admin/}
                           typed_per_filter_config:
                             envoy.filters.http.buffer:
@@ -79,13 +82,15 @@ static_resources:
       dns_lookup_family: V4_PREFERRED
       lb_policy: LEAST_REQUEST
       connect_timeout: 1s
-      # A node closes a connection that brings no request within 10 s, and a POST must not meet that.
+      # A node closes a connection that sends no request within 10 s. Envoy closes idle connections
+      # sooner, so that it never sends a POST on one that is closing.
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           common_http_protocol_options: {idle_timeout: 2s}
           explicit_http_config: {http_protocol_options: {}}
-      # The default of 1,024 would count every call and every open dashboard, and allow 3 retries at once.
+      # The defaults allow 1,024 connections, counting every call and open dashboard, and only 3
+      # retries at once.
       circuit_breakers:
         thresholds: [{max_connections: 20000, max_requests: 20000, max_pending_requests: 20000, max_retries: 1000}]
       # Otherwise Envoy would ignore the health checks whenever over half of the nodes fail them.

@@ -6,7 +6,8 @@ from django.db.models.functions import Concat, Left, Reverse
 from bridge.twilio import parties
 from monitoring.models import Call
 
-# `Party.masked` for a caller with a number, and NULL for any other. It needs `Call.by_caller`.
+# `Party.masked` in SQL, for a caller who has a number. It is NULL for any other caller, and works
+# only on `Call.by_caller`.
 MASKED = Case(
     When(
         Q(caller_key__regex=f"^[0-9]{{{parties.SHOWN_DIGITS}}}")
@@ -21,19 +22,23 @@ MASKED = Case(
 
 
 def ending_in(digits: str) -> Q:
-    """A filter for `Call.by_caller`: the callers whose number or extension ends so.
+    """Returns a filter on `Call.by_caller` for callers whose number or extension ends in `digits`.
 
-    For a frequent caller Postgres reads the calls by time and not by the index. The pattern is
-    much cheaper than the key, and spares it working the key out for nearly all of them."""
+    The regex adds no condition, and is there for speed. For a frequent caller, Postgres scans the
+    calls by time instead of using the index. The cheap regex then rejects nearly every row before
+    Postgres has to compute its `caller_key`.
+    """
     return Q(caller_key__startswith=digits[::-1], caller__regex=r"\D*".join(digits))
 
 
 def same_as(caller: str) -> Q:
-    """A filter for `Call.by_caller`: every stored form of this caller.
+    """Returns a filter on `Call.by_caller` for every stored form of this caller.
 
-    The index narrows them down to a few, and `Party.same_as` decides."""
+    The index narrows the stored callers down to a few, and `Party.same_as` decides among those.
+    """
     party = parties.parse(caller)
-    # The shortest number may have a trunk prefix, which its international form lacks.
+    # One digit fewer than the shortest number is compared, because that number may begin with a
+    # trunk prefix, which its international form lacks.
     ending = party.digits[1 - parties.SHORTEST_NUMBER :]
     alike = ending_in(ending) if ending else Q(caller_key=f"@{party.name}")
     stored = Call.by_caller().filter(alike).values_list("caller", flat=True).distinct()

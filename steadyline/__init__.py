@@ -1,1 +1,4 @@
-"""The Django project: configuration, the launcher, and the wiring of the other packages."""
+"""The Django project: configuration, commands, the launcher, and the wiring of a node.
+
+Every process starts here, in `cli`, and then runs one of the commands in `management`.
+"""

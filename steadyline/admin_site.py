@@ -1,3 +1,5 @@
+"""Django's admin site, which users know as Settings."""
+
 from typing import Any
 
 from django.contrib import admin
@@ -14,12 +16,12 @@ class Site(admin.AdminSite):
     index_title = "Settings"
 
     def has_permission(self, request: HttpRequest) -> bool:
-        """A group is enough. Nobody should have to remember to tick "staff" as well."""
+        """Admits any user who has a permission, so that nobody has to tick "staff" as well."""
         user: Any = request.user
         return user.is_active and (user.is_staff or bool(user.get_all_permissions()))
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        """There is one login page."""
+        """Redirects to the dashboard's login page, so that there is only one."""
         if request.user.is_authenticated and not self.has_permission(request):
             raise PermissionDenied
         after = request.GET.get(REDIRECT_FIELD_NAME, reverse("admin:index"))

@@ -1,3 +1,5 @@
+"""Configures Celery for the worker and beat, and holds the schedule of the periodic tasks."""
+
 import logging
 import ssl
 from typing import Any
@@ -18,7 +20,10 @@ RETENTION_SECONDS = 60
 
 
 class PeriodicTask(Task):  # type: ignore[type-arg]
-    """Every task runs again within seconds, so Postgres being away is worth only one line."""
+    """A task that logs one line, and no traceback, when Postgres is unreachable.
+
+    Every task runs again soon, so nothing is lost.
+    """
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
@@ -46,7 +51,8 @@ def create_app() -> "Celery[Any]":
         task_ignore_result=True,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
-        # A tick that waited for a worker is worthless once the next one is due.
+        # Each run expires when the next is due, so that runs do not pile up while no worker is
+        # running.
         beat_schedule={
             task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
             for task, seconds in (
@@ -62,7 +68,7 @@ def create_app() -> "Celery[Any]":
         },
     )
     if config.redis_url.startswith("rediss:") and "ssl_" not in config.redis_url:
-        # Celery's own default is to accept any certificate.
+        # By default Celery would accept any certificate.
         app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
     # Tasks run on threads, which would otherwise each see Celery's built-in app.
     app.set_default()

@@ -1,4 +1,4 @@
-"""The `steadyline` command: Django's `manage.py`, with set-up mistakes told in one line."""
+"""The `steadyline` command: Django's `manage.py`, but a set-up mistake prints only one line."""
 
 import gc
 import os
@@ -18,7 +18,7 @@ usage: steadyline COMMAND [--help]
   worker      A Celery worker alone: it evaluates rules and sends messages
   beat        Celery beat alone: it starts each evaluation
   migrate     Bring the database up to date
-  doctor      Check the set-up, and say how to mend it
+  doctor      Check the set-up, and say how to fix it
   proxycheck  Find a proxy's timeouts
   backup      Write the database to a file
   restore     Load such a file into an empty database
@@ -46,8 +46,9 @@ def _run(arguments: list[str]) -> None:
     if arguments[0] in DEMO_COMMANDS:
         os.environ["STEADYLINE_DEMO"] = "1"
     if arguments[0] == "web":
-        gc.disable()  # callers may be waiting for this start; the node turns it on again
-    # Imported here, so that a Ctrl-C during this slow step is caught too.
+        # This speeds up a start that callers may be waiting for. The node enables it again.
+        gc.disable()
+    # Django is imported here, so that a Ctrl-C during this slow step is caught too.
     from django.conf import settings
     from django.core.management import execute_from_command_line
     from django.db import OperationalError

@@ -1,4 +1,4 @@
-"""Reads and checks the environment. Errors name the variable, and never show its value."""
+"""Reads and validates the environment variables. An error names a variable, but never its value."""
 
 import ipaddress
 import math
@@ -19,12 +19,15 @@ from bridge.twilio.account import API_URLS, DEFAULT_REGION, Account
 from steadyline.errors import SetupError
 from steadyline.home import Home, default_path
 
-# All else names a real service, or a secret of one, and the demo must never touch those.
+# The demo ignores every other variable. Those may name a real service or hold its secret, and the
+# demo must never reach a real service.
 _HONOURED_BY_DEMO = ("STEADYLINE_ADMIN_PASSWORD", "STEADYLINE_API_TOKEN", "STEADYLINE_TIME_ZONE")
 
 
 @dataclass(frozen=True, repr=False)
 class Config:
+    """The deployment's configuration, as `settings.CONFIG`. It has no repr, as it holds secrets."""
+
     home: Home
     demo: bool
     given: frozenset[str]  # the names of the variables that were set
@@ -72,13 +75,14 @@ class Config:
         )
 
     def not_running(self, variable: str) -> SetupError:
+        """Returns the error for a service that has no URL and that no launcher has started."""
         return SetupError(
             f"{variable} is not set, and no `steadyline up` is running on {self.home.path}."
         )
 
 
 def environment() -> dict[str, str]:
-    """The process's variables over those of `.env` in the current folder. Empty means unset."""
+    """Returns the variables of `.env`, overridden by the process's. Empty ones are left out."""
     try:
         from_file = dotenv_values(".env", interpolate=False, encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
@@ -88,6 +92,7 @@ def environment() -> dict[str, str]:
 
 
 def load(env: Mapping[str, str]) -> Config:
+    """Validates the variables, and creates the state folder and its secrets if they are missing."""
     demo = "STEADYLINE_DEMO" in env
     home = Home(Path(env.get("STEADYLINE_HOME") or default_path()).expanduser().absolute())
     home.create()
@@ -143,6 +148,7 @@ def load(env: Mapping[str, str]) -> Config:
 
 
 def _demo_environment(env: Mapping[str, str], home: Home, simulator_url: str) -> dict[str, str]:
+    """Returns variables that point every external service at the simulator."""
     token = home.secret("simulator-token", 16)
     demo = {name: env[name] for name in _HONOURED_BY_DEMO if name in env} | {
         "OPENAI_API_KEY": token,
@@ -150,7 +156,8 @@ def _demo_environment(env: Mapping[str, str], home: Home, simulator_url: str) ->
         "TWILIO_AUTH_TOKEN": token,
         "STEADYLINE_DRAIN_SECONDS": "2",
     }
-    # With no simulator running, a port that nothing listens on stands in, and never OpenAI's.
+    # If no simulator is running, use a port that nothing listens on. An unset URL would mean
+    # OpenAI's.
     origin = simulator_url or "http://127.0.0.1:0"
     return demo | {
         "STEADYLINE_REALTIME_URL": f"{origin.replace('http', 'ws', 1)}/v1/realtime",
@@ -200,14 +207,15 @@ def _providers(env: Mapping[str, str]) -> tuple[Provider, ...]:
         model=env.get(f"{prefix}MODEL", ""),
         transcription_model=env.get(f"{prefix}TRANSCRIPTION_MODEL", ""),
     )
-    # The first provider's key is never lent to another host.
+    # The fallback needs its own key, because the first provider's key is never sent to another
+    # host.
     if not (fallback.url and fallback.api_key):
         raise SetupError(f"a fallback provider needs {prefix}REALTIME_URL and {prefix}API_KEY.")
     return first, fallback
 
 
 def _twilio_api(env: Mapping[str, str]) -> tuple[str, str]:
-    """Returns the region and the origin of its API. Either one implies the other."""
+    """Returns Twilio's region and the origin of its API. Setting either implies the other."""
     url = _url(env, "STEADYLINE_TWILIO_API_URL", "https", "http")
     labels = (URL(url).host or "").split(".")
     implied = next((region for region in API_URLS if region in labels), DEFAULT_REGION)
@@ -262,6 +270,7 @@ def _database_url(env: Mapping[str, str]) -> str:
 
 
 def _key(env: Mapping[str, str], name: str) -> str:
+    """Returns a credential, after checking that it can be sent in an HTTP header."""
     key = env.get(name, "")
     if not (key.isascii() and key.isprintable()):
         raise SetupError(f"{name} holds a line break or a curly quote. Paste it again.")

@@ -1,5 +1,8 @@
+"""The error that a command prints as one line, without a traceback."""
+
+
 class SetupError(Exception):
-    """Something that the person who runs Steadyline has to mend. Its text is one line."""
+    """A mistake that the person who runs Steadyline has to fix. Its message is one line."""
 
 
 def first_line(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""The state folder."""
+"""The state folder (`STEADYLINE_HOME`), and the secrets and addresses that are kept in it."""
 
 import os
 import secrets
@@ -37,7 +37,11 @@ class Home:
             raise self._unusable(error) from None
 
     def secret(self, name: str, size_bytes: int = 32) -> str:
-        """Generated once. Of two processes that race to do so, both get the winner's."""
+        """Returns the secret in the file `name`, and generates it on first use.
+
+        If two processes race to generate it, both get the winner's, because only one link can
+        succeed.
+        """
         path = self.path / name
         try:
             if not path.exists():
@@ -54,7 +58,7 @@ class Home:
         return secret
 
     def running(self) -> dict[str, str]:
-        """The addresses of what a running `up` or `demo` has started."""
+        """Returns the addresses that a running `up` or `demo` has announced, if there is one."""
         try:
             return msgspec.json.decode(self.running_file.read_bytes(), type=dict[str, str])
         except FileNotFoundError:
@@ -63,6 +67,7 @@ class Home:
             raise self._unusable(error) from None
 
     def announce(self, addresses: dict[str, str]) -> None:
+        """Stores the launcher's addresses, so that other commands can find its services."""
         write_private(self.running_file, msgspec.json.encode(addresses))
 
     def _unusable(self, error: OSError) -> SetupError:

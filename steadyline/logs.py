@@ -1,3 +1,5 @@
+"""Formats log records as logfmt or JSON, masks phone numbers, and limits repeated messages."""
+
 import json
 import logging
 import re
@@ -7,12 +9,12 @@ from bridge.twilio import parties
 
 REPEAT_SECONDS = 30.0
 _FIELD = re.compile(r"(call|incident|node)=(\S+) ")
-# No message is given a number on purpose. This is for those inside a library's error.
+# Our own messages never include a phone number, but a library's error may quote one.
 _NUMBER = re.compile(r"(?:\+|%2B)\d{7,}\b|(?<![\w./-])\d{10,15}(?![\w.])")
 
 
 class Structured(logging.Formatter):
-    """One line for each record. A message that starts with `call=…` has that as a field."""
+    """Formats each record as one line. A leading `call=…`, `incident=…` or `node=…` is a field."""
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()
@@ -41,7 +43,10 @@ def _quoted(value: str) -> str:
 
 
 class RepeatFilter(logging.Filter):
-    """For loggers that repeat one complaint, with its traceback, all through an outage."""
+    """Passes one record per logging statement every 30 s, cut to one line with no traceback.
+
+    It is for loggers that repeat the same error throughout an outage.
+    """
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,3 +1,5 @@
+"""Django's settings. Whatever a deployment can change comes from `CONFIG`."""
+
 import warnings
 from datetime import timedelta
 from typing import Any
@@ -13,8 +15,8 @@ CONFIG = config.load(config.environment())
 
 DEBUG = False
 SECRET_KEY = CONFIG.secret_key
-# Links and signatures come from the public URL and never from the Host header, and Prometheus
-# and load balancers come by addresses of their own.
+# Any host is allowed, because Prometheus and load balancers reach a node by other addresses. That
+# is safe, because links and signatures use the public URL and never the Host header.
 ALLOWED_HOSTS = ["*"]
 CSRF_TRUSTED_ORIGINS = [CONFIG.public_url]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = CONFIG.public_url.startswith("https:")
@@ -22,10 +24,10 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = CONFIG.public_url.startswith("https
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 SECURE_HSTS_SECONDS = 365 * 24 * 60 * 60 if SESSION_COOKIE_SECURE else 0
 SILENCED_SYSTEM_CHECKS = [
-    "security.W008",  # the proxy redirects to https. Prometheus may come to a node without it
-    "security.W005",  # HSTS for subdomains, and
-    "security.W021",  # its preloading, would bind hosts that are not ours
-    "axes.W006",  # see AXES_LOCKOUT_PARAMETERS
+    "security.W008",  # The proxy redirects to https, and Prometheus may use plain http.
+    "security.W005",  # HSTS for subdomains would affect hosts that are not ours.
+    "security.W021",  # So would HSTS preloading.
+    "axes.W006",  # See AXES_LOCKOUT_PARAMETERS.
 ]
 
 INSTALLED_APPS = [
@@ -58,8 +60,8 @@ ROOT_URLCONF = "steadyline.urls"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        # Ours are in the top-level templates/. The link steadyline/templates brings them into
-        # this app, and a wheel holds a copy of them there.
+        # Our templates are in the top-level templates/. The symlink steadyline/templates brings
+        # them into this app, and a wheel holds a copy of them at that path.
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -71,8 +73,8 @@ TEMPLATES = [
     }
 ]
 
-# With no database to be found, a socket that does not exist stands in. Otherwise libpq would try
-# its default one, which belongs to somebody else.
+# If no database is configured, use a socket that does not exist. Otherwise libpq would try its
+# default socket, which belongs to some other Postgres.
 _database: dict[str, Any] = (
     conninfo_to_dict(CONFIG.database_url)
     if CONFIG.database_url
@@ -107,7 +109,8 @@ AUTHENTICATION_BACKENDS = [
     "axes.backends.AxesStandaloneBackend",
     "django.contrib.auth.backends.ModelBackend",
 ]
-# By user and not by address: behind a proxy all have the same one, and a header can be forged.
+# Lock out by user and not by address. Behind a proxy every user has the same address, and a
+# forwarding header can be forged.
 AXES_LOCKOUT_PARAMETERS = ["username"]
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=5)
@@ -123,9 +126,10 @@ TIME_ZONE = CONFIG.time_zone
 USE_I18N = False
 
 STATIC_URL = "/static/"
-WHITENOISE_USE_FINDERS = True  # so that there is no collectstatic step
+WHITENOISE_USE_FINDERS = True  # This avoids a collectstatic step.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
-warnings.filterwarnings("ignore", "'audioop' is deprecated")  # from 3.13 on it is a dependency
+# From Python 3.13 on, audioop comes from a dependency.
+warnings.filterwarnings("ignore", "'audioop' is deprecated")
 
 LOGGING = {
     "version": 1,
@@ -138,7 +142,7 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
-        "axes": {"level": "ERROR"},  # its warnings quote what was typed as the user's name
+        "axes": {"level": "ERROR"},  # Its warnings quote whatever was typed as the user's name.
         "psycopg.pool": {"level": "ERROR"},
         **{
             name: {"filters": ["repeats"]}
@@ -149,7 +153,7 @@ LOGGING = {
                 "alerts.delivery.background",
             )
         },
-        # The demo's terminal is for its own story.
+        # The demo logs less, so that its own narration stays readable.
         **{
             name: {"level": "WARNING" if CONFIG.demo else "INFO"}
             for name in ("alerts", "bridge", "common", "dashboard", "monitoring", "steadyline")

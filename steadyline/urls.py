@@ -1,3 +1,5 @@
+"""The URLs that Django serves. `asgi` serves Twilio's URLs and the streams ahead of these."""
+
 from django.contrib import admin
 from django.urls import include, path
 

@@ -43,7 +43,10 @@ def hold_music():
 
 
 def speech(command, text):
-    """The command takes the text on standard input, and the file to write as its last argument."""
+    """Runs a speech synthesiser, and returns its samples trimmed and resampled.
+
+    The command reads the text from standard input, and its last argument is the file to write.
+    """
     with tempfile.NamedTemporaryFile(suffix=".wav") as wav:
         subprocess.run([*command, wav.name], input=text, text=True, check=True)
         samples, rate = soundfile.read(wav.name)

@@ -1,3 +1,5 @@
+"""The admin's page for an agent, with its phone numbers and prompts."""
+
 from typing import Any
 
 from django import forms
@@ -60,7 +62,11 @@ class AgentForm(forms.ModelForm[Agent]):
         return data
 
     def _check_model_names(self, data: dict[str, Any]) -> None:
-        """A bad name that was saved earlier only warns, so that it cannot hold up a divert."""
+        """Adds an error or a warning for each model or language that will not work.
+
+        A bad name that was saved earlier only warns, so that it cannot stop an admin from diverting
+        calls in an emergency.
+        """
         self.warnings = []
         given = (
             data.get(model_names.MODEL, ""),
@@ -112,12 +118,13 @@ class AgentAdmin(admin.ModelAdmin[Agent]):
             self.message_user(request, warning, messages.WARNING)
 
     def answers(self, agent: Agent) -> str:
+        """The list's column of the numbers that the agent answers."""
         numbers = [assigned.number for assigned in agent.numbers.all()]
         return ", ".join(numbers + ["any other number"] * agent.answers_any_number) or "nothing"
 
     @admin.action(description="Render the prompts in the agent's own voice", permissions=["change"])
     def render_prompts(self, request: HttpRequest, agents: QuerySet[Agent]) -> None:
-        """Uploaded files are left as they are."""
+        """Queues each agent's spoken prompts for the worker. Uploaded files are left alone."""
         for agent in agents:
             if agent.language in clips.WORDINGS:
                 for kind in clips.SPOKEN_KINDS:

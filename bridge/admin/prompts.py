@@ -1,3 +1,5 @@
+"""The rows on an agent's page in which its prompts are uploaded, typed and played."""
+
 from typing import Any
 
 from django import forms
@@ -47,7 +49,7 @@ class PromptForm(forms.ModelForm[Prompt]):
         return prompt
 
     def _check(self, file: UploadedFile, kind: str) -> None:
-        from bridge.agents import wav  # NumPy would slow every node's start
+        from bridge.agents import wav  # Imported late, because NumPy would slow every node's start.
 
         if (file.size or 0) > wav.FILE_LIMIT_BYTES:
             raise forms.ValidationError({"file": f"The limit is {wav.FILE_LIMIT_BYTES >> 20} MB."})
@@ -59,10 +61,11 @@ class PromptForm(forms.ModelForm[Prompt]):
 
 @transaction.atomic
 def _store_upload(prompt: Prompt, file: UploadedFile) -> None:
-    """Sends the file to Postgres a piece at a time, and has Postgres put the pieces together.
+    """Sends the file to Postgres in chunks, and has Postgres join them.
 
-    As one parameter, the driver would copy it ten times over. That takes hundreds of megabytes, and
-    no other thread can run during a copy, so every call on the node would stutter."""
+    If the file were one query parameter, the driver would copy it ten times. That takes hundreds of
+    megabytes, and no other thread can run during a copy, so every call on the node would stutter.
+    """
     with connection.cursor() as cursor:
         cursor.execute("SELECT lo_create(0)")
         [large_object], offset = cursor.fetchone(), 0
@@ -82,6 +85,7 @@ class PromptInline(admin.StackedInline[Prompt, Agent]):
     verbose_name_plural = "own prompts, in place of the built-in ones"
 
     def state(self, prompt: Prompt) -> str:
+        """Shows that the prompt is pending, or else its player and any error."""
         if prompt.pk is None:
             return ""
         if prompt.pending:
@@ -95,6 +99,7 @@ class PromptInline(admin.StackedInline[Prompt, Agent]):
 
 
 def prompt_audio(request: HttpRequest, number: int) -> HttpResponse:
+    """Serves the prompt with the id `number` as a WAV file, for the admin's player."""
     from bridge.agents import wav
 
     if not request.user.has_perm("bridge.view_prompt"):

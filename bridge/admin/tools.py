@@ -1,3 +1,5 @@
+"""The admin's page for a tool."""
+
 from typing import Any
 
 from django import forms
@@ -7,7 +9,7 @@ from bridge.models import Tool
 
 
 class ToolForm(forms.ModelForm[Tool]):
-    """The secret can be replaced or removed, and never read back."""
+    """A form in which the tool's secret can be replaced or removed, but never read back."""
 
     remove_secret = forms.BooleanField(required=False)
 
@@ -31,7 +33,8 @@ class ToolAdmin(admin.ModelAdmin[Tool]):
 
     def get_fields(self, request: Any, obj: Tool | None = None) -> Any:
         fields = ["name", "description", "parameters", "url", "timeout_seconds", "read_only"]
-        # Django shows someone who may only view a field its value, whatever the widget.
+        # Django shows a read-only user each field's value whatever its widget, so such a user must
+        # not get the secret's field at all.
         if obj is not None and not self.has_change_permission(request, obj):
             return fields
         return [*fields, "secret_header", "secret", *(["remove_secret"] if obj else [])]

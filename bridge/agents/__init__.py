@@ -1,1 +1,4 @@
-"""Gives a node its agents: their settings, phone numbers and audio clips."""
+"""Provides the agents' settings, phone numbers and audio clips.
+
+Nodes read agents through `cache`. The worker converts uploaded prompts with `wav`.
+"""

@@ -1,7 +1,7 @@
-"""Which agent answers which number.
+"""Keeps every agent's profile and audio in a node's memory, so that no call waits for Postgres.
 
-Calls read this from memory. A thread refreshes it from Postgres, and keeps a copy on disk so that
-a node that starts while Postgres is away can still answer.
+A thread refreshes the cache from Postgres. It also keeps a copy on disk, so that a node that starts
+while Postgres is down can still answer calls.
 """
 
 import logging
@@ -25,13 +25,14 @@ logger = logging.getLogger(__name__)
 
 ANY_NUMBER = "*"
 REFRESH_SECONDS = 2.0
-# Audio that no agent uses any more is kept for the calls that began with it, which may move here.
+# Audio that no agent uses any more is kept this long, because a call that began with it may still
+# move to this node.
 RETIRED_AUDIO_SECONDS = LONGEST_CALL_SECONDS + LAST_GOODBYE_SECONDS
 
 
 @dataclass(frozen=True)
 class _CacheFile:
-    """The copy on disk. Other releases read it, so a field that is added needs a default."""
+    """The contents of `agents.json`. Other releases read it, so a new field needs a default."""
 
     profiles: dict[str, Profile]  # by number
     audio: dict[str, bytes]  # by digest
@@ -43,12 +44,16 @@ class AgentCache:
         self.refreshed = threading.Event()
         self._path = path
         self.profiles: dict[str, Profile] = {}
-        self.is_loaded = False  # from the cache or from Postgres
+        self.is_loaded = False  # True once the file or Postgres has been read.
         self._audio: dict[str, bytes] = {}
         self._retired_at: dict[str, float] = {}
         self._on_disk: _CacheFile | None = None
 
     def find(self, called: str) -> Profile | None:
+        """Returns the profile of the agent that answers `called`, or None if no agent does.
+
+        If a transfer would ring back into Steadyline, the profile has no transfer number.
+        """
         profiles = self.profiles
         number = parties.number_among(called, profiles)
         profile = profiles.get(number) or profiles.get(ANY_NUMBER)
@@ -57,24 +62,29 @@ class AgentCache:
         return profile
 
     def prompts(self, profile: Profile) -> Prompts:
+        """Returns the agent's own audio, with the built-in clips for whatever it lacks."""
         found = {kind: self._audio.get(digest) for kind, digest in profile.prompt_digests.items()}
         own = {kind: audio for kind, audio in found.items() if audio}
         return replace(clips.audio(profile.language), **own)
 
     def agents(self) -> dict[str, Profile]:
+        """Returns the profiles of the agents that can be called, by name."""
         return {profile.name: profile for profile in self.profiles.values()}
 
     def start(self) -> None:
+        """Loads the file, and starts the thread that refreshes from Postgres."""
         self.read_cache()
         threading.Thread(target=self._refresh_for_ever, name="agents", daemon=True).start()
 
     def read_cache(self) -> None:
+        """Loads the copy on disk, unless it is missing or damaged."""
         if (cache := read_cached(self._path, _CacheFile)) is None:
             return
         self._audio, self._retired_at, self.profiles = cache.audio, cache.retired_at, cache.profiles
         self._on_disk, self.is_loaded = cache, True
 
     def read_database(self) -> None:
+        """Loads every profile, and any audio that is not yet in memory."""
         profiles: dict[str, Profile] = {}
         agents = Agent.objects.select_related("required_tool")
         for agent in agents.prefetch_related("numbers", "tools", "prompts"):
@@ -99,7 +109,7 @@ class AgentCache:
         self.refreshed.set()
 
     def refresh(self) -> None:
-        """A copy that could not be written is tried again at the next refresh."""
+        """Reads Postgres, and rewrites the file if it differs or its last write failed."""
         self.read_database()
         cache = _CacheFile(self.profiles, self._audio, self._retired_at)
         if cache != self._on_disk:
@@ -112,7 +122,7 @@ class AgentCache:
             try:
                 self.refresh()
                 failing = False
-            except Exception as error:  # if this thread ended, no later change would apply
+            except Exception as error:  # If this thread ended, no later change would apply.
                 if not failing:
                     logger.warning("Could not refresh the agents or their cache: %s", error)
                 failing = True

@@ -1,4 +1,7 @@
-"""The audio that ships with Steadyline. `tools/render_audio.py` makes it from these words."""
+"""The built-in hold music and prompts, and the text from which they were rendered.
+
+`tools/render_audio.py` renders the audio files. Run it again after changing a wording.
+"""
 
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -12,13 +15,15 @@ SPOKEN_KINDS = tuple(kind for kind in KINDS if kind != "hold")
 
 @dataclass(frozen=True)
 class Wording:
+    """The text of the built-in prompts in one language."""
+
     locale: str
-    voice: str | None  # Twilio's, where its default voice does not speak the language
+    voice: str | None  # Twilio's voice, if its default voice does not speak the language.
     apology: str
     filler: str
     goodbye: str
     transfer: str
-    unanswered: str  # Twilio says this one, because the stream is over by then
+    unanswered: str  # Twilio speaks this text itself, because the stream has ended by then.
 
 
 WORDINGS = {
@@ -58,5 +63,5 @@ def _read(language: str) -> Prompts:
     return Prompts(hold=(AUDIO_FOLDER / "hold.ulaw").read_bytes(), **spoken)
 
 
-# Read at start-up, so that no call waits for a disk.
+# The files are read at start-up, so that no call waits for a disk.
 _AUDIO = {language: _read(language) for language in WORDINGS}

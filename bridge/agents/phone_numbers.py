@@ -11,7 +11,7 @@ from bridge.twilio import parties
 
 
 def to_e164(text: str) -> str:
-    """Raises ValueError unless the text is a whole number with its country code."""
+    """Returns the number in E.164. Raises ValueError unless it is whole, with a country code."""
     try:
         number = phonenumbers.parse(unicodedata.normalize("NFKC", text))
     except phonenumbers.NumberParseException:
@@ -39,6 +39,8 @@ def would_loop(transfer_number: str, listed: Container[str], called: str = "") -
 
 
 class PhoneField(forms.CharField):
+    """A form field that accepts a number in any usual notation, and gives E.164."""
+
     def to_python(self, value: Any) -> str:
         text = super().to_python(value)
         try:

@@ -1,4 +1,4 @@
-"""WAV files, to and from the raw μ-law of a prompt."""
+"""Converts between WAV files and the raw μ-law in which prompts are stored."""
 
 import audioop
 from io import BytesIO
@@ -13,13 +13,13 @@ FILE_LIMIT_BYTES = 50 * 1024 * 1024
 SHORTEST_SECONDS = 0.3
 LONGEST_MUSIC_SECONDS = 180
 LONGEST_SPEECH_SECONDS = 20
-# As shares of full scale. Music is the quieter, because it goes on.
+# Peak levels, as shares of full scale. Music is quieter, because it plays for longer.
 MUSIC_PEAK = 0.25
 SPEECH_PEAK = 0.6
 
 
 def check(content: bytes, kind: str) -> None:
-    """Reads only the header. Raises ValueError with words for the person who uploaded it."""
+    """Checks the format and length in a file's header. Raises ValueError for the uploader."""
     try:
         found = soundfile.info(BytesIO(content))
     except soundfile.SoundFileError:
@@ -33,6 +33,7 @@ def check(content: bytes, kind: str) -> None:
 
 
 def to_ulaw(content: bytes, kind: str) -> bytes:
+    """Mixes a WAV file to mono, resamples and levels it. Raises ValueError for the uploader."""
     check(content, kind)
     try:
         samples, rate = soundfile.read(BytesIO(content), dtype="float32", always_2d=True)
@@ -49,7 +50,7 @@ def to_ulaw(content: bytes, kind: str) -> bytes:
 
 
 def from_ulaw(audio: bytes) -> bytes:
-    """As 16-bit PCM, which every browser plays."""
+    """Returns μ-law audio as a 16-bit PCM WAV file, which every browser plays."""
     file, samples = BytesIO(), np.frombuffer(audioop.ulaw2lin(audio, 2), np.int16)
     soundfile.write(file, samples, BYTES_PER_SECOND, format="WAV")
     return file.getvalue()

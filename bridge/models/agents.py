@@ -1,3 +1,5 @@
+"""The tables of agents and their phone numbers."""
+
 from dataclasses import fields
 from typing import Any
 
@@ -14,6 +16,8 @@ VOICES = ("alloy", "ash", "ballad", "cedar", "coral", "echo", "marin", "sage", "
 
 
 class Agent(models.Model):
+    """The settings that calls are answered with. A call uses a snapshot, its `Profile`."""
+
     name = models.CharField(max_length=80, unique=True)
     instructions = models.TextField(
         max_length=32_000,
@@ -183,6 +187,7 @@ class Agent(models.Model):
         return bool(number) and not would_loop(number, PhoneNumber.listed(), called)
 
     def profile(self) -> Profile:
+        """Returns the snapshot of these settings that a call keeps from start to end."""
         related: dict[str, Any] = {
             "tools": tuple(tool.spec() for tool in self.tools.all()),
             "required_tool": self.required_tool.name if self.required_tool else "",
@@ -200,14 +205,15 @@ class PhoneNumber(models.Model):
         error_messages={"unique": "An agent already answers this number."},
     )
     assigned_at = models.DateTimeField(auto_now_add=True)
-    # Where the search for missed calls starts, if an earlier release has already looked.
+    # An earlier release stored here how far it had searched for missed calls. The search goes on
+    # from that time.
     listed_to = models.DateTimeField(null=True, editable=False)
 
     def __str__(self) -> str:
         return self.number
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        """A number that is typed over another is newly assigned: its past calls were not ours."""
+        """Resets `assigned_at` when the number is edited, because its past calls were not ours."""
         if not PhoneNumber.objects.filter(id=self.pk, number=self.number).exists():
             self.assigned_at = timezone.now()
         super().save(*args, **kwargs)

@@ -1,15 +1,19 @@
+"""The table of the agents' own prompts."""
+
 from django.db import models
 
 from bridge.models.agents import Agent
 
 
 class PromptManager(models.Manager["Prompt"]):
+    """Defers the two large audio columns, which most queries do not need."""
+
     def get_queryset(self) -> models.QuerySet["Prompt"]:
         return super().get_queryset().defer("upload", "audio")
 
 
 class Prompt(models.Model):
-    """An agent's own audio, in place of the built-in. It comes from a file or from text."""
+    """An agent's own audio, which replaces a built-in clip. It is made from a file or text."""
 
     KINDS = [
         ("hold", "Hold music"),
@@ -24,13 +28,13 @@ class Prompt(models.Model):
     text = models.CharField(
         "text to render", max_length=250, blank=True, help_text="Spoken in the agent's voice."
     )
-    upload = models.BinaryField(default=b"")  # until the worker has converted it
+    upload = models.BinaryField(default=b"")  # The worker empties this once it has converted it.
     pending = models.BooleanField(default=True, editable=False)
     error = models.TextField(editable=False)
     changed_at = models.DateTimeField(auto_now=True)
     audio = models.BinaryField(default=b"")  # raw μ-law
     digest = models.TextField(editable=False)
-    voice = models.TextField(editable=False)  # that it was rendered in
+    voice = models.TextField(editable=False)  # The voice in which the text was rendered.
 
     objects = PromptManager()
 

@@ -1,3 +1,5 @@
+"""The table of tools, and the validators of its fields."""
+
 from dataclasses import fields
 from typing import Any
 
@@ -22,8 +24,12 @@ def validate_name(name: str) -> None:
 
 
 def validate_parameters(schema: Any) -> None:
-    """The provider refuses a whole configuration for one bad schema, and so every call."""
-    from jsonschema import Draft202012Validator, SchemaError  # it would slow every node's start
+    """Checks a tool's JSON Schema.
+
+    One bad schema makes the provider refuse the agent's whole configuration, so every call fails.
+    """
+    # Imported late, because jsonschema would slow every node's start.
+    from jsonschema import Draft202012Validator, SchemaError
 
     if not isinstance(schema, dict) or schema.get("type") != "object":
         raise ValidationError('The schema must be a JSON object with "type": "object".')
@@ -50,6 +56,8 @@ def validate_url(text: str) -> None:
 
 
 class Tool(models.Model):
+    """An HTTP endpoint that the model may call."""
+
     name = models.CharField(max_length=64, unique=True, validators=[validate_name])
     description = models.TextField(
         max_length=2000, help_text="Tells the model what it does, and when to use it."

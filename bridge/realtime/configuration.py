@@ -1,4 +1,4 @@
-"""An agent, as a session's configuration."""
+"""Builds a session's configuration from an agent's profile."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ from bridge.call.profile import END_CALL, TRANSFER_CALL, WAIT_FOR_USER, Profile
 from bridge.realtime.provider import Provider
 
 ULAW = {"type": "audio/pcmu"}
-# These take a list of languages. Every other transcription model takes one, and refuses a list.
+# These transcription models take a list of languages. All others take one, and refuse a list.
 _MULTILINGUAL_TRANSCRIBERS = ("gpt-transcribe", "gpt-live-transcribe")
-# None takes arguments, so no caller can talk the model into dialling a number of their choice.
+# No built-in tool takes arguments, so a caller cannot talk the model into dialling a number of the
+# caller's choice.
 _BUILT_IN = {
     END_CALL: "Hangs up once you have said goodbye. Use it only when the caller has finished.",
     TRANSFER_CALL: "Transfers the caller to a person, once you have told them so.",
@@ -19,6 +20,7 @@ _BUILT_IN = {
 
 
 def session(profile: Profile, provider: Provider) -> dict[str, Any]:
+    """Returns the `session` object of a `session.update` event."""
     audio_input = {
         "format": ULAW,
         "transcription": _transcription(profile, provider),
@@ -49,7 +51,7 @@ def _transcription(profile: Profile, provider: Provider) -> dict[str, Any]:
 
 
 def _turn_detection(profile: Profile) -> dict[str, Any]:
-    """Spelled out, because the live defaults have differed from the documented ones."""
+    """Sets every option, because the provider's defaults have differed from its documentation."""
     common = {"type": profile.turn_detection, "create_response": True, "interrupt_response": True}
     if profile.turn_detection == "semantic_vad":
         return common | {"eagerness": profile.eagerness}

@@ -1,11 +1,11 @@
-"""Sorts the provider's errors by what, if anything, mends them."""
+"""Classifies the provider's errors: each becomes a `Failure`, with a cause and a remedy."""
 
 import re
 
 from bridge import causes
 from bridge.call.events import Failure, Remedy
 
-# Errors that go by several names, each with the one cause under which it is recorded.
+# The provider has several names for some errors. Each name maps to the cause that is recorded.
 _SYNONYMS = {
     "rate_limit_exceeded": causes.RATE_LIMITED,
     "inference_rate_limit_exceeded": causes.RATE_LIMITED,
@@ -18,7 +18,7 @@ _REMEDIES = dict.fromkeys(causes.FATAL_ERRORS, Remedy.GIVE_UP) | {
     "conversation_already_has_active_response": Remedy.ASK_AGAIN,
 }
 _DETAIL_LIMIT_CHARS = 300
-# Errors about a key quote part of it.
+# An error about an API key quotes part of the key, which must not be stored.
 _KEY = re.compile(r"sk-\S+|\S*\*{3,}\S*|(?<=API key provided: )\S+")
 # A rate limit gives its wait only in its message: "try again in 20ms", "8.632s" or "1m26.4s".
 _WAIT = re.compile(r"again in ((?:\d+(?:\.\d+)?(?:ms|h|m|s))+)")
@@ -26,8 +26,10 @@ _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def from_error(code: str, kind: str, message: str) -> Failure:
-    """Most errors leave the session usable. The provider has moved names between `code` and
-    `type` before, so both are matched."""
+    """Classifies an error event. Most errors leave the session usable.
+
+    The provider has moved names between `code` and `type` before, so both are matched.
+    """
     code, kind = _SYNONYMS.get(code, code), _SYNONYMS.get(kind, kind)
     name = next((name for name in (code, kind) if name in _REMEDIES), code or kind or "error")
     detail = _KEY.sub("[key]", message)[:_DETAIL_LIMIT_CHARS]
@@ -35,6 +37,7 @@ def from_error(code: str, kind: str, message: str) -> Failure:
 
 
 def from_incomplete(reason: str) -> Failure:
+    """Classifies a response that ended with the status `incomplete`."""
     return (
         Failure(causes.CONTENT_FILTER)
         if reason == causes.CONTENT_FILTER
@@ -43,7 +46,7 @@ def from_incomplete(reason: str) -> Failure:
 
 
 def from_close(code: int, reason: str) -> Failure:
-    """A reason reads `<type>.<code>`."""
+    """Classifies a WebSocket close. The provider writes its reason as `<type>.<code>`."""
     kind, _, name = reason.partition(".")
     named = from_error(name, kind, reason)
     if named.remedy is Remedy.GIVE_UP:
@@ -52,6 +55,7 @@ def from_close(code: int, reason: str) -> Failure:
 
 
 def from_handshake(status: int) -> Failure:
+    """Classifies an HTTP status with which the provider refused the WebSocket upgrade."""
     return _ended(causes.http(status))
 
 

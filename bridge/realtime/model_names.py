@@ -1,6 +1,8 @@
-"""Names of models and languages that will not work, or soon will not.
+"""Finds names of models and languages that will not work, or will soon stop working.
 
-Only what is known to be wrong is named, so a model that is newer than this file always passes.
+Only names that are known to be wrong are reported, so a model that is newer than this file always
+passes. Azure is never checked, because it takes the name of a deployment, which says nothing about
+the model behind it.
 """
 
 import re
@@ -37,7 +39,7 @@ _ISO_639_1 = """
     tl tn to tr ts tt tw ty ug uk ur uz ve vi vo wa wo xh yi yo za zh zu
 """
 _LANGUAGES = frozenset(_ISO_639_1.split())
-# Countries' codes that get typed for their language. A few are also codes of rare languages.
+# People often type these country codes for a language. A few are also codes of rare languages.
 _COUNTRY_CODE_HINTS = {
     "at": "German is de",
     "au": "English is en",
@@ -65,8 +67,8 @@ _COUNTRY_CODE_HINTS = {
 
 @dataclass(frozen=True)
 class Problem:
-    field: str  # of the agent
-    fatal: bool  # False if it works for now, or may have been meant
+    field: str  # The name of the agent's field.
+    fatal: bool  # False if the name works for now, or may be what the user meant.
     found: str
     advice: str
 
@@ -77,7 +79,11 @@ class Problem:
 def of_agent(
     model: str, transcription_model: str, language: str, providers: Sequence[Provider], today: date
 ) -> Iterator[Problem]:
-    """Judges an agent's models wherever a provider would really be asked for them by name."""
+    """Yields the problems with an agent's models and language.
+
+    A model's name is checked only if it would really be sent, which needs a provider that is not
+    Azure and does not override that name.
+    """
     for field, name in ((MODEL, model), (TRANSCRIPTION_MODEL, transcription_model)):
         is_used = any(not each.is_azure and not _overrides(each)[field] for each in providers)
         if is_used and (problem := _of_model(field, name, today)):
@@ -87,13 +93,14 @@ def of_agent(
 
 
 def of_provider(provider: Provider, today: date) -> Iterator[Problem]:
-    """Judges the models that a provider's own settings put in place of the agents'."""
+    """Yields the problems with the models that a provider's settings use instead of the agents'."""
     for field, name in _overrides(provider).items():
         if not provider.is_azure and (problem := _of_model(field, name, today)):
             yield problem
 
 
 def _overrides(provider: Provider) -> dict[str, str]:
+    """Returns the provider's own name for each model, which is empty if it uses the agent's."""
     model = URL(provider.url).query.get("model", provider.model)
     return {MODEL: model, TRANSCRIPTION_MODEL: provider.transcription_model}
 
@@ -117,7 +124,7 @@ def _of_model(field: str, name: str, today: date) -> Problem | None:
 
 
 def _of_language(code: str) -> Problem | None:
-    """The agent's own validator refuses what is not two small letters."""
+    """Checks a code of two small letters. The agent's own validator refuses anything else."""
     if re.fullmatch("[a-z]{2}", code) and code not in _LANGUAGES:
         advice = (
             f"{_COUNTRY_CODE_HINTS[code]}."

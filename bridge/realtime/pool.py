@@ -1,7 +1,7 @@
 """Keeps spare sessions open, so that neither a greeting nor a recovery waits for a handshake.
 
-The spares are also the probe that finds a dead key or provider before a caller does, and that
-finds it well again.
+The spares also serve as probes. They find a dead key or provider before a caller does, and they
+show when the provider has recovered.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ REFUSAL_PROBE_SECONDS = 10.0
 
 @dataclass
 class Refusal:
-    """Of one agent's configuration."""
+    """A provider's refusal of one agent's configuration."""
 
     failure: Failure
     since: float
@@ -38,7 +38,7 @@ class Refusal:
 
 
 class Route:
-    """One model at one provider."""
+    """One model at one provider, with its spares, its health and the agents that it refuses."""
 
     def __init__(self, pool: "Pool", name: str, provider: Provider, model: str) -> None:
         self.health = ProviderHealth()
@@ -52,7 +52,10 @@ class Route:
         self._refill_at = 0.0
 
     def open(self, agent: str, report: Report) -> RealtimeSocket:
-        """Gives a call a spare if there is one, and otherwise a new session."""
+        """Gives a call a spare if there is one, and otherwise a new session.
+
+        The route watches the session's handshake, to learn its own health from it.
+        """
         configured = False
 
         def watch(event: events.SessionEvent) -> None:
@@ -68,7 +71,8 @@ class Route:
                 self._pool.count_bad_message()
             report(event)
 
-        # One that is still connecting has a head start too, unless it is a probe that may hang.
+        # A spare that is still connecting also saves time. But while the route is failing, such a
+        # spare is a probe and may hang.
         healthy = self.health.failure is None
         usable = (s for s in self.spares if s.failure is None and (s.created or healthy))
         spare = min(usable, key=lambda spare: spare.created is None, default=None)
@@ -84,6 +88,7 @@ class Route:
         return session
 
     def maintain(self, wanted: int, now: float) -> None:
+        """Updates the route's health from its spares, drops bad spares, and refills to `wanted`."""
         for spare in self.spares.copy():
             was_proven, usable = spare.proven, spare.maintain(now)
             if spare.failure and not spare.proven:
@@ -91,7 +96,8 @@ class Route:
             elif spare.proven and not was_proven:
                 self._succeeded()
             if spare.failure:
-                # A provider that closes idle sessions must not be dialled in a tight loop.
+                # Back off if spares keep closing early. Otherwise a provider that closes idle
+                # sessions would be dialled in a tight loop.
                 self._early_closes = (
                     0 if now - spare.created_at > STABLE_SECONDS else self._early_closes + 1
                 )
@@ -102,14 +108,14 @@ class Route:
                 self.spares.remove(spare)
                 spare.close()
         if self.health.failure is not None:
-            # One probe at a time, even for a route that is to have no spares.
+            # A failing route opens one spare at a time as a probe, even if `wanted` is 0.
             if now >= self.health.probe_at and all(spare.proven for spare in self.spares):
                 self.spares.append(Spare(self.connect))
         elif now >= self._refill_at:
             self.spares += [Spare(self.connect) for _ in range(wanted - len(self.spares))]
 
     def probe_refused_agents(self, profiles: dict[str, Profile], now: float) -> None:
-        """So that a mended agent is known to be well without a caller having to try it."""
+        """Retries refused configurations, so that a fix is noticed before the next call."""
         for agent, refusal in self.refusals.copy().items():
             if agent not in profiles:
                 del self.refusals[agent]
@@ -118,6 +124,8 @@ class Route:
                 self.try_out(profiles[agent])
 
     def try_out(self, profile: Profile) -> None:
+        """Probes an agent's configuration in the background, and notes whether it is refused."""
+
         async def run() -> None:
             failure = (await probe(self.provider, profile)).failure
             if failure is None or failure.cause == causes.CONFIGURATION_REFUSED:
@@ -151,6 +159,8 @@ class Route:
 
 
 class Pool:
+    """A node's routes: one for each provider, for each model that an agent uses."""
+
     def __init__(self, providers: Sequence[Provider], spares: int) -> None:
         self.bad_messages = 0
         self._tasks: set[asyncio.Task[None]] = set()
@@ -159,8 +169,11 @@ class Pool:
         self._routes: dict[str, list[Route]] = {}
 
     def routes(self, model: str) -> list[Route]:
-        """In order of preference. Health is kept by model, so that one agent's mistyped model
-        does not take the provider away from the others."""
+        """Returns a model's routes, in order of preference.
+
+        Health is kept for each model, so that one agent's mistyped model does not mark the provider
+        as down for the other agents.
+        """
         if model not in self._routes:
             names = ("The provider", "The fallback provider")
             self._routes[model] = [
@@ -173,11 +186,12 @@ class Pool:
         self.bad_messages += 1
 
     def track(self, task: asyncio.Task[None]) -> None:
+        """Keeps a reference to a task until it ends, so that `closed` can wait for it."""
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def run(self, agents: Callable[[], dict[str, Profile]]) -> None:
-        """Tends the spares for the models that agents use, until it is cancelled."""
+        """Maintains the spares for the models that agents use, until it is cancelled."""
         try:
             while True:
                 self._maintain(agents(), time.monotonic())
@@ -186,7 +200,7 @@ class Pool:
             self._maintain({}, time.monotonic())
 
     async def closed(self) -> None:
-        """Waits for the sessions that have been closed to say goodbye."""
+        """Waits briefly for closed sessions to finish their closing handshakes."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2 * CLOSE_SECONDS)
 
@@ -196,7 +210,7 @@ class Pool:
             for route in self._routes.pop(model):
                 route.close()
         for model in models:
-            # The provider in use has all the spares. The other has one, as a probe.
+            # The provider in use gets all the spares. The provider after it gets one, as a probe.
             wanted = self._spares
             for route in self.routes(model):
                 if route.provider.api_key:

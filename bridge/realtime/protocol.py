@@ -1,4 +1,4 @@
-"""Translates between the call's commands and events, and Realtime's JSON."""
+"""Encodes the call's commands as Realtime JSON, and decodes Realtime JSON into its events."""
 
 from base64 import b64decode, b64encode
 from typing import Any, assert_never
@@ -11,11 +11,12 @@ from bridge.realtime import configuration, errors
 from bridge.realtime.provider import Provider
 
 _DIRECTIONS = ("input", "output")
-_SUMMARY = "summary"  # the key, in a response's metadata, of the request's number
-_REPLY = "reply"  # the purpose, in its metadata, of a spoken response that we asked for
+_SUMMARY = "summary"  # The metadata key that holds the number of a request for a summary.
+_REPLY = "reply"  # The metadata `purpose` of a spoken response that we requested.
 
 
 def append(audio_base64: str) -> bytes:
+    """Encodes a caller's frame. This runs for every frame, so it skips the JSON library."""
     return f'{{"type":"input_audio_buffer.append","audio":"{audio_base64}"}}'.encode()
 
 
@@ -57,12 +58,16 @@ def encode(command: commands.ClientEvent, profile: Profile, provider: Provider) 
 
 
 def out_of_band_speech(instructions: str) -> bytes:
+    """Encodes a request for speech outside the conversation, which renders a prompt."""
     return orjson.dumps(_out_of_band("audio", instructions, []))
 
 
 def _out_of_band(modality: str, instructions: str, items: list[dict[str, Any]]) -> dict[str, Any]:
-    """Such a response reads only its own input, writes nothing to the conversation, and may run
-    beside a spoken one."""
+    """Returns a request for an out-of-band response.
+
+    Such a response reads only its own input, adds nothing to the conversation, and may run at the
+    same time as a spoken response.
+    """
     response = {
         "conversation": "none",
         "output_modalities": [modality],
@@ -78,10 +83,10 @@ def _message(role: str, text: str) -> dict[str, Any]:
 
 
 def decode(text: str | memoryview | bytearray) -> events.SessionEvent:
-    """Lenient, because the provider adds events and fields without notice."""
+    """Decodes one event, leniently, because the provider adds events and fields without notice."""
     try:
         return _event(orjson.loads(text))
-    except ValueError:  # not JSON, not base64 or not a number
+    except ValueError:  # The JSON, the base64 or a number in it is malformed.
         return events.BadMessage()
 
 
@@ -144,7 +149,8 @@ def _response_event(event: dict[str, Any]) -> events.SessionEvent:
             _text(event, "item", "phase"),
         ) == ("message", "commentary"):
             return events.Preamble(response_id, _text(event, "item", "id"))
-        # Not `function_call_arguments.done`, which also comes for a call that was cut short.
+        # `function_call_arguments.done` is not used, because the provider also sends it for a tool
+        # call that was cut short.
         case "response.output_item.done":
             item = event.get("item")
             if (_text(item, "type"), _text(item, "status")) == ("function_call", "completed"):
@@ -192,6 +198,7 @@ def _failure(error: object) -> events.Failure:
 
 
 def _find(value: object, *path: str) -> object:
+    """Returns the value at a path of keys, or None if the JSON has another shape."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value

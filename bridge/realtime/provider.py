@@ -1,4 +1,4 @@
-"""One Realtime service, and how to connect to it."""
+"""The address and credentials of one Realtime provider."""
 
 from dataclasses import dataclass
 
@@ -9,11 +9,12 @@ from yarl import URL
 class Provider:
     url: str
     api_key: str
-    # Where set, these replace the agent's: another provider has other names for its models.
+    # If set, these override the agent's models, because providers name their models differently.
     model: str = ""
     transcription_model: str = ""
 
     def address(self, model: str) -> URL:
+        """Returns the URL for a session. A model in the configured URL overrides all others."""
         url = URL(self.url)
         return url if "model" in url.query else url.update_query(model=self.model or model)
 

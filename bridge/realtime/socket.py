@@ -1,4 +1,8 @@
-"""One Realtime socket. picows calls back and writes at once, so no frame waits for a task."""
+"""The WebSocket to a provider.
+
+It uses picows, which delivers frames by callback and writes at once, so that no frame waits for a
+task to be scheduled.
+"""
 
 import asyncio
 import logging
@@ -40,7 +44,7 @@ logger = logging.getLogger(__name__)
 
 CLOSE_SECONDS = 1.0
 MESSAGE_LIMIT_BYTES = 16 * 1024 * 1024
-UNSENT_LIMIT_BYTES = 512 * 1024  # 40 s of the caller's frames
+UNSENT_LIMIT_BYTES = 512 * 1024  # This is 40 s of the caller's frames.
 
 _STATUS_LINE = re.compile(rb"HTTP/1\.[01] ([2-5]\d\d)")
 _TEXT = WSMsgType.TEXT
@@ -49,7 +53,10 @@ _LOST = SessionEnded(Failure(causes.CONNECTION_LOST), clean=False)
 
 
 class RealtimeSocket(WSListener):
-    """Reports each event, and last of all `SessionEnded`, unless it was closed from our side."""
+    """Connects in the background, and passes each of the session's events to `report`.
+
+    The last event is `SessionEnded`, unless we closed the session ourselves.
+    """
 
     def __init__(
         self, provider: Provider, model: str, report: Callable[[SessionEvent], None]
@@ -58,7 +65,8 @@ class RealtimeSocket(WSListener):
         self._report = report
         self._transport: WSTransport | None = None
         self._closed = self._created = self._write_paused = False
-        self._fragments: bytearray | None = None  # of a text message that comes in several frames
+        # These are the parts so far of a fragmented text message.
+        self._fragments: bytearray | None = None
         self.task = asyncio.create_task(self._run(model))
 
     def report_to(self, report: Callable[[SessionEvent], None]) -> None:
@@ -69,13 +77,14 @@ class RealtimeSocket(WSListener):
         transport = self._transport
         if transport is None or self._closed:
             return
-        # That much unsent means a frozen socket, which the call notices and replays for.
+        # Over the limit, the event is dropped. So much unsent data means that the socket is frozen,
+        # and the call will notice that and replay the caller's audio to a new session.
         unsent_bytes = self._write_paused and transport.underlying_transport.get_write_buffer_size()
         if unsent_bytes < UNSENT_LIMIT_BYTES:
             transport.send(_TEXT, event)
 
     def ping(self, sent_at: float) -> None:
-        """Its pong brings the time back."""
+        """Sends a ping that carries `sent_at`, which comes back in the `Pong` event."""
         if self._transport is not None and not self._closed:
             self._transport.send_ping(repr(sent_at).encode())
 
@@ -86,7 +95,7 @@ class RealtimeSocket(WSListener):
 
     def on_ws_connected(self, transport: WSTransport) -> None:
         self._transport = transport
-        if self._closed:  # picows goes on with a handshake that nobody waits for any more
+        if self._closed:  # picows completes a handshake even after we have cancelled it.
             transport.send_close(WSCloseCode.OK)
             transport.disconnect()
 
@@ -125,6 +134,7 @@ class RealtimeSocket(WSListener):
             self._report(SignOfLife())
 
     def _decode(self, text: memoryview | bytearray) -> None:
+        """Reports a text message. A second `session.created` counts as a bad message."""
         event = protocol.decode(text)
         if isinstance(event, SessionCreated):
             event, self._created = BadMessage() if self._created else event, True
@@ -149,7 +159,7 @@ class RealtimeSocket(WSListener):
                 ended = _TOO_BIG if error.code == WSCloseCode.MESSAGE_TOO_BIG else _LOST
             except (WSError, OSError):
                 pass
-            except Exception:  # of one of our callbacks
+            except Exception:  # One of our own callbacks raised this.
                 logger.exception("A session failed inside Steadyline")
             if not self._closed:
                 self._closed = True
@@ -158,6 +168,7 @@ class RealtimeSocket(WSListener):
             await self._close_transport()
 
     async def _connect(self, model: str) -> Failure | None:
+        """Opens the WebSocket. Returns the failure, or None on success."""
         if not self.provider.api_key:
             return Failure(causes.NO_API_KEY, "OPENAI_API_KEY is not set", Remedy.GIVE_UP)
         url = self.provider.address(model)
@@ -169,9 +180,10 @@ class RealtimeSocket(WSListener):
                 extra_headers=self.provider.headers,
                 max_frame_size=MESSAGE_LIMIT_BYTES,
                 enable_auto_pong=False,
-                max_redirects=0,  # the key would go along
+                max_redirects=0,  # A redirect would send the API key to another URL.
                 socket_factory=lambda address: dial(address.host, address.port),
-                websocket_handshake_timeout=CONNECT_SECONDS + 1,  # its opener gives up sooner
+                # Whoever opened the session times out before this does.
+                websocket_handshake_timeout=CONNECT_SECONDS + 1,
             )
         except WSHandshakeError as error:
             # picows has no status for an answer in HTTP/1.0, or with a code that is not standard.
@@ -202,12 +214,12 @@ def _non_text_event(transport: WSTransport, frame: WSFrame) -> SessionEvent:
     if frame.msg_type == WSMsgType.PING:
         transport.send_pong(payload)
     elif frame.msg_type == WSMsgType.PONG:
-        with suppress(ValueError):  # a pong may also be sent unasked
+        with suppress(ValueError):  # An unsolicited pong has another payload.
             return Pong(float(payload))
     return BadMessage() if frame.msg_type == WSMsgType.BINARY else SignOfLife()
 
 
 @cache
 def _tls() -> ssl.SSLContext:
-    """Making one blocks for some 20 ms."""
+    """Returns a shared TLS context, because creating one blocks the loop for about 20 ms."""
     return ssl.create_default_context()

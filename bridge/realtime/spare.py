@@ -1,4 +1,4 @@
-"""A session that is connected but not configured, so that any agent can take it."""
+"""A spare: a session that is connected but not configured, so that any agent's call can take it."""
 
 import asyncio
 import random
@@ -13,7 +13,8 @@ from bridge.call.model.leg import CONNECT_SECONDS
 from bridge.call.model.liveness import PING_SECONDS, UNTIMED_PING
 from bridge.realtime.socket import RealtimeSocket
 
-# A bad key or quota is reported just after the upgrade, so a spare proves nothing at first.
+# The provider reports a bad key or an empty quota just after the upgrade. So a spare shows that the
+# provider works only once it has stayed open this long.
 PROVEN_AFTER_SECONDS = 0.5
 FROZEN_SECONDS = 4.0
 LONGEST_LIFE_SECONDS = 600.0
@@ -32,7 +33,7 @@ class Spare:
         self._answers_pings = False
 
     def maintain(self, now: float) -> bool:
-        """Returns whether it is still worth keeping."""
+        """Pings the session when a ping is due. Returns False if the spare should be dropped."""
         if self.created is None:
             if now >= self._retire_at:
                 self.failure = self.failure or Failure(causes.CONNECT_TIMEOUT)
@@ -59,7 +60,8 @@ class Spare:
         match event:
             case events.SessionCreated(expires_at):
                 self.created, self.created_at = event, now
-                # It has to leave a call some use of it. Jitter keeps spares from retiring together.
+                # Retire by half of the session's lifetime, so that a call that takes it has time
+                # left. Jitter keeps spares from all retiring together.
                 life = LONGEST_LIFE_SECONDS
                 if expires_at is not None and expires_at > time.time():
                     life = min(life, max((expires_at - time.time()) / 2, 2 * PROVEN_AFTER_SECONDS))

@@ -1,7 +1,7 @@
-"""The parties of a call, as Twilio names them: numbers, SIP addresses and browser clients.
+"""Parses the parties of a call, as Twilio names them: numbers, SIP addresses and browser clients.
 
 Routing, transfers, search, masking and erasure all read a party through this module, so that they
-agree on who it is. A party is stored as it came, and parsed whenever it is needed.
+agree on who it is. A party is stored as it arrived, and is parsed whenever it is needed.
 """
 
 import re
@@ -11,18 +11,20 @@ from urllib.parse import unquote
 
 import phonenumbers
 
-# Postgres indexes callers by these two patterns, so they must mean the same there as in Python,
-# and changing one takes a migration. Both are matched against the party in lower case.
-# The digits of a number or an extension. In older records, "2b" is what remains of an escaped +.
+# Postgres indexes callers by the next two patterns, so each must mean the same there as in Python,
+# and changing either needs a migration. Both are matched against the party in lower case. This one
+# captures the digits of a number or an extension. In older records, "2b" is what remains of an
+# escaped +.
 DIGITS_PATTERN = r"^(?:(?:sips?|tel|whatsapp):)?(?:\+|\x25?2b)?([0-9().-]+)(?:[;:@]|$)"
-# The name of a party that has no digits: "alice" in a SIP address, or "client:alice".
+# This one captures the name of a party without digits, such as "alice" in a SIP address, or
+# "client:alice".
 NAME_PATTERN = r"^(?:sips?:)?([^;@]*)"
 PUNCTUATION = "().-"
 
-# What Twilio gives for a withheld number: ANONYMOUS and the like, spelt on a keypad or in words.
+# Twilio gives a withheld number as ANONYMOUS or a similar word, spelt on a keypad or in letters.
 WITHHELD_DIGITS = ("266696687", "7378742833", "8656696", "2562533", "86282452253")
 _WITHHELD_NAMES = ("", "anonymous", "restricted", "unknown", "blocked", "unavailable", "private")
-# Anything shorter is an extension, which names somebody only together with its host.
+# A shorter run of digits is an extension, which identifies a party only together with its host.
 SHORTEST_NUMBER = 7
 # Without a +, a shorter run of digits is more likely a national number than an international one.
 _SHORTEST_WITHOUT_PLUS = 11
@@ -86,6 +88,7 @@ class Party:
         return self._dials(other.number) or other._dials(self.number)
 
     def _dials(self, number: str) -> bool:
+        """Whether this party's digits, which have no +, are a way to dial the E.164 `number`."""
         return not self.has_plus and self.digits in _ways_to_dial(number)
 
 
@@ -114,7 +117,7 @@ def mask(digits: str) -> str:
 
 
 def is_address(text: str) -> bool:
-    """Whether what somebody has typed names a party as Twilio would, and is no bare number."""
+    """Returns whether typed text has a scheme such as sip: or client:, unlike a bare number."""
     return parse(text).scheme in ("sip", "sips", "tel", "client", "whatsapp")
 
 
@@ -124,9 +127,9 @@ def number_of(party: str) -> str:
 
 
 def number_among(party: str, numbers: Iterable[str]) -> str:
-    """Like `number_of`, but a party without a country code is looked for among `numbers`.
+    """Like `number_of`, but matches a party that has no country code against `numbers`.
 
-    A PBX often names the number as it is dialled at home, as in sip:0355550101@example.com.
+    A PBX often gives the number in its national form, as in sip:0355550101@example.com.
     """
     parsed = parse(party)
     if parsed.has_plus or len(parsed.digits) < SHORTEST_NUMBER:

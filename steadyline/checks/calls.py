@@ -1,4 +1,4 @@
-"""Whether a call could get through: to us from Twilio, and from us to each provider."""
+"""Checks that a provider accepts an agent's configuration, and hears and transcribes speech."""
 
 from bridge.agents import clips
 from bridge.call.events import Remedy
@@ -10,6 +10,7 @@ from steadyline.checks.result import Grade, Result
 
 
 async def session(provider: Provider, is_fallback: bool, profile: Profile) -> Result:
+    """Probes one provider with one agent's settings, and grades the result."""
     subject = f"Agent {profile.name}{', fallback' if is_fallback else ''}"
     model = provider.model or profile.model
     probed = await probe(provider, profile, speech=clips.audio(profile.language).filler)

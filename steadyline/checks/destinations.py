@@ -15,7 +15,7 @@ CONNECT_SECONDS = 5
 
 
 def check() -> Iterator[Result]:
-    """Nothing is sent, because that would page somebody."""
+    """Checks the destinations without sending a message, which would page somebody."""
     in_use = Destination.in_use()
     for audience, grade in ((Tier.ONCALL, Grade.FAIL), (Tier.OPS, Grade.WARN)):
         if not any(each.audience == audience and not each.backup_after_minutes for each in in_use):
@@ -28,7 +28,7 @@ def check() -> Iterator[Result]:
                 Grade.FAIL,
                 subject,
                 f"its last message failed: {each.error}",
-                f"Mend it, and {test}",
+                f"Fix it, and {test}",
             )
         elif each.kind != "apprise" and (fault := _connection_error(URL(each.address.url))):
             yield Result(
@@ -43,6 +43,7 @@ def check() -> Iterator[Result]:
 
 
 def _connection_error(url: URL) -> str:
+    """Returns why a TCP connection to the URL's server fails, or an empty string."""
     try:
         socket.create_connection(
             (url.raw_host, url.port or email.PORTS[url.scheme]), CONNECT_SECONDS

@@ -1,4 +1,4 @@
-"""Whether the agents and providers name models and languages that work, and will go on working."""
+"""Checks that the agents and providers name models and languages that will keep working."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
@@ -14,7 +14,7 @@ from steadyline.checks.result import Grade, Result
 def in_use(
     agents: Iterable[Profile], providers: Sequence[Provider], today: date
 ) -> Iterator[Result]:
-    """Agents that share a problem share its line."""
+    """Yields one result for each problem, naming all the agents that have it."""
     affected: dict[model_names.Problem, list[str]] = {}
     for agent in agents:
         own = agent.model, agent.transcription_model, agent.language

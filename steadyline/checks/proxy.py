@@ -1,7 +1,8 @@
-"""Works out a proxy's limits from what became of the streams through it.
+"""Infers a proxy's timeouts from how the test streams through it ended.
 
-Each protocol has three: a quiet one, one with the keep-alive, and a busy one. Only a total timeout
-cuts the busy one, so whatever cuts another before that is an idle timeout.
+Each protocol has a quiet stream, a stream with the keep-alive, and a busy stream. Only a total
+timeout cuts the busy stream, so an earlier cut of another stream shows an idle timeout. A second
+busy stream starts later, to tell a timeout from a restart.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from steadyline.checks.streams import Fate, Stream
 PROTOCOLS = {"sse": "SSE", "websocket": "WebSocket"}
 BUSY_SECONDS = 0.5
 LATER_SECONDS = 1.5
-# A message that is this much later than the quickest was held back.
+# A message whose delay exceeds the shortest delay by this much was buffered.
 BUFFERED_SECONDS = 2.0
 # Two streams that end this close together were cut by the same timer.
 SAME_TIMER_SECONDS = 0.75
@@ -27,11 +28,13 @@ _TOTAL_TIMEOUT_SETTINGS = (
 
 @dataclass(frozen=True)
 class Findings:
+    """The four test streams of one protocol, and what they show about the proxy."""
+
     protocol: str
     quiet: Stream
     keep_alive: Stream
     busy: Stream
-    later: Stream  # as busy, and started a little later
+    later: Stream  # This is a second busy stream, which starts a little later.
 
     @property
     def refused(self) -> bool:
@@ -39,7 +42,10 @@ class Findings:
 
     @property
     def interrupted(self) -> bool:
-        """A timeout cuts two streams at the same age, and a restart at the same moment."""
+        """Whether a restart cut the two busy streams.
+
+        A timeout cuts them at the same age, whereas a restart cuts them at the same moment.
+        """
         both = self.busy.fate is self.later.fate is Fate.CUT and self.later.messages
         return bool(both) and self.busy.seconds - self.later.seconds > LATER_SECONDS / 2
 
@@ -68,6 +74,7 @@ class Findings:
         return survived and not self.buffered
 
     def advice(self) -> Iterator[str]:
+        """Yields a sentence or two for each thing that should be changed in the proxy."""
         name, total, idle = (
             PROTOCOLS[self.protocol],
             self.total_timeout_seconds,
@@ -113,12 +120,13 @@ class Findings:
             )
 
     def _arrived_in_bursts(self) -> bool:
-        """One hiccup of the network is not a buffer. Under one, most messages are late."""
+        """Whether most messages were late, as under a buffer but not after one network delay."""
         delays = sorted(arrived - sent for sent, arrived in self.busy.messages)
         return delays[len(delays) // 2] - delays[0] > BUSY_SECONDS
 
 
 def plan_streams(keep_alive_seconds: float) -> list[Findings]:
+    """Returns each protocol's test streams, not yet opened."""
     kinds = [(0,), (keep_alive_seconds,), (BUSY_SECONDS,), (BUSY_SECONDS, LATER_SECONDS)]
     return [Findings(name, *(Stream(name, *kind) for kind in kinds)) for name in PROTOCOLS]  # type: ignore[arg-type]
 
@@ -128,9 +136,10 @@ def refusal_reason(stream: Stream) -> str:
 
 
 def why_unreachable(stream: Stream) -> str:
+    """Explains why the first test stream failed, with advice for the usual mistakes."""
     if stream.status == 401:
         return (
-            "the probe was refused. Run this with the deployment's STEADYLINE_SECRET_KEY or "
+            "the test stream was refused. Run this with the deployment's STEADYLINE_SECRET_KEY or "
             "STEADYLINE_API_TOKEN, and check that the proxy passes the Authorization header on"
         )
     if stream.status and 300 <= stream.status < 400:

@@ -17,6 +17,8 @@ def labelled_streams(found: Findings) -> dict[str, Stream]:
 
 
 def as_json(origin: str, seconds: float, found: list[Findings]) -> dict[str, Any]:
+    """Returns the object that `--json` prints. Its keys are documented in docs/proxies.md."""
+
     def of(each: Findings) -> dict[str, Any]:
         named = {name: getattr(each, name) for name in ("quiet", "keep_alive", "busy")}
         return {
@@ -40,6 +42,8 @@ def as_json(origin: str, seconds: float, found: list[Findings]) -> dict[str, Any
 
 
 def as_table(found: list[Findings], report: dict[str, Any]) -> str:
+    """Returns the table and the advice, as text. `report` is the result of `as_json`."""
+
     def fate(stream: Stream) -> str:
         times = {
             Fate.SURVIVED: f"open after {report['seconds']:g} s",

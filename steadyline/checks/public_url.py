@@ -13,7 +13,7 @@ UPGRADE_SECONDS = 10
 
 
 async def check(http: aiohttp.ClientSession, config: Config) -> list[Result]:
-    """The probe shows that it is this deployment that answers there."""
+    """Checks the public URL. Only this deployment accepts the signed test stream that is used."""
     url = config.public_url
     if stream := await streams.failed_stream(http, url):
         found = proxy.refusal_reason(stream)
@@ -36,7 +36,7 @@ async def check(http: aiohttp.ClientSession, config: Config) -> list[Result]:
 
 
 async def _upgrade(http: aiohttp.ClientSession, config: Config) -> Result:
-    """As Twilio does it. No call starts, because it sends nothing."""
+    """Opens a signed WebSocket, as Twilio does. It sends no message, so no call starts."""
     account = config.account
     if not account.tokens:
         return Result(Grade.FAIL, "WebSocket", "every stream is refused", "Set TWILIO_AUTH_TOKEN.")

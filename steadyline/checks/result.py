@@ -1,10 +1,12 @@
+"""The result of one of `doctor`'s checks."""
+
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Grade(StrEnum):
     OK = "ok"
-    WARN = "warn"  # calls are served, but something is worse than it could be
+    WARN = "warn"  # Calls are served, but something should be improved.
     FAIL = "FAIL"
     SKIP = "skip"
 

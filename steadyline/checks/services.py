@@ -1,4 +1,4 @@
-"""Whether Postgres, Redis, the worker, beat and the destinations are in order."""
+"""Checks Postgres, Redis, the worker, beat and the nodes."""
 
 import time
 from collections.abc import Iterator
@@ -19,12 +19,13 @@ from steadyline.errors import SetupError, first_line
 from steadyline.launcher import redis
 
 WORKER_SECONDS = 10
-# Records, tokens and heartbeats are dated by whichever machine makes them.
+# Clocks must agree, because each machine dates the records, tokens and heartbeats that it makes.
 MAX_CLOCK_SKEW = timedelta(seconds=2)
 _START = "Start `steadyline up` on this state folder, or set {}."
 
 
 def database(config: Config) -> Iterator[Result]:
+    """Checks the connection to Postgres, its clock and the migrations."""
     if not config.database_url:
         yield Result(
             Grade.FAIL, "Postgres", "none is set or running", _START.format("DATABASE_URL")
@@ -68,7 +69,7 @@ def broker(config: Config) -> Result:
 
 
 def worker_and_beat() -> Iterator[Result]:
-    """A worker can be running and yet take nothing, so it is given a task."""
+    """Checks that a worker really takes a task, and then that beat starts an evaluation."""
     before = _ran_at(ROLL_CALL), _ran_at(EVALUATION)
     celery.create_app().send_task("monitoring.tasks.answer_roll_call", expires=WORKER_SECONDS)
     if not _wait_for_run(ROLL_CALL, before[0], WORKER_SECONDS):
@@ -97,6 +98,7 @@ def _ran_at(name: str) -> datetime | None:
 
 
 def _wait_for_run(name: str, before: datetime | None, within_seconds: float) -> bool:
+    """Returns whether a routine runs again within the time. It last ran at `before`."""
     deadline = time.monotonic() + within_seconds
     while _ran_at(name) == before and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""Holds one probe stream open, and notes what becomes of it."""
+"""Holds a test stream to `/api/probe` open, and records how and when it ends."""
 
 import asyncio
 import time
@@ -12,33 +12,39 @@ import orjson
 from dashboard.api import probe
 
 OPEN_SECONDS = 10.0
-# How long after its end a stream that has neither finished nor been closed is given up on.
+# A stream that is still open this long after it should have finished counts as stalled.
 GRACE_SECONDS = 10.0
-CONNECTING_SECONDS = 3.0  # a message that is later than this was held back
+CONNECTING_SECONDS = 3.0  # A longer delay is due to buffering, and not to connecting.
 
 
 class Fate(StrEnum):
+    """How a test stream ended."""
+
     OPEN = "open"
     SURVIVED = "survived"
     CUT = "cut"
-    STALLED = "stalled"  # it was dropped without a word
+    STALLED = "stalled"  # The messages stopped, but the connection was never closed.
     REFUSED = "refused"
 
 
 @dataclass
 class Stream:
+    """The plan for one test stream, and the observations that `hold` fills in."""
+
     protocol: str  # "sse" or "websocket"
-    every_seconds: float  # 0 for a quiet one
+    every_seconds: float  # The time between messages, or 0 for a quiet stream.
     starts_after_seconds: float = 0.0
     fate: Fate = Fate.OPEN
-    seconds: float = 0.0  # until that was its fate
+    seconds: float = 0.0  # How long the stream lasted.
     status: int | None = None
     reason: str = ""
-    # For each message, when it was sent and when it arrived, in seconds from either side's start.
+    # For each message: when it was sent, in seconds since the server began the stream, and when it
+    # arrived, in seconds since the client began to connect.
     messages: list[tuple[float, float]] = field(default_factory=list)
 
 
 async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds: float) -> None:
+    """Keeps a stream open for up to `seconds`, and records in `stream` what happened."""
     await asyncio.sleep(stream.starts_after_seconds)
     seconds -= stream.starts_after_seconds
     started_at = time.monotonic()
@@ -54,7 +60,8 @@ async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds
                     fate = Fate.SURVIVED
                     break
     except aiohttp.ClientResponseError as error:
-        # A proxy that buffers has sent no headers yet, so it can still answer a timeout with one.
+        # A proxy that buffers has sent no headers yet, so it can report its timeout as a 5xx
+        # status.
         timed_out = error.status >= 500 and time.monotonic() - started_at > 1
         fate, stream.status = Fate.CUT if timed_out else Fate.REFUSED, error.status
     except aiohttp.ClientConnectorError as error:
@@ -68,14 +75,18 @@ async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds
             fate, stream.reason = Fate.REFUSED, f"no HTTP answer ({type(error).__name__})"
     if stream.protocol == "websocket" and not stream.messages and fate is not Fate.REFUSED:
         fate, stream.reason = Fate.REFUSED, "the upgrade did not go through"
-    # The time that it took to connect is no part of a timeout.
+    # Leave out the time spent connecting, which a proxy's timeout does not count.
     delay = min((arrived - sent for sent, arrived in stream.messages), default=0.0)
     opened_at = started_at + (delay if delay < CONNECTING_SECONDS else 0.0)
     stream.fate, stream.seconds = fate, round(time.monotonic() - opened_at, 2)
 
 
 async def failed_stream(http: aiohttp.ClientSession, origin: str) -> Stream | None:
-    """A stream that ends at once passes any timeout or buffer. Returns it if it does not arrive."""
+    """Opens a test stream that ends at once. Returns the stream if it fails, or else None.
+
+    Such a stream gets through any timeout or buffer, so it tests only whether a node can be
+    reached.
+    """
     await hold(http, origin, stream := Stream("sse", 0), 0)
     return None if stream.fate is Fate.SURVIVED else stream
 

@@ -1,4 +1,4 @@
-"""Copies the database out and in, with Postgres' own programs."""
+"""Backs up and restores the database with `pg_dump` and `pg_restore`."""
 
 import os
 import subprocess
@@ -14,11 +14,11 @@ from steadyline.errors import SetupError
 from steadyline.launcher import lock, postgres, sockets
 from steadyline.launcher.supervisor import Supervisor
 
-_MARKER_TABLE = "monitoring_call"  # a table that every release has
+_MARKER_TABLE = "monitoring_call"  # Every release has this table, so it identifies our database.
 
 
 def back_up(config: Config, path: Path) -> None:
-    """The file appears only once it is whole, and only its owner can read it."""
+    """Writes a backup. The file appears only once complete, and only its owner can read it."""
     if not (config.database_url or (config.home.path / "postgres").exists()):
         raise SetupError(f"DATABASE_URL is not set, and {config.home.path} holds no database.")
     draft = path.parent / f".{path.name}.{os.getpid()}"
@@ -39,7 +39,7 @@ def back_up(config: Config, path: Path) -> None:
 
 
 def restore(config: Config, path: Path) -> None:
-    """All of it or none, and never over anything."""
+    """Loads a backup in one transaction. Refuses a database that already has tables."""
     try:
         path.open("rb").close()
     except OSError as error:
@@ -66,7 +66,7 @@ def _tables(url: str) -> set[str]:
 
 @contextmanager
 def _database(config: Config) -> Iterator[str]:
-    """The embedded one is started for the purpose, if no `up` runs it."""
+    """Yields the database's URL, and runs the embedded Postgres meanwhile if no launcher does."""
     if config.database_url:
         postgres.check(config.database_url)
         yield config.database_url
@@ -76,7 +76,10 @@ def _database(config: Config) -> Iterator[str]:
 
 
 def _run(name: str, url: str, *arguments: str) -> str:
-    """The password goes in the environment, where other users cannot see it."""
+    """Runs one of Postgres' client programs, and returns its output.
+
+    The password is passed in the environment, where other users of the machine cannot see it.
+    """
     with psycopg.connect(url) as connection:
         program = postgres.client_program(name, connection.info.server_version // 10_000)
     parts = conninfo_to_dict(url)

@@ -1,4 +1,4 @@
-"""The rows that depend on how Steadyline was started, and so cannot be in a migration."""
+"""Creates the rows that depend on the configuration, and so cannot come from a migration."""
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -14,6 +14,7 @@ DEMO_TOOL = "book_table"
 
 @transaction.atomic
 def prepare(config: Config) -> None:
+    """Creates the groups, the first user and the demo's data. `migrate` calls this every time."""
     groups.prepare()
     if not User.objects.exists():
         User.objects.create_superuser(ADMIN, password=config.admin_password)
@@ -30,7 +31,11 @@ def prepare(config: Config) -> None:
 
 
 def _set_up_demo() -> None:
-    """The thresholds stay as they are. Times shrink, so that an incident fits in four minutes."""
+    """Creates the demo's agent and tool, and shortens its rules.
+
+    The thresholds keep their defaults. The times shrink, so that a whole incident fits in four
+    minutes.
+    """
     Rule.objects.update(window_seconds=40, hold_seconds=15, quiet_seconds=60, no_data_seconds=120)
     Rule.objects.filter(key="disconnect_rate").update(minimum=20, oncall_minimum=20)
     Rule.objects.filter(key="reconnect_success").update(minimum=10, oncall_minimum=10)
@@ -55,7 +60,7 @@ def _set_up_demo() -> None:
 
 
 def _point_demo_tool_at(simulator_url: str) -> None:
-    """The simulator has a new port at each start. A URL that somebody has edited is left alone."""
+    """Updates the tool's URL to the simulator's new port, unless a user has edited the URL."""
     path = f"/tools/{DEMO_TOOL}"
     ours = Tool.objects.filter(name=DEMO_TOOL, url__regex=rf"^(http://127\.0\.0\.1:\d+{path})?$")
     ours.update(url=simulator_url + path)

@@ -1,4 +1,4 @@
-"""The groups that a database has. `migrate` adds whatever they lack."""
+"""The user groups and their permissions. `migrate` adds any that are missing."""
 
 from django.contrib.auth.models import Group, Permission
 
@@ -10,7 +10,8 @@ GROUPS = {
     "viewer": _VIEWER,
     "operator": _OPERATOR,
     "admin": [*_OPERATOR, *_EDIT, "add_erasure", "view_erasure"],
-    # On top of any of those, because who may read what callers said is a question of its own.
+    # This group is given in addition to one of the others, because reading what callers said is a
+    # separate decision from a user's role.
     "transcripts": ["view_transcript"],
 }
 

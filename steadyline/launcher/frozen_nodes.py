@@ -1,16 +1,16 @@
-"""Finds nodes that have frozen.
+"""Detects nodes that have frozen, so that the launcher can kill them.
 
-The kernel goes on giving such a node its share of the connections, and a lone node has no peer to
-rescue its calls. Killing it closes its streams, and its successor takes over its socket.
+The kernel keeps giving a frozen node its share of new connections, and a lone node has no peer to
+rescue its calls. Killing the node closes its streams, and its successor takes over its socket.
 """
 
-# A successor still has time to start before the callers have waited 10 s.
+# This leaves a successor time to start before the callers have waited 10 s.
 FROZEN_SECONDS = 6.0
 OWN_PAUSE_SECONDS = 1.0
 
 
 class FrozenNodes:
-    """A node is watched from the first time that it says it is alive."""
+    """Tracks when each node last said that it is alive, from the first time that it does."""
 
     def __init__(self) -> None:
         self._heard_at: dict[int, float] = {}
@@ -20,9 +20,10 @@ class FrozenNodes:
         self._heard_at[pid] = now
 
     def frozen(self, now: float) -> list[int]:
-        """Returns the processes that have newly gone silent, including any that have ended."""
+        """Returns the process ids that have newly gone silent, including any that exited."""
         if now - self._checked_at > OWN_PAUSE_SECONDS:
-            # Whatever held the launcher still, such as a suspended machine, held the nodes too.
+            # The launcher itself was paused, as on a suspended machine. The nodes were probably
+            # paused too, so their timers start again.
             self._heard_at = dict.fromkeys(self._heard_at, now)
         self._checked_at = now
         pids = [pid for pid, at in self._heard_at.items() if now - at >= FROZEN_SECONDS]

@@ -14,8 +14,11 @@ REAPER_WAIT_SECONDS = 60.0
 
 
 def acquire(home: Home) -> int:
-    """Returns the descriptor that holds the lock. A launcher that was killed leaves its reaper
-    holding it until the children have stopped, which is worth waiting for."""
+    """Locks the state folder, and returns the descriptor that holds the lock.
+
+    If the last launcher was killed, its reaper holds the lock until the children have stopped. This
+    function waits for that, but fails at once if another launcher is alive.
+    """
     descriptor = os.open(home.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + REAPER_WAIT_SECONDS
     while True:

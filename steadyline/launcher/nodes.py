@@ -1,4 +1,4 @@
-"""Keeps nodes serving the launcher's sockets, and changes them without dropping a call."""
+"""Keeps a node on each of the launcher's sockets, and replaces nodes without dropping a call."""
 
 import signal
 import sys
@@ -9,18 +9,20 @@ from steadyline.launcher import link
 from steadyline.launcher.frozen_nodes import FROZEN_SECONDS, FrozenNodes
 from steadyline.launcher.supervisor import Child, Supervisor
 
-# A replacement that keeps dying, perhaps of a mistake in `.env`, is given up on.
+# The launcher gives up on a replacement that keeps exiting, perhaps over a mistake in `.env`.
 MOST_QUICK_EXITS = 3
 
 
 class Nodes:
+    """The launcher's nodes. Each factory makes one socket's node, given the link's descriptor."""
+
     def __init__(self, supervisor: Supervisor, factories: Sequence[Callable[[int], Child]]) -> None:
         self.link = link.LauncherLink()
         self._supervisor = supervisor
         self._factories = factories
         self._frozen_nodes = FrozenNodes()
         self._ready_pids: set[int] = set()
-        self._to_replace: list[Child] = []  # to be replaced, one at a time and in this order
+        self._to_replace: list[Child] = []  # These are replaced one at a time, in this order.
         self._replacement: Child | None = None
         self._restart_after: Sequence[Child] = ()
         self.current = [self._start(index) for index in range(len(factories))]
@@ -30,11 +32,16 @@ class Nodes:
         return node.pid in self._ready_pids
 
     def replace_all(self, restart_after: Sequence[Child]) -> None:
-        """The others are restarted only once a new node has shown that a start can succeed."""
+        """Begins a rolling restart of the nodes.
+
+        The children in `restart_after` are restarted only when the first new node is ready, which
+        shows that the new code and configuration can start.
+        """
         self._to_replace += [node for node in self.current if node not in self._to_replace]
         self._restart_after = restart_after
 
     def poll(self) -> None:
+        """Reads the nodes' messages, kills frozen nodes, and advances any replacement."""
         for kind, pid in self.link.messages():
             if kind == link.REPLACE_ME:
                 self._to_replace += [

@@ -1,7 +1,8 @@
-"""Stops the launcher's children, also when the launcher itself has been killed.
+"""Stops the launcher's children, even when the launcher itself has been killed.
 
-As a program it reads one plan a line from a pipe that only the launcher holds open. The pipe
-closes however the launcher ends, and then the last plan is carried out.
+Run as a program, the reaper reads from a pipe that only the launcher holds open. Each line is a
+plan of what to stop and delete. The pipe closes however the launcher ends, and the reaper then
+carries out the last plan.
 """
 
 import json
@@ -21,6 +22,8 @@ import psutil
 
 @dataclass(frozen=True)
 class Stop:
+    """How to stop one child."""
+
     pid: int
     stage: int  # lower stages are stopped first
     signal: int
@@ -37,6 +40,11 @@ def is_running(process: psutil.Process) -> bool:
 def stop_all(
     stops: list[Stop], temporary_paths: list[str], should_hurry: Callable[[], bool]
 ) -> None:
+    """Stops the children stage by stage, and then deletes the temporary paths.
+
+    Each child gets its signal and its grace time. After that time, or once `should_hurry` returns
+    True, the child and its descendants are killed.
+    """
     for _, stage in groupby(sorted(stops, key=lambda stop: stop.stage), lambda stop: stop.stage):
         started_at = time.monotonic()
         for grace_seconds, tree in [(stop.grace_seconds, _signal(stop)) for stop in stage]:
@@ -53,7 +61,7 @@ def stop_all(
 
 
 def _signal(stop: Stop) -> list[psutil.Process]:
-    """Returns the process and its descendants."""
+    """Signals a child, waking it if it is suspended. Returns the child and its descendants."""
     try:
         process = psutil.Process(stop.pid)
         tree = [process, *process.children(recursive=True)]
@@ -70,7 +78,7 @@ def _wait(tree: list[psutil.Process], until: float, should_hurry: Callable[[], b
 
 
 def main() -> None:
-    # A service manager signals every process at once, and this one has to be the last to go.
+    # A service manager signals every process at once, and the reaper must outlive the others.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     for line in deque(sys.stdin, maxlen=1):

@@ -1,4 +1,4 @@
-"""The embedded Redis. It carries only tasks and announcements, so it keeps nothing on disk."""
+"""Starts the embedded Redis. It holds only tasks and announcements, so it saves nothing to disk."""
 
 import shutil
 from pathlib import Path
@@ -13,7 +13,7 @@ START_SECONDS = 30.0
 
 
 def start(home: Home, sockets: Path, supervisor: Supervisor) -> str:
-    """Returns the URL of the server, which is ready."""
+    """Starts Redis, waits until it is ready, and returns its URL."""
     path, log = sockets / "redis.sock", home.path / "redis.log"
     log.unlink(missing_ok=True)
     settings = {"port": "0", "unixsocket": str(path), "unixsocketperm": "700", "save": ""}
@@ -27,15 +27,18 @@ def start(home: Home, sockets: Path, supervisor: Supervisor) -> str:
 
 
 def check(url: str) -> None:
+    """Raises SetupError unless Redis answers a ping."""
     if error_text := _ping_error(url):
         raise SetupError(f"cannot connect to REDIS_URL: {error_text}")
 
 
 def _ping_error(url: str) -> str:
+    """Returns why a ping fails, or an empty string if it succeeds."""
     try:
         with redis.from_url(url, socket_timeout=5, socket_connect_timeout=5) as client:
             client.ping()
-    except (redis.RedisError, ValueError, TypeError) as error:  # the last two: a bad URL option
+    # A bad option in the URL raises ValueError or TypeError.
+    except (redis.RedisError, ValueError, TypeError) as error:
         return first_line(error) or type(error).__name__
     return ""
 

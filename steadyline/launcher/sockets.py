@@ -1,4 +1,4 @@
-"""The folder for the embedded services' Unix sockets. They have no TCP port."""
+"""Makes the folder for the Unix sockets of the embedded services, which have no TCP port."""
 
 import os
 import shutil
@@ -9,8 +9,12 @@ from steadyline.launcher.supervisor import Supervisor
 
 
 def make_folder(home: Home, supervisor: Supervisor) -> Path:
-    """It is under /tmp because a socket's path is limited to about 100 bytes. It keeps its name,
-    so that a `web` or `worker` started by hand finds the services again after a restart."""
+    """Creates the private folder, which the supervisor deletes at exit.
+
+    The folder is under /tmp, because a socket's path is limited to about 100 bytes. Its name stays
+    the same, so that a `web` or `worker` that was started by hand finds the services after a
+    restart.
+    """
     while True:
         folder = Path("/tmp", f"steadyline-{home.secret('socket-folder-id', 8)}")
         if folder.exists() and folder.lstat().st_uid == os.geteuid():

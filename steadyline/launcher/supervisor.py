@@ -22,7 +22,7 @@ STABLE_SECONDS = 10.0
 
 
 class Stage(IntEnum):
-    """The order of stopping: nothing is stopped while something still needs it."""
+    """The order in which children are stopped, so that none stops while another still needs it."""
 
     CALLERS = auto()
     ROLES = auto()
@@ -30,17 +30,19 @@ class Stage(IntEnum):
 
 
 class InterruptedStartError(Exception):
-    pass
+    """A signal asked the launcher to stop while it was still starting."""
 
 
 @dataclass(eq=False)
 class Child:
+    """A supervised process: how to start and stop it, and the state that `Supervisor` keeps."""
+
     name: str
     command: Sequence[str]
     stage: Stage
     stop_signal: signal.Signals = signal.SIGTERM
     grace_seconds: float = 10.0
-    log: Path | None = None  # without one, it writes where the launcher does
+    log: Path | None = None  # Without a log, the child shares the launcher's output.
     options: dict[str, Any] = field(default_factory=dict)  # for Popen
     process: subprocess.Popen[bytes] | None = None
     started_at: float = 0.0
@@ -57,12 +59,15 @@ class Child:
             self.process.send_signal(number)
 
     def last_error(self) -> str:
+        """Returns a sentence that quotes the log's last error, or else its last line."""
         lines = self.log.read_text(errors="replace").strip().splitlines() if self.log else []
         errors = [line for line in lines if "FATAL" in line or "error" in line] or lines
         return f" It said: {errors[-1].strip()}" if errors else ""
 
 
 class Supervisor:
+    """Restarts children that exit, with backoff, and stops them all when its `with` block ends."""
+
     def __init__(self, hold_fds: Sequence[int] = ()) -> None:
         """`hold_fds` stay open until the last child has gone, even if the launcher is killed."""
         self.children: list[Child] = []
@@ -84,7 +89,7 @@ class Supervisor:
                 child.process.poll()
 
     def interrupt(self, *_: object) -> None:
-        """A signal handler. The first call stops in good order, and another stops at once."""
+        """Handles a signal. The first signal stops the children in order; a second kills them."""
         self.interrupts += 1
 
     def remove_at_exit(self, path: Path) -> None:
@@ -97,6 +102,7 @@ class Supervisor:
         return child
 
     def run_once(self, child: Child) -> int:
+        """Runs a child to its end without restarting it, and returns its exit status."""
         process = self.start(child).process
         assert process is not None
         while process.poll() is None:
@@ -106,8 +112,11 @@ class Supervisor:
         return process.returncode
 
     def wait_until_ready(self, child: Child, is_ready: Callable[[], bool], seconds: float) -> None:
-        """Gives a child several tries: after a crash, Postgres refuses to start until the last
-        of its old processes has ended."""
+        """Waits until `is_ready` returns True, or raises SetupError.
+
+        The child may exit and be restarted several times meanwhile, because after a crash Postgres
+        refuses to start until the last of its old processes has ended.
+        """
         deadline = time.monotonic() + seconds
         while not is_ready():
             self.poll(announce=False)
@@ -116,18 +125,21 @@ class Supervisor:
             self._pause()
 
     def retire(self, child: Child, number: signal.Signals) -> None:
-        """It is not restarted, but until it has gone it is still ours to stop."""
-        # It goes first, because Twilio can no longer reach it and needs its successor to answer.
+        """Signals a child that is not to be restarted. It stays supervised until it has exited."""
+        # At shutdown a retired node is stopped first. Twilio can no longer reach it, so it needs
+        # its successor to be running and to answer for its calls.
         child.retired, child.restart_at, child.stage = True, None, Stage.CALLERS
         child.send(number)
 
     def run(self, on_poll: Callable[[], None]) -> None:
+        """Supervises the children until a signal interrupts, and calls `on_poll` in each round."""
         while not self.interrupts:
             self.poll()
             on_poll()
             time.sleep(POLL_SECONDS)
 
     def poll(self, announce: bool = True) -> None:
+        """Restarts the reaper and any child that has exited, and forgets retired children."""
         if self._reaper.poll() is not None:
             self._reaper = self._start_reaper()
             self._update_reaper()
@@ -161,7 +173,7 @@ class Supervisor:
             if child.log:
                 child.log.touch(0o600)
                 log = stack.enter_context(child.log.open("ab"))
-            # In a session of its own, so that Ctrl-C reaches only the launcher.
+            # The child gets its own process session, so that Ctrl-C reaches only the launcher.
             child.process = subprocess.Popen(
                 child.command,
                 stdin=subprocess.DEVNULL,
@@ -190,10 +202,11 @@ class Supervisor:
         ]
 
     def _update_reaper(self) -> None:
+        """Sends the reaper the current plan of what to stop and delete."""
         plan = {
             "stops": [asdict(stop) for stop in self._stops()],
             "leftovers": self._temporary_paths,
         }
         assert self._reaper.stdin is not None
-        with suppress(BrokenPipeError):  # `tend` replaces a reaper that has died
+        with suppress(BrokenPipeError):  # `poll` replaces a reaper that has died
             self._reaper.stdin.write(json.dumps(plan).encode() + b"\n")

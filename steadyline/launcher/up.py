@@ -1,4 +1,4 @@
-"""Brings the whole product up, in order, and keeps it up."""
+"""Starts every process of a deployment in order, and supervises them until it is stopped."""
 
 import os
 import signal
@@ -24,7 +24,7 @@ WEB_STOP_SECONDS = 105.0
 
 
 class RestartSignal:
-    """SIGHUP asks for a restart, unless it means what it used to: the terminal has gone."""
+    """Handles SIGHUP. It requests a rolling restart, or stops everything if the terminal closed."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
@@ -33,6 +33,7 @@ class RestartSignal:
         signal.signal(signal.SIGHUP, self._on_signal)
 
     def take(self) -> bool:
+        """Returns whether a restart was requested since the last call."""
         requested, self._requested = self._requested, False
         return requested
 
@@ -45,7 +46,7 @@ class RestartSignal:
 
 def run(config: Config, host: str, port: int, server: str, node_count: int = 1) -> None:
     held = lock.acquire(config.home)
-    # The socket is ours and not the node's, so that requests queue while a node restarts.
+    # The launcher owns the sockets, so that requests queue while a node restarts.
     listeners = listening.listen_for_each(host, port, node_count)
     with Supervisor([held]) as supervisor, suppress(InterruptedStartError):
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -83,6 +84,7 @@ def run(config: Config, host: str, port: int, server: str, node_count: int = 1) 
 
 
 def _start_services(config: Config, supervisor: Supervisor) -> dict[str, str]:
+    """Checks each service that has a URL, starts the others, and returns their new URLs."""
     services = {"DATABASE_URL": postgres, "REDIS_URL": redis}
     for variable in services.keys() & config.given:
         services.pop(variable).check(getattr(config, variable.lower()))
@@ -96,6 +98,7 @@ def _start_services(config: Config, supervisor: Supervisor) -> dict[str, str]:
 
 
 def _role(name: str, *arguments: str, **options: Any) -> Child:
+    """Returns a child that runs the command `steadyline NAME`."""
     command = [sys.executable, "-P", "-m", "steadyline", name, *arguments]
     return Child(name, command, Stage.ROLES, options=options)
 
@@ -127,7 +130,7 @@ def _banner(config: Config, public_url: str, local_url: str) -> str:
         password = "the value of STEADYLINE_ADMIN_PASSWORD"
     elif config.demo:
         password = config.admin_password
-    else:  # this output often ends up in a log
+    else:  # The banner often ends up in a log, so it does not show the password.
         password = f"the first one is in {config.home.path / 'admin-password'}"
     rows = {"Dashboard": f"{public_url}/", "User": ADMIN, "Password": password}
     if public_url != local_url:

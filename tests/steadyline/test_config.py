@@ -1,3 +1,5 @@
+"""Reading and validating the environment variables."""
+
 import pytest
 
 from steadyline import config

@@ -1,4 +1,4 @@
-"""What can be checked of the files that no test runs: there is no systemd or container engine."""
+"""Static checks of the files in deploy/ that need systemd or a container engine to run."""
 
 import configparser
 import re

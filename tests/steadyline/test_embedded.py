@@ -1,3 +1,5 @@
+"""The embedded Postgres and Redis."""
+
 import psycopg
 import pytest
 import redis as redis_client

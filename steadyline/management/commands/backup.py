@@ -1,3 +1,5 @@
+"""`steadyline backup`: writes the database to a file."""
+
 from pathlib import Path
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`steadyline beat`: queues the periodic tasks that `steadyline.celery` lists."""
+
 from typing import Any
 
 from django.core.management import BaseCommand
@@ -10,5 +12,5 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def handle(self, **options: Any) -> None:
-        # The schedule is fixed, so this scheduler, which keeps no file, is enough.
+        # The schedule is fixed, so Celery's in-memory scheduler is enough, and it needs no file.
         create_app().start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])

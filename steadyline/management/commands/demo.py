@@ -1,3 +1,5 @@
+"""`steadyline demo`: runs the launcher with the simulator."""
+
 from typing import Any
 
 from django.conf import settings

@@ -1,3 +1,5 @@
+"""`steadyline doctor`: checks a deployment. The checks are in `steadyline.checks`."""
+
 import sys
 from typing import Any
 
@@ -9,7 +11,7 @@ from steadyline.checks.doctor import Doctor
 
 class Command(BaseCommand):
     help = (
-        "Checks the set-up from end to end, and says how to mend what fails. It opens a session "
+        "Checks the set-up from end to end, and says how to fix what fails. It opens a session "
         "for each agent, but places no call and sends no message. The exit status is 1 if a check "
         "fails."
     )

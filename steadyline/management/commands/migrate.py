@@ -1,3 +1,5 @@
+"""`steadyline migrate`: Django's command, under a lock, followed by the first-run set-up."""
+
 import time
 from typing import Any
 
@@ -14,8 +16,9 @@ class Command(migrate.Command):
     help = "Brings the database up to date, and creates the first user."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        # Machines that start together take turns. The lock is polled, because building an index
-        # concurrently waits for every running statement, and would deadlock with one that waited.
+        # The lock makes machines that start together take turns. It is polled, because building an
+        # index concurrently waits for every running statement, and so would deadlock with a
+        # statement that was waiting for the lock.
         while not db.try_session_lock("migrate"):
             time.sleep(LOCK_POLL_SECONDS)
         super().handle(*args, **options)

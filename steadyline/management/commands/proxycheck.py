@@ -1,3 +1,5 @@
+"""`steadyline proxycheck`: finds a proxy's timeouts by holding test streams open through it."""
+
 import asyncio
 import json
 import sys
@@ -67,6 +69,8 @@ class Command(BaseCommand):
             sys.exit(NEEDS_CHANGE)
 
     async def _watch(self, origin: str, found: list[Findings], seconds: float) -> None:
+        """Holds every test stream open until it ends, and prints progress to standard error."""
+
         def progress(message: str) -> None:
             print(f"{time.monotonic() - started_at:5.0f} s  {message}", file=sys.stderr, flush=True)
 
@@ -98,7 +102,7 @@ class Command(BaseCommand):
 
 
 def _origin(text: str) -> str:
-    """It takes a bare host, or any of the deployment's own URLs."""
+    """Returns the HTTP origin of a bare host name, or of any of the deployment's URLs."""
     url = URL(text.strip() if "://" in text else f"https://{text.strip()}")
     scheme = {"ws": "http", "wss": "https"}.get(url.scheme, url.scheme)
     if scheme not in ("http", "https") or not url.host:

@@ -1,3 +1,5 @@
+"""`steadyline restore`: loads a backup into an empty database."""
+
 from pathlib import Path
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`steadyline simulate`: calls with a chosen fault, placed by a running demo."""
+"""`steadyline simulate`: has a running demo place calls with a chosen fault."""
 
 import asyncio
 from argparse import ArgumentParser
@@ -21,7 +21,7 @@ from simulator.demo.plan import (
 
 
 class Command(BaseCommand):
-    # It takes no URL, so that simulated calls cannot enter a real deployment's figures.
+    # The command takes no URL, so that simulated calls cannot enter a real deployment's figures.
     help = "Place simulated calls, with a chosen fault, against a running `steadyline demo`."
     requires_system_checks = []
 

@@ -1,3 +1,5 @@
+"""`steadyline up`: runs the launcher."""
+
 from typing import Any
 
 from django.conf import settings

@@ -1,3 +1,5 @@
+"""`steadyline web`: runs one node."""
+
 import argparse
 import socket
 from dataclasses import replace
@@ -10,8 +12,9 @@ from django.db import connection
 from steadyline.launcher.link import NodeLink
 from steadyline.node import listening, servers
 
-# Under ASGI each request has a thread, and so a connection, of its own. The pool bounds them.
-# It gives up reconnecting quickly, or its back-off would outlast the fault by minutes.
+# Under ASGI each request has its own thread, and so its own connection. The pool limits their
+# number. It stops reconnecting early, because its backoff would otherwise outlast a fault by
+# minutes.
 POOL = {"min_size": 2, "max_size": 12, "timeout": 5, "reconnect_timeout": 3}
 
 

@@ -1,3 +1,5 @@
+"""`steadyline worker`: runs a Celery worker."""
+
 import sys
 import warnings
 from typing import Any
@@ -13,11 +15,13 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def handle(self, **options: Any) -> None:
-        # That warning is about pickled tasks under root. Ours are JSON.
+        # Celery warns about running pickled tasks as root, but our tasks are JSON.
         warnings.filterwarnings("ignore", category=SecurityWarning)
-        # So that a preview, which only computes, slows no evaluation that waits for Postgres.
+        # Switch threads often, so that a CPU-bound preview of a rule does not delay an evaluation
+        # each time the evaluation returns from Postgres.
         sys.setswitchinterval(0.0005)
-        # Tasks spend their time waiting on sockets, so threads do, and leave no child processes.
+        # Tasks mostly wait on sockets, so threads are enough, and they leave no child processes
+        # behind.
         pool = ["--pool=threads", "--concurrency=8"]
         alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
         create_app().start(["--quiet", "worker", *pool, *alone])

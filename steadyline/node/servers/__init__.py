@@ -1,7 +1,7 @@
 """Runs a node under Daphne or uvicorn, on a socket that is already listening.
 
-Neither sends pings. Every socket of ours keeps itself alive and notices a dead peer, and theirs
-would only hide a proxy's idle timeout from `proxycheck`.
+Neither server sends WebSocket pings. Each of our streams keeps itself alive and notices a dead
+peer, and a server's pings would only hide a proxy's idle timeout from `proxycheck`.
 """
 
 import asyncio
@@ -28,13 +28,13 @@ def check_installed(server: str) -> None:
 
 def run(server: str, config: Config, listener: socket.socket, launcher: NodeLink | None) -> None:
     async def listen(application: Any) -> Callable[[], object]:
-        # Only now, so that the spares connect while it is imported.
+        # The server is imported this late so that the spares can connect in the meantime.
         module = importlib.import_module(f"{__name__}.{server}")
         stop_accepting: Callable[[], object] = await module.listen(listener, application)
         return stop_accepting
 
     async def live() -> None:
-        """Exits without waiting for threads: one may be stuck for ever on a frozen Postgres."""
+        """Runs the node, then exits without joining threads, which a frozen Postgres may block."""
         try:
             status = await Node(config, launcher).run(listen)
         except Exception:

@@ -1,4 +1,4 @@
-"""Says how large a request's body may be. That depends on where it goes and on who sends it."""
+"""Decides how large a request's body may be, from its path and its sender's login."""
 
 from dataclasses import dataclass
 
@@ -19,14 +19,14 @@ _UPLOAD_PERMISSIONS = ("bridge.add_agent", "bridge.change_agent")
 
 @dataclass(frozen=True)
 class Head:
-    """A request without its body."""
+    """A request's target and headers, which are known before its body arrives."""
 
     target: bytes
     headers: list[tuple[bytes, bytes]]  # with names in lower case
 
     @property
     def declared_bytes(self) -> int:
-        """Zero if the length is not given. Both servers refuse one that is not a number."""
+        """The Content-Length, or 0 if there is none. Both servers refuse a malformed length."""
         length = dict(self.headers).get(b"content-length", b"")
         return int(length) if length.isdigit() else 0
 
@@ -43,7 +43,7 @@ class Head:
         return SETTINGS_BYTES if self.target.startswith(b"/admin/") else ANYBODY_BYTES
 
     async def allowed_bytes(self) -> int:
-        """The limit for this sender, whose login is looked up in Postgres."""
+        """Returns the limit for this sender, after looking up the login in Postgres."""
         cookies = [header for header in self.headers if header[0] == b"cookie"]
         request = asgi.request_of({"path": "/", "headers": cookies})
         if not (key := credentials.session_key(request)):

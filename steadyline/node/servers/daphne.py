@@ -1,6 +1,6 @@
-"""Daphne, with the guard for requests and the shortcut for frames.
+"""Serves a node with Daphne, adding the guard for requests and the shortcut for frames.
 
-Importing this joins Twisted to the running loop.
+Importing this module installs Twisted's reactor on the running event loop.
 """
 
 import asyncio
@@ -23,14 +23,15 @@ from autobahn.twisted import websocket  # noqa: E402
 from daphne import http_protocol, server, ws_protocol  # noqa: E402
 from twisted.web import http  # noqa: E402
 
-# Autobahn colours in a debug line for each frame, logged or not. That is 5% of a call's cost.
+# Autobahn formats a coloured debug line for each frame, even if it is not logged. That is 5% of a
+# call's cost, so its two colouring functions are replaced by cheap ones.
 vars(websocket).update(hltype=id, hlval=str)
 
 NEVER_SECONDS = 10**9
 PIECE_BYTES = 64 * 1024
 _BODY_FILE = "steadyline.body_file"
 
-_Channel: Any = http.HTTPChannel  # Most of it has no type annotations.
+_Channel: Any = http.HTTPChannel  # Most of this class has no type annotations.
 
 
 class _Http(_Channel):  # type: ignore[misc]
@@ -96,6 +97,8 @@ class _WebSocket(ws_protocol.WebSocketProtocol):  # type: ignore[misc]
 
 @dataclass
 class _Inbox:
+    """Replaces Daphne's queue, to give a text frame to the shortcut when nothing is queued."""
+
     queue: asyncio.Queue[dict[str, Any]]
     shortcut: Shortcut
 
@@ -116,9 +119,10 @@ class _Server(server.Server):  # type: ignore[misc]
 
 
 async def _with_paced_body(application: Any, scope: Any, receive: Any, send: Any) -> None:
-    """Hands a large body to the application a piece at a time, so that calls run in between.
+    """Gives a large body to the application in pieces, so that calls can run in between.
 
-    Twisted has stored it in a file, and Daphne would read all of that into memory in one go."""
+    Twisted has stored the body in a file, and Daphne would read the whole file into memory at once.
+    """
     if (file := scope.pop(_BODY_FILE, None)) is None:
         await application(scope, receive, send)
         return
@@ -134,7 +138,9 @@ async def _with_paced_body(application: Any, scope: Any, receive: Any, send: Any
 
 
 async def listen(listener: socket.socket, application: Any) -> Callable[[], object]:
-    # Daphne insists on an endpoint, but its own cannot adopt an IPv6 socket.
+    """Starts serving `application`, and returns a function that stops accepting connections."""
+    # Daphne requires an endpoint, but its endpoints cannot adopt an IPv6 socket. So it gets a
+    # placeholder, and the socket is adopted below.
     daphne = _Server(
         partial(_with_paced_body, application),
         endpoints=["unused"],
@@ -143,9 +149,9 @@ async def listen(listener: socket.socket, application: Any) -> Callable[[], obje
         websocket_max_frame_size=MESSAGE_BYTES,
     )
     daphne.endpoints, daphne.abort_start = [], True
-    daphne.run()  # sets itself up, and returns
+    daphne.run()  # With `abort_start`, this only sets Daphne up and returns.
     daphne.http_factory.protocol, daphne.ws_factory.protocol = _Http, _WebSocket
     server.reactor.startRunning(installSignalHandlers=False)
     port = server.reactor.adoptStreamPort(listener.fileno(), listener.family, daphne.http_factory)
-    listener.close()  # Twisted has a copy of its own
+    listener.close()  # Twisted has duplicated the descriptor.
     return lambda: port.stopListening()

@@ -24,16 +24,17 @@ logger = logging.getLogger(__name__)
 HEAD_BYTES = 16 * 1024
 # This limits a WebSocket message. Twilio's and the dashboard's are all under 1 KB.
 MESSAGE_BYTES = 64 * 1024
-# The time from connecting to the end of the request. More bytes do not extend it.
+# This limits the time from connecting to the end of the request. More bytes do not extend it.
 REQUEST_SECONDS = 10.0
 # A large body from somebody who is logged in may take any time, with pauses up to this long.
 UPLOAD_PAUSE_SECONDS = 60.0
-# Closing on a client that is still sending resets the connection, and the client then loses the
-# refusal. A proxy would also count the node as failed. So for this long, its bytes are discarded.
+# After a refusal, the client's bytes are discarded for this long before the connection closes.
+# Closing while a client is still sending would reset the connection, so the client would lose the
+# refusal, and a proxy would count the node as failed.
 LINGER_SECONDS = 5.0
 MOST_WAITING = 2048
 
-# The guards of strangers whose requests are unfinished or refused, oldest first.
+# These are the guards of unauthenticated requests that are unfinished or refused, oldest first.
 _waiting: dict["Guard", None] = {}
 
 
@@ -75,7 +76,7 @@ class Guard:
             next(iter(_waiting))._close()
 
     def data_received(self, data: bytes) -> None:
-        """Gives the parser no more than the limit allows. The parser calls the next two methods."""
+        """Feeds the parser up to the limit. The parser calls back `head_received` and `stop`."""
         if self._stage is Stage.LARGE_BODY:
             self._set_timer(UPLOAD_PAUSE_SECONDS)
         while data and self._stage not in (Stage.LOGIN, Stage.OVER):
@@ -94,8 +95,11 @@ class Guard:
                 self._close()
 
     def head_received(self, head: Head) -> bool:
-        """Returns whether the server may go on with this request. It must not itself answer an
-        `Expect` header, which would invite a body that may yet be refused."""
+        """Returns whether the server may go on with this request.
+
+        The guard answers any `Expect` header. The server must not, because it would invite a body
+        that may yet be refused.
+        """
         if self._stage is not Stage.HEAD:
             return False
         self._stage, self._head = Stage.BODY, head
@@ -107,7 +111,10 @@ class Guard:
         return not self.is_over
 
     def stop(self) -> None:
-        """The request is whole, or the connection has gone. No response has a deadline."""
+        """Cancels the timer once the request is complete or the connection has closed.
+
+        The response has no deadline.
+        """
         self._stage = Stage.OVER
         self._timer.cancel()
         _waiting.pop(self, None)
@@ -162,7 +169,8 @@ class Guard:
         self._connection.resume()
 
     def _time_out(self) -> None:
-        # A browser may open a connection before it needs one, and would take a 408 for its answer.
+        # A browser may open a connection before it needs one, and would then mistake a 408 for the
+        # answer to its next request.
         if self._stage in (Stage.HEAD, Stage.OVER):
             self._close()
         else:

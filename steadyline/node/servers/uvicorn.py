@@ -1,4 +1,4 @@
-"""uvicorn, with the guard for requests and the shortcut for frames."""
+"""Serves a node with uvicorn, adding the guard for requests and the shortcut for frames."""
 
 import asyncio
 import socket
@@ -51,7 +51,7 @@ class _Http(HttpToolsProtocol):
             super().handle_websocket_upgrade()
 
     def send_400_response(self, msg: str) -> None:
-        """Bytes that follow a whole request are discarded, however malformed they are."""
+        """Refuses a malformed request, but ignores malformed bytes after a complete one."""
         if not self._guard.is_over:
             self._guard.stop()
             super().send_400_response(msg)
@@ -101,6 +101,7 @@ class WebSockets(WebSocketsSansIOProtocol):
 
 
 async def listen(listener: socket.socket, application: Any) -> Callable[[], object]:
+    """Starts serving `application`, and returns a function that stops accepting connections."""
     options = uvicorn.Config(
         application,
         interface="asgi3",

@@ -1,3 +1,5 @@
+"""Phone numbers, the agent's form, and the cache through which nodes read agents."""
+
 import json
 
 import pytest

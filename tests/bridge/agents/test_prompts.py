@@ -1,3 +1,5 @@
+"""Prompts: converting uploads, rendering text, and the admin's form for both."""
+
 import audioop
 from io import BytesIO
 
@@ -26,7 +28,7 @@ def sound_file(rate=44_100, channels=2, seconds=1.0, tones=(440,), level=0.3, **
 
 
 def spectrum(ulaw):
-    """By hertz, for one second of audio."""
+    """Returns the level at each frequency in hertz, given one second of audio."""
     return np.abs(np.fft.rfft(np.frombuffer(audioop.ulaw2lin(ulaw, 2), np.int16)))
 
 

@@ -1,3 +1,5 @@
+"""The Realtime protocol, the classification of its errors, and the provider's socket."""
+
 import asyncio
 import json
 import socket
@@ -128,7 +130,7 @@ async def test_openai_and_azure_get_their_own_header_and_model(path, model, head
 
 
 async def events_from(serve, scheme="ws", tls=None):
-    """What a session reports of a server that runs `speak`."""
+    """Returns the events that a socket reports when its server runs `serve`."""
 
     async def handle(request):
         ws = web.WebSocketResponse()
@@ -172,7 +174,7 @@ async def test_providers_certificate_is_checked(tmp_path, monkeypatch, trusted, 
 
 
 async def refused_with(answer):
-    """How a session ends whose handshake gets this answer, and how many requests were made."""
+    """Answers a handshake with these bytes. Returns the cause, the remedy and the request count."""
     requests, received = [], []
 
     async def handle(reader, writer):
