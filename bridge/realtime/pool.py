@@ -98,12 +98,10 @@ class Route:
             if spare.failure:
                 # Back off if spares keep closing early. Otherwise a provider that closes idle
                 # sessions would be dialled in a tight loop.
-                self._early_closes = (
-                    0 if now - spare.created_at > STABLE_SECONDS else self._early_closes + 1
-                )
-                self._refill_at = now + min(
-                    max(self._early_closes - wanted, 0), LONGEST_BACKOFF_SECONDS
-                )
+                was_stable = now - spare.created_at > STABLE_SECONDS
+                self._early_closes = 0 if was_stable else self._early_closes + 1
+                backoff_seconds = min(max(self._early_closes - wanted, 0), LONGEST_BACKOFF_SECONDS)
+                self._refill_at = now + backoff_seconds
             if not usable or (spare.proven and len(self.spares) > wanted):
                 self.spares.remove(spare)
                 spare.close()
