@@ -1,4 +1,4 @@
-"""Routes a node's requests. What keeps calls going is served before Django's middleware."""
+"""Routes a node's requests. Those that calls depend on never pass through Django's middleware."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 from channels.routing import ProtocolTypeRouter
 from django.core.asgi import get_asgi_application
 
-from bridge.runtime.router import Mode, Router
-from bridge.twilio import webhooks
-from bridge.twilio.account import STREAM_PATH
+from bridge.runtime.runtime import Runtime
+from bridge.twilio.account import STREAM_PATH, Account
 from bridge.twilio.consumer import StreamConsumer
+from bridge.twilio.stats import RequestStats
+from bridge.twilio.webhooks import Webhooks
 from common.asgi import respond
 from dashboard.api import probe
 from dashboard.live.cache import LiveCache
@@ -17,20 +18,18 @@ from dashboard.live.sse import LiveEvents
 from dashboard.live.websocket import LiveConsumer
 
 
-def create_application(router: Router) -> Any:
-    feed, probes = LiveCache(), probe.Probe()
+def create_application(runtime: Runtime, account: Account, stats: RequestStats) -> Any:
+    live_cache, probes = LiveCache(), probe.Probe()
     http = {
-        "/twilio/voice": webhooks.Webhook(router, webhooks.voice),
-        "/twilio/resume": webhooks.Webhook(router, webhooks.resume),
-        "/twilio/status": webhooks.Webhook(router, webhooks.status),
+        **Webhooks(runtime.router, account, stats).routes(),
         "/healthz": _health_check(lambda: True),
-        "/readyz": _health_check(lambda: router.mode is Mode.SERVING),
-        "/api/live": LiveEvents(feed),
+        "/readyz": _health_check(lambda: runtime.is_serving),
+        "/api/live": LiveEvents(live_cache),
         probe.PATH: probes,
     }
     websocket = {
-        STREAM_PATH: StreamConsumer.as_asgi(router=router),
-        "/live": LiveConsumer.as_asgi(feed=feed),
+        STREAM_PATH: StreamConsumer.as_asgi(router=runtime.router, account=account, stats=stats),
+        "/live": LiveConsumer.as_asgi(feed=live_cache),
         probe.PATH: probes,
     }
     return ProtocolTypeRouter(
@@ -45,9 +44,9 @@ def _by_path(routes: dict[str, Any], otherwise: Any) -> Any:
     return route
 
 
-def _health_check(is_well: Callable[[], bool]) -> Any:
+def _health_check(passes: Callable[[], bool]) -> Any:
     async def check(scope: Any, receive: Any, send: Any) -> None:
-        status, text = (200, "ok\n") if is_well() else (503, "unavailable\n")
+        status, text = (200, "ok\n") if passes() else (503, "unavailable\n")
         await respond(send, status, "text/plain", text)
 
     return check

@@ -1,3 +1,5 @@
+"""The bridge's tables: the agents' configuration, and the state that nodes share."""
+
 from bridge.models.agents import Agent, PhoneNumber
 from bridge.models.prompts import Prompt
 from bridge.models.state import CallOrder, CallState

@@ -1,3 +1,5 @@
+"""The tables that nodes share calls through. Only `bridge.ownership` reads and writes them."""
+
 from datetime import timedelta
 
 from django.db import models
@@ -7,20 +9,20 @@ from bridge.call.events import Order
 
 
 class CallState(models.Model):
-    """What nodes have to agree on about a call. `bridge.ownership.queries` reads and writes it."""
+    """What nodes have to agree on about a call."""
 
     sid = models.TextField(primary_key=True)
-    stream = models.IntegerField()  # the node with the highest number owns the call
+    stream = models.IntegerField()  # The node with the highest number owns the call.
     node_id = models.TextField()
-    seen_at = models.DateTimeField(db_index=True)  # when that node last spoke for it
-    checkpoint = models.TextField(blank=True)  # JSON; emptied when the call ends
-    finish = models.TextField(blank=True)  # JSON; set when the call must not be resumed
+    seen_at = models.DateTimeField(db_index=True)  # When that node last renewed its lease.
+    checkpoint = models.TextField(blank=True)  # JSON. It is emptied when the call ends.
+    finish = models.TextField(blank=True)  # JSON. It is set when the call must not be resumed.
     # JSON: the agent's settings when the call began. Written once, and emptied with the checkpoint.
     profile = models.TextField(blank=True, db_default="")
-    # The stream that a node has last set out to rescue the call from, and when by Postgres' clock
+    # The latest claim by a rescuer: the stream that was silent, and the time by Postgres' clock.
     claimed_stream = models.IntegerField(db_default=0)
     claimed_at = models.DateTimeField(null=True)
-    # What webhooks have told nodes that do not own the call
+    # What webhooks have reported, to any node, for the owner to find.
     hung_up = models.BooleanField(db_default=False)
     failed_stream = models.IntegerField(db_default=0)
     # The caller's data was erased, so the checkpoint has no transcript or number.
@@ -31,7 +33,7 @@ class CallState(models.Model):
 
 
 class CallOrder(models.Model):
-    """What an operator has asked of a live call. The row stays, as the record of who did."""
+    """An operator's order to a live call. The row is kept afterwards, to show who gave it."""
 
     # By Postgres' clock. An order that no node has taken by then would only be a surprise.
     LIFE = timedelta(seconds=10)

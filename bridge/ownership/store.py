@@ -1,4 +1,4 @@
-"""The shared state of calls, as the event loop sees it: every wait has a short deadline."""
+"""Gives the event loop the calls' shared state without ever blocking it on Postgres."""
 
 import asyncio
 import logging
@@ -18,38 +18,40 @@ from common.db import QueryThreads
 logger = logging.getLogger(__name__)
 
 DEADLINE_SECONDS = 0.5
-PATIENT_SECONDS = 3.0
+LONG_DEADLINE_SECONDS = 3.0
 POLL_SECONDS = 1.0
 BATCH_SECONDS = 0.02
-# What is not urgent waits this long, so that a busy node writes a few large batches.
-LEISURE_SECONDS = 0.25
-MOST_PENDING = 5000
+# A state that is not urgent waits up to this long, so that a busy node writes a few large batches.
+FLUSH_SECONDS = 0.25
+MAX_PENDING = 5000
 REREAD_SECONDS = 0.1
 
 
 class UnreachableError(Exception):
-    pass
+    """Postgres did not answer before the deadline."""
 
 
 class OwnershipStore:
+    """Queues writes for a background thread, and gives every wait a short deadline."""
+
     def __init__(self, node_id: str) -> None:
         self.node_id = node_id
-        self._states: dict[
-            str, SharedState
-        ] = {}  # only the latest of each call waits to be written
-        self._news: deque[CallUpdate] = deque(maxlen=MOST_PENDING)
-        self._commits: set[asyncio.Event] = set()  # one for each caller of `commit` who waits
+        # These two wait to be written. Only the latest state of each call is kept.
+        self._states: dict[str, SharedState] = {}
+        self._updates: deque[CallUpdate] = deque(maxlen=MAX_PENDING)
+        self._commits: set[asyncio.Event] = set()  # One for each task that waits in `commit`.
         self._work = asyncio.Event()
-        self._asking: dict[asyncio.Future[dict[str, SharedState]], str] = {}
+        # Each task that waits in `read`, with the sid that it asked for.
+        self._readers: dict[asyncio.Future[dict[str, SharedState]], str] = {}
         self._reading: asyncio.Task[None] | None = None
-        self._let_down = False
+        self._long_read_timed_out = False
         self._erased: set[str] = set()
         self._polled_at = self._caught_up_at = 0.0
-        self._writer = QueryThreads("state-writer")
-        self._reader = QueryThreads("state-reader")
+        self._write_thread = QueryThreads("state-writer")
+        self._read_thread = QueryThreads("state-reader")
 
     @property
-    def is_well(self) -> bool:
+    def is_healthy(self) -> bool:
         """Whether Postgres has answered a recent poll. A node without calls makes no polls."""
         return time.monotonic() < self._polled_at + 2.5 * POLL_SECONDS
 
@@ -67,19 +69,21 @@ class OwnershipStore:
         return {sid: state.stream for sid, state in self._states.items() if not state.checkpoint}
 
     def put(self, state: SharedState, urgent: bool = True) -> None:
+        """Queues a call's state to be written, at once if it is `urgent`."""
         self._states[state.sid] = state
-        if len(self._states) > MOST_PENDING:
+        if len(self._states) > MAX_PENDING:
             del self._states[next(iter(self._states))]
         if urgent:
             self._work.set()
 
-    def tell(self, news: CallUpdate) -> None:
-        self._news.append(news)
+    def put_update(self, update: CallUpdate) -> None:
+        """Queues a hang-up or a stream's failure, which the call's owner will find in its poll."""
+        self._updates.append(update)
         self._work.set()
 
     async def commit(self, seconds: float = DEADLINE_SECONDS) -> bool:
-        """Waits for all that has been put so far to reach Postgres. False if time runs out."""
-        if not (self._states or self._news):
+        """Waits for all that is queued to reach Postgres. Returns False if time runs out first."""
+        if not (self._states or self._updates):
             return True
         self._commits.add(committed := asyncio.Event())
         self._work.set()
@@ -91,80 +95,84 @@ class OwnershipStore:
             self._commits.discard(committed)
         return True
 
-    async def read(self, sid: str, patient: bool = False) -> SharedState | None:
+    async def read(self, sid: str, long_deadline: bool = False) -> SharedState | None:
         """Reads a call's state, or raises UnreachableError. Simultaneous reads share one query.
 
-        A `patient` read waits longer, because the call's context is at stake. Once one has timed
-        out, none is patient until Postgres answers again.
+        Ask for the `long_deadline` when the call's context is at stake. Once such a read has timed
+        out, every read gets the short deadline until Postgres answers again.
         """
         answer: asyncio.Future[dict[str, SharedState]] = asyncio.get_running_loop().create_future()
-        self._asking[answer] = sid
+        self._readers[answer] = sid
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._answer_readers())
-        patient = patient and not self._let_down
+        long_deadline = long_deadline and not self._long_read_timed_out
         try:
             states = await asyncio.wait_for(
-                answer, PATIENT_SECONDS if patient else DEADLINE_SECONDS
+                answer, LONG_DEADLINE_SECONDS if long_deadline else DEADLINE_SECONDS
             )
         except TimeoutError:
-            self._let_down |= patient
+            self._long_read_timed_out |= long_deadline
             logger.warning("call=%s could not read its shared state from Postgres in time", sid)
             raise UnreachableError from None
         finally:
-            del self._asking[answer]
+            del self._readers[answer]
         return states.get(sid)
 
-    async def run(self, sids: Collection[str], hear: Callable[[CallUpdate], None]) -> None:
-        """Writes, and asks for news of the calls in `sids`, until it is cancelled."""
-        away = False
+    async def run(self, sids: Collection[str], on_update: Callable[[CallUpdate], None]) -> None:
+        """Writes what is queued, and polls the calls in `sids`, until it is cancelled."""
+        is_failing = False
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._work.wait(), LEISURE_SECONDS)
+                await asyncio.wait_for(self._work.wait(), FLUSH_SECONDS)
             self._work.clear()
             try:
                 await self._write()
-                next_pass_at = time.monotonic() + BATCH_SECONDS + LEISURE_SECONDS
+                next_pass_at = time.monotonic() + BATCH_SECONDS + FLUSH_SECONDS
                 if sids and next_pass_at >= self._polled_at + POLL_SECONDS:
                     found = await self._poll(list(sids))
-                    self._erased = {news.sid for news in found if news.erased}
-                    for news in found:
-                        hear(news)
+                    self._erased = {update.sid for update in found if update.erased}
+                    for update in found:
+                        on_update(update)
                     self._polled_at = time.monotonic()
-                away = False
+                is_failing = False
             except Error as error:
-                if not away:
+                if not is_failing:
                     logger.warning("Checkpoints wait in memory, for lack of Postgres: %r", error)
-                away, self._caught_up_at = True, time.monotonic() + CATCH_UP_SECONDS
-            await asyncio.sleep(POLL_SECONDS / 4 if away else BATCH_SECONDS)
+                is_failing, self._caught_up_at = True, time.monotonic() + CATCH_UP_SECONDS
+            await asyncio.sleep(POLL_SECONDS / 4 if is_failing else BATCH_SECONDS)
 
     async def _answer_readers(self) -> None:
-        """A read that fails is tried again, for as long as anybody waits for it."""
-        while waiting := {answer: sid for answer, sid in self._asking.items() if not answer.done()}:
+        """Answers all waiting readers with one query, and retries for as long as any waits."""
+        while waiting := {
+            answer: sid for answer, sid in self._readers.items() if not answer.done()
+        }:
             read = partial(queries.read, set(waiting.values()))
             try:
-                states = await self._reader.run(read)
+                states = await self._read_thread.run(read)
             except Error:
                 await asyncio.sleep(REREAD_SECONDS)
                 continue
-            self._let_down = False
+            self._long_read_timed_out = False
             for answer in waiting:
                 if not answer.done():
                     answer.set_result(states)
 
     async def _poll(self, sids: list[str]) -> list[CallUpdate]:
-        return await self._writer.run(lambda: queries.poll(self.node_id, sids, time.time()))
+        return await self._write_thread.run(lambda: queries.poll(self.node_id, sids, time.time()))
 
     async def _write(self) -> None:
-        """Writes what is pending. What fails, or changes meanwhile, waits for the next pass."""
-        states, news = list(self._states.values()), list(self._news)
+        """Writes what is queued. Whatever fails, or changes meanwhile, waits for the next pass."""
+        states, updates = list(self._states.values()), list(self._updates)
         commits = list(self._commits)
-        if states or news:
-            await self._writer.run(lambda: queries.write(self.node_id, states, news, self._erased))
+        if states or updates:
+            await self._write_thread.run(
+                lambda: queries.write(self.node_id, states, updates, self._erased)
+            )
         for state in states:
             if self._states.get(state.sid) is state:
                 del self._states[state.sid]
-        for each in news:
-            if self._news and self._news[0] is each:
-                self._news.popleft()
+        for each in updates:
+            if self._updates and self._updates[0] is each:
+                self._updates.popleft()
         for committed in commits:
             committed.set()

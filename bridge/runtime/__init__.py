@@ -1,1 +1,1 @@
-"""Runs calls on a node's event loop, and never blocks it."""
+"""Runs a node's calls on its event loop, and never blocks that loop. `Runtime` joins the parts."""

@@ -1,4 +1,4 @@
-"""The shell around one call's core: it feeds in sockets and the clock, and carries out commands."""
+"""The shell around one call's core. It feeds in events and the time, and carries out commands."""
 
 import asyncio
 import logging
@@ -22,9 +22,9 @@ from bridge.realtime.pool import Pool
 from bridge.realtime.socket import RealtimeSocket
 from bridge.records import CallRecord, OutageRecord, Outcome, Record, ToolRecord, ToolResult
 from bridge.runtime import tool_requests
-from bridge.runtime.call_control import CallControl
+from bridge.runtime.call_control import CallControl, Report
+from bridge.runtime.decisions import Ticket
 from bridge.twilio.stream import Stream
-from bridge.twilio.tokens import Ticket
 
 logger = logging.getLogger(__name__)
 
@@ -38,16 +38,20 @@ class NodeServices:
     http: aiohttp.ClientSession
     control: CallControl
     record: Callable[[Record], None]
-    departed: Callable[["CallRunner", commands.Finish | None], None]
+    # Called when a call leaves the node, with its ending unless it may go on elsewhere.
+    on_departure: Callable[["CallRunner", commands.Finish | None], None]
 
 
 class CallRunner:
+    """Owns one call's stream, sessions and timer on this node."""
+
     def __init__(
         self, identity: Identity, profile: Profile, prompts: Prompts, node: NodeServices
     ) -> None:
         self.identity = identity
+        self.sid = identity.sid
         self.profile = profile
-        self.stream_number = 0
+        self.stream_number = 0  # It stays 0 until the call has had a stream.
         self.stream_sid = ""
         self._node = node
         self._routes = node.pool.routes(profile.model)
@@ -55,74 +59,91 @@ class CallRunner:
         self._sessions: dict[int, RealtimeSocket] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = 0.0
-        self._saved_gist: object = None
-        # The call's clock reads as the time of day, but never jumps when that is corrected.
+        self._saved_essentials: object = None
+        self._was_taken_back = False
+        # The call's clock reads as the time of day, but does not jump when the system's is set.
         self._epoch = time.time() - time.monotonic()
         health = [route.health for route in self._routes]
         secret = salted_hmac("bridge.keypad", identity.sid, algorithm="sha256").digest()
-        self.call = Call(
+        self._call = Call(
             identity, profile, prompts, health, node.node_id, SystemRandom(), secret, self._now()
         )
 
-    def restore(self, checkpoint: Checkpoint, stream: int, seen_at: float) -> None:
-        self.stream_number = stream
-        self.call.restore(checkpoint, stream, seen_at, self._now())
+    @property
+    def in_progress(self) -> bool:
+        return self._call.in_progress
 
-    def tell(self, event: events.CallEvent) -> None:
+    @property
+    def hung_up(self) -> bool:
+        return self._call.hung_up
+
+    @property
+    def reset_due_at(self) -> float | None:
+        return self._call.reset_due_at
+
+    def restore(self, checkpoint: Checkpoint, stream: int, seen_at: float) -> None:
+        """Continues from the checkpoint of the node that had `stream` until about `seen_at`."""
+        self.stream_number = stream
+        self._call.restore(checkpoint, stream, seen_at, self._now())
+
+    def handle(self, event: events.CallEvent) -> None:
         if isinstance(event, events.Order):
             self._log(logging.INFO, "an operator's order: %s", event)
-        self._drive(partial(self.call.on_event, event))
+        self._drive(partial(self._call.on_event, event))
 
     def tick(self) -> None:
+        """Lets the core act on the time alone."""
         self._timer = None
-        self._drive(self.call.on_timer)
+        self._drive(self._call.on_timer)
 
     def take_stream(self, stream: Stream, number: int) -> None:
-        """The newest stream owns the call, even while the old one still looks alive."""
-        if old := self._let_go_of_stream():
+        """Moves the call to a new stream, and closes the old one even if that looks alive."""
+        if old := self._detach_stream():
             old.close()
         self._stream, self.stream_number, self.stream_sid = stream, number, stream.sid
-        self.tell(events.StreamStarted(number))
+        self.handle(events.StreamStarted(number))
 
     def refuse_stream(self, number: int, cause: str) -> None:
+        """Ends the call for `cause`, in place of offering it the stream `number`."""
         self.stream_number = number
-        self.tell(events.Dismissed(cause, number))
+        self.handle(events.Dismissed(cause, number))
 
-    def hear(self, stream: Stream, payload: str, audio: bytes) -> None:
-        """One of the caller's frames."""
+    def on_audio(self, stream: Stream, payload: str, audio: bytes) -> None:
+        """Passes one of the caller's frames to the model. `payload` is `audio` in base64."""
         if stream is self._stream:
-            session = self.call.on_audio(audio, time.monotonic() + self._epoch)
+            session = self._call.on_audio(audio, time.monotonic() + self._epoch)
             if session is not None:
                 self._sessions[session].send(protocol.append(payload))
 
-    def from_stream(self, stream: Stream, event: events.CallEvent) -> None:
+    def on_stream_event(self, stream: Stream, event: events.CallEvent) -> None:
         if stream is self._stream:
-            self.tell(event)
+            self.handle(event)
 
-    def stream_closed(self, stream: Stream) -> None:
+    def on_stream_closed(self, stream: Stream) -> None:
         if stream is self._stream:
             self._stream = None
-            self.tell(events.StreamClosed())
+            self.handle(events.StreamClosed())
 
     def _now(self) -> float:
         return time.monotonic() + self._epoch
 
-    def _from_session(self, number: int, event: events.SessionEvent) -> None:
+    def _on_session_event(self, number: int, event: events.SessionEvent) -> None:
         if number in self._sessions:
-            if self.call.takes_in_passing(number, event, self._now()):
+            if self._call.takes_in_passing(number, event, self._now()):
                 return
             if isinstance(event, events.SessionError):
                 self._log(logging.INFO, "the provider reported %r", event.failure.cause)
-            self._drive(partial(self.call.on_session, number, event))
+            self._drive(partial(self._call.on_session, number, event))
 
     def _drive(self, step: Callable[[float], list[commands.Command]]) -> None:
+        """Runs one step of the core, carries out its commands, and sets the next timer."""
         now = self._now()
         try:
             self._carry_out(step(now), now)
         except Exception:
             # A bug must not leave a caller in silence, or a call open for ever.
-            logger.exception("call=%s failed inside Steadyline", self.identity.sid)
-            self._carry_out(self.call.abort(now), now)
+            logger.exception("call=%s failed inside Steadyline", self.sid)
+            self._carry_out(self._call.abort(now), now)
         self._set_timer(now)
 
     def _carry_out(self, todo: list[commands.Command], now: float) -> None:
@@ -137,8 +158,11 @@ class CallRunner:
                 self._to_node(command, now)
 
     def _set_timer(self, now: float) -> None:
-        """A timer that fires early is harmless, so one is only ever brought earlier."""
-        deadline = self.call.deadline
+        """Sets the timer for the core's deadline.
+
+        A timer that fires early is harmless, so one that is already set is never postponed.
+        """
+        deadline = self._call.deadline
         if self._timer is not None and (deadline is None or deadline < self._timer_at):
             self._timer.cancel()
             self._timer = None
@@ -163,7 +187,7 @@ class CallRunner:
     def _to_session(self, command: commands.ToSession) -> None:
         match command:
             case commands.OpenSession(number, provider):
-                report = partial(self._from_session, number)
+                report = partial(self._on_session_event, number)
                 self._sessions[number] = self._routes[provider].open(self.profile.name, report)
             case commands.CloseSession(number):
                 self._sessions.pop(number).close()
@@ -175,56 +199,65 @@ class CallRunner:
 
     def _to_node(self, command: commands.ToNode, now: float) -> None:
         control, ticket = self._node.control, Ticket(self.identity, self.stream_number)
-        state = partial(SharedState, self.identity.sid, self.stream_number, now)
+        state = partial(SharedState, self.sid, self.stream_number, now)
         finish = partial(control.finish, self.identity, self.profile.language)
         match command:
-            case commands.RunTool():  # an errand, so that it finishes even if the call does first
-                control.start(self.identity.sid, self._run_tool(command, ticket))
+            case commands.RunTool():  # In a task, so that it finishes even if the call ends first.
+                control.start(self.sid, self._run_tool(command, ticket))
             case commands.Save(checkpoint):
-                control.ownership.put(
-                    state(checkpoint, profile=self.profile), self._is_news(checkpoint)
-                )
+                control.save(state(checkpoint, profile=self.profile), self._is_urgent(checkpoint))
             case commands.ReplaceStream():
-                control.replace_stream(ticket, self._let_go_of_stream(), self._told_about(ticket))
+                control.replace_stream(ticket, self._detach_stream(), self._reporter_for(ticket))
             case commands.AskTwilio():
-                control.ask_twilio(ticket, self._told_about(ticket))
+                control.ask_twilio(ticket, self._reporter_for(ticket))
             case commands.Finish():
-                finish(state(finish=command), self._let_go_of_stream())
+                finish(state(finish=command), self._detach_stream())
                 self._depart(command)
             case commands.HandStreamOver():
-                control.hand_over(self.identity.sid, self._let_go_of_stream())
+                control.hand_over(self.sid, self._detach_stream(), self._take_back)
             case commands.Release():
-                finish(state(), self._let_go_of_stream())
+                finish(state(), self._detach_stream())
                 self._depart(None)
 
-    def _is_news(self, checkpoint: Checkpoint) -> bool:
-        """Whether it has to be written at once. One that only adds turns can wait for a batch."""
+    def _is_urgent(self, checkpoint: Checkpoint) -> bool:
+        """Returns whether to write a checkpoint at once. One that only adds turns can wait."""
         saved = checkpoint.dialogue
-        gist = (
+        essentials = (
             (self.stream_number, checkpoint.stream_cause, checkpoint.handed_over),
             (checkpoint.outage, saved.begun, saved.runs, saved.ending, checkpoint.additions),
         )
-        is_news, self._saved_gist = gist != self._saved_gist, gist
-        return is_news
+        changed, self._saved_essentials = essentials != self._saved_essentials, essentials
+        return changed
 
-    def _told_about(self, ticket: Ticket) -> Callable[[events.CallEvent], None]:
-        """An errand's findings are about one stream, and a newer one may have started since."""
-        return lambda event: self.tell(event) if self.stream_number == ticket.stream else None
+    def _reporter_for(self, ticket: Ticket) -> Report:
+        """Returns a callback for a task's findings, which drops them if a newer stream began."""
+        return lambda event: self.handle(event) if self.stream_number == ticket.stream else None
 
-    def _let_go_of_stream(self) -> Stream | None:
+    def _take_back(self, stream: Stream) -> bool:
+        """Goes on with the stream that was about to be handed over, and returns whether it could.
+
+        Each attempt at a handover costs the caller a pause, so a call is taken back only once.
+        """
+        if self._was_taken_back or not self.in_progress or self.stream_sid != stream.sid:
+            return False
+        self._was_taken_back = True
+        self.take_stream(stream, self.stream_number)
+        return True
+
+    def _detach_stream(self) -> Stream | None:
         stream, self._stream = self._stream, None
         return stream
 
     async def _run_tool(self, command: commands.RunTool, ticket: Ticket) -> None:
         if command.idempotency_key and not await self._node.control.may_send(ticket, command.run):
-            self.tell(not_sent(command.run))
+            self.handle(not_sent(command.run))
         else:
-            self.tell(await tool_requests.run(self._node.http, command, self.identity))
+            self.handle(await tool_requests.run(self._node.http, command, self.identity))
 
     def _record(self, record: Record) -> None:
         self._node.record(record)
         match record:
-            # Not its detail: that is the provider's text, which may quote the conversation.
+            # The detail is not logged, because the provider's text may quote the conversation.
             case OutageRecord(leg=leg, cause=cause, result=result) if record.ended_at:
                 self._log(logging.INFO, "%s leg outage (%r): %s", leg, cause, result)
             case CallRecord(outcome=Outcome.LOST, cause=cause):
@@ -237,7 +270,7 @@ class CallRunner:
     def _depart(self, finish: commands.Finish | None) -> None:
         while self._sessions:
             self._sessions.popitem()[1].close()
-        self._node.departed(self, finish)
+        self._node.on_departure(self, finish)
 
     def _log(self, level: int, message: str, *args: object) -> None:
-        logger.log(level, f"call=%s {message}", self.identity.sid, *args)
+        logger.log(level, f"call=%s {message}", self.sid, *args)

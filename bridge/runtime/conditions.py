@@ -1,4 +1,4 @@
-"""What is wrong on a node just now. It travels in the heartbeat, and rules judge it."""
+"""Finds the conditions of a node's providers and sessions, for its heartbeat."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -16,40 +16,43 @@ __all__ = ["BAD_SIGNATURES_KEPT", "Condition", "Kind"]
 
 
 def of_providers(pool: "Pool", agents: dict[str, Profile]) -> Iterator[Condition]:
-    """A provider without a key is a gap in the set-up, not a fault."""
+    """Yields, for each agent, the providers that refuse it and those that are down.
+
+    A provider without a key is left out, because that is a set-up problem and not a fault.
+    """
     epoch = time.time() - time.monotonic()
     for agent, profile in agents.items():
         routes = [route for route in pool.routes(profile.model) if route.provider.api_key]
         for route in routes:
             if route.health.refuses:
                 since = epoch + route.health.failing_since
-                yield Condition(Kind.REFUSED, since, agent, _words(route, route.health.failure))
+                yield Condition(Kind.REFUSED, since, agent, _describe(route, route.health.failure))
             elif refusal := route.refusals.get(agent):
                 since = epoch + refusal.since
-                yield Condition(Kind.REFUSED, since, agent, _words(route, refusal.failure))
+                yield Condition(Kind.REFUSED, since, agent, _describe(route, refusal.failure))
         if routes and routes[0].health.down:
             down = [route for route in routes if route.health.down]
             yield Condition(
                 Kind.ALL_DOWN if down == routes else Kind.FIRST_DOWN,
                 epoch + max(route.health.failing_since for route in down),
                 agent,
-                "; ".join(_words(route, route.health.failure) for route in down),
+                "; ".join(_describe(route, route.health.failure) for route in down),
             )
 
 
 def of_sessions(runners: Iterable["CallRunner"]) -> Iterator[Condition]:
-    """The most overdue of each agent."""
+    """Yields, for each agent, the session that is longest overdue for its reset."""
     late = [
-        Condition(Kind.OVERDUE, due_at, runner.profile.name, runner.identity.sid)
+        Condition(Kind.OVERDUE, due_at, runner.profile.name, runner.sid)
         for runner in runners
-        if (due_at := runner.call.reset_due_at) is not None and due_at < time.time()
+        if (due_at := runner.reset_due_at) is not None and due_at < time.time()
     ]
     late.sort(key=lambda condition: -condition.since)
     yield from {condition.agent_name: condition for condition in late}.values()
 
 
-def _words(route: "Route", failure: Failure | None) -> str:
-    """Part of this is the provider's own text, which may hold anything."""
+def _describe(route: "Route", failure: Failure | None) -> str:
+    """Describes a failure in printable characters. The provider's own text may hold anything."""
     assert failure is not None
     detail = f" ({failure.detail})" if failure.detail else ""
     text = f"{route.name.replace('The', 'the', 1)}: {failure.cause.replace('_', ' ')}{detail}"

@@ -1,4 +1,4 @@
-"""Empties a node of its calls."""
+"""Empties a leaving node of its calls."""
 
 import asyncio
 import time
@@ -6,76 +6,96 @@ from collections.abc import Awaitable, Callable
 
 from bridge import causes
 from bridge.call import events
-from bridge.runtime.router import Mode, Router
+from bridge.ownership.fence import Fence
+from bridge.ownership.store import OwnershipStore
+from bridge.runtime.admission import Admission, Mode
+from bridge.runtime.call_control import CallControl
+from bridge.runtime.call_table import CallTable
 
 CHECK_SECONDS = 0.25
-# Long enough for a handover to wait for the end of a turn, or for the longest last resort.
+# The last calls get this long after the drain time. That is enough for a handover to wait for the
+# end of a turn, or for the longest last resort.
 LAST_CALLS_SECONDS = 25.0
 # After we close a stream, Twilio still has to ask some node what to do with the caller.
 LAST_WEBHOOK_SECONDS = 1.5
-# A node with a successor keeps its calls this long, rather than pass them on without context.
-POSTGRES_PATIENCE_SECONDS = 600.0
-# A node that cannot tell whether it has a successor keeps its calls this long. The last resort
-# still has to fit in before a service manager kills it.
-UNSURE_PATIENCE_SECONDS = 15.0
-# A tool request may take 60 s, and outlives its call.
-LAST_ERRANDS_SECONDS = 65.0
+# While Postgres is away, a node with a successor keeps its calls up to this much longer, because a
+# handover would lose their context.
+NO_POSTGRES_GRACE_SECONDS = 600.0
+# A node that cannot tell whether it has a successor keeps its calls this much longer. The last
+# resort still has to fit in before a service manager kills the node.
+UNKNOWN_SUCCESSOR_GRACE_SECONDS = 15.0
+# A tool request may take 60 s, and can outlive its call.
+LAST_TASKS_SECONDS = 65.0
 LAST_COMMIT_SECONDS = 5.0
 
 
-async def drain(
-    router: Router,
-    seconds: float,
-    another_is_ready: Callable[[], Awaitable[bool | None]],
-    stop_accepting: Callable[[], object],
-) -> None:
-    """Calls may finish for `seconds`. The rest are handed over, or get the last resort.
+class Drain:
+    def __init__(
+        self,
+        calls: CallTable,
+        admission: Admission,
+        control: CallControl,
+        ownership: OwnershipStore,
+        fence: Fence,
+    ) -> None:
+        self._calls = calls
+        self._admission = admission
+        self._control = control
+        self._ownership = ownership
+        self._fence = fence
 
-    `another_is_ready` gives None when it cannot tell. It is asked to the end, so that a node which
-    becomes ready late still gets the calls that are left.
-    """
-    due_at = time_up_at = time.monotonic() + seconds
-    router.mode = Mode.DRAINING
-    while _is_busy(router) and time.monotonic() < time_up_at + LAST_CALLS_SECONDS:
+    async def run(
+        self,
+        seconds: float,
+        successor_is_ready: Callable[[], Awaitable[bool | None]],
+        stop_accepting: Callable[[], object],
+    ) -> None:
+        """Lets calls finish for `seconds`, then hands the rest over or gives them the last resort.
+
+        `successor_is_ready` returns None when it cannot tell. It is asked until the end, so that a
+        node that becomes ready late still gets the calls that are left.
+        """
+        due_at = time_up_at = time.monotonic() + seconds
+        while self._is_busy() and time.monotonic() < time_up_at + LAST_CALLS_SECONDS:
+            await asyncio.sleep(CHECK_SECONDS)
+            ready = await successor_is_ready()
+            now = time.monotonic()
+            if now < due_at + self._grace_seconds(ready):
+                time_up_at = max(time_up_at, now + CHECK_SECONDS)
+            self._admission.follow_drain(now >= time_up_at, ready)
+            if self._admission.got_stream_in_handover:
+                stop_accepting()  # A balancer that ignores /readyz does notice a refusal.
+            self._move_calls_on()
+        # A balancer tries another node after a refusal, but cannot once a request has been taken.
+        stop_accepting()
         await asyncio.sleep(CHECK_SECONDS)
-        ready = await another_is_ready()
-        now = time.monotonic()
-        if now < due_at + _patience_seconds(ready, router.ownership.is_well):
-            time_up_at = max(time_up_at, now + CHECK_SECONDS)
-        if now < time_up_at:
-            router.mode = Mode.CLOSING if ready is False else Mode.DRAINING
-        else:
-            router.mode = Mode.HANDING_OVER if ready else Mode.CLOSED
-        if router.still_sent_streams:
-            stop_accepting()  # a balancer that has not noticed /readyz does notice a refusal
-        for runner in router.carried():
-            if router.mode is Mode.HANDING_OVER:
-                runner.tell(events.HandOver())
-            elif router.mode is Mode.CLOSED:
-                runner.tell(events.Dismissed(causes.SHUTDOWN))
-    # A balancer tries another node after a refusal, but cannot after a request has been taken.
-    stop_accepting()
-    await asyncio.sleep(CHECK_SECONDS)
-    if router.control.running:
-        await asyncio.wait(router.control.running, timeout=LAST_ERRANDS_SECONDS)
-    for runner in list(router.runners.values()):
-        runner.tell(events.NodeStopping())
-    await router.ownership.commit(LAST_COMMIT_SECONDS)
-    router.fence.release()
+        await self._control.wait_for_tasks(LAST_TASKS_SECONDS)
+        for runner in list(self._calls.values()):
+            runner.handle(events.NodeStopping())
+        await self._ownership.commit(LAST_COMMIT_SECONDS)
+        self._fence.release()
 
+    def _move_calls_on(self) -> None:
+        for runner in self._calls.carried():
+            if self._admission.mode is Mode.HANDING_OVER:
+                runner.handle(events.HandOver())
+            elif self._admission.mode is Mode.CLOSED:
+                runner.handle(events.Dismissed(causes.SHUTDOWN))
 
-def _patience_seconds(another_is_ready: bool | None, postgres_is_well: bool) -> float:
-    """How long past the drain time the calls stay, while things are as they are now."""
-    if another_is_ready is None:
-        return UNSURE_PATIENCE_SECONDS
-    return POSTGRES_PATIENCE_SECONDS if another_is_ready and not postgres_is_well else 0.0
+    def _grace_seconds(self, successor_is_ready: bool | None) -> float:
+        """Returns how long past the drain time the calls may stay, as things are now."""
+        if successor_is_ready is None:
+            return UNKNOWN_SUCCESSOR_GRACE_SECONDS
+        if successor_is_ready and not self._ownership.is_healthy:
+            return NO_POSTGRES_GRACE_SECONDS
+        return 0.0
 
-
-def _is_busy(router: Router) -> bool:
-    # A call that has only just been answered here may yet bring its stream here.
-    expected = any(
-        time.time() - runner.identity.started_at < LAST_WEBHOOK_SECONDS
-        for runner in router.in_progress()
-    )
-    last_webhook = time.monotonic() < router.last_departure_at + LAST_WEBHOOK_SECONDS
-    return bool(router.carried() or router.control.running or expected or last_webhook)
+    def _is_busy(self) -> bool:
+        # A call that has only just been answered here may yet bring its stream here.
+        expects_stream = any(
+            time.time() - runner.identity.started_at < LAST_WEBHOOK_SECONDS
+            for runner in self._calls.in_progress()
+        )
+        expects_webhook = time.monotonic() < self._calls.last_departure_at + LAST_WEBHOOK_SECONDS
+        has_work = bool(self._calls.carried()) or self._control.has_tasks
+        return has_work or expects_stream or expects_webhook

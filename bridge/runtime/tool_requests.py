@@ -1,4 +1,4 @@
-"""Makes a tool's HTTP request, once."""
+"""Sends a tool's HTTP request, without retries, and turns the answer into the model's output."""
 
 import logging
 from dataclasses import replace
@@ -20,8 +20,9 @@ logger = logging.getLogger(__name__)
 async def run(http: aiohttp.ClientSession, command: RunTool, call: Identity) -> ToolFinished:
     """Sends the tool's request, and returns its result with the output for the model.
 
-    A tool that writes is FAILED only if it certainly took no effect, because the model may then
-    send it again. In any doubt it is UNKNOWN."""
+    A write is FAILED only if it certainly took no effect, because the model may then send it
+    again. In any doubt it is UNKNOWN.
+    """
     tool = command.tool
     try:
         answer = await _post(http, command, call)
@@ -36,7 +37,7 @@ async def run(http: aiohttp.ClientSession, command: RunTool, call: Identity) -> 
     except aiohttp.ClientError:
         return _error(command, ToolResult.UNKNOWN, "the connection broke")
     except Exception:
-        # Whatever it was, a caller is on hold until there is an output.
+        # Even a bug has to give an output, because the caller is on hold until there is one.
         logger.exception("call=%s tool %r failed inside Steadyline", call.sid, tool.name)
         return _error(command, ToolResult.UNKNOWN, "the request failed")
     status, text = answer.status, _text(answer)
@@ -67,7 +68,7 @@ async def _post(
 
 
 def _text(answer: http_client.Answer) -> str:
-    """Tells the model what is missing, so that it does not read a guess to the caller."""
+    """Returns the answer's text, and marks what is missing so that the model does not guess it."""
     text = answer.text
     if charsets.UNREADABLE in text:
         text += " [some characters could not be decoded]"

@@ -11,6 +11,7 @@ from yarl import URL
 STREAM_PATH = "/twilio/stream"
 VOICE_PATH = "/twilio/voice"
 RESUME_PATH = "/twilio/resume"
+STATUS_PATH = "/twilio/status"
 DEFAULT_REGION = "us1"
 # Each region has its own API, its own credentials and its own calls.
 API_URLS = {
@@ -34,13 +35,14 @@ class Account:
     """Holds the account's credentials, and checks the signatures of Twilio's requests.
 
     Twilio signs the URL that it was given, and behind a proxy a node sees a different one. So the
-    URL is rebuilt from the public origin, and never from the request's headers."""
+    URL is rebuilt from the public origin, and never from the request's headers.
+    """
 
     public_url: str
     sid: str
     auth_token: str = field(repr=False)
     api_url: str
-    # Twilio changes over to it the moment that it is promoted, so both have to be accepted.
+    # Twilio signs with the secondary token as soon as it is promoted, so both tokens are accepted.
     secondary_token: str = field(default="", repr=False)
     shared_keys: tuple[str, ...] = field(default=(), repr=False)
     api_key: str = ""
@@ -66,7 +68,7 @@ class Account:
         return [each for each in possible if self.sid and each.password]
 
     def takes_calls_at(self, url: str | None) -> bool:
-        """Whether this is one of the URLs at which Twilio asks us what to do with a call."""
+        """Returns whether this is a URL at which Twilio asks us what to do with a call."""
         try:
             given = URL(url or "")
             origin, path = str(given.origin()), given.path.removesuffix("/")
@@ -80,14 +82,15 @@ class Account:
         return self._signed(scope, url, form)
 
     def signed_upgrade(self, scope: Mapping[str, Any]) -> bool:
-        """Twilio sometimes signs a stream's URL with a slash added."""
+        """Checks a stream's signature. Twilio sometimes signs the URL with a slash added."""
         return any(self._signed(scope, self.stream_url + end, None) for end in ("", "/"))
 
     def may_have_sent(self, scope: Mapping[str, Any], form: QueryDict) -> bool:
-        """Whether a webhook that was refused could be Twilio's, and so point to a wrong setting.
+        """Returns whether a refused webhook could be Twilio's, which suggests a wrong setting.
 
-        A scanner's POST has no signature and does not know the account. Twilio's names the account
-        even if a proxy has dropped its signature."""
+        A scanner's POST has no signature and does not know the account. Twilio's request names the
+        account even if a proxy has dropped its signature.
+        """
         named = form.get("AccountSid")
         is_ours = named == self.sid if self.sid else bool(named)
         return is_ours or _SIGNATURE_HEADER in dict(scope["headers"])
@@ -100,7 +103,7 @@ class Account:
         return f"the signature does not match {variable} and STEADYLINE_PUBLIC_URL"
 
     def _secrets(self, headers: Mapping[bytes, bytes]) -> tuple[str, tuple[str, ...]]:
-        """Returns the variable that should hold the request's signing key, and what is set."""
+        """Returns the variable that should hold the request's signing key, and its values."""
         if _SHARED_KEY_HEADER in headers:
             return "TWILIO_SHARED_KEYS", self.shared_keys
         return "TWILIO_AUTH_TOKEN", self.tokens

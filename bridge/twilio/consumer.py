@@ -1,4 +1,4 @@
-"""Receives a Media Stream."""
+"""Receives a Media Stream, and passes its messages to the call's runner."""
 
 import asyncio
 import logging
@@ -11,42 +11,49 @@ from channels.consumer import AsyncConsumer
 
 from bridge.call.events import BadMessage
 from bridge.runtime.router import Router
-from bridge.twilio import messages
+from bridge.twilio import messages, tokens
+from bridge.twilio.account import Account
 from bridge.twilio.shortcut import EXTENSION, Shortcut
+from bridge.twilio.stats import RequestStats
 from bridge.twilio.stream import Send, Stream
 
 logger = logging.getLogger(__name__)
 
 START_SECONDS = 5.0
-# Twilio sends 50 small frames a second, in bunches after a hiccup. A message counts once for each
-# started kilobyte.
+# The limit on a stream's rate. Twilio sends 50 small frames a second, and sends them in a burst
+# after a delay. A message counts once for each kilobyte that it has begun.
 MESSAGES_PER_SECOND = 500
-MESSAGES_AT_ONCE = 5000
+BURST_MESSAGES = 5000
 
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 
 
 class RefusedError(Exception):
-    pass
+    """The stream is to be closed, for the reason in the message."""
 
 
 class StreamConsumer(AsyncConsumer):
-    """Has a plain loop in place of Channels' dispatch. That waits for the shared database thread
-    before every message, so one slow query would freeze every call."""
+    """Serves one stream's WebSocket.
 
-    def __init__(self, router: Router) -> None:
+    It has a plain loop in place of Channels' dispatch, which waits for the shared database thread
+    before every message. With that, one slow query would freeze every call.
+    """
+
+    def __init__(self, router: Router, account: Account, stats: RequestStats) -> None:
         self._router = router
-        self._paid_at = 0.0
+        self._account = account
+        self._stats = stats
+        self._empty_at = 0.0  # When the leaky bucket of `_is_within_rate` will have drained.
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         await receive()
-        if not self._router.account.signed_upgrade(scope):
+        if not self._account.signed_upgrade(scope):
             logger.warning("Refused a stream: its signature is not Twilio's for the public URL")
             await send({"type": "websocket.close"})
             return
         await send({"type": "websocket.accept"})
         try:
-            if start := await self._start(receive):
+            if start := await self._wait_for_start(receive):
                 shortcut = scope.get("extensions", {}).get(EXTENSION) or Shortcut()
                 await self._carry(start, receive, send, shortcut)
         except RefusedError as refusal:
@@ -54,15 +61,17 @@ class StreamConsumer(AsyncConsumer):
             with suppress(OSError, RuntimeError):
                 await send({"type": "websocket.close", "code": 4003, "reason": str(refusal)})
 
-    async def _start(self, receive: Receive) -> messages.Start | None:
+    async def _wait_for_start(self, receive: Receive) -> messages.Start | None:
+        """Returns the stream's `start` message, or None if the socket closes first."""
         try:
             async with asyncio.timeout(START_SECONDS):
                 while (event := await receive())["type"] == "websocket.receive":
-                    self._count(event)
+                    self._check_rate(event)
                     message = messages.decode(event.get("text") or "")
                     if isinstance(message, messages.Start):
                         return message
-                    self._router.bad_messages += message is not None
+                    if message is not None:
+                        self._stats.note_bad_message()
         except TimeoutError:
             raise RefusedError(f"it sent no start within {START_SECONDS:g} s") from None
         return None
@@ -70,44 +79,45 @@ class StreamConsumer(AsyncConsumer):
     async def _carry(
         self, start: messages.Start, receive: Receive, send: Send, shortcut: Shortcut
     ) -> None:
-        stream = Stream(start.stream_sid)
-        runner = await self._router.admit(start, stream)
+        """Joins the stream to its call, and passes on its messages until the socket closes."""
+        stream, ticket = Stream(start.stream_sid), tokens.redeem(start.token, start.call_sid)
+        runner = await self._router.admit(ticket, stream) if ticket else None
         if runner is None:
             raise RefusedError("its token is wrong, used or expired, or its call cannot be taken")
 
         def pass_on(text: str) -> None:
             message = messages.decode(text)
             if isinstance(message, tuple):
-                runner.hear(stream, *message)
+                runner.on_audio(stream, *message)
             elif isinstance(message, messages.Start | BadMessage):
-                self._router.bad_messages += 1
-                runner.from_stream(stream, BadMessage())
+                self._stats.note_bad_message()
+                runner.on_stream_event(stream, BadMessage())
             elif message is not None:
-                runner.from_stream(stream, message)
+                runner.on_stream_event(stream, message)
 
         def take(text: str) -> bool:
-            if taken := self._is_allowed(len(text)):
+            if taken := self._is_within_rate(len(text)):
                 pass_on(text)
             return taken
 
-        writer, shortcut.take = asyncio.create_task(stream.write(send)), take
+        writer = asyncio.create_task(stream.write(send))
+        shortcut.open(take)
         try:
             while (event := await receive())["type"] == "websocket.receive":
-                self._count(event)
+                self._check_rate(event)
                 pass_on(event.get("text") or "")
         finally:
             shortcut.close()
-            runner.stream_closed(stream)
+            runner.on_stream_closed(stream)
             writer.cancel()
 
-    def _count(self, event: dict[str, Any]) -> None:
-        if not self._is_allowed(len(event.get("text") or event.get("bytes") or "")):
+    def _check_rate(self, event: dict[str, Any]) -> None:
+        if not self._is_within_rate(len(event.get("text") or event.get("bytes") or "")):
             raise RefusedError(f"it sent over {MESSAGES_PER_SECOND} messages a second")
 
-    def _is_allowed(self, size: int) -> bool:
-        # By when all that it has sent would have come, at the highest rate.
-        now, paid_at = time.monotonic(), self._paid_at
-        self._paid_at = (paid_at if paid_at > now else now) + (
-            1 + size // 1024
-        ) / MESSAGES_PER_SECOND
-        return self._paid_at - now <= MESSAGES_AT_ONCE / MESSAGES_PER_SECOND
+    def _is_within_rate(self, size: int) -> bool:
+        """A leaky bucket: allows MESSAGES_PER_SECOND, in bursts of up to BURST_MESSAGES."""
+        now, empty_at = time.monotonic(), self._empty_at
+        cost_seconds = (1 + size // 1024) / MESSAGES_PER_SECOND
+        self._empty_at = (empty_at if empty_at > now else now) + cost_seconds
+        return self._empty_at - now <= BURST_MESSAGES / MESSAGES_PER_SECOND

@@ -1,4 +1,4 @@
-"""The JSON of a Media Stream."""
+"""Decodes and encodes the JSON messages of a Media Stream."""
 
 from base64 import b64encode
 from binascii import a2b_base64
@@ -11,7 +11,8 @@ from bridge.call.events import BadMessage, KeyPressed, MarkReturned, StreamStopp
 _KEYS = frozenset("0123456789*#")
 
 
-# A frame's payload, checked to be plain base64 so that it can be pasted into JSON, and its audio.
+# One frame, as its base64 payload and its decoded audio. The payload is checked to be plain base64,
+# so that it can be pasted into the provider's JSON.
 Media = tuple[str, bytes]
 
 
@@ -26,7 +27,7 @@ Message = Media | Start | MarkReturned | KeyPressed | StreamStopped | BadMessage
 
 
 def decode(text: str) -> Message | None:
-    """Returns None for a message that the bridge has no use for."""
+    """Decodes one of Twilio's messages. Returns None for a kind that the bridge does not use."""
     try:
         body = orjson.loads(text)
         if body["event"] != "media":

@@ -1,5 +1,7 @@
-"""The little of Twilio's REST API that Steadyline needs. The `twilio` package's client has no
-default timeout, and blocks."""
+"""An async client for the parts of Twilio's REST API that Steadyline needs.
+
+The `twilio` package's own client is not used, because it blocks and has no default timeout.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -12,23 +14,25 @@ import aiohttp
 from yarl import URL
 
 from bridge.twilio.account import API_URLS, Account, Credential
+from bridge.twilio.dial_status import ENDED
 
-CALL_SECONDS = 3.0
-PAGE_SECONDS = 30.0
-MOST_PAGES = 200
-OVER = frozenset({"completed", "busy", "failed", "no-answer", "canceled"})
-_NOT_IN_PROGRESS = 21220
+CALL_SECONDS = 3.0  # The deadline of a request that a caller may be waiting for.
+PAGE_SECONDS = 30.0  # The deadline of any other, such as for one page of a list.
+MAX_PAGES = 200
+_NOT_IN_PROGRESS = 21220  # Twilio's error code for changing a call that has ended.
 
 
 class RestError(Exception):
     def __init__(self, reason: str, code: object = None, status: int | None = None) -> None:
         super().__init__(reason)
-        self.code = code  # Twilio's own
+        self.code = code  # Twilio's error code, if it gave one.
         self.status = status
 
 
 @dataclass(frozen=True)
 class ListedCall:
+    """A call as Twilio's log lists it."""
+
     sid: str
     caller: str
     inbound: bool
@@ -46,10 +50,10 @@ class Rest:
 
     async def is_over(self, sid: str) -> bool:
         call = await self._request("GET", f"{self._calls_path}/{sid}.json", CALL_SECONDS)
-        return call.get("status") in OVER
+        return call.get("status") in ENDED
 
     async def redirect(self, sid: str, twiml: str) -> bool:
-        """Replaces the call's TwiML, which ends its stream. False if the call is over."""
+        """Replaces the call's TwiML, which ends its stream. Returns False if the call is over."""
         try:
             path = f"{self._calls_path}/{sid}.json"
             await self._request("POST", path, CALL_SECONDS, data={"Twiml": twiml})
@@ -62,19 +66,22 @@ class Rest:
     async def calls_to(self, number: str, since: datetime) -> AsyncIterator[ListedCall]:
         query = {"To": number, "StartTime>": f"{since:%Y-%m-%dT%H:%M:%SZ}", "PageSize": 1000}
         path = str(URL(f"{self._calls_path}.json").with_query(query))  # type: ignore[arg-type]
-        async for call in self._every(path, "calls"):
+        async for call in self._paginate(path, "calls"):
             yield _listed(call)
 
     async def urls_with_errors(self, sid: str) -> list[str]:
-        """The URLs in the errors that Twilio has logged for a call, which it does at once.
+        """Returns the URLs in the errors that Twilio has logged for a call. They appear at once.
 
-        Twilio has deprecated this log. Its successor, Alerts, is not in every region."""
+        Twilio has deprecated this log. Its successor, Alerts, is not in every region.
+        """
         entries = await self._call_log(sid, "Notifications")
         return [each.get("request_url") or "" for each in entries if str(each.get("log")) != "1"]
 
     async def urls_that_failed(self, sid: str) -> list[str]:
-        """Returns the URLs that gave a call no TwiML. Twilio lists them only once the call has been
-        over for 15 minutes."""
+        """Returns the URLs that gave a call no TwiML.
+
+        Twilio lists them only once the call has been over for 15 minutes.
+        """
         return [
             (each.get("request") or {}).get("url") or ""
             for each in await self._call_log(sid, "Events")
@@ -83,10 +90,10 @@ class Rest:
 
     def numbers(self) -> AsyncIterator[dict[str, Any]]:
         path = f"{self._account_path}/IncomingPhoneNumbers.json?PageSize=1000"
-        return self._every(path, "incoming_phone_numbers")
+        return self._paginate(path, "incoming_phone_numbers")
 
     def sip_domains(self) -> AsyncIterator[dict[str, Any]]:
-        return self._every(f"{self._account_path}/SIP/Domains.json", "domains")
+        return self._paginate(f"{self._account_path}/SIP/Domains.json", "domains")
 
     async def account(self) -> dict[str, Any]:
         return await self._request("GET", f"{self._account_path}.json", PAGE_SECONDS)
@@ -94,12 +101,13 @@ class Rest:
     async def region_of(self, number: str) -> str:
         """Returns the region in which Twilio processes the calls to one of our numbers."""
         origin = self._account.api_url.rstrip("/")
-        if origin in API_URLS.values():  # Twilio serves this from a host of its own
+        if origin in API_URLS.values():  # Twilio serves this request from another host.
             origin = origin.replace("://api.", "://routes.")
         route = await self._request("GET", f"/v2/PhoneNumbers/{number}", CALL_SECONDS, origin)
         return str(route.get("voice_region") or "").lower()
 
     async def accepts(self, credential: Credential) -> bool:
+        """Returns whether Twilio lets this credential log in."""
         try:
             path = f"{self._calls_path}.json?PageSize=1"
             await self._request("GET", path, PAGE_SECONDS, credentials=[credential])
@@ -111,21 +119,21 @@ class Rest:
 
     async def _call_log(self, sid: str, name: str) -> list[dict[str, Any]]:
         try:
-            entries = self._every(f"{self._calls_path}/{sid}/{name}.json", name.lower())
+            entries = self._paginate(f"{self._calls_path}/{sid}/{name}.json", name.lower())
             return [each async for each in entries]
         except RestError as error:
             if error.status in (404, 410):
                 return []
             raise
 
-    async def _every(self, path: str, key: str) -> AsyncIterator[dict[str, Any]]:
-        for _ in range(MOST_PAGES):
+    async def _paginate(self, path: str, key: str) -> AsyncIterator[dict[str, Any]]:
+        for _ in range(MAX_PAGES):
             page = await self._request("GET", path, PAGE_SECONDS)
             for each in page.get(key, []):
                 yield each
             if not (path := page.get("next_page_uri", "")):
                 return
-        raise RestError(f"the list of {key} has over {MOST_PAGES} pages")
+        raise RestError(f"the list of {key} has over {MAX_PAGES} pages")
 
     async def _request(
         self,
@@ -136,12 +144,15 @@ class Rest:
         credentials: Sequence[Credential] = (),
         data: dict[str, str] | None = None,
     ) -> dict[str, Any]:
-        """Tries the next credential when one is refused, as the old token is after a rotation.
-        A refused request has had no effect, so sending it again is safe."""
+        """Sends a request and returns its JSON, or raises RestError.
+
+        When a credential is refused, as the old token is after a rotation, the next is tried. A
+        refused request has had no effect, so sending it again is safe.
+        """
         credentials = credentials or self._account.credentials
         if not credentials:
             raise RestError("TWILIO_ACCOUNT_SID or TWILIO_AUTH_TOKEN is not set")
-        # Only the path of a next page is taken, so that the token goes to no other host.
+        # Only the path of a next page's URL is used, so that credentials go to no other host.
         origin = (origin or self._account.api_url).rstrip("/")
         url = URL(origin + URL(path, encoded=True).raw_path_qs, encoded=True)
         try:
@@ -173,5 +184,5 @@ def _listed(call: dict[str, Any]) -> ListedCall:
         inbound=call.get("direction") == "inbound",
         status=call["status"],
         started_at=parsedate_to_datetime(call.get("start_time") or call["date_created"]),
-        ended_at=parsedate_to_datetime(ended) if ended and call["status"] in OVER else None,
+        ended_at=parsedate_to_datetime(ended) if ended and call["status"] in ENDED else None,
     )

@@ -1,6 +1,6 @@
 """An ASGI extension of our own: a server may hand a text message straight to its consumer.
 
-Waking a task for each of a call's 50 frames a second costs more than all that is done with them.
+Waking a task for each of a call's 50 frames a second costs more than handling the frames does.
 """
 
 from collections.abc import Callable
@@ -9,15 +9,21 @@ EXTENSION = "steadyline.shortcut"
 
 
 class Shortcut:
-    """The server calls `take` only while no earlier message waits. One that it does not take
-    goes the usual way."""
+    """One WebSocket's direct path from the server to its consumer.
+
+    The server calls `take` only while no earlier message is queued. If `take` returns False, the
+    server queues the message for `receive` as usual.
+    """
 
     def __init__(self) -> None:
-        self.take: Callable[[str], bool] = _nothing
+        self.take: Callable[[str], bool] = _decline
+
+    def open(self, take: Callable[[str], bool]) -> None:
+        self.take = take
 
     def close(self) -> None:
-        self.take = _nothing
+        self.take = _decline
 
 
-def _nothing(text: str) -> bool:
+def _decline(text: str) -> bool:
     return False

@@ -7,12 +7,14 @@ from typing import Any
 
 from bridge.twilio import messages
 
-QUEUE_LIMIT = 20_000
+QUEUE_LIMIT = 20_000  # A stream that falls this many messages behind is closed.
 
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 
 class Stream:
+    """Queues messages for Twilio, so that a call never waits for the socket."""
+
     def __init__(self, sid: str) -> None:
         self.sid = sid
         self._queue: asyncio.Queue[str | None] = asyncio.Queue()
@@ -33,7 +35,8 @@ class Stream:
         self._queue.put_nowait(None)
 
     async def write(self, send: Send) -> None:
-        # uvicorn raises these once the peer has gone, and the consumer hears of that by itself.
+        """Sends the queued messages until the stream is closed."""
+        # uvicorn raises these once the peer has gone. The consumer learns of that from `receive`.
         with suppress(OSError, RuntimeError):
             while (text := await self._queue.get()) is not None:
                 await send({"type": "websocket.send", "text": text})

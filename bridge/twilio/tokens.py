@@ -1,23 +1,18 @@
 """The token that lets one stream join one call.
 
-The stream's URL never changes, so neither does Twilio's signature of it: anyone who saw it once
-could open streams, and spend on the model, for ever. The token is what prevents that.
+The stream's URL never changes, so neither does Twilio's signature of it. Without the token, anyone
+who saw that signature once could open streams, and spend money on the model, for ever.
 """
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 
 from django.core import signing
 
 from bridge.call.profile import Identity
+from bridge.runtime.decisions import Ticket
 
 LIFE_SECONDS = 20
 _SALT = "bridge.stream"
-
-
-@dataclass(frozen=True)
-class Ticket:
-    identity: Identity
-    stream: int
 
 
 def issue(ticket: Ticket) -> str:
@@ -25,7 +20,10 @@ def issue(ticket: Ticket) -> str:
 
 
 def redeem(token: str, call_sid: str) -> Ticket | None:
-    """Ignores any fields that a later release has added at the end."""
+    """Returns a token's ticket, or None if the token is forged, expired or another call's.
+
+    Any fields that a later release has added at the end are ignored.
+    """
     try:
         stream, sid, caller, called, started_at, *_ = signing.loads(
             token, salt=_SALT, max_age=LIFE_SECONDS

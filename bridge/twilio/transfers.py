@@ -1,4 +1,4 @@
-"""Dials a transfer again, with a number of the account's as its caller ID.
+"""Finds another caller ID for a transfer that Twilio has refused.
 
 Twilio refuses a transfer whose caller ID is neither a real caller's number nor the account's own.
 A browser call names no such number, and the one in a SIP address may belong to the PBX. Only the
@@ -18,8 +18,8 @@ logger = logging.getLogger(__name__)
 async def other_caller_id(account: Account, sid: str, tried: str) -> str:
     """Returns one of the account's numbers, preferably one that we answer.
 
-    It returns an empty string if there is none, or if `tried` is one itself, because then the
-    caller ID is not why the transfer failed.
+    It returns an empty string if there is none, or if `tried` is itself one of them, because then
+    the caller ID is not why the transfer failed.
     """
     try:
         async with http_client.client() as http, asyncio.timeout(CALL_SECONDS):

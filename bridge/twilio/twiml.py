@@ -1,35 +1,59 @@
-"""Our instructions to Twilio."""
+"""Writes TwiML, the XML in which Twilio is told what to do with a call."""
 
 from twilio.twiml.voice_response import VoiceResponse
 
 from bridge.agents import clips
 from bridge.call.commands import Finish
 from bridge.call.profile import Identity
+from bridge.runtime.decisions import Decision, OfferStream, Ticket
 from bridge.twilio import parties, tokens
-from bridge.twilio.account import RESUME_PATH, Account
+from bridge.twilio.account import RESUME_PATH, STATUS_PATH, Account
 from bridge.twilio.dial_status import ANSWERED
 
-# By default Twilio retries a webhook once, and only if it could not connect. Ours are all safe to
-# repeat, and a node may die while it holds one.
+HANG_UP = "<Response><Hangup/></Response>"
+# By default Twilio retries a webhook once, and only if it could not connect. This asks for more,
+# because all our webhooks are idempotent, and a node may die while it handles one.
 _RETRIES = "#rc=3&rp=ct,rt,5xx"
 
 
-def stream(account: Account, ticket: tokens.Ticket) -> str:
-    """Twilio never reconnects a stream. Without `action` it would hang up when one closes.
+def render(account: Account, decision: Decision) -> str:
+    if isinstance(decision, OfferStream):
+        return _stream(account, decision.ticket)
+    return _ending(account, decision.identity, decision.finish, decision.language)
 
-    The callbacks' URLs carry the stream's number and the call's start, and Twilio signs them. So
-    any node can answer them, and give a retry the same answer, even while Postgres is away.
+
+def dial(account: Account, number: str, caller_id: str) -> str:
+    response = VoiceResponse()
+    response.dial(number, action=_after_dial(account), caller_id=caller_id)
+    return str(response)
+
+
+def after_transfer(dial_status: str, language: str) -> str:
+    """Hangs up, after an apology if nobody took the transfer."""
+    response, wording = VoiceResponse(), clips.wording(language)
+    if dial_status not in ANSWERED:
+        _say(response, wording.unanswered, wording)
+    response.hangup()
+    return str(response)
+
+
+def _stream(account: Account, ticket: Ticket) -> str:
+    """Connects a stream, and has Twilio ask us what to do when that stream closes.
+
+    Twilio never reconnects a stream, and without `action` it would hang up. The callbacks' URLs
+    carry the stream's number and the call's start, and Twilio signs them. So any node can answer
+    them, and give a retry the same answer, even while Postgres is away.
     """
     query = f"?stream={ticket.stream}-{round(ticket.identity.started_at * 1000)}"
     response = VoiceResponse()
     connect = response.connect(action=f"{account.public_url}{RESUME_PATH}{query}{_RETRIES}")
-    status_url = f"{account.public_url}/twilio/status{query}"
+    status_url = f"{account.public_url}{STATUS_PATH}{query}"
     media = connect.stream(url=account.stream_url, status_callback=status_url)
     media.parameter(name="token", value=tokens.issue(ticket))
     return str(response)
 
 
-def ending(account: Account, identity: Identity, finish: Finish, language: str) -> str:
+def _ending(account: Account, identity: Identity, finish: Finish, language: str) -> str:
     response, wording = VoiceResponse(), clips.wording(language)
     if not finish.caller_told:
         _say(response, wording.transfer if finish.transfer_to else wording.goodbye, wording)
@@ -40,30 +64,19 @@ def ending(account: Account, identity: Identity, finish: Finish, language: str) 
     return str(response)
 
 
-def dial(account: Account, number: str, caller_id: str) -> str:
-    response = VoiceResponse()
-    response.dial(number, action=_after_dial(account), caller_id=caller_id)
-    return str(response)
-
-
-def after_transfer(dial_status: str, language: str) -> str:
-    response, wording = VoiceResponse(), clips.wording(language)
-    if dial_status not in ANSWERED:
-        _say(response, wording.unanswered, wording)
-    response.hangup()
-    return str(response)
-
-
 def _say(response: VoiceResponse, text: str, wording: clips.Wording) -> None:
     response.say(text, language=wording.locale, voice=wording.voice)
 
 
 def _transfer(response: VoiceResponse, account: Account, identity: Identity, number: str) -> None:
-    """Twilio passes the caller's ID on by default, and fails the transfer if that is a withheld
+    """Dials the transfer number with a caller ID that Twilio will accept.
+
+    Twilio passes the caller's ID on by default, and fails the transfer if that is a withheld
     number, a SIP address or a browser. Those calls show the number that was called instead.
 
-    Where that may not be the account's, or there is none, the URL names the number to dial, so
-    that `bridge.twilio.transfers` can find another caller ID."""
+    If there is no such number, or it may not be the account's, the callback's URL names the number
+    to dial, so that `bridge.twilio.transfers` can find another caller ID.
+    """
     called = parties.parse(identity.called)
     if parties.parse(identity.caller).is_phone:
         response.dial(number, action=_after_dial(account))
@@ -74,6 +87,6 @@ def _transfer(response: VoiceResponse, account: Account, identity: Identity, num
         response.redirect(_after_dial(account, number))
 
 
-def _after_dial(account: Account, may_dial: str = "") -> str:
-    query = f"?dial={may_dial.removeprefix('+')}" if may_dial else ""
+def _after_dial(account: Account, number_to_dial: str = "") -> str:
+    query = f"?dial={number_to_dial.removeprefix('+')}" if number_to_dial else ""
     return f"{account.public_url}{RESUME_PATH}{query}{_RETRIES}"

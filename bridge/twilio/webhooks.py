@@ -1,4 +1,7 @@
-"""Twilio's webhooks. They are plain ASGI, so that no middleware can make them wait for Postgres."""
+"""Answers Twilio's webhooks: checks each request, asks the router, and replies with TwiML.
+
+The handlers are plain ASGI, so that no middleware can make them wait for Postgres.
+"""
 
 import asyncio
 import logging
@@ -6,6 +9,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import TooManyFieldsSent
@@ -14,7 +18,9 @@ from django.http import QueryDict
 from bridge.call.profile import Identity
 from bridge.runtime.router import Router
 from bridge.twilio import parties, transfers, twiml
-from bridge.twilio.rest import OVER
+from bridge.twilio.account import RESUME_PATH, STATUS_PATH, VOICE_PATH, Account
+from bridge.twilio.dial_status import ENDED
+from bridge.twilio.stats import RequestStats
 from common.asgi import respond
 
 logger = logging.getLogger(__name__)
@@ -22,6 +28,7 @@ logger = logging.getLogger(__name__)
 BODY_LIMIT_BYTES = 64 * 1024
 BODY_SECONDS = 15.0
 _CALL_SID = re.compile(r"[\w-]{1,64}", re.ASCII)
+# These read the queries that `bridge.twilio.twiml` puts in our own callback URLs.
 _STREAM_QUERY = re.compile(rb"stream=(\d{1,3})-(\d{1,14})")
 _DIAL_QUERY = re.compile(rb"dial=(\d{1,15})")
 
@@ -34,64 +41,77 @@ class RefusedError(Exception):
 
 @dataclass(frozen=True)
 class Request:
+    """A webhook whose signature has passed."""
+
     identity: Identity
-    stream: int | None  # the one that it is about, where our own URL says so
     form: QueryDict
-    may_dial: str  # a transfer number that still needs a caller ID, where our own URL says so
+    stream: int | None  # The stream that it is about, if the URL names one.
+    number_to_dial: str  # A transfer number that may need another caller ID, if the URL names one.
+
+    @property
+    def call_has_ended(self) -> bool:
+        return self.form.get("CallStatus") in ENDED
 
 
-async def voice(router: Router, request: Request) -> str:
-    return router.answer(request.identity)
-
-
-async def resume(router: Router, request: Request) -> str:
-    """Twilio comes here when a stream has ended, and when a transfer has."""
-    if request.may_dial or "DialCallStatus" in request.form:
-        return await _after_dial(router, request)
-    if request.form.get("CallStatus") in OVER:
-        return await status(router, request)
-    return await router.resume(request.identity, request.stream)
-
-
-async def _after_dial(router: Router, request: Request) -> str:
-    """Twilio reports a transfer's result even if the caller is the one who has hung up."""
-    identity, account = request.identity, router.account
-    caller_left = request.form.get("CallStatus") in OVER
-    result = str(request.form.get("DialCallStatus", "canceled" if caller_left else "failed"))
-    if caller_left:
-        router.hung_up(identity.sid)
-    elif request.may_dial and result == "failed":
-        tried = parties.number_of(identity.called)
-        if caller_id := await transfers.other_caller_id(account, identity.sid, tried):
-            return twiml.dial(account, request.may_dial, caller_id)
-    return router.after_transfer(identity, result)
-
-
-async def status(router: Router, request: Request) -> str:
-    """Takes both the number's status callback and the stream's."""
-    sid, form = request.identity.sid, request.form
-    if form.get("StreamEvent") == "stream-error":
-        router.stream_failed(sid, request.stream, str(form.get("StreamSid", "")))
-    elif form.get("CallStatus") in OVER:
-        router.hung_up(sid)
-    return "<Response><Hangup/></Response>"
-
-
-class Webhook:
-    def __init__(
-        self, router: Router, handler: Callable[[Router, Request], Awaitable[str]]
-    ) -> None:
+class Webhooks:
+    def __init__(self, router: Router, account: Account, stats: RequestStats) -> None:
         self._router = router
-        self._handler = handler
+        self._account = account
+        self._stats = stats
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+    def routes(self) -> dict[str, Any]:
+        """Returns the ASGI application for each webhook's path."""
+        handlers = {VOICE_PATH: self._voice, RESUME_PATH: self._resume, STATUS_PATH: self._status}
+        return {path: partial(self._serve, handler) for path, handler in handlers.items()}
+
+    async def _voice(self, request: Request) -> str:
+        """Handles a new call."""
+        return twiml.render(self._account, self._router.answer(request.identity))
+
+    async def _resume(self, request: Request) -> str:
+        """Handles the end of a stream, and the end of a transfer."""
+        if request.number_to_dial or "DialCallStatus" in request.form:
+            return await self._after_dial(request)
+        if request.call_has_ended:
+            return await self._status(request)
+        decision = await self._router.resume(request.identity, request.stream)
+        return twiml.render(self._account, decision)
+
+    async def _after_dial(self, request: Request) -> str:
+        """Records a transfer's result, or dials again if Twilio may have refused the caller ID.
+
+        Twilio reports the result even if the caller is the one who has hung up.
+        """
+        identity, caller_left = request.identity, request.call_has_ended
+        result = str(request.form.get("DialCallStatus", "canceled" if caller_left else "failed"))
+        if caller_left:
+            self._router.hung_up(identity.sid)
+        elif request.number_to_dial and result == "failed":
+            tried = parties.number_of(identity.called)
+            if caller_id := await transfers.other_caller_id(self._account, identity.sid, tried):
+                return twiml.dial(self._account, request.number_to_dial, caller_id)
+        self._router.transfer_ended(identity.sid, result)
+        return twiml.after_transfer(result, self._router.language_of(identity))
+
+    async def _status(self, request: Request) -> str:
+        """Handles both the phone number's status callback and the stream's."""
+        sid, form = request.identity.sid, request.form
+        if form.get("StreamEvent") == "stream-error":
+            self._router.stream_failed(sid, request.stream, str(form.get("StreamSid", "")))
+        elif request.call_has_ended:
+            self._router.hung_up(sid)
+        return twiml.HANG_UP
+
+    async def _serve(
+        self, handler: Callable[[Request], Awaitable[str]], scope: Any, receive: Any, send: Any
+    ) -> None:
         try:
             request = await self._read(scope, receive)
         except RefusedError as refusal:
             logger.warning("Refused %s: %s", scope["path"], refusal)
             await respond(send, refusal.status, "text/plain", f"Refused: {refusal}\n")
         else:
-            await respond(send, 200, "text/xml", await self._handler(self._router, request))
+            await respond(send, 200, "text/xml", await handler(request))
 
     async def _read(self, scope: Any, receive: Any) -> Request:
         if scope["method"] != "POST":
@@ -111,16 +131,15 @@ class Webhook:
         stream, started_at = (int(query[1]), int(query[2]) / 1000) if query else (None, time.time())
         caller, called = (parties.clean(str(form.get(name, ""))) for name in ("From", "To"))
         dial = _DIAL_QUERY.fullmatch(scope["query_string"])
-        may_dial = f"+{dial[1].decode()}" if dial else ""
-        return Request(Identity(sid, caller, called, started_at), stream, form, may_dial)
+        number_to_dial = f"+{dial[1].decode()}" if dial else ""
+        return Request(Identity(sid, caller, called, started_at), form, stream, number_to_dial)
 
     def _check_signature(self, scope: Any, form: QueryDict) -> None:
-        router, account = self._router, self._router.account
-        if not account.signed_webhook(scope, form):
-            if account.may_have_sent(scope, form):
-                router.badly_signed_at.append(time.time())
-            raise RefusedError(403, account.why_refused(scope))
-        router.signed_at = time.time()
+        if not self._account.signed_webhook(scope, form):
+            if self._account.may_have_sent(scope, form):
+                self._stats.note_bad_signature()
+            raise RefusedError(403, self._account.why_refused(scope))
+        self._stats.note_good_signature()
 
 
 async def _body(receive: Any) -> bytes:

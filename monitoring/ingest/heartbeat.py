@@ -1,4 +1,4 @@
-"""Measures the node that it runs in, and is its heartbeat."""
+"""Records a node's heartbeats, and the samples of its memory, lag and load."""
 
 import asyncio
 import os
@@ -12,7 +12,8 @@ import psutil
 
 from bridge.conditions import Condition, Kind
 from bridge.realtime.pool import Pool
-from bridge.runtime.router import Router
+from bridge.runtime.runtime import Runtime
+from bridge.twilio.stats import RequestStats
 from monitoring.ingest.writer import Writer
 from monitoring.records import NodeRecord, SampleRecord
 
@@ -21,29 +22,34 @@ HEARTBEATS_PER_SAMPLE = 5
 LAG_PROBE_SECONDS = 0.25
 
 
+def heap_bytes() -> int:
+    """Returns the process's resident memory, less mapped files and shared memory.
+
+    Only Linux reports those apart, so elsewhere they are included.
+    """
+    memory = psutil.Process().memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
 class Heartbeat:
-    def __init__(self, node_id: str, router: Router, pool: Pool, writer: Writer) -> None:
-        self.ready = False
+    def __init__(
+        self, node_id: str, runtime: Runtime, stats: RequestStats, pool: Pool, writer: Writer
+    ) -> None:
+        self.name = f"{socket.gethostname()}:{os.getpid()}"
         self._node_id = node_id
-        self._router = router
+        self._runtime = runtime
+        self._stats = stats
         self._pool = pool
         self._writer = writer
-        self.name = f"{socket.gethostname()}:{os.getpid()}"
         self._started_at = time.time()
-        self._process = psutil.Process()
         self._worst_lag_seconds = 0.0
         self._ready_at: float | None = None
         self._dropped, self._dropped_at = 0, 0.0
 
-    @property
-    def heap_bytes(self) -> int:
-        """What is resident without mapped files and shared memory. Only Linux tells those apart."""
-        memory = self._process.memory_info()
-        return int(memory.rss - getattr(memory, "shared", 0))
-
     async def run(self) -> None:
+        """Sends heartbeats and samples, and between them measures the event loop's lag."""
         for beat in count():
-            self.heartbeat()
+            self.send()
             if beat % HEARTBEATS_PER_SAMPLE == 0:
                 self._sample()
             next_beat = time.monotonic() + HEARTBEAT_SECONDS
@@ -52,13 +58,13 @@ class Heartbeat:
                 lag_seconds = time.monotonic() - asleep_at - LAG_PROBE_SECONDS
                 self._worst_lag_seconds = max(self._worst_lag_seconds, lag_seconds)
 
-    def heartbeat(self, stopped: bool = False) -> None:
-        now = time.time()
-        if self.ready:
+    def send(self, stopped: bool = False) -> None:
+        now, ready = time.time(), self._runtime.is_serving
+        if ready:
             self._ready_at = now
         if self._writer.dropped > self._dropped:
             self._dropped, self._dropped_at = self._writer.dropped, now
-        conditions = self._router.conditions()
+        conditions = self._runtime.conditions() + self._stats.conditions()
         if self._dropped:
             conditions.append(Condition(Kind.DROPPED, self._dropped_at))
         self._writer.record(
@@ -68,15 +74,15 @@ class Heartbeat:
                 name=self.name,
                 started_at=self._started_at,
                 stopped_at=now if stopped else None,
-                heap_bytes=self.heap_bytes,
+                heap_bytes=heap_bytes(),
                 records_dropped=self._writer.dropped,
-                ready=self.ready,
-                bad_caller_messages=self._router.bad_messages,
+                ready=ready,
+                bad_caller_messages=self._stats.bad_messages,
                 bad_model_messages=self._pool.bad_messages,
                 ready_at=self._ready_at,
-                signed_at=self._router.signed_at,
+                signed_at=self._stats.signed_at,
                 conditions=[asdict(condition) for condition in conditions],
-                call_ids=[runner.identity.sid for runner in self._router.in_progress()],
+                call_ids=self._runtime.sids_in_progress(),
             )
         )
 
@@ -87,11 +93,11 @@ class Heartbeat:
                 id=f"{self._node_id}/{now:.3f}",
                 as_of=now,
                 node_id=self._node_id,
-                heap_bytes=self.heap_bytes,
-                rss_bytes=self._process.memory_info().rss,
+                heap_bytes=heap_bytes(),
+                rss_bytes=psutil.Process().memory_info().rss,
                 allocated_blocks=sys.getallocatedblocks(),
                 loop_lag_seconds=self._worst_lag_seconds,
-                calls=len(self._router.carried()),
+                calls=self._runtime.count_carried(),
                 tasks=len(asyncio.all_tasks()),
             )
         )

@@ -1,5 +1,7 @@
-"""Keeps a node's background jobs going. Without one it would look well, and yet keep no
-checkpoints or spares."""
+"""Keeps a node's background jobs running.
+
+A node that had lost one would look healthy, and yet keep no checkpoints or spares.
+"""
 
 import asyncio
 import logging
@@ -9,15 +11,19 @@ from collections.abc import Awaitable, Callable
 logger = logging.getLogger(__name__)
 
 RESTART_SECONDS = 2.0
-# A job that fails sooner than this would fail in a new node too, and calls would move for ever.
+# A job that first crashes sooner than this would crash in a new node too. Replacing the node would
+# then only move its calls again and again.
 PROVEN_SECONDS = 600.0
 
 
 async def keep_running(
     job: Callable[[], Awaitable[None]], replace_node: Callable[[], None]
 ) -> None:
-    """Restarts it after a crash. If it had worked for long, and crashes again, the fault may lie in
-    the node's state."""
+    """Runs a job, and restarts it after each crash.
+
+    If the job had worked for a long time and then crashes twice, the fault may lie in the node's
+    state, so the node is replaced as well.
+    """
     began_at, first_crash_at = time.monotonic(), None
     while True:
         try:

@@ -5,7 +5,7 @@ import socket
 
 from steadyline.errors import SetupError
 
-UNREAD_SECONDS = 30
+UNREAD_SECONDS = 30  # A connection is dropped once its client has read nothing for this long.
 
 
 def add_port_option(parser: argparse.ArgumentParser) -> None:
@@ -33,15 +33,18 @@ def listen(host: str, port: int, shared: bool = False) -> socket.socket:
         ) from None
     # Accepted sockets inherit this. Without it, small audio frames wait for each other.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # They inherit this too. A client that stops reading would hold its descriptor for ever.
+    # They inherit this too. Without it, a client that stops reading holds a descriptor for ever.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNREAD_SECONDS * 1000)
     return listener
 
 
 def listen_for_each(host: str, port: int, nodes: int) -> list[socket.socket]:
-    """The kernel spreads connections evenly over these. On one socket, the quickest node would
-    take most of them, and be full while the others had room."""
-    alone = listen(host, port)  # which fails if anything else has the port, shared or not
+    """Returns one socket for each node, all on the same port.
+
+    The kernel spreads connections evenly over such sockets. On a single socket, the quickest node
+    would take most connections, and be full while the others had room.
+    """
+    alone = listen(host, port)  # This fails if anything else has the port, shared or not.
     if nodes == 1:
         return [alone]
     with alone:

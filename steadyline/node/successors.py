@@ -14,13 +14,16 @@ from monitoring import nodes
 from monitoring.ingest.heartbeat import HEARTBEAT_SECONDS
 
 GONE_AFTER_SECONDS = 3 * HEARTBEAT_SECONDS
-# A heartbeat this old is a dead node's, however its clock or its way to Postgres has been.
+# A heartbeat this old is a dead node's. No clock error or delay in storing it would explain it.
 LONG_GONE = timedelta(minutes=10)
 
 
 class Successors:
-    """A heartbeat in Postgres counts once it has been seen to change. Its age says little, because
-    it is dated by another host's clock, and is held up whenever Postgres is."""
+    """Looks for a ready node in the peers' announcements, and then in the stored heartbeats.
+
+    A heartbeat counts only once it has been seen to change. Its age says little, because it is
+    dated by another host's clock, and is delayed whenever Postgres is.
+    """
 
     def __init__(self, node_id: str, peers: Peers) -> None:
         self._node_id = node_id
@@ -31,8 +34,11 @@ class Successors:
         self._beating: set[str] = set()
 
     async def any_is_ready(self) -> bool | None:
-        """None if it cannot tell. A node that was ready when last heard of is taken to be still."""
-        if self._peers.are_audible and any(self._peers.readiness().values()):
+        """Returns whether another node is ready, or None if that cannot be told.
+
+        While Postgres is away, a node that was last known to be ready is assumed still to be.
+        """
+        if self._peers.is_connected and any(self._peers.readiness().values()):
             return True
         try:
             async with asyncio.timeout(LONGEST_GAP_SECONDS):
@@ -44,11 +50,11 @@ class Successors:
             return True if self._beating or any(announced.values()) else None
         self._first_seen = heartbeats | self._first_seen
         seconds = self._staleness.observe(heartbeats, time.monotonic())
-        maybe = {node_id for node_id in heartbeats if seconds[node_id] < GONE_AFTER_SECONDS}
-        self._beating = {each for each in maybe if heartbeats[each] != self._first_seen[each]}
+        maybe_alive = {node_id for node_id in heartbeats if seconds[node_id] < GONE_AFTER_SECONDS}
+        self._beating = {each for each in maybe_alive if heartbeats[each] != self._first_seen[each]}
         if self._beating:
             return True
-        return None if maybe else False
+        return None if maybe_alive else False
 
     def _read_heartbeats(self) -> dict[str, datetime]:
         heartbeats = nodes.ready_heartbeats(timezone.now() - LONG_GONE)

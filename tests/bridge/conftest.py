@@ -9,8 +9,9 @@ from bridge.call import events
 from bridge.realtime.pool import Pool
 from bridge.realtime.provider import Provider
 from bridge.records import CallRecord, OutageRecord
-from bridge.runtime.router import Router
+from bridge.runtime.runtime import Runtime
 from bridge.twilio.account import Account
+from bridge.twilio.stats import RequestStats
 from common import http_client
 from simulator import Answer, Realtime, Restaurant, Twilio, until
 from steadyline.asgi import create_application
@@ -26,17 +27,25 @@ API_KEY = "sk-test-key"
 
 
 class Node:
-    """A node's bridge on a real socket in this process. It shares its calls' state through
-    Postgres, and its records go to a list."""
+    """A node's bridge, on a real socket in this process.
+
+    It shares its calls' state through Postgres, and its records go to a list.
+    """
 
     def __init__(self, name, bridge, providers, spares, http):
-        self.pool = Pool(providers, spares)
+        self.pool, self.stats = Pool(providers, spares), RequestStats()
         account = Account(PUBLIC_URL, ACCOUNT_SID, AUTH_TOKEN, bridge.twilio.api_url)
         agent_cache = AgentCache(None)
         agent_cache.profiles = bridge.profiles
-        self.router = Router(name, account, self.pool, http, agent_cache, bridge.records.append, 30)
+        self.runtime = runtime = Runtime(
+            name, account, self.pool, http, agent_cache, bridge.records.append, 30
+        )
+        self.router, self.calls, self.ownership = runtime.router, runtime.calls, runtime.ownership
+        self.router.conditions = runtime.conditions
+        runtime.start_serving()
+        self.use_account(account)
         options = uvicorn.Config(
-            create_application(self.router),
+            lambda *arguments: self._application(*arguments),
             interface="asgi3",
             lifespan="off",
             ws=WebSockets,
@@ -47,16 +56,24 @@ class Node:
         self._serving = asyncio.create_task(self._server.serve([listener]))
         self._tasks = [
             asyncio.create_task(self.pool.run(agent_cache.agents)),
-            asyncio.create_task(self.router.ownership.run(self.router.runners, self.router.hear)),
+            asyncio.create_task(self.ownership.run(self.calls, runtime.coordinator.apply)),
         ]
+
+    def use_account(self, account):
+        """Checks and answers Twilio's requests with this account from now on."""
+        self.account = account
+        self._application = create_application(self.runtime, account, self.stats)
+
+    def exchange_announcements(self, redis_url):
+        return self.runtime.peers.run(redis_url, self.runtime.coordinator.apply_announcement)
 
     def stop_accepting(self):
         self._server.servers[0].close()
 
     async def close(self):
-        for runner in list(self.router.runners.values()):
-            runner.tell(events.Superseded())
-        await self.router.ownership.commit()
+        for runner in list(self.calls.values()):
+            runner.handle(events.Superseded())
+        await self.ownership.commit()
         self._server.should_exit = True
         for task in self._tasks:
             task.cancel()
@@ -65,8 +82,11 @@ class Node:
 
 
 class Bridge:
-    """Twilio signs for a public https URL, and reaches the nodes over local http as if through a
-    proxy. `switchboard`, `pool` and `url` are those of the first node."""
+    """Some nodes, with the simulated Twilio, providers and tool service around them.
+
+    Twilio signs for a public https URL, and reaches the nodes over local http as if through a
+    proxy. The properties are those of the first node.
+    """
 
     def __init__(self, realtime, fallback, restaurant, twilio):
         self.realtime, self.fallback = realtime, fallback
@@ -75,12 +95,15 @@ class Bridge:
         self.records = []
         self.nodes = []
 
+    runtime = property(lambda self: self.nodes[0].runtime)
+    calls = property(lambda self: self.nodes[0].calls)
+    stats = property(lambda self: self.nodes[0].stats)
     router = property(lambda self: self.nodes[0].router)
     pool = property(lambda self: self.nodes[0].pool)
     url = property(lambda self: self.nodes[0].url)
 
     def latest(self, kind, call):
-        """As Postgres would keep them."""
+        """Returns a call's records of one kind, as Postgres would keep them."""
         mine = [
             r
             for r in self.records
@@ -89,7 +112,7 @@ class Bridge:
         return list({r.id: r for r in sorted(mine, key=lambda r: getattr(r, "stream", 0))}.values())
 
     def conditions(self):
-        return self.router.conditions()
+        return self.runtime.conditions()
 
     def outages(self, call):
         return [(o.leg, o.cause, o.result) for o in self.latest(OutageRecord, call)]

@@ -50,7 +50,7 @@ async def test_read_that_fails_once_is_tried_again(ownership, monkeypatch):
     ownership.put(LIVE)
     await ownership.commit(5)
     fail_once(monkeypatch, "read")
-    assert (await ownership.read("CA1", patient=True)).checkpoint == LIVE.checkpoint
+    assert (await ownership.read("CA1", long_deadline=True)).checkpoint == LIVE.checkpoint
 
 
 def test_profile_is_sent_once_and_the_first_one_stays(db):

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from bridge.agents import clips
-from bridge.runtime.router import Mode
+from bridge.runtime.admission import Mode
 from simulator import until
 from tests.bridge.runtime.test_rescue import running
 
@@ -20,12 +20,12 @@ def nodes():
 @asynccontextmanager
 async def first_node_full(bridge, redis_url, second_takes=30):
     """The nodes hear each other, and the first carries the one call that it may."""
-    routers = [node.router for node in bridge.nodes]
-    routers[0]._most_calls, routers[1]._most_calls = 1, second_takes
+    for node, max_calls in zip(bridge.nodes, (1, second_takes), strict=True):
+        node.runtime.admission._max_calls = max_calls
     bridge.twilio.nodes = [bridge.url]
     await bridge.greeted_call()
-    async with running(*(router.peers.run(redis_url, router.hear_peer) for router in routers)):
-        await until(lambda: all(router.peers.readiness() for router in routers))
+    async with running(*(node.exchange_announcements(redis_url) for node in bridge.nodes)):
+        await until(lambda: all(node.runtime.peers.readiness() for node in bridge.nodes))
         yield
 
 
@@ -52,7 +52,7 @@ async def test_full_node_passes_a_new_call_on_to_one_with_room(
         send_streams(bridge, monkeypatch, full_node_gets)
         call = await bridge.twilio.call()
         await until(lambda: call.answers_heard or call.ended)
-        assert [len(node.router.carried()) for node in bridge.nodes] == [1, 1]
+        assert [len(node.calls.carried()) for node in bridge.nodes] == [1, 1]
         assert clips.audio("en").apology not in call.heard
         await call.hang_up()
         assert (await bridge.ending(call), bridge.outages(call)) == (("completed", ""), [])
@@ -78,13 +78,13 @@ async def test_full_node_still_takes_a_call_that_has_begun(bridge, services):
         call, _ = await bridge.greeted_call()
         bridge.twilio.nodes = [bridge.url]
         call.abort_stream()
-        await until(lambda: len(bridge.router.carried()) == 2)
+        await until(lambda: len(bridge.calls.carried()) == 2)
         assert call.streams == 2
 
 
 async def test_call_is_diverted_though_the_node_that_answered_knew_no_agents(bridge, monkeypatch):
     bridge.change_agent(diverts_calls=True, transfer_number=STAFF)
-    bridge.router.mode, bridge.twilio.nodes = Mode.STARTING, [bridge.url]
+    bridge.runtime.admission.mode, bridge.twilio.nodes = Mode.STARTING, [bridge.url]
     bridge.twilio.checks_readiness = False
     send_streams(bridge, monkeypatch, 1)
     call = await bridge.twilio.call()

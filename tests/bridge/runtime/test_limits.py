@@ -10,7 +10,7 @@ from bridge.agents import clips
 from bridge.call import events
 from bridge.realtime import protocol
 from bridge.records import CallRecord
-from bridge.runtime import router
+from bridge.runtime import admission
 from bridge.twilio import account, messages
 from simulator import until
 from tests.bridge.call.rig import Rig
@@ -25,7 +25,7 @@ async def test_callers_past_the_nodes_limit_are_told_and_transferred(bridge):
     calls = await asyncio.gather(*(bridge.twilio.call() for _ in range(33)))
     calls.append(await bridge.twilio.call())
     await until(lambda: sum(call.ended for call in calls) == 4)
-    assert len(bridge.router.carried()) == 30
+    assert len(bridge.calls.carried()) == 30
     for call in filter(lambda call: call.ended, calls):
         assert (call.said, call.dialled) == ([WORDS.transfer], ["+12025550199"])
         assert await bridge.ending(call) == ("lost", "node_full")
@@ -33,7 +33,7 @@ async def test_callers_past_the_nodes_limit_are_told_and_transferred(bridge):
 
 @pytest.mark.parametrize("nodes", [1, 2])
 async def test_resumes_are_capped(bridge, monkeypatch):
-    monkeypatch.setattr(router, "MOST_RESUMES", 2)
+    monkeypatch.setattr(admission, "MAX_RESUMES", 2)
     call, _ = await bridge.greeted_call()
     for streams in (1, 2, 3):
         await until(lambda: call.streams == streams)  # noqa: B023
@@ -68,7 +68,7 @@ async def test_bad_messages_from_twilio_are_counted_and_the_call_goes_on(bridge)
     await socket.send_json(FRAME)
     await until(lambda: any(session.audio == b"\0\0\0" for session in bridge.realtime.sessions))
     await socket.send_json({"event": "stop"})
-    assert bridge.router.bad_messages == 7
+    assert bridge.stats.bad_messages == 7
     await other.say()
     await other.wait_answers(2)
 
@@ -80,7 +80,7 @@ async def test_flood_of_frames_closes_its_own_stream_only(bridge):
     with suppress(ConnectionError):
         for _ in range(12):
             await socket.send_json({"event": "media", "media": {"payload": "////" * 200_000}})
-    await until(lambda: [runner.identity.sid for runner in bridge.router.carried()
+    await until(lambda: [runner.sid for runner in bridge.calls.carried()
                          if runner._stream] == [other.sid])  # fmt: skip
     await other.say()
     await other.wait_answers(2)

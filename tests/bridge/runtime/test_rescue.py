@@ -19,25 +19,14 @@ from bridge.ownership.staleness import Staleness
 from bridge.ownership.state import SharedState
 from bridge.records import CallRecord, OutageRecord, ToolRecord
 from bridge.runtime import rescue
+from bridge.runtime.decisions import Ticket
 from bridge.runtime.rescue import Rescuer
-from bridge.twilio.tokens import Ticket
 from monitoring.ingest.store import store
 from monitoring.repair.dead_nodes import calls_that_are_over
 from simulator import until
-from tests.bridge.runtime.test_streams import assert_goes_on, away, hasty, talked  # noqa: F401
+from tests.bridge.runtime.test_streams import assert_goes_on, away, talked
 from tests.records import call_record
 from tests.threads import off_loop
-
-
-@pytest.fixture
-def quick_rescue(monkeypatch):
-    for name, seconds in {
-        "SCAN": 0.1,
-        "SILENT": 0.4,
-        "SILENT_IN_BOTH": 0.4,
-        "CONFIRM": 0.2,
-    }.items():
-        monkeypatch.setattr(rescue, f"{name}_SECONDS", seconds)
 
 
 @asynccontextmanager
@@ -53,8 +42,8 @@ async def running(*jobs):
 
 
 def rescuer(node):
-    router = node.router
-    watching = Rescuer(router.ownership.node_id, router.control, router.peers, calls_that_are_over)
+    runtime = node.runtime
+    watching = Rescuer(runtime.ownership, runtime.control, runtime.peers, calls_that_are_over)
     return watching.run(lambda: True)
 
 
@@ -70,13 +59,13 @@ def left_behind(sid, seconds_ago=0, **fields):
 
 
 def seconds_seen(readings):
-    """Reads an unchanging sign at each of these times. None is a reading that fails."""
+    """Reads an unchanging value at each of these times. None stands for a reading that fails."""
     staleness, seconds = Staleness(), None
     for now in readings:
         if now is None:
             staleness.read_failed()
         else:
-            seconds = staleness.observe({"call": "sign"}, now)["call"]
+            seconds = staleness.observe({"call": "value"}, now)["call"]
     return seconds
 
 
@@ -90,23 +79,21 @@ def seconds_seen(readings):
         ([0, *range(600, 614)], 3),
     ],
 )
-def test_silence_counts_only_once_postgres_has_been_well_for_a_while(readings, seconds):
+def test_silence_counts_only_once_postgres_has_been_healthy_for_a_while(readings, seconds):
     assert seconds_seen(readings) == seconds
 
 
-def test_one_rescuer_gets_a_call_and_none_once_its_owner_has_spoken(db):
-    for sid in ("silent", "spoke"):
+def test_one_rescuer_gets_a_call_and_none_once_its_owner_has_renewed_the_lease(db):
+    for sid in ("silent", "renewed"):
         left_behind(sid)
     before = leases.read("node", 0, time.time())
-    queries.poll("gone", ["spoke"], time.time() + 1)
+    queries.poll("gone", ["renewed"], time.time() + 1)
     assert [(state.sid, state.claimed) for state in leases.claim(before)] == [("silent", True)]
     assert leases.claim(before) == []
 
 
-async def test_only_calls_that_may_go_on_are_rescued_whatever_their_nodes_clock_says(
-    bridge, quick_rescue
-):
-    async def vouch_with_a_slow_clock():
+async def test_only_calls_that_may_go_on_are_rescued_whatever_their_nodes_clock_says(bridge):
+    async def renew_with_a_slow_clock():
         while True:
             await off_loop(queries.poll, "gone", ["slow_clock"], time.time() - 15)
             await asyncio.sleep(0.05)
@@ -117,23 +104,30 @@ async def test_only_calls_that_may_go_on_are_rescued_whatever_their_nodes_clock_
     await off_loop(lambda: left_behind("transferred", finish=Finish("+12025550199")))
     await off_loop(left_behind, "spooled")
     await off_loop(store, [call_record(0, 9, id="spooled", outcome="transferred")])
-    async with running(vouch_with_a_slow_clock(), rescuer(bridge.nodes[0])):
+    async with running(renew_with_a_slow_clock(), rescuer(bridge.nodes[0])):
         await until(lambda: updated(bridge))
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(4 * rescue.SCAN_SECONDS)
     assert set(updated(bridge)) == {"fast_clock"}
 
 
 @pytest.mark.real_time
 async def test_transfer_that_postgres_never_heard_of_is_not_cut_short(
-    bridge, quick_rescue, services
+    bridge, services, monkeypatch
 ):
-    """Its node announces the ending, and then dies."""
-    url, router = services["REDIS_URL"], bridge.router
+    """Its node announces the ending, and then dies. Redis makes this run on the real clock."""
+    for name, seconds in {
+        "SCAN": 0.1,
+        "SILENT": 0.4,
+        "SILENT_IN_BOTH": 0.4,
+        "CONFIRM": 0.2,
+    }.items():
+        monkeypatch.setattr(rescue, f"{name}_SECONDS", seconds)
+    url, peers = services["REDIS_URL"], bridge.runtime.peers
     gone = Peers(lambda: Announcement("gone", ended={"transferred": 1}))
-    async with running(router.peers.run(url, router.hear_peer)):
+    async with running(bridge.nodes[0].exchange_announcements(url)):
         async with running(gone.run(url, lambda _: None)):
-            await until(router.peers.readiness)
-        await until(lambda: not router.peers.readiness())
+            await until(peers.readiness)
+        await until(lambda: not peers.readiness())
         for sid in ("transferred", "stranded"):
             await off_loop(left_behind, sid)
         async with running(rescuer(bridge.nodes[0])):
@@ -153,15 +147,15 @@ async def test_nodes_hear_each_other_again_after_redis_has_dropped_them(services
                 client.client_kill_filter(_type=kind, skipme=True)
         ready.append(True)
         await until(lambda: listener.readiness() == {"speaker": True})
-        assert (listener.would_hear("speaker"), listener.would_hear("stranger")) == (True, False)
+        assert listener.expects_announcements_from("speaker")
+        assert not listener.expects_announcements_from("stranger")
 
 
-@pytest.mark.usefixtures("hasty", "quick_rescue")
 async def test_stranded_caller_is_not_given_up_because_twilios_api_fails(bridge):
     bridge.twilio.action_after_break, bridge.twilio.api_status = False, 500
     call = await talked(bridge)
     call.abort_stream()
-    await until(lambda: not bridge.router.runners)
+    await until(lambda: not bridge.calls)
     async with running(rescuer(bridge.nodes[0])):
         await until(lambda: updated(bridge))
         bridge.twilio.api_status = None
@@ -169,7 +163,6 @@ async def test_stranded_caller_is_not_given_up_because_twilios_api_fails(bridge)
     await assert_goes_on(bridge, call)
 
 
-@pytest.mark.usefixtures("hasty", "quick_rescue")
 async def test_caller_is_rescued_after_the_node_has_lost_both_legs_and_twilios_api(bridge):
     """As when its link to the internet fails. The model leg is the first to be missed, so the node
     records the call as abandoned, although nobody has seen the caller hang up."""
@@ -179,7 +172,7 @@ async def test_caller_is_rescued_after_the_node_has_lost_both_legs_and_twilios_a
     bridge.realtime.refuse(503)
     for session in bridge.realtime.sessions:
         session.abort()
-    await until(lambda: not bridge.router.runners)
+    await until(lambda: not bridge.calls, 30)
     bridge.realtime.accept()
     assert await bridge.ending(call) == ("abandoned", "")
     await off_loop(store, bridge.latest(CallRecord, call))
@@ -194,7 +187,6 @@ async def test_caller_is_rescued_after_the_node_has_lost_both_legs_and_twilios_a
     assert [result for *_, result in bridge.outages(call)] == ["recovered"]
 
 
-@pytest.mark.usefixtures("quick_rescue")
 async def test_twilios_api_is_not_hammered_while_it_refuses(bridge):
     bridge.twilio.api_status = 429
     await off_loop(left_behind, "stranded")
@@ -209,7 +201,7 @@ async def test_needless_rescue_costs_the_caller_one_apology(bridge):
     call = await talked(bridge)
     [other] = [node for node in bridge.nodes if node.url != call.stream_urls[0]]
     bridge.twilio.nodes = [other.url]
-    await other.router.control.offer_next_stream(ticket_of(call))
+    await other.runtime.control.offer_next_stream(ticket_of(call))
     await assert_goes_on(bridge, call)
 
 
@@ -219,7 +211,7 @@ def ticket_of(call):
 
 async def test_tool_request_waits_while_the_call_is_claimed_and_is_dropped_once_it_moves(bridge):
     call, _ = await bridge.greeted_call()
-    control = bridge.router.control
+    control = bridge.runtime.control
     assert await control.may_send(ticket_of(call), run=1)
 
     while not await off_loop(lambda: leases.claim(leases.read("", 0, 2))):
@@ -234,15 +226,15 @@ async def test_tool_request_waits_while_the_call_is_claimed_and_is_dropped_once_
 async def test_node_that_wakes_without_postgres_touches_nothing_until_it_knows(bridge, monkeypatch):
     monkeypatch.setattr(fence, "FROZEN_SECONDS", 0.6)
     call, _ = await bridge.greeted_call()
-    router = bridge.router
-    async with running(router.fence.run()):
+    runtime = bridge.runtime
+    async with running(runtime.fence.run()):
         with monkeypatch.context() as patch:
             for name in ("read", "write", "poll"):
                 patch.setattr(queries, name, away)
             time.sleep(0.7)  # noqa: ASYNC251
-            asking = asyncio.create_task(router.control.may_send(ticket_of(call), run=1))
-            router.runners[call.sid].tell(events.Order.END)
-            await until(lambda: not router.runners, 15)
+            asking = asyncio.create_task(runtime.control.may_send(ticket_of(call), run=1))
+            bridge.calls[call.sid].handle(events.Order.END)
+            await until(lambda: not bridge.calls, 15)
             await asyncio.sleep(1)
             assert (updated(bridge), asking.done() and asking.result()) == ([], False)
             asking.cancel()
@@ -253,13 +245,13 @@ async def test_node_that_wakes_without_postgres_still_transfers_its_own_caller(b
     monkeypatch.setattr(fence, "FROZEN_SECONDS", 0.6)
     bridge.change_agent(transfer_number="+12025550199")
     call, _ = await bridge.greeted_call()
-    router = bridge.router
-    async with running(router.fence.run()):
+    runtime = bridge.runtime
+    async with running(runtime.fence.run()):
         with monkeypatch.context() as patch:
             for name in ("read", "write", "poll"):
                 patch.setattr(queries, name, away)
             time.sleep(0.7)  # noqa: ASYNC251
-            router.runners[call.sid].tell(events.Order.TRANSFER)
+            bridge.calls[call.sid].handle(events.Order.TRANSFER)
             await until(lambda: call.ended or call.streams > 1, 15)
     assert (call.dialled, call.streams) == (["+12025550199"], 1)
 
@@ -274,13 +266,13 @@ def test_node_that_stalls_again_and_again_still_passes_its_records_on(monkeypatc
         stalling.record(OutageRecord(str(number), 1, "call", "model", "frozen", "", 1, 1))
         for _ in range(4):
             now[0] += 1
-            assert stalling.doubts("call")
+            assert stalling.is_fenced("call")
     assert [record.id for record in passed] == ["0", "1", "2", "3"]
 
 
 async def test_woken_nodes_records_wait_and_are_dropped_for_a_call_that_has_moved(monkeypatch):
     monkeypatch.setattr(fence, "FROZEN_SECONDS", 0.6)
-    monkeypatch.setattr(fence, "DOUBT_SECONDS", 0.3)
+    monkeypatch.setattr(fence, "FENCED_SECONDS", 0.3)
     passed = []
     woken = fence.Fence(["moved", "stayed"], passed.append)
     async with running(woken.run()):

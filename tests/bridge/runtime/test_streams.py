@@ -12,20 +12,13 @@ from bridge.call import caller_leg, events
 from bridge.call.profile import Identity
 from bridge.models import CallState
 from bridge.ownership import queries
-from bridge.runtime import drain as drain_module
-from bridge.runtime.drain import drain
-from bridge.runtime.router import Mode
+from bridge.runtime import drain
+from bridge.runtime.admission import Mode
 from simulator import Answer, until
 from tests.threads import off_loop
 
 PROMPTS, WORDS = clips.audio("en"), clips.wording("en")
 on_one_node_and_two = pytest.mark.parametrize("nodes", [1, 2])
-
-
-@pytest.fixture
-def hasty(monkeypatch):
-    for name, seconds in {"SILENT": 2, "PROBE": 0.3, "ASK_AFTER": 1, "PROVISIONAL": 4}.items():
-        monkeypatch.setattr(caller_leg, f"{name}_SECONDS", seconds)
 
 
 async def talked(bridge):
@@ -64,7 +57,7 @@ async def assert_goes_on(bridge, call, apologies=1):
         ("stop_stream", {}),
     ],
 )
-async def test_closed_stream_is_resumed(bridge, hasty, fault, reading):
+async def test_closed_stream_is_resumed(bridge, fault, reading):
     vars(bridge.twilio).update(reading)
     call = await talked(bridge)
     next_goes_elsewhere(bridge, call)
@@ -75,15 +68,15 @@ async def test_closed_stream_is_resumed(bridge, hasty, fault, reading):
 
 
 async def test_streams_end_is_shared_without_waiting_for_a_batch(bridge, monkeypatch):
-    """Or the next node would take it that this one had died."""
-    call, put, urgent = await talked(bridge), bridge.router.ownership.put, {}
+    """Otherwise the next node would assume that this one had died."""
+    call, put, urgent = await talked(bridge), bridge.runtime.ownership.put, {}
 
     def noted(state, is_urgent=True):
         if state.checkpoint:
             urgent.setdefault(state.checkpoint.stream_cause, is_urgent)
         put(state, is_urgent)
 
-    monkeypatch.setattr(bridge.router.ownership, "put", noted)
+    monkeypatch.setattr(bridge.runtime.ownership, "put", noted)
     await call.say()
     await call.wait_answers(3)
     call.abort_stream()
@@ -93,7 +86,7 @@ async def test_streams_end_is_shared_without_waiting_for_a_batch(bridge, monkeyp
 
 @on_one_node_and_two
 @pytest.mark.parametrize("action_after_update", [False, True])
-async def test_half_open_stream_is_replaced_over_rest(bridge, hasty, action_after_update):
+async def test_half_open_stream_is_replaced_over_rest(bridge, action_after_update):
     bridge.twilio.action_after_update = action_after_update
     call = await talked(bridge)
     next_goes_elsewhere(bridge, call)
@@ -103,14 +96,14 @@ async def test_half_open_stream_is_replaced_over_rest(bridge, hasty, action_afte
 
 
 @pytest.mark.parametrize("trouble", [{"api_status": 500}, {"api_delay_seconds": 60}])
-async def test_silent_stream_is_closed_when_twilios_api_fails(bridge, hasty, trouble):
+async def test_silent_stream_is_closed_when_twilios_api_fails(bridge, trouble):
     vars(bridge.twilio).update(trouble)
     call = await talked(bridge)
     call.stop_frames()
     await assert_goes_on(bridge, call)
 
 
-async def test_node_that_cannot_confirm_it_is_the_owner_only_closes(bridge, hasty, monkeypatch):
+async def test_node_that_cannot_confirm_it_is_the_owner_only_closes(bridge, monkeypatch):
     call = await talked(bridge)
     monkeypatch.setattr(queries, "read", lambda _: time.sleep(1) or {})
     call.stop_frames()
@@ -127,10 +120,10 @@ async def test_busy_postgres_does_not_cost_a_call_its_context(bridge, monkeypatc
     await assert_goes_on(bridge, call)
 
 
-async def test_quiet_line_is_left_alone_and_is_still_answered(bridge, hasty):
+async def test_quiet_line_is_left_alone_and_is_still_answered(bridge):
     call, _ = await bridge.greeted_call()
     call.suppress_silence = True
-    await asyncio.sleep(3)
+    await asyncio.sleep(1.5 * caller_leg.SILENT_SECONDS)
     await call.say()
     await call.wait_answers(2)
     assert (call.streams, bridge.outages(call), list(bridge.twilio.api_requests)) == (1, [], [])
@@ -146,26 +139,26 @@ async def test_quiet_line_is_left_alone_and_is_still_answered(bridge, hasty):
         {"sends_stop": False, "action_after_hang_up": None, "sends_status": False},
     ],
 )
-async def test_hang_up_is_completed_however_little_twilio_says(bridge, hasty, reading):
+async def test_hang_up_is_completed_however_little_twilio_says(bridge, reading):
     vars(bridge.twilio).update(reading)
     call, session = await bridge.greeted_call()
     next_goes_elsewhere(bridge, call)
     await call.hang_up()
     await until(lambda: session.closed)
-    await until(lambda: not any(node.router.carried() for node in bridge.nodes))
+    await until(lambda: not any(node.calls.carried() for node in bridge.nodes))
     assert (await bridge.ending(call), bridge.outages(call)) == (("completed", ""), [])
 
 
-async def test_caller_who_is_gone_with_the_stream(bridge, hasty):
+async def test_caller_who_is_gone_with_the_stream(bridge):
     bridge.twilio.action_after_break = False
     call, _ = await bridge.greeted_call()
     call.abort_stream()
     await until(lambda: call.stranded)
     await call.hang_up()
-    await until(lambda: not bridge.router.runners)
+    await until(lambda: not bridge.calls)
     assert await bridge.ending(call) == ("caller_gone", "")
     assert bridge.outages(call) == [("caller", "stream_closed", "caller_gone")]
-    await bridge.router.ownership.commit()
+    await bridge.runtime.ownership.commit()
     state = await off_loop(CallState.objects.get)
     assert state.checkpoint == ""
 
@@ -183,11 +176,12 @@ async def test_call_that_we_ended_is_not_resumed_elsewhere(bridge, monkeypatch, 
     assert (call.streams, await bridge.ending(call)) == (1, ("completed", "end_call"))
 
 
-def draining(node, another_is_ready):
+def draining(node, successor_is_ready):
     async def answer():
-        return another_is_ready() if callable(another_is_ready) else another_is_ready
+        return successor_is_ready() if callable(successor_is_ready) else successor_is_ready
 
-    return asyncio.create_task(drain(node.router, 1, answer, node.stop_accepting))
+    node.runtime.stop_serving()
+    return asyncio.create_task(node.runtime.drain(1, answer, node.stop_accepting))
 
 
 def node_of(bridge, call):
@@ -200,7 +194,7 @@ async def test_draining_node_hands_its_call_over(bridge, half_open):
     call = await talked(bridge)
     if half_open:
         call.stop_frames(hears_close=False)
-    await draining(node_of(bridge, call), another_is_ready=True)
+    await draining(node_of(bridge, call), successor_is_ready=True)
     await assert_goes_on(bridge, call, apologies=0)
     assert (bridge.outages(call), len(set(call.stream_urls))) == ([], 2)
 
@@ -212,7 +206,7 @@ async def test_balancer_that_ignores_readyz_sends_the_call_back_only_once(bridge
     leaving = node_of(bridge, call)
     [staying] = set(bridge.nodes) - {leaving}
     bridge.twilio.nodes = [leaving.url]
-    drained = draining(leaving, another_is_ready=True)
+    drained = draining(leaving, successor_is_ready=True)
     await until(lambda: call.streams == 2)
     bridge.twilio.nodes = [leaving.url, leaving.url, staying.url]
     await drained
@@ -225,8 +219,8 @@ async def test_handover_waits_for_postgres(bridge, monkeypatch):
     call = await talked(bridge)
     with monkeypatch.context() as patch:
         patch.setattr(queries, "poll", away)
-        await until(lambda: not node_of(bridge, call).router.ownership.is_well)
-        drained = draining(node_of(bridge, call), another_is_ready=True)
+        await until(lambda: not node_of(bridge, call).ownership.is_healthy)
+        drained = draining(node_of(bridge, call), successor_is_ready=True)
         await asyncio.sleep(3)
         assert call.streams == 1
     await drained
@@ -242,7 +236,7 @@ def away(*_):
 async def test_node_that_only_answered_does_not_greet_again_without_postgres(
     bridge, monkeypatch, failing
 ):
-    """Or with a Postgres that has come back, but has not yet been told of the call."""
+    """The same holds when Postgres has come back, but does not yet know of the call."""
     for name in failing:
         monkeypatch.setattr(queries, name, away)
     call, _ = await bridge.greeted_call()
@@ -253,7 +247,7 @@ async def test_node_that_only_answered_does_not_greet_again_without_postgres(
     assert ("The record was lost" in str(session.items), session.answers) == (True, [])
 
 
-async def test_twilios_api_is_asked_again_after_an_error(bridge, hasty):
+async def test_twilios_api_is_asked_again_after_an_error(bridge):
     bridge.twilio.action_after_break, bridge.twilio.api_status = False, 500
     call = await talked(bridge)
     call.abort_stream()
@@ -264,7 +258,7 @@ async def test_twilios_api_is_asked_again_after_an_error(bridge, hasty):
 
 async def test_with_no_other_node_callers_get_the_last_resort(bridge):
     call, _ = await bridge.greeted_call()
-    drained = draining(bridge.nodes[0], another_is_ready=False)
+    drained = draining(bridge.nodes[0], successor_is_ready=False)
     await asyncio.sleep(0.5)
     async with bridge.twilio.http.get(f"{bridge.url}/readyz") as response:
         assert response.status == 503
@@ -288,7 +282,7 @@ async def test_diverted_call_and_a_transfer_that_nobody_answers(bridge, dial_sta
 
 
 @pytest.mark.parametrize("nodes", [2])
-async def test_node_that_cannot_tell_whether_another_is_ready_keeps_its_calls(bridge):
+async def test_node_that_cannot_tell_whether_successor_is_ready_keeps_its_calls(bridge):
     call, answers = await talked(bridge), [None]
     drained = draining(node_of(bridge, call), lambda: answers[-1])
     await asyncio.sleep(2)
@@ -298,22 +292,22 @@ async def test_node_that_cannot_tell_whether_another_is_ready_keeps_its_calls(br
 
 
 async def test_node_that_can_never_tell_still_ends(bridge, monkeypatch):
-    monkeypatch.setattr(drain_module, "UNSURE_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(drain, "UNKNOWN_SUCCESSOR_GRACE_SECONDS", 0.5)
     call, _ = await bridge.greeted_call()
-    await draining(bridge.nodes[0], another_is_ready=None)
+    await draining(bridge.nodes[0], successor_is_ready=None)
     assert await bridge.ending(call) == ("lost", "shutdown")
 
 
-async def test_leaving_node_waits_for_its_errands(bridge, monkeypatch):
-    monkeypatch.setattr(drain_module, "LAST_CALLS_SECONDS", 0)
+async def test_leaving_node_waits_for_its_background_tasks(bridge, monkeypatch):
+    monkeypatch.setattr(drain, "LAST_CALLS_SECONDS", 0)
     finished = []
 
     async def slow_tool():
         await asyncio.sleep(2.5)
         finished.append(True)
 
-    bridge.router.control.start("CA1", slow_tool())
-    await draining(bridge.nodes[0], another_is_ready=False)
+    bridge.runtime.control.start("CA1", slow_tool())
+    await draining(bridge.nodes[0], successor_is_ready=False)
     assert finished
 
 
@@ -325,11 +319,11 @@ async def test_call_stays_when_postgres_stalls_just_as_it_is_handed_over(bridge,
     with monkeypatch.context() as patch:
         for name in ("read", "write", "poll"):
             patch.setattr(queries, name, away)
-        leaving.router.runners[call.sid].tell(events.HandOver())
+        leaving.calls[call.sid].handle(events.HandOver())
         await until(lambda: first.closed)
         session = await bridge.realtime.session_for(call)
         assert ("Friday at seven." in str(session.items[0]), call.streams) == (True, 1)
-    await draining(leaving, another_is_ready=True)
+    await draining(leaving, successor_is_ready=True)
     await assert_goes_on(bridge, call, apologies=0)
 
 
@@ -339,8 +333,8 @@ async def test_late_request_to_a_closing_node_does_not_end_a_call_that_has_gone_
     first = node_of(bridge, call)
     next_goes_elsewhere(bridge, call)
     call.abort_stream()
-    await until(lambda: call.streams == 2 and not first.router.runners)
-    first.router.mode = Mode.CLOSED
+    await until(lambda: call.streams == 2 and not first.calls)
+    first.runtime.admission.mode = Mode.CLOSED
     await first.router.resume(Identity(call.sid, call.from_, call.to, time.time()), 1)
     assert "lost" not in {getattr(record, "outcome", "") for record in bridge.records}
     await assert_goes_on(bridge, call)
@@ -366,8 +360,8 @@ async def test_call_keeps_the_agent_that_it_began_with(bridge, change):
     [(headers, _)] = await until(lambda: bridge.restaurant.requests)
     assert headers["X-Key"] == "hunter2"
     await call.hang_up()
-    await until(lambda: not any(node.router.runners for node in bridge.nodes), 15)
-    await asyncio.gather(*(node.router.ownership.commit(10) for node in bridge.nodes))
+    await until(lambda: not any(node.calls for node in bridge.nodes), 15)
+    await asyncio.gather(*(node.ownership.commit(10) for node in bridge.nodes))
     assert "hunter2" not in str(await off_loop(CallState.objects.values().get))
 
 
@@ -377,14 +371,14 @@ async def test_booking_that_the_next_node_takes_as_sent_is_sent(bridge, monkeypa
     call = await talked(bridge)
     next_goes_elsewhere(bridge, call)
     [owner] = [node for node in bridge.nodes if node.url == call.stream_urls[-1]]
-    ownership = owner.router.ownership
+    ownership = owner.ownership
     commit = ownership.commit
 
     async def commit_and_lose_the_call(*arguments):
         monkeypatch.setattr(ownership, "commit", commit)
         committed = await commit(10)
         call.abort_stream()
-        await until(lambda: call.sid not in owner.router.runners)
+        await until(lambda: call.sid not in owner.calls)
         return committed
 
     monkeypatch.setattr(ownership, "commit", commit_and_lose_the_call)

@@ -74,11 +74,12 @@ async def test_refusal_counts_as_a_bad_signature_only_if_twilio_may_have_sent_it
     bridge, fields, headers, counted
 ):
     assert (await post(bridge, form=FORM | fields, headers=headers))[0] == 403
-    assert len(bridge.router.badly_signed_at) == counted
+    assert len(bridge.stats.conditions()) == counted
 
 
 async def test_without_an_auth_token_nothing_is_signed(bridge):
-    bridge.router.account = replace(bridge.router.account, auth_token="")
+    [node] = bridge.nodes
+    node.use_account(replace(node.account, auth_token=""))
     headers = signature(PUBLIC_URL + "/twilio/voice", FORM, token="")
     assert (await post(bridge, headers=headers))[0] == 403
 
@@ -95,8 +96,9 @@ def restart_with(bridge, tmp_path):
             "TWILIO_ACCOUNT_SID": ACCOUNT_SID,
             "TWILIO_AUTH_TOKEN": AUTH_TOKEN,
         }
-        bridge.router.account = config.load(usual | env).account
-        return Rest(bridge.twilio.http, bridge.router.account)
+        account = config.load(usual | env).account
+        bridge.nodes[0].use_account(account)
+        return Rest(bridge.twilio.http, account)
 
     return restart
 
@@ -154,7 +156,7 @@ async def test_upgrade_needs_twilios_signature(bridge):
     with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
         await open_stream(bridge, signed_url="wss://other.example.com/twilio/stream")
     await (await open_stream(bridge, signed_url=STREAM_URL + "/")).close()
-    assert bridge.router.signed_at is None  # `doctor` probes so, and that must not count
+    assert bridge.stats.signed_at is None  # `doctor` probes so, and that must not count
 
 
 async def test_streams_without_a_good_token_never_reach_the_provider(bridge, monkeypatch):
@@ -174,5 +176,5 @@ async def test_token_works_once(bridge):
     assert (await first.receive_json(timeout=10))["event"] == "media"
     assert await refused(await open_stream(bridge, token))
     await first.send_json({"event": "stop"})
-    await until(lambda: not bridge.router.in_progress())
+    await until(lambda: not bridge.calls.in_progress())
     assert await refused(await open_stream(bridge, token))

@@ -1,0 +1,33 @@
+"""What the runtime wants done with a caller's line. `bridge.twilio.twiml` turns it into TwiML."""
+
+from dataclasses import dataclass
+
+from bridge.call.commands import Finish
+from bridge.call.profile import Identity
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Names one stream of one call. A call's streams are numbered from 1."""
+
+    identity: Identity
+    stream: int
+
+
+@dataclass(frozen=True)
+class OfferStream:
+    """Connect the caller through the ticket's stream, which may reach any node."""
+
+    ticket: Ticket
+
+
+@dataclass(frozen=True)
+class EndCall:
+    """Transfer the caller or hang up, as `finish` says. Any last words are in `language`."""
+
+    identity: Identity
+    finish: Finish
+    language: str
+
+
+Decision = OfferStream | EndCall

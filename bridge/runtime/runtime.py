@@ -1,0 +1,109 @@
+"""Builds the parts that carry a node's calls, and joins them."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+
+import aiohttp
+
+from bridge.agents.cache import AgentCache
+from bridge.call.commands import Finish
+from bridge.conditions import Condition
+from bridge.ownership.fence import Fence
+from bridge.ownership.peers import Announcement, Peers
+from bridge.ownership.store import OwnershipStore
+from bridge.realtime.pool import Pool
+from bridge.records import Record
+from bridge.runtime import conditions
+from bridge.runtime.admission import Admission, Mode
+from bridge.runtime.call_control import CallControl
+from bridge.runtime.call_runner import CallRunner, NodeServices
+from bridge.runtime.call_table import CallTable, Ending
+from bridge.runtime.coordinator import Coordinator
+from bridge.runtime.drain import Drain
+from bridge.runtime.rescue import RecordedAsOver, Rescuer
+from bridge.runtime.router import Router
+from bridge.twilio.account import Account
+
+Job = Callable[[], Awaitable[None]]
+
+
+class Runtime:
+    """All that one node needs to carry calls. It hands their records to `record`."""
+
+    def __init__(
+        self,
+        node_id: str,
+        account: Account,
+        pool: Pool,
+        http: aiohttp.ClientSession,
+        agent_cache: AgentCache,
+        record: Callable[[Record], None],
+        max_calls: int,
+    ) -> None:
+        self._can_rescue = bool(account.sid)  # A rescue needs Twilio's API.
+        self._pool = pool
+        self._agent_cache = agent_cache
+        self.calls = calls = CallTable()
+        self.ownership = ownership = OwnershipStore(node_id)
+        self.peers = peers = Peers(self._announcement)
+        self.fence = fence = Fence(calls, record)
+        self.control = control = CallControl(account, http, ownership, peers, fence)
+        self.admission = admission = Admission(calls, agent_cache, ownership, peers, max_calls)
+        self.coordinator = coordinator = Coordinator(calls, ownership, peers, fence, control)
+        services = NodeServices(node_id, pool, http, control, fence.record, self._on_departure)
+        self.router = Router(calls, admission, coordinator, ownership, agent_cache, services)
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether the node is ready for new calls, as `/readyz` and its heartbeat report."""
+        return self.admission.mode is Mode.SERVING
+
+    def start_serving(self) -> None:
+        self.admission.start_serving()
+
+    def stop_serving(self) -> None:
+        self.admission.stop_serving()
+
+    def jobs(self, redis_url: str, recorded_as_over: RecordedAsOver) -> Iterator[Job]:
+        """Yields the background jobs that have to run for as long as the node does."""
+        yield self.fence.run
+        yield partial(self._pool.run, self._agent_cache.agents)
+        yield partial(self.ownership.run, self.calls, self.coordinator.apply)
+        if redis_url:
+            yield partial(self.peers.run, redis_url, self.coordinator.apply_announcement)
+        if self._can_rescue:
+            rescuer = Rescuer(self.ownership, self.control, self.peers, recorded_as_over)
+            yield partial(rescuer.run, lambda: self.is_serving)
+
+    async def drain(
+        self,
+        seconds: float,
+        successor_is_ready: Callable[[], Awaitable[bool | None]],
+        stop_accepting: Callable[[], object],
+    ) -> None:
+        """Empties the node of its calls, after `stop_serving`. See `Drain.run`."""
+        drain = Drain(self.calls, self.admission, self.control, self.ownership, self.fence)
+        await drain.run(seconds, successor_is_ready, stop_accepting)
+
+    def sids_in_progress(self) -> list[str]:
+        return [runner.sid for runner in self.calls.in_progress()]
+
+    def count_carried(self) -> int:
+        return len(self.calls.carried())
+
+    def conditions(self) -> list[Condition]:
+        """Returns what is wrong with the node's providers and sessions."""
+        return [
+            *conditions.of_providers(self._pool, self._agent_cache.agents()),
+            *conditions.of_sessions(self.calls.carried()),
+        ]
+
+    def _announcement(self) -> Announcement:
+        has_room = self.is_serving and not self.admission.is_full
+        return self.coordinator.announcement(self.is_serving, has_room)
+
+    def _on_departure(self, runner: CallRunner, finish: Finish | None) -> None:
+        self.calls.remove(runner)
+        # A fenced call may have moved unnoticed, so this node must not end it when next asked.
+        if finish is not None and not self.fence.is_fenced(runner.sid):
+            self.calls.remember_ending(runner.sid, Ending(finish, runner.profile.language))

@@ -1,0 +1,43 @@
+"""Tunes the interpreter for carrying audio, and watches the node's heap."""
+
+import asyncio
+import ctypes
+import gc
+import logging
+import sys
+from contextlib import suppress
+
+from monitoring.figures.current import BYTES_PER_MB
+from monitoring.ingest.heartbeat import heap_bytes
+from steadyline.node.supervision import Supervision
+
+logger = logging.getLogger(__name__)
+
+HEAP_CHECK_SECONDS = 10.0
+
+
+def tune_interpreter() -> None:
+    """Shortens the pauses that Python itself causes. Call it once start-up is over."""
+    # The objects made at start-up live for ever, and walking them in each full collection would
+    # stall calls.
+    gc.freeze()
+    # The event loop releases the GIL at each read and write. While a thread renders a page, the
+    # loop would by default wait 5 ms to get it back every time.
+    sys.setswitchinterval(0.0002)
+    gc.enable()
+
+
+async def watch_heap(node_id: str, limit_mb: float, supervision: Supervision) -> None:
+    """Has the node replaced whenever its heap is found to be over the limit."""
+    while not supervision.is_stopping:
+        await asyncio.sleep(HEAP_CHECK_SECONDS)
+        await asyncio.to_thread(_release_free_memory)
+        if (heap_mb := heap_bytes() / BYTES_PER_MB) > limit_mb:
+            logger.warning("node=%s has %d MB of heap, over %d", node_id, heap_mb, limit_mb)
+            supervision.request_replacement()
+
+
+def _release_free_memory() -> None:
+    """Returns the holes in glibc's heap to the system. 2,000 calls leave about 1 MB of them."""
+    with suppress(AttributeError):  # Other C libraries have no `malloc_trim`.
+        ctypes.CDLL(None).malloc_trim(0)

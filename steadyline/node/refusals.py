@@ -1,0 +1,32 @@
+"""Has a new node check again the agents that providers have lately refused on other nodes.
+
+Otherwise only a call would reveal a refused configuration, and a restart would look like a cure.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from django.db import Error
+from django.utils import timezone
+
+from bridge.agents.cache import AgentCache
+from bridge.conditions import Kind
+from bridge.realtime.pool import Pool
+from common.db import QueryThreads
+from monitoring import nodes
+
+REPORTED_WITHIN = timedelta(hours=1)
+
+
+async def recheck(agent_cache: AgentCache, pool: Pool) -> None:
+    def refused_agents() -> set[str]:
+        agent_cache.refreshed.wait()
+        refusals = nodes.conditions(Kind.REFUSED, timezone.now() - REPORTED_WITHIN)
+        return {each.agent_name for each in refusals}
+
+    with suppress(Error):
+        refused = await QueryThreads("refusals").run(refused_agents)
+        for name, profile in agent_cache.agents().items():
+            if name in refused:
+                for route in pool.routes(profile.model):
+                    route.try_out(profile)
