@@ -41,7 +41,6 @@ class Node:
             name, account, self.pool, http, agent_cache, bridge.records.append, 30
         )
         self.router, self.calls, self.ownership = runtime.router, runtime.calls, runtime.ownership
-        self.router.conditions = runtime.conditions
         runtime.start_serving()
         self.use_account(account)
         options = uvicorn.Config(

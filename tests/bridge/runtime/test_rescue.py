@@ -178,7 +178,7 @@ async def test_caller_is_rescued_after_the_node_has_lost_both_legs_and_twilios_a
     await off_loop(store, bridge.latest(CallRecord, call))
     bridge.twilio.api_status = None
     async with running(rescuer(bridge.nodes[0])):
-        await until(lambda: call.streams == 2, 5)
+        await until(lambda: call.streams == 2, rescue.SILENT_SECONDS + 5)
     session = await bridge.realtime.session_for(call)
     await call.say()
     await call.wait_answers(3)
