@@ -1,3 +1,5 @@
+"""The admin's pages for erasing a caller, and for listing past erasures."""
+
 from typing import Any
 
 from django import forms
@@ -15,6 +17,8 @@ from monitoring.privacy import erasure
 
 
 class CallerField(PhoneField):
+    """Takes a phone number, a SIP address or a browser client's name."""
+
     def to_python(self, value: Any) -> str:
         text = (value or "").strip()
         if not parties.is_address(text):
@@ -41,7 +45,7 @@ class ErasureAdmin(admin.ModelAdmin[Erasure]):
     def add_view(
         self, request: HttpRequest, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        """Shows how many calls the caller has before it erases them, which cannot be undone."""
+        """Shows how many calls the caller has, and asks first, because erasing is permanent."""
         if not self.has_add_permission(request):
             raise PermissionDenied
         form = ErasureForm(request.POST or None)

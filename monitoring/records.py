@@ -9,7 +9,7 @@ from bridge.records import Record
 
 @dataclass(frozen=True, slots=True)
 class NodeRecord:
-    """Doubles as the heartbeat."""
+    """A node's heartbeat. Each replaces the one before."""
 
     id: str
     as_of: float
@@ -21,14 +21,16 @@ class NodeRecord:
     ready: bool = False
     bad_caller_messages: int = 0
     bad_model_messages: int = 0
-    ready_at: float | None = None  # the latest time that it was
-    signed_at: float | None = None
+    ready_at: float | None = None  # The latest time at which the node was ready.
+    signed_at: float | None = None  # When a webhook last had a good signature.
     conditions: Sequence[dict[str, Any]] = ()  # Each is a `bridge.conditions.Condition`.
-    call_ids: Sequence[str] | None = None  # of its calls in progress; None if it does not say
+    call_ids: Sequence[str] | None = None  # Its calls in progress. None means unknown.
 
 
 @dataclass(frozen=True, slots=True)
 class SampleRecord:
+    """One measurement of a node's memory, lag and load, for the charts."""
+
     id: str
     as_of: float
     node_id: str

@@ -1,3 +1,8 @@
+"""Monitoring's Celery tasks.
+
+Their names are explicit, because queued messages and the schedule refer to them across releases.
+"""
+
 from datetime import timedelta
 
 from celery import shared_task
@@ -37,5 +42,5 @@ def delete_old_records() -> None:
 
 @shared_task(name="monitoring.tasks.answer_roll_call")
 def answer_roll_call() -> None:
-    """For `doctor`."""
+    """Notes that a worker has run this task, which `doctor` sends to see whether one is alive."""
     Routine.ran(ROLL_CALL, timezone.now())

@@ -4,8 +4,8 @@ A batch is one JSON file: `{"format": 1, "records": [[kind, fields], …]}`, whe
 of a record's class. Every later release has to read these files, so a field that is added to a
 record needs a default, and any other change needs a new format number.
 
-A reader ignores fields that it does not know. A record of a kind, or with a value, that it does not
-know is left for a release that does, and the rest of its file is stored meanwhile.
+A reader ignores unknown fields. A record of an unknown kind, or with an unknown value, is left for
+a release that can read it, and the rest of its file is stored meanwhile.
 """
 
 import logging
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT = 1
 LIMIT_BYTES = 256 * 1024 * 1024
-_BLOCK_BYTES = 4096
+_BLOCK_BYTES = 4096  # Even the smallest file takes this much of the disk.
 _KINDS = {kind.__name__: kind for kind in TABLES}
 
 
@@ -47,12 +47,14 @@ class Replay:
 
 
 class Spool:
-    """Nodes may share a folder, and any of them may replay any file: a record stored twice is
-    stored once."""
+    """A folder of batches, with a limit on its size.
+
+    Nodes may share a folder, and any of them may replay any file, because storing is idempotent.
+    """
 
     def __init__(self, folder: Path, limit_bytes: int = LIMIT_BYTES) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
-        # What an older release set aside in mid-deploy, this one may be able to read.
+        # This release may be able to read files that an older one set aside during a deploy.
         for path in folder.glob("*.unreadable"):
             with suppress(FileNotFoundError):
                 path.replace(path.with_suffix(".json"))
@@ -61,7 +63,7 @@ class Spool:
         self._used_bytes = self._measure()
 
     def add(self, records: Sequence[AnyRecord]) -> None:
-        """Raises OSError when the spool or the disk is full."""
+        """Writes a batch as one file. Raises OSError when the spool or the disk is full."""
         entries = [(type(record).__name__, _fields_of(record)) for record in records]
         content = msgspec.json.encode({"format": FORMAT, "records": entries})
         size_bytes = max(len(content), _BLOCK_BYTES)
@@ -73,7 +75,7 @@ class Spool:
         self._used_bytes += size_bytes
 
     def oldest(self, about_records: int) -> Replay:
-        """The files stay until `remove` is called."""
+        """Reads the oldest files, until it has about so many records. They stay until `remove`."""
         replay = Replay()
         for path in sorted(self._folder.glob("*.json")):
             if len(replay.records) >= about_records:
@@ -93,7 +95,7 @@ class Spool:
         return replay
 
     def remove(self, replay: Replay, all_stored: bool) -> None:
-        """A file with a record that has not been stored is kept for another release."""
+        """Deletes the replayed files, but sets aside any that may hold a record not yet stored."""
         for path in replay.paths:
             if all_stored and path not in replay.partly_read:
                 path.unlink(missing_ok=True)
@@ -101,7 +103,7 @@ class Spool:
                 self._set_aside(path)
 
     def _set_aside(self, path: Path) -> None:
-        """Until a node next starts."""
+        """Keeps a file from being replayed until a node next starts."""
         with suppress(FileNotFoundError):
             path.replace(path.with_suffix(".unreadable"))
 
@@ -114,8 +116,10 @@ class Spool:
 
 
 def _fields_of(record: AnyRecord) -> dict[str, Any]:
-    """Leaves out what only takes room: a default, and a heartbeat's list of calls, which the next
-    heartbeat replaces."""
+    """Returns the fields of a record that are worth their room on disk.
+
+    It leaves out defaults, and a heartbeat's list of calls, which the next heartbeat replaces.
+    """
     if isinstance(record, NodeRecord):
         record = replace(record, call_ids=None)
     values = ((each, getattr(record, each.name)) for each in fields(record))
@@ -123,7 +127,7 @@ def _fields_of(record: AnyRecord) -> dict[str, Any]:
 
 
 def _read(path: Path) -> list[AnyRecord | None]:
-    """None stands for a record that this release cannot read."""
+    """Returns a file's records, with None for each that this release cannot read."""
     file = msgspec.json.decode(path.read_bytes(), type=_File)
     if file.format != FORMAT:
         raise ValueError(f"it has format {file.format}")

@@ -1,4 +1,4 @@
-"""Writes records to Postgres. The newest state of each thing wins, whatever the order."""
+"""Writes records to Postgres. For each id the newest record wins, in whatever order they come."""
 
 import logging
 import time
@@ -43,7 +43,10 @@ TABLES: dict[type[AnyRecord], type[models.Recorded]] = {
 
 
 def store(records: Sequence[AnyRecord]) -> int:
-    """Returns how many records cannot be stored. One bad record does not take its batch along."""
+    """Stores a batch, and returns how many of its records Postgres refused.
+
+    If one record is bad, the others are still stored.
+    """
     try:
         _store_all(records)
     except (DataError, IntegrityError) as error:
@@ -55,7 +58,7 @@ def store(records: Sequence[AnyRecord]) -> int:
 
 
 def recency(record: AnyRecord) -> tuple[int, float]:
-    """Of two records of one thing, the one for which this is greater wins."""
+    """Returns the key that orders records with the same id. The greatest wins."""
     return getattr(record, "stream", 0), record.as_of
 
 
@@ -73,9 +76,9 @@ def _store_all(records: Sequence[AnyRecord]) -> None:
             calls += [each for key in written if isinstance(each := newest[kind][key], CallRecord)]
     if calls:
         dead_nodes.reconcile(calls)
-    of_calls = [*newest[CallRecord], *(getattr(each, "call_id", "") for each in records)]
-    if any(of_calls):
-        erasure.scrub(models.Call.objects.filter(id__in=set(of_calls)))
+    sids = [*newest[CallRecord], *(getattr(each, "call_id", "") for each in records)]
+    if any(sids):
+        erasure.scrub(models.Call.objects.filter(id__in=set(sids)))
     rollups.note_late(
         at
         for record in records
@@ -86,21 +89,26 @@ def _store_all(records: Sequence[AnyRecord]) -> None:
 
 
 def _limit_idle_time() -> None:
-    """If this node froze in mid-transaction, its locks would hold up the records of the node that
-    rescues its calls. A transaction that somebody else has begun is left as it is."""
+    """Has Postgres end this transaction if the node freezes in the middle of it.
+
+    Its locks would otherwise hold up the records of the node that rescues its calls. An outer
+    transaction, which other code has begun, is left as it is.
+    """
     if not connection.savepoint_ids:
         db.end_transaction_if_idle(LONGEST_IDLE_SECONDS)
 
 
 def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[str]:
-    """One statement, so that two nodes that write the same new row cannot keep the older state.
-    Returns the ids that it wrote."""
+    """Writes each row unless a newer one is stored, and returns the ids that it wrote.
+
+    It is one statement, so that two nodes that write the same new row cannot keep the older state.
+    """
     name, columns = table._meta.db_table, ", ".join(f'"{column}"' for column in rows[0])
     incoming = ", ".join(f'excluded."{column}"' for column in rows[0])
     age = "({0}.stream, {0}.as_of)" if "stream" in rows[0] else "{0}.as_of"
     try:
         document = orjson.dumps(rows).decode()
-    except orjson.JSONEncodeError as error:  # which is plain TypeError, and elsewhere means a bug
+    except orjson.JSONEncodeError as error:  # A TypeError, which would be taken for a bug.
         raise DataError from error
     with connection.cursor() as cursor:
         cursor.execute(
@@ -121,7 +129,7 @@ def _row(record: AnyRecord) -> dict[str, Any]:
     for field in fields(record):
         value = getattr(record, field.name)
         if isinstance(value, str):
-            value = value.replace("\0", "")  # the one character that Postgres cannot hold
+            value = value.replace("\0", "")  # The one character that Postgres cannot hold.
         elif value is not None and field.name.endswith(("_at", "as_of")):
             value = datetime.fromtimestamp(value, UTC)
         row[field.name] = value

@@ -19,29 +19,34 @@ logger = logging.getLogger(__name__)
 
 QUEUE_LIMIT = 50_000
 HELD_LIMIT = 20_000
-# Past either limit there is still this much room for calls' endings, which the figures rest on.
-ENDINGS_ROOM = 10_000
+# Past either limit there is still this much room for calls' endings, as the figures need those.
+ENDINGS_RESERVE = 10_000
 BATCH_RECORDS = 500
 BATCH_SECONDS = 0.2
-STORE_SECONDS = 0.5  # until then a batch is only in memory, where a crash would lose it
+# A batch goes to the spool if Postgres takes longer, because a crash would lose it from memory.
+STORE_SECONDS = 0.5
 RETRY_SECONDS = 1.0
 STOP_SECONDS = 10.0
 LAST_TRIES_SECONDS = 5.0
 
 
 class Writer:
-    """One thread gathers batches, and another talks to Postgres. A frozen Postgres can hold the
-    second for ever, so the first waits only so long for it before it turns to the spool. What the
-    spool cannot take either is held in memory until one of them can."""
+    """Stores records in Postgres, or else in the spool, or else holds them in memory.
+
+    One thread gathers batches, and a second talks to Postgres. A frozen Postgres can block the
+    second for ever, so the first waits only briefly before it turns to the spool. Records that the
+    spool cannot take either are held until Postgres or the spool can.
+    """
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._queue: deque[AnyRecord] = deque()
-        self._held: dict[tuple[type, str], AnyRecord] = {}  # the newest state of each thing
+        self._held: dict[tuple[type, str], AnyRecord] = {}  # The newest record for each id.
         self._retry_held_at = 0.0
-        self._overflowed = 0  # counted on the event loop
-        self._unstored = 0  # counted on the gathering thread
-        self._refused = 0  # counted on the other
+        # Dropped records are counted apart by each thread, so that no lock is needed.
+        self._overflowed = 0  # By the event loop.
+        self._unstored = 0  # By the gathering thread.
+        self._refused = 0  # By the thread that talks to Postgres.
         self._stopping = False
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="records", daemon=True)
@@ -54,7 +59,7 @@ class Writer:
         return self._overflowed + self._unstored + self._refused
 
     def record(self, record: AnyRecord) -> None:
-        """Never waits."""
+        """Queues a record without ever waiting. If the queue is full, the record is dropped."""
         if _has_room(record, len(self._queue), QUEUE_LIMIT):
             self._queue.append(record)
             if _is_urgent(record):
@@ -72,12 +77,14 @@ class Writer:
         self._thread.join(STOP_SECONDS)
 
     def flush(self) -> None:
+        """Empties the queue into Postgres or the spool."""
         while self._queue:
             batch = [self._queue.popleft() for _ in range(min(len(self._queue), BATCH_RECORDS))]
             if not self._try_to_store(batch):
                 self._add_to_spool(batch)
 
     def retry_held(self) -> None:
+        """Tries again to store the records that are held in memory."""
         if time.monotonic() < self._retry_held_at:
             return
         while self._held:
@@ -86,6 +93,7 @@ class Writer:
                 return
 
     def replay(self) -> None:
+        """Moves the oldest batch of the spool to Postgres."""
         if self._is_busy() or time.monotonic() < self._failed_at + RETRY_SECONDS:
             return
         try:
@@ -100,11 +108,11 @@ class Writer:
         while not self._stopping:
             self._wake.wait(BATCH_SECONDS)
             self._wake.clear()
-            # In this order, so that new records cannot starve the spool of a slow Postgres.
+            # The spool goes first, so that new records cannot keep a slow Postgres to themselves.
             for step in (self.replay, self.retry_held, self.flush):
                 try:
                     step()
-                except Exception:  # if this thread ended, nothing more would be recorded
+                except Exception:  # If this thread ended, nothing more would be recorded.
                     logger.exception("The writer of records failed")
         self.flush()
         give_up_at = time.monotonic() + LAST_TRIES_SECONDS
@@ -116,14 +124,14 @@ class Writer:
             logger.error("Dropped %d records, because the node is stopping", len(self._held))
 
     def _add_to_spool(self, batch: list[AnyRecord]) -> bool:
-        """Returns False if the spool is full, or cannot be written."""
+        """Spools a batch. If the spool cannot take it, holds it in memory and returns False."""
         try:
             self._spool.add(batch)
         except OSError as error:
             self._hold(batch, error)
             return False
         except Exception as error:
-            if len(batch) > 1:  # one of them cannot be encoded
+            if len(batch) > 1:  # One of the records cannot be encoded.
                 taken = [self._add_to_spool([record]) for record in batch]
                 return all(taken)
             self._unstored += 1
@@ -160,7 +168,7 @@ class Writer:
             return False
 
     def _store(self, records: list[AnyRecord], spooled: Replay | None) -> bool:
-        """Finishes its work even when nobody waits for it any more."""
+        """Stores a batch on the Postgres thread, and finishes even if the wait for it timed out."""
         try:
             if spooled:
                 self._store_spooled(spooled)
@@ -176,16 +184,19 @@ class Writer:
         return True
 
     def _store_spooled(self, replay: Replay) -> None:
-        """A record that brings out a bug must hold up no other. Its file waits for a fix."""
+        """Stores spooled records, and removes their files.
+
+        A record that triggers a bug must hold up no other, so its file is set aside for a fix.
+        """
         stuck: list[AnyRecord] = []
-        if not self._stores(replay.records):
-            stuck = [record for record in replay.records if not self._stores([record])]
+        if not self._store_unless_bug(replay.records):
+            stuck = [record for record in replay.records if not self._store_unless_bug([record])]
         if stuck:
             self._refused += len(stuck)
             logger.error("%d records in the spool cannot be stored by this release", len(stuck))
         self._spool.remove(replay, all_stored=not stuck)
 
-    def _stores(self, records: list[AnyRecord]) -> bool:
+    def _store_unless_bug(self, records: list[AnyRecord]) -> bool:
         try:
             self._refused += store(records)
         except Error:
@@ -200,9 +211,9 @@ def _is_ending(record: AnyRecord) -> bool:
 
 
 def _has_room(record: AnyRecord, used: int, limit: int) -> bool:
-    return used < limit + (ENDINGS_ROOM if _is_ending(record) else 0)
+    return used < limit + (ENDINGS_RESERVE if _is_ending(record) else 0)
 
 
 def _is_urgent(record: AnyRecord) -> bool:
-    """Whether to store it at once. If a crash lost it, no other node would record it again."""
+    """Returns whether to store a record at once, because no other node could record it again."""
     return _is_ending(record) or isinstance(record, OutageRecord | ResetRecord | ToolRecord)

@@ -1,3 +1,5 @@
+"""Monitoring's tables: those that hold records, and those derived from them."""
+
 from monitoring.models.records import (
     CALLER_KEY,
     NODE_LIVE_FOR,

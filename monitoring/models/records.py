@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from django.db import models
 from django.db.models.functions import Coalesce, Collate, Lower, Reverse
+from django.urls import reverse
 
 from bridge.conditions import Condition
 from bridge.records import Activity, Leg, MomentKind, Outcome, Result, Speaker, ToolResult
@@ -37,8 +38,8 @@ _NAME = _text(
     models.Value("@"),
     _text("substring", Lower("caller"), models.Value(parties.NAME_PATTERN)),
 )
-# What callers are indexed by: their digits backwards, so that a number's ending is a prefix, or
-# else their name after an @. Postgres works it out, so it also covers rows from older releases.
+# The key by which callers are indexed: their digits backwards, so that a number's ending is a
+# prefix, or else an @ and their name. Postgres computes it, so it covers older releases' rows too.
 CALLER_KEY = Collate(Coalesce(Reverse(_DIGITS), _NAME), "C")
 UNANSWERED_TRANSFER = models.Q(kind=MomentKind.TRANSFER.value, detail__in=UNANSWERED)
 
@@ -48,6 +49,8 @@ def _choices(kinds: type[StrEnum]) -> list[tuple[str, str]]:
 
 
 class Recorded(models.Model):
+    """The columns that every record has: its id, and the time as of which it holds."""
+
     id = models.TextField(primary_key=True)
     as_of = models.DateTimeField()
 
@@ -59,6 +62,8 @@ class Recorded(models.Model):
 
 
 class Node(Recorded):
+    """A node's latest heartbeat."""
+
     name = models.TextField()
     started_at = models.DateTimeField()
     stopped_at = models.DateTimeField(null=True)
@@ -71,10 +76,11 @@ class Node(Recorded):
     signed_at = models.DateTimeField(null=True)
     conditions = models.JSONField(db_default=[])
     call_ids = models.JSONField(null=True)
-    lost_at = models.DateTimeField(null=True)  # when it was judged to have vanished
+    lost_at = models.DateTimeField(null=True)  # When the worker judged the node to be dead.
 
     @classmethod
     def live(cls, now: datetime, within: timedelta = NODE_LIVE_FOR) -> models.QuerySet["Node"]:
+        """Returns the nodes that have not stopped, and that have a recent heartbeat."""
         return cls.objects.filter(stopped_at=None, as_of__gte=now - within)
 
     @property
@@ -97,7 +103,7 @@ class Sample(Recorded):
     allocated_blocks = models.BigIntegerField()
     loop_lag_seconds = models.FloatField()
     calls = models.IntegerField()
-    tasks = models.IntegerField(db_default=0)  # of asyncio; a leak shows here first
+    tasks = models.IntegerField(db_default=0)  # Asyncio's tasks. A leak shows here first.
 
     class Meta:
         indexes = [models.Index(fields=["as_of"]), models.Index(fields=["node", "as_of"])]
@@ -129,7 +135,7 @@ class Call(Recorded):
 
     class Meta:
         permissions = [("view_transcript", "Can read transcripts and callers' full numbers")]
-        # One for each way to search. The rare values have theirs to themselves.
+        # There is one index for each way to search. Rare values have partial indexes.
         indexes = [
             models.Index(CALLER_KEY, "started_at", include=["caller"], name="call_caller"),
             models.Index(fields=["agent_name", "started_at"], name="call_agent"),
@@ -142,7 +148,7 @@ class Call(Recorded):
         ]
 
     def get_absolute_url(self) -> str:
-        return f"/calls/{self.id}/"
+        return reverse("call", args=[self.id])
 
     @classmethod
     def by_caller(cls) -> Any:
@@ -165,7 +171,7 @@ class Call(Recorded):
 
     @cached_property
     def transfer_result(self) -> str | None:
-        """Twilio's DialCallStatus, once it has reported the end of a transfer."""
+        """The transfer's DialCallStatus, or None until Twilio has reported one."""
         transfers = self.moments.filter(kind=MomentKind.TRANSFER)
         return transfers.values_list("detail", flat=True).first()
 
@@ -244,6 +250,6 @@ class Moment(Recorded):
 
     @classmethod
     def transfer_result(cls) -> models.Subquery:
-        """Annotates calls with `Call.transfer_result`, so that a list needs no query for each."""
+        """Returns `Call.transfer_result` as an annotation, so that a list needs only one query."""
         transfers = cls.objects.filter(call=models.OuterRef("pk"), kind=MomentKind.TRANSFER)
         return models.Subquery(transfers.values("detail")[:1])

@@ -1,8 +1,10 @@
-"""What the worker and admins make of the records."""
+"""The tables that are not records: roll-ups, erasures, and the progress of periodic tasks."""
 
 from datetime import datetime, timedelta
 
 from django.db import models
+
+from bridge.twilio import parties
 
 
 class Period(models.Model):
@@ -13,14 +15,14 @@ class Period(models.Model):
     start = models.DateTimeField(db_index=True)
     name = models.TextField()
     value = models.FloatField()
-    counted = models.FloatField()  # the highest that it has been, which is what `Total` holds
+    counted = models.FloatField()  # The highest value so far, which `Total` has counted.
 
     def __str__(self) -> str:
         return f"{self.name} at {self.start}"
 
 
 class StalePeriod(models.Model):
-    """A record has come late for it."""
+    """A quarter of an hour that has to be rolled up again, because a record for it came late."""
 
     start = models.DateTimeField(primary_key=True)
 
@@ -41,7 +43,7 @@ class Total(models.Model):
 
 
 class Erasure(models.Model):
-    """Who erased a caller. It does not keep the number."""
+    """The log entry of one erasure. Of the caller's number, it keeps only the last four digits."""
 
     at = models.DateTimeField()
     by = models.TextField()
@@ -52,15 +54,15 @@ class Erasure(models.Model):
         default_permissions = ("add", "view")
 
     def __str__(self) -> str:
-        return f"Erasure of …{self.last_four}"
+        return f"Erasure of {parties.mask(self.last_four)}"
 
 
 class WatchedNumber(models.Model):
     """How far Twilio's list of calls to a number or an address has been checked for missed ones."""
 
     number = models.TextField(primary_key=True)
-    list_from = models.DateTimeField()  # the earliest start of a call that may be unchecked
-    checked_to = models.DateTimeField()  # every call that ended before this has been checked
+    list_from = models.DateTimeField()  # The earliest start of a call that may be unchecked.
+    checked_to = models.DateTimeField()  # Every call that ended before this has been checked.
 
     class Meta:
         default_permissions = ()
@@ -83,6 +85,7 @@ class Routine(models.Model):
 
     @classmethod
     def ran(cls, name: str, now: datetime) -> "Routine":
+        """Notes that a task has run now, and returns its row."""
         steady = cls.objects.filter(name=name, ran_at__gte=now - cls.LONGEST_GAP).first()
         routine = cls(name, now, steady.unbroken_since if steady else now)
         Routine.objects.bulk_create(

@@ -1,4 +1,4 @@
-"""Forgets a caller. Their calls stay, without a number or a word, so that no figure changes."""
+"""Erases a caller. Their calls stay, without number or transcript, so that no figure changes."""
 
 from datetime import datetime
 
@@ -18,18 +18,19 @@ def calls_from(caller: str) -> QuerySet[Call]:
 
 
 def is_ambiguous(caller: str) -> bool:
-    """Whether this is a national number that fits callers from more than one country."""
+    """Returns whether this is a national number that fits callers from more than one country."""
     stored = calls_from(caller).order_by().values_list("caller", flat=True).distinct()
     return len({parties.number_of(each) for each in stored} - {""}) > 1
 
 
 @transaction.atomic
 def erase(caller: str, by: str, now: datetime) -> Erasure:
+    """Erases a caller from all their calls, and returns the log entry of who did."""
     sids = list(calls_from(caller).values_list("id", flat=True))
     calls = Call.objects.filter(id__in=sids)
     calls.update(erased=True)
     scrub(calls)
-    last_four = parties.parse(caller).digits[-4:]
+    last_four = parties.parse(caller).last_four
     return Erasure.objects.create(at=now, by=by, last_four=last_four, calls=len(sids))
 
 
@@ -37,7 +38,8 @@ def erase(caller: str, by: str, now: datetime) -> Erasure:
 def scrub(calls: QuerySet[Call]) -> None:
     """Deletes personal data from those of the calls that are marked as erased.
 
-    It is done again and again, because a live call or a spool can bring the data back."""
+    It runs again whenever records are stored, because a late record can bring the data back.
+    """
     if sids := list(calls.filter(erased=True).values_list("id", flat=True)):
         Call.objects.filter(id__in=sids).exclude(caller="").update(caller="")
         Turn.objects.filter(call__in=sids).delete()

@@ -1,4 +1,4 @@
-"""Deletes what is past its time, a little at once, so that no table is held up for long."""
+"""Deletes expired data, in small batches, so that no table is locked for long."""
 
 import time
 from datetime import datetime, timedelta
@@ -14,16 +14,18 @@ from monitoring.models import Call, Node, Outage, Period, Sample, Total, Turn
 from monitoring.privacy import erasure
 
 BATCH_ROWS = 2000
-WORK_SECONDS = 5.0  # for each table. The next run goes on from there
+WORK_SECONDS = 5.0  # The limit for each table. The next run deletes what is left.
 # Charts of a node's figures reach back 30 days.
 SAMPLE_DAYS = 35
+# When a node's row is deleted, these counts are added to the totals of this scope, so that
+# Prometheus' counters never fall.
 NODE_COUNTS = ("records_dropped", "bad_caller_messages", "bad_model_messages")
-DELETED_NODES = "deleted_nodes"  # the scope of their totals
+DELETED_NODES = "deleted_nodes"
 
 
 def delete_old(now: datetime, transcript_days: int, record_days: int) -> None:
     def before(days: int) -> datetime:
-        """Nothing goes before it has been counted."""
+        """Returns the cut-off for this age, which never passes what has been rolled up."""
         return min(now - timedelta(days=days), rollups.floor(rollups.reach()) - rollups.PERIOD)
 
     too_old = Q(started_at__lt=now - timedelta(days=transcript_days))
@@ -37,7 +39,7 @@ def delete_old(now: datetime, transcript_days: int, record_days: int) -> None:
     delete_in_batches(Period.objects.filter(start__lt=before(record_days + 1)))
     delete_in_batches(Session.objects.filter(expire_date__lt=now))
     _delete_nodes(before(record_days))
-    # A record that was being stored at the very moment of an erasure.
+    # An erasure misses any record that was being stored at that very moment.
     erasure.scrub(Call.objects.filter(as_of__gt=now - timedelta(days=1)))
 
 

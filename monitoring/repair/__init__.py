@@ -1,1 +1,4 @@
-"""Adds the records that no node could write. It runs in the Celery worker."""
+"""Adds the records that no node could write.
+
+It runs in the Celery worker. Nodes call `dead_nodes` when they store or rescue a call.
+"""

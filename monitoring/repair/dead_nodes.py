@@ -1,6 +1,8 @@
-"""Endings and outages that no node could record, so that a crash or a blocked stream cannot improve
-the figures, and no call stays active for ever. Each is only presumed, and gives way to any later
-word from a node."""
+"""Records the endings and outages that no node could, because it died or never got the stream.
+
+Without them a crash or a blocked stream would improve the figures, and a call could stay active for
+ever. Each is only presumed, and any later record from a node replaces it.
+"""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
@@ -15,8 +17,11 @@ from bridge.records import Activity, CallRecord, Leg, Outcome, Result, ToolResul
 from monitoring.figures import rollups
 from monitoring.models import Call, Node, Outage, Routine
 
+# A node is dead once it has sent no heartbeat for this long.
 DEAD_AFTER = timedelta(seconds=60)
-NEWS_FOR = timedelta(hours=24)
+# A node that has been silent for longer than this is not marked as lost, so it raises no alert.
+REPORT_LOST_WITHIN = timedelta(hours=24)
+# A call's row in the shared state is deleted this long after a node last wrote it.
 STATE_KEPT_FOR = timedelta(hours=1)
 # An ending may be on its way for this long, through the spool or from another node.
 SETTLE_AFTER = timedelta(seconds=20)
@@ -24,37 +29,25 @@ SETTLE_AFTER = timedelta(seconds=20)
 
 @transaction.atomic
 def sweep_dead_nodes(now: datetime) -> None:
+    """Marks silent nodes as lost, and cleans up the calls, outages and checkpoints they left."""
     cleanup.delete_profiles_of_ended_calls()
     # While Postgres is away no heartbeat is stored, and every node looks dead when it returns.
     if now - Routine.ran("dead_nodes", now).unbroken_since < DEAD_AFTER:
         return
-    silent = Node.objects.filter(stopped_at=None, as_of__range=(now - NEWS_FOR, now - DEAD_AFTER))
-    silent.exclude(lost_at__gt=F("as_of")).update(lost_at=now)
+    _mark_lost_nodes(now)
     _settle_unlisted_calls(now)
-    # A node that still vouches for a call is alive, even if its heartbeats are not being stored.
-    leased = cleanup.calls_seen_since(now - SETTLE_AFTER)
-    stranded = Call.objects.filter(ended_at=None, as_of__lt=now - DEAD_AFTER).exclude(
-        node__in=Node.live(now, DEAD_AFTER)
-    )
-    for call in stranded.exclude(id__in=leased).select_for_update(skip_locked=True):
-        _give_up(call)
-    # Opened by a node that died before it could say so in a checkpoint.
-    orphans = Outage.objects.filter(ended_at=None, call__ended_at__lt=now - DEAD_AFTER)
-    rollups.note_late(at.timestamp() for at in orphans.values_list("detected_at", flat=True))
-    orphans.filter(stream__lt=F("call__stream")).update(
-        result=Result.RECOVERED, ended_at=F("detected_at")
-    )
-    orphans.update(result=Result.FAILED, ended_at=F("detected_at"))
-    # Checkpoints that no node was left to delete.
-    stale = cleanup.calls_with_stale_checkpoints(now - DEAD_AFTER)
-    ended = Call.objects.filter(id__in=stale).exclude(ended_at=None).values_list("id", flat=True)
-    cleanup.delete_stale_checkpoints(list(ended), now - DEAD_AFTER)
-    cleanup.delete_calls_seen_before(now - STATE_KEPT_FOR)
+    _end_stranded_calls(now)
+    _close_orphaned_outages(now)
+    _delete_shared_state(now)
 
 
 def reconcile(stored: Sequence[CallRecord]) -> None:
-    """The node that gave up waiting for a stream cannot know whether another node took it. That
-    its record is still the newest says that none did."""
+    """Corrects the presumed outages of calls whose newest records have just been stored.
+
+    A call that no stream reached gets an outage here, and not from the node that gave up waiting.
+    That node cannot know whether another took the stream, but if its record is the newest, none
+    did.
+    """
     Outage.objects.filter(id__in=[_outage_id(call.id) for call in stored]).delete()
     unreached = [
         call.id
@@ -72,13 +65,22 @@ def calls_that_are_over(sids: Collection[str]) -> set[str]:
     stream and cannot reach Twilio's API, and then the caller may still be waiting.
     """
     ended = Call.objects.filter(id__in=sids).exclude(ended_at=None)
-    unsure = (Outcome.CALLER_GONE, Outcome.ABANDONED)
-    return set(ended.exclude(outcome__in=unsure).values_list("id", flat=True))
+    uncertain = (Outcome.CALLER_GONE, Outcome.ABANDONED)
+    return set(ended.exclude(outcome__in=uncertain).values_list("id", flat=True))
+
+
+def _mark_lost_nodes(now: datetime) -> None:
+    last_heartbeat = (now - REPORT_LOST_WITHIN, now - DEAD_AFTER)
+    silent = Node.objects.filter(stopped_at=None, as_of__range=last_heartbeat)
+    silent.exclude(lost_at__gt=F("as_of")).update(lost_at=now)
 
 
 def _settle_unlisted_calls(now: datetime) -> None:
-    """Ends each call that its node no longer lists and that no other has taken. Its last record
-    was dropped. How it ended is unknown, so it gets the outcome that counts for nothing."""
+    """Ends each call that its node no longer lists, and that no other node has taken.
+
+    The call's last record was dropped, so how it ended is unknown. It becomes `caller_gone`, which
+    counts neither as a success nor as a failure.
+    """
     live = Node.live(now, DEAD_AFTER).values_list("call_ids", flat=True)
     listed = {sid for call_ids in live for sid in call_ids or ()}
     unlisted = Call.objects.filter(
@@ -98,6 +100,39 @@ def _settle_unlisted_calls(now: datetime) -> None:
             )
 
 
+def _end_stranded_calls(now: datetime) -> None:
+    """Records as lost each active call whose node is dead."""
+    # A node that still renews a call's lease is alive, even if its heartbeats are not being stored.
+    leased = cleanup.calls_seen_since(now - SETTLE_AFTER)
+    stranded = Call.objects.filter(ended_at=None, as_of__lt=now - DEAD_AFTER).exclude(
+        node__in=Node.live(now, DEAD_AFTER)
+    )
+    for call in stranded.exclude(id__in=leased).select_for_update(skip_locked=True):
+        _record_as_lost(call)
+
+
+def _close_orphaned_outages(now: datetime) -> None:
+    """Closes the outages that are still open although their calls have ended.
+
+    The node that opened such an outage died before it could put that in a checkpoint. If the call
+    had a later stream, it recovered.
+    """
+    orphans = Outage.objects.filter(ended_at=None, call__ended_at__lt=now - DEAD_AFTER)
+    rollups.note_late(at.timestamp() for at in orphans.values_list("detected_at", flat=True))
+    orphans.filter(stream__lt=F("call__stream")).update(
+        result=Result.RECOVERED, ended_at=F("detected_at")
+    )
+    orphans.update(result=Result.FAILED, ended_at=F("detected_at"))
+
+
+def _delete_shared_state(now: datetime) -> None:
+    """Deletes the checkpoints of ended calls that no node was left to delete, and all old rows."""
+    stale = cleanup.calls_with_stale_checkpoints(now - DEAD_AFTER)
+    ended = Call.objects.filter(id__in=stale).exclude(ended_at=None).values_list("id", flat=True)
+    cleanup.delete_stale_checkpoints(list(ended), now - DEAD_AFTER)
+    cleanup.delete_calls_seen_before(now - STATE_KEPT_FOR)
+
+
 def _end(call: Call, outcome: Outcome, cause: str, ended_at: datetime) -> None:
     """Records a presumed ending. It leaves `as_of` alone, so that a node's later record wins."""
     call.activity, call.outcome, call.cause = Activity.ENDED, outcome, cause
@@ -107,10 +142,10 @@ def _end(call: Call, outcome: Outcome, cause: str, ended_at: datetime) -> None:
     call.tool_runs.filter(result=ToolResult.RUNNING).update(result=ToolResult.UNKNOWN)
 
 
-def _give_up(call: Call) -> None:
+def _record_as_lost(call: Call) -> None:
     heartbeat = Node.objects.filter(id=call.node_id).values_list("as_of", flat=True).first()
     last_seen = max(call.as_of, heartbeat or call.as_of)
-    # Not now: after a day's downtime, that would page someone about yesterday's calls.
+    # The ending is not dated now. After a day's downtime, that would page about yesterday's calls.
     _end(call, Outcome.LOST, causes.NODE_LOST, last_seen + DEAD_AFTER)
     rollups.note_late([last_seen.timestamp()])
     if not call.outages.filter(ended_at=None).update(result=Result.FAILED, ended_at=call.ended_at):

@@ -31,35 +31,36 @@ T = TypeVar("T")
 # From this long after its end, what Twilio says of a call is taken as final.
 FINAL_AFTER = timedelta(minutes=20)
 FIRST_LOOK_BACK = timedelta(hours=1)
-FURTHEST_BACK = timedelta(days=30)
+MAX_LOOK_BACK = timedelta(days=30)
 RECENTLY = timedelta(days=1)
-MOST_RECENTLY_CALLED = 20
-# Each call that we lack costs a request or two, so one look takes only so many for each number.
-MOST_CALLS = 500
+MAX_RECENT_NUMBERS = 20
+# Each call that we lack costs a request or two, so one run checks only so many for each number.
+MAX_CALLS = 500
 REQUESTS_AT_ONCE = 5
 
 
 def find(account: Account, now: datetime) -> None:
-    for watched in _watched(account, now):
+    """Records as lost the calls to our numbers that Twilio could not bring to any node."""
+    for watched in _watched_numbers(account, now):
         try:
-            _look(account, watched, now)
+            _check_number(account, watched, now)
         except RestError as error:
             logger.warning("Could not look for missed calls to %s: %s", watched, error)
 
 
-def _watched(account: Account, now: datetime) -> list[WatchedNumber]:
+def _watched_numbers(account: Account, now: datetime) -> list[WatchedNumber]:
     """Returns the numbers and addresses whose calls may have been meant for us.
 
     These are the agents' own, those whose webhook points here, and those that have had calls here
-    lately. The last covers SIP addresses, and a number that was pointed away during an outage.
+    lately. That last group covers SIP addresses, and a number pointed away during an outage.
     """
     recent = Call.objects.filter(started_at__gte=now - RECENTLY).exclude(called="")
     busiest = recent.values_list("called").annotate(calls=Count("*")).order_by("-calls")
-    numbers = {called for called, _ in busiest[:MOST_RECENTLY_CALLED]}
+    numbers = {called for called, _ in busiest[:MAX_RECENT_NUMBERS]}
     assigned = dict(PhoneNumber.objects.values_list("number", Coalesce("listed_to", "assigned_at")))
     numbers |= assigned.keys()
     try:
-        numbers |= _ask(account, lambda rest: _pointing_here(rest, account))
+        numbers |= _with_rest(account, lambda rest: _numbers_pointing_here(rest, account))
     except RestError as error:
         logger.warning("Could not list the Twilio account's numbers: %s", error)
     else:
@@ -71,10 +72,10 @@ def _watched(account: Account, now: datetime) -> list[WatchedNumber]:
     return list(WatchedNumber.objects.all())
 
 
-def _look(account: Account, watched: WatchedNumber, now: datetime) -> None:
+def _check_number(account: Account, watched: WatchedNumber, now: datetime) -> None:
     """Stores one number's missed calls as lost, and notes how far its list has been checked."""
-    since = max(watched.list_from, now - FURTHEST_BACK)
-    listed = _ask(account, lambda rest: _inbound(rest, watched.number, since))
+    since = max(watched.list_from, now - MAX_LOOK_BACK)
+    listed = _with_rest(account, lambda rest: _inbound(rest, watched.number, since))
     known = set(Call.objects.filter(id__in=[c.sid for c in listed]).values_list("id", flat=True))
     lacking = [call for call in listed if call.sid not in known]
     ended = sorted(
@@ -82,27 +83,29 @@ def _look(account: Account, watched: WatchedNumber, now: datetime) -> None:
         key=lambda pair: pair[0],
     )
     final = now - FINAL_AFTER
-    batch = {call: at < final for at, call in ended[:MOST_CALLS]}
-    missed = _ask(account, lambda rest: _tried_us(rest, account, batch))
+    batch = {call: at < final for at, call in ended[:MAX_CALLS]}
+    missed = _with_rest(account, lambda rest: _with_failed_webhooks(rest, account, batch))
     agent_name = _agent_name(watched.number) if missed else ""
     store([_record(call, watched.number, agent_name) for call in missed])
 
-    checked_to = max(watched.checked_to, min([final, *(at for at, _ in ended[MOST_CALLS:])]))
+    checked_to = max(watched.checked_to, min([final, *(at for at, _ in ended[MAX_CALLS:])]))
     unchecked = (c for c in lacking if c.ended_at is None or c.ended_at >= checked_to)
     watched.list_from = min([checked_to, *(call.started_at for call in unchecked)])
     watched.checked_to = checked_to
     watched.save()
 
 
-def _ask(account: Account, question: Callable[[Rest], Awaitable[T]]) -> T:
-    async def ask() -> T:
+def _with_rest(account: Account, request: Callable[[Rest], Awaitable[T]]) -> T:
+    """Runs a request to Twilio's API from the worker, which has no event loop of its own."""
+
+    async def run() -> T:
         async with http_client.client() as http:
-            return await question(Rest(http, account))
+            return await request(Rest(http, account))
 
-    return asyncio.run(ask())
+    return asyncio.run(run())
 
 
-async def _pointing_here(rest: Rest, account: Account) -> set[str]:
+async def _numbers_pointing_here(rest: Rest, account: Account) -> set[str]:
     return {
         each["phone_number"]
         async for each in rest.numbers()
@@ -113,27 +116,31 @@ async def _pointing_here(rest: Rest, account: Account) -> set[str]:
 async def _inbound(rest: Rest, number: str, since: datetime) -> list[ListedCall]:
     """Returns the inbound calls to a number that began at `since` or later.
 
-    They are filtered again here, because Twilio's own filter may go by whole days."""
+    They are filtered again here, because Twilio's own filter may go by whole days.
+    """
     since = since.replace(microsecond=0)  # Twilio's times are whole seconds.
     calls = rest.calls_to(number, since)
     return [call async for call in calls if call.inbound and call.started_at >= since]
 
 
-async def _tried_us(
+async def _with_failed_webhooks(
     rest: Rest, account: Account, calls: dict[ListedCall, bool]
 ) -> list[ListedCall]:
-    """Returns the calls with a failed request to us. Each maps to whether its events are ready."""
-    turn = asyncio.Semaphore(REQUESTS_AT_ONCE)
+    """Returns the calls for which Twilio has logged a failed request to us.
 
-    async def tried_us(call: ListedCall) -> bool:
-        async with turn:
+    `calls` maps each call to whether it ended long enough ago for its events to be listed.
+    """
+    slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
+
+    async def has_failed_webhook(call: ListedCall) -> bool:
+        async with slots:
             urls = await rest.urls_with_errors(call.sid)
             if calls[call] and not urls:
                 urls = await rest.urls_that_failed(call.sid)
         return any(map(account.takes_calls_at, urls))
 
-    answers = await asyncio.gather(*map(tried_us, calls))
-    return [call for call, tried in zip(calls, answers, strict=True) if tried]
+    answers = await asyncio.gather(*map(has_failed_webhook, calls))
+    return [call for call, has_failed in zip(calls, answers, strict=True) if has_failed]
 
 
 def _agent_name(called: str) -> str:
@@ -156,5 +163,5 @@ def _record(call: ListedCall, called: str, agent_name: str) -> CallRecord:
         activity=Activity.ENDED,
         outcome=Outcome.LOST,
         cause=causes.never_reached(call.status),
-        stream=-1,  # any node's own record wins, such as one that is still in a spool
+        stream=-1,  # Any node's own record wins, such as one that is still in a spool.
     )

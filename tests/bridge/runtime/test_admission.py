@@ -19,7 +19,7 @@ def nodes():
 
 @asynccontextmanager
 async def first_node_full(bridge, redis_url, second_takes=30):
-    """The nodes hear each other, and the first carries the one call that it may."""
+    """Has the nodes exchange announcements, and fills the first with its one allowed call."""
     for node, max_calls in zip(bridge.nodes, (1, second_takes), strict=True):
         node.runtime.admission._max_calls = max_calls
     bridge.twilio.nodes = [bridge.url]
@@ -30,7 +30,7 @@ async def first_node_full(bridge, redis_url, second_takes=30):
 
 
 def send_streams(bridge, monkeypatch, full_node_gets):
-    """The balancer turns to the second node once the first has had this many streams."""
+    """Has the balancer turn to the second node once the first has had this many streams."""
     router, seen = bridge.router, []
     admit = router.admit
 

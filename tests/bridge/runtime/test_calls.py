@@ -108,13 +108,13 @@ async def test_lost_session_is_replaced_with_its_context(bridge, fault):
 
 
 async def test_one_broken_call_does_not_touch_another(bridge):
-    (broken, session), (well, other) = await asyncio.gather(
+    (broken, session), (healthy, other) = await asyncio.gather(
         bridge.greeted_call(), bridge.greeted_call()
     )
     session.abort()
-    spoken = await well.say()
-    await well.wait_answers(2)
-    assert bridge.outages(well) == []
+    spoken = await healthy.say()
+    await healthy.wait_answers(2)
+    assert bridge.outages(healthy) == []
     assert [each for each in bridge.realtime.sessions if spoken in each.audio] == [other]
     assert len(broken.answers_heard) == 1
 
@@ -142,7 +142,7 @@ async def test_session_is_reset_before_it_expires(bridge):
 @pytest.mark.parametrize("spares", [0])
 async def test_fatal_refusal_is_told_and_transferred(bridge, refusal, cause):
     bridge.profiles["*"] = replace(PROFILE, transfer_number="+12025550199")
-    if refusal == 403:  # it may be a stray one, so it is retried for as long as the agent allows
+    if refusal == 403:  # A 403 may be a stray, so it is retried for as long as the agent allows.
         bridge.change_agent(retry_for_seconds=0.5)
     bridge.realtime.refuse(refusal)
     call = await bridge.twilio.call()
@@ -173,7 +173,7 @@ async def test_bug_in_the_core_ends_the_call_with_a_message(bridge, monkeypatch)
 
 @pytest.mark.parametrize("spares", [0])
 async def test_hang_ups_leave_nothing_behind(bridge, monkeypatch):
-    """Two hundred, by `stop`, close and abort, in connecting, playback, back-off and a tool."""
+    """200 calls end by `stop`, close or abort, during connecting, playback, backoff or a tool."""
     monkeypatch.setattr(caller_leg, "PROVISIONAL_SECONDS", 1)
     descriptors = psutil.Process().num_fds()
     before = len(asyncio.all_tasks())
@@ -215,7 +215,7 @@ def alive(kind):
 @pytest.mark.parametrize(
     "fault", ["none", "close", "abort", "freeze", "mute", "expire", "stream", "silence"]
 )
-async def test_simulates_caller_goes_on_after_each_fault(bridge, fault):
+async def test_demo_caller_goes_on_after_each_fault(bridge, fault):
     bridge.change_agent(reply_within_seconds=3)
     plan = Plan(seconds=3, fault=fault, at_seconds=1)
     report = await Caller(await bridge.twilio.call(), bridge.realtime, plan).converse()

@@ -1,3 +1,5 @@
+"""A node's limits, and bad input from Twilio or the provider."""
+
 import asyncio
 import json
 from contextlib import suppress

@@ -23,7 +23,7 @@ TWO = {"people": 2}
 
 
 def said(call, realtime):
-    """The words of each answer that the caller began to hear, after the greeting."""
+    """Returns the words of each answer that the caller began to hear, after the greeting."""
     words = {answer.serial: answer.transcript for answer in realtime.answers}
     return [words[heard.serial] for heard in call.answers_heard][1:]
 
@@ -115,8 +115,12 @@ async def test_noise_that_a_second_session_ignores_too_is_no_outage(bridge):
     call, session = await bridge.greeted_call()
     heard = call.heard
     await call.say(audio=ulaw.hiss(7))
-    rival = configured(bridge.realtime)[1]
-    assert (len(configured(bridge.realtime)), rival.closed, call.heard == heard) == (2, True, True)
+    candidate = configured(bridge.realtime)[1]
+    assert (len(configured(bridge.realtime)), candidate.closed, call.heard == heard) == (
+        2,
+        True,
+        True,
+    )
     await call.say()
     await call.wait_answers(2)
     assert (await bridge.realtime.session_for(call), bridge.outages(call)) == (session, [])

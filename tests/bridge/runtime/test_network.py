@@ -16,7 +16,7 @@ from tests.bridge.conftest import API_KEY, Node
 
 ROUND_TRIP_SECONDS = 0.15
 STALL_SECONDS = 1.5
-PATIENCE_SECONDS = 25
+TIMEOUT_SECONDS = 25
 
 
 class Legs(NamedTuple):
@@ -40,13 +40,13 @@ async def legs(bridge):
             await bridge.nodes.pop(0).close()
 
 
-async def hear_out(call, answers):
-    await call.wait_answers(answers, PATIENCE_SECONDS)
-    await call.wait_quiet(PATIENCE_SECONDS)
+async def wait_for_answers(call, answers):
+    await call.wait_answers(answers, TIMEOUT_SECONDS)
+    await call.wait_quiet(TIMEOUT_SECONDS)
 
 
 async def assert_undisturbed(bridge, call):
-    """The call had one stream, one session and no outage, and no turn was answered twice."""
+    """Asserts one stream, one session and no outage, and that no turn was answered twice."""
     await call.hang_up()
     assert await bridge.ending(call) == ("completed", "")
     assert (bridge.outages(call), call.streams) == ([], 1)
@@ -65,7 +65,7 @@ async def assert_undisturbed(bridge, call):
 
 
 async def stall_at(legs, event):
-    """The provider's event is held up on its way, and the caller's leg stalls with it."""
+    """Holds up this event of the provider's on its way, and stalls the caller leg with it."""
     before = len(legs.model.stalls)
     legs.model.stall_at(f'"{event}"', STALL_SECONDS)
     await until(lambda: len(legs.model.stalls) > before)
@@ -84,7 +84,7 @@ async def stall_at(legs, event):
 async def test_stall_at_any_point_of_a_turn_is_no_outage(bridge, legs, event):
     call, _ = await bridge.greeted_call()
     await asyncio.gather(stall_at(legs, event), call.say(0.2))
-    await hear_out(call, 2)
+    await wait_for_answers(call, 2)
     await asyncio.sleep(STALL_SECONDS + 0.5)  # A second answer would have come by now.
     await assert_undisturbed(bridge, call)
     assert len(call.answers_heard) == 2
@@ -96,7 +96,7 @@ async def test_reply_that_was_finished_during_a_stall_is_heard_once(bridge, legs
     call, _ = await bridge.greeted_call()
     legs.model.stall_at('"response.created"', 0.1 + STALL_SECONDS)
     await call.say()
-    await hear_out(call, 2)
+    await wait_for_answers(call, 2)
     await asyncio.sleep(STALL_SECONDS + 0.5)
     await assert_undisturbed(bridge, call)
 
@@ -107,7 +107,7 @@ async def test_slow_reply_behind_two_stalls_is_heard_once(bridge, legs, reply_se
     bridge.realtime.reply_seconds = reply_seconds
     await asyncio.gather(stall_at(legs, "input_audio_buffer.speech_stopped"), call.say())
     await stall_at(legs, "response.output_audio.delta")
-    await hear_out(call, 2)
+    await wait_for_answers(call, 2)
     await asyncio.sleep(reply_seconds + STALL_SECONDS)
     await assert_undisturbed(bridge, call)
     assert len(call.answers_heard) == 2
@@ -122,11 +122,11 @@ async def test_conversations_through_random_stalls_have_no_outage(bridge, legs, 
     async def converse(number):
         await asyncio.sleep(0.7 * number)
         call = await bridge.twilio.call()
-        await hear_out(call, 1)
+        await wait_for_answers(call, 1)
         for _ in range(5):
             answers = len(call.answers_heard)
             await call.say()
-            await hear_out(call, answers + 1)
+            await wait_for_answers(call, answers + 1)
         await asyncio.sleep(2 * STALL_SECONDS)
         await assert_undisturbed(bridge, call)
 

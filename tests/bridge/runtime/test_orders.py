@@ -1,3 +1,5 @@
+"""How an operator's order reaches the node that owns the call."""
+
 import time
 from datetime import timedelta
 

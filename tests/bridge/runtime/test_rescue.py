@@ -114,7 +114,7 @@ async def test_only_calls_that_may_go_on_are_rescued_whatever_their_nodes_clock_
 async def test_transfer_that_postgres_never_heard_of_is_not_cut_short(
     bridge, services, monkeypatch
 ):
-    """Its node announces the ending, and then dies. Redis makes this run on the real clock."""
+    """The call's node announces the ending, and then dies. Redis needs the real clock."""
     for name, seconds in {
         "SCAN": 0.1,
         "SILENT": 0.4,
@@ -136,7 +136,7 @@ async def test_transfer_that_postgres_never_heard_of_is_not_cut_short(
     assert set(updated(bridge)) == {"stranded"}
 
 
-async def test_nodes_hear_each_other_again_after_redis_has_dropped_them(services):
+async def test_nodes_exchange_announcements_again_after_redis_has_dropped_them(services):
     url, heard, ready = services["REDIS_URL"], [], [False]
     speaker = Peers(lambda: Announcement("speaker", ready[-1]))
     listener = Peers(lambda: Announcement("listener"))
@@ -164,8 +164,8 @@ async def test_stranded_caller_is_not_given_up_because_twilios_api_fails(bridge)
 
 
 async def test_caller_is_rescued_after_the_node_has_lost_both_legs_and_twilios_api(bridge):
-    """As when its link to the internet fails. The model leg is the first to be missed, so the node
-    records the call as abandoned, although nobody has seen the caller hang up."""
+    """This happens when the node's link to the internet fails. The node misses the model leg first,
+    so it records the call as abandoned, although nobody has seen the caller hang up."""
     call = await talked(bridge)
     bridge.twilio.action_after_break, bridge.twilio.api_status = False, 500
     call.stop_frames(hears_close=False)

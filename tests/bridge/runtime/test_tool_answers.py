@@ -1,4 +1,4 @@
-"""What a tool's redirects and charsets come to, over real HTTP."""
+"""How a tool's redirects and charsets are handled, over real HTTP."""
 
 import asyncio
 import json
@@ -29,7 +29,7 @@ def redirect(location, status=302):
 
 
 async def run_through(replies, **fields):
-    """The tool is at /a/book. Returns its result, and each request's method and raw path."""
+    """Runs a tool at /a/book. Returns its result, and each request's method and raw path."""
     seen = []
 
     async def handler(request):

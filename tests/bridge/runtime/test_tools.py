@@ -71,7 +71,7 @@ async def test_booking_is_in_the_checkpoint_before_it_is_sent(bridge, monkeypatc
             sent_before.append(bridge.restaurant.bookings)
 
     monkeypatch.setattr(queries, "write", slowly)
-    monkeypatch.setattr(OwnershipStore.commit, "__defaults__", (20,))  # however busy the machine is
+    monkeypatch.setattr(OwnershipStore.commit, "__defaults__", (20,))  # Ample on a busy machine.
     bridge.realtime.script(BOOKS)
     await call.say()
     await until(lambda: sent_before and bridge.restaurant.bookings)

@@ -1,3 +1,5 @@
+"""The signatures and tokens that keep all but Twilio out."""
+
 import re
 from dataclasses import replace
 
@@ -156,7 +158,7 @@ async def test_upgrade_needs_twilios_signature(bridge):
     with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
         await open_stream(bridge, signed_url="wss://other.example.com/twilio/stream")
     await (await open_stream(bridge, signed_url=STREAM_URL + "/")).close()
-    assert bridge.stats.signed_at is None  # `doctor` probes so, and that must not count
+    assert bridge.stats.signed_at is None  # `doctor` opens such streams, which must not count.
 
 
 async def test_streams_without_a_good_token_never_reach_the_provider(bridge, monkeypatch):

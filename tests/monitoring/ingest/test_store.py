@@ -1,3 +1,5 @@
+"""Storing records, and repairing what dead nodes left behind."""
+
 from dataclasses import replace
 from itertools import permutations
 
@@ -25,7 +27,7 @@ def test_records_in_any_order_and_twice_give_the_same_rows():
         assert Call.objects.get().outages.count() == 1
 
 
-def test_bad_record_does_not_take_its_batch_along():
+def test_bad_record_does_not_stop_the_rest_of_its_batch():
     call = call_record()
     with_nul = TurnRecord("t1", epoch(1), call.id, 1, "caller", "a\0b", False, epoch(1))
     assert store([call, with_nul, replace(with_nul, id="t2", number=2**40)]) == 1
@@ -34,12 +36,12 @@ def test_bad_record_does_not_take_its_batch_along():
 
 def sweep_every_ten_seconds(start, end):
     for seconds in range(start, end + 1, 10):
-        add_heartbeat(seconds, node="well")
+        add_heartbeat(seconds, node="healthy")
         dead_nodes.sweep_dead_nodes(at(seconds))
 
 
 def test_calls_of_a_dead_node_are_lost_and_count_against_the_figures():
-    talking, on_hold, safe = call_record(0), call_record(0), call_record(0, node_id="well")
+    talking, on_hold, safe = call_record(0), call_record(0), call_record(0, node_id="healthy")
     store([talking, on_hold, safe, outage_record(on_hold, 4, result="open")])
     add_heartbeat(5)
     sweep_every_ten_seconds(0, 60)
@@ -85,8 +87,8 @@ def test_call_that_no_stream_followed_is_an_outage_unless_another_node_took_it()
         assert Outage.objects.filter(leg="caller", result="failed").count() == outages
 
 
-def test_checkpoints_that_no_node_was_left_to_delete():
-    hung_up, stranded, live = call_record(0, 5), call_record(0), call_record(0, node_id="well")
+def test_checkpoints_that_dead_nodes_left_are_deleted():
+    hung_up, stranded, live = call_record(0, 5), call_record(0), call_record(0, node_id="healthy")
     store([hung_up, stranded, live])
     for call in (hung_up, stranded, live):
         CallState.objects.create(sid=call.id, stream=1, seen_at=at(5), checkpoint="words")
@@ -118,12 +120,12 @@ def test_call_that_may_have_moved_or_is_too_new_for_the_list_is_not_settled():
     for seconds in range(0, 121, 10):
         add_heartbeat(min(seconds, 90), call_ids=[])
         add_heartbeat(seconds, node="other", call_ids=[listed_elsewhere.id])
-        add_heartbeat(seconds, node="silent")  # as a node of the last release, it has no list
+        add_heartbeat(seconds, node="silent")  # Like a spooled heartbeat, it has no list.
         dead_nodes.sweep_dead_nodes(at(seconds))
     assert set(Call.objects.values_list("outcome", flat=True)) == {"active"}
 
 
-def test_call_is_not_lost_while_its_node_vouches_for_it():
+def test_call_is_not_lost_while_its_node_renews_its_lease():
     store([call := call_record(0)])
     CallState.objects.create(sid=call.id, stream=1, seen_at=at(90), checkpoint="words")
     sweep_every_ten_seconds(0, 90)

@@ -1,3 +1,5 @@
+"""How records reach Postgres or the spool, while either of them fails."""
+
 import errno
 import json
 import os
@@ -59,7 +61,7 @@ def test_bug_in_storing_sends_all_that_can_be_encoded_to_the_spool(tmp_path, mon
     assert (kept, writer.dropped) == (["first", "third"], 1)
 
 
-def test_record_that_brings_out_a_bug_waits_for_a_fix_and_holds_up_no_other(tmp_path, monkeypatch):
+def test_record_that_triggers_a_bug_waits_for_a_fix_and_holds_up_no_other(tmp_path, monkeypatch):
     spool, row = Spool(tmp_path), store_module._row
     spool.add([call_record(caller=caller) for caller in ("first", "odd", "third")])
     writer = Writer(spool)
@@ -75,7 +77,7 @@ def test_record_that_brings_out_a_bug_waits_for_a_fix_and_holds_up_no_other(tmp_
 
 
 @pytest.mark.parametrize("kind", ["outage", "reset", "tool", "end"])
-def test_what_no_other_node_knows_does_not_wait_for_its_batch(tmp_path, monkeypatch, kind):
+def test_urgent_record_does_not_wait_for_its_batch(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(writer_module, "BATCH_SECONDS", 600)
     writer, call = Writer(Spool(tmp_path)), call_record()
     at = call.as_of + 1
@@ -120,7 +122,7 @@ def test_records_wait_on_disk_while_postgres_hangs(tmp_path, monkeypatch):
     while_postgres_hangs(monkeypatch, Writer(Spool(tmp_path)), batches=3)
     assert [path.stat().st_mode & 0o777 for path in spooled(tmp_path)] == [0o600] * 3
 
-    Writer(Spool(tmp_path)).replay()  # as the next node would
+    Writer(Spool(tmp_path)).replay()  # The next node would do this.
     assert (Call.objects.count(), spooled(tmp_path)) == (3, [])
 
 
@@ -217,7 +219,7 @@ def test_calls_that_end_while_the_disk_is_full_keep_their_endings(tmp_path, monk
         patch.setattr(writer_module, "store", Mock(side_effect=OperationalError))
         for call in calls:
             writer.record(call_record(0, 9, id=call.id))
-            writer.record(replace(call, as_of=call.as_of + 1))  # late, and out of date
+            writer.record(replace(call, as_of=call.as_of + 1))  # This one is late, and out of date.
         time.sleep(1.5)
         assert (spooled(tmp_path), "No space left" in caplog.text) == ([], True)
     writer.stop()

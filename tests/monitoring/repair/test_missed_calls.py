@@ -1,3 +1,5 @@
+"""Calls that Twilio lists, and that never reached a node."""
+
 from datetime import timedelta
 
 import pytest
@@ -22,7 +24,7 @@ def ago(minutes):
     return timezone.now() - timedelta(minutes=minutes)
 
 
-def look(twilio, minutes_ago=0):
+def find_missed(twilio, minutes_ago=0):
     missed_calls.find(Account(PUBLIC_URL, SID, "token", twilio.api_url), ago(minutes_ago))
     return dict(Call.objects.values_list("id", "cause"))
 
@@ -58,7 +60,7 @@ async def test_ended_calls_that_we_lack_are_lost_once_with_their_cause(twilio):
     missed_call(twilio, 1, direction="outbound-dial")
     missed_call(twilio, 1, to="+12025550101")
     for _ in range(2):
-        assert await off_loop(look, twilio) == lacking | {ours: ""}
+        assert await off_loop(find_missed, twilio) == lacking | {ours: ""}
     health = await off_loop(current.health, 300, timezone.now())
     assert (health.calls, health.disconnect_rate) == (4, 1)
 
@@ -75,7 +77,7 @@ async def test_calls_that_another_system_served_are_not_lost(twilio, minutes_ago
         (VOICE_URL, 200),
     ]:
         missed_call(twilio, minutes_ago, webhook=webhook, http_status=http_status)
-    assert await off_loop(look, twilio) == {}
+    assert await off_loop(find_missed, twilio) == {}
 
 
 async def test_default_agents_number_is_found_by_its_webhook(twilio):
@@ -84,7 +86,7 @@ async def test_default_agents_number_is_found_by_its_webhook(twilio):
         {"phone_number": "+12025550102", "voice_url": "https://old.example.com/voice"},
     ]
     call = await twilio.call("+12025550101")
-    assert await off_loop(look, twilio) == {call.sid: "never_reached_completed"}
+    assert await off_loop(find_missed, twilio) == {call.sid: "never_reached_completed"}
     assert await off_loop(lambda: Call.objects.get().agent_name) == "Default"
     assert "+12025550102" not in {each.params.get("To") for each in twilio.api_requests}
 
@@ -94,31 +96,31 @@ async def test_sip_address_is_watched_once_a_call_to_it_has_arrived(twilio):
     earlier = call_record(0, 10, called=address, started_at=at, ended_at=at)
     await off_loop(store, [earlier])
     sid = missed_call(twilio, 2, to=address)
-    assert await off_loop(look, twilio) == {earlier.id: "", sid: "never_reached_completed"}
+    assert await off_loop(find_missed, twilio) == {earlier.id: "", sid: "never_reached_completed"}
 
 
 async def test_events_are_the_evidence_where_twilio_keeps_no_notifications(twilio):
     twilio.keeps_notifications = False
     sid = missed_call(twilio, 30, http_status=502)
-    assert await off_loop(look, twilio, 25) == {}
-    assert list(await off_loop(look, twilio)) == [sid]
+    assert await off_loop(find_missed, twilio, 25) == {}
+    assert list(await off_loop(find_missed, twilio)) == [sid]
 
 
 async def test_another_systems_calls_are_looked_into_once_and_a_few_at_a_time(twilio, monkeypatch):
-    monkeypatch.setattr(missed_calls, "MOST_CALLS", 3)
+    monkeypatch.setattr(missed_calls, "MAX_CALLS", 3)
     missed_call(twilio, 100, "in-progress", webhook="https://old.example.com/voice")
     for minutes_ago in range(50, 55):
         missed_call(twilio, minutes_ago, webhook="https://old.example.com/voice", http_status=200)
     sid = missed_call(twilio, 40)
-    assert [list(await off_loop(look, twilio)) for _ in range(3)] == [[], [sid], [sid]]
+    assert [list(await off_loop(find_missed, twilio)) for _ in range(3)] == [[], [sid], [sid]]
     assert sum(each.path.endswith("/Events.json") for each in twilio.api_requests) == 5
 
 
 async def test_record_that_was_still_in_a_spool_corrects_it(twilio):
     sid = missed_call(twilio, 2)
-    assert list(await off_loop(look, twilio)) == [sid]
+    assert list(await off_loop(find_missed, twilio)) == [sid]
     await off_loop(store, [call_record(0, 10, id=sid)])
-    assert await off_loop(look, twilio) == {sid: ""}
+    assert await off_loop(find_missed, twilio) == {sid: ""}
     assert await off_loop(lambda: Call.objects.get().outages.count()) == 0
 
 
@@ -126,11 +128,11 @@ async def test_nothing_is_skipped_for_an_api_error_or_a_call_that_was_still_up(t
     sid = missed_call(twilio, 100)
     missed_call(twilio, 60, "in-progress")
     twilio.api_status = 500
-    assert await off_loop(look, twilio) == {}
+    assert await off_loop(find_missed, twilio) == {}
     twilio.api_status = None
-    assert list(await off_loop(look, twilio)) == [sid]
+    assert list(await off_loop(find_missed, twilio)) == [sid]
     long_call = missed_call(twilio, 60, seconds=3590)
-    assert set(await off_loop(look, twilio)) == {sid, long_call}
+    assert set(await off_loop(find_missed, twilio)) == {sid, long_call}
 
 
 def test_number_typed_over_another_is_newly_assigned(db):

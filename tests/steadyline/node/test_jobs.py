@@ -1,3 +1,5 @@
+"""What a node does when a background job crashes."""
+
 from unittest.mock import AsyncMock, Mock
 
 import pytest

@@ -1,4 +1,4 @@
-"""What a leaving node, and the launcher, make of other nodes' signs of life."""
+"""How a leaving node, and the launcher, judge whether other nodes are alive."""
 
 import time
 from unittest.mock import Mock
@@ -44,7 +44,7 @@ async def test_heartbeat_that_has_stopped_is_no_successor(successors, monkeypatc
 
 
 @pytest.mark.parametrize(("beats", "answer"), [(0, None), (2, True)])
-async def test_failing_postgres_is_never_a_no(successors, monkeypatch, beats, answer):
+async def test_failing_postgres_never_rules_out_a_successor(successors, monkeypatch, beats, answer):
     for _ in range(beats):
         await beat()
         await successors.any_is_ready()
@@ -52,10 +52,10 @@ async def test_failing_postgres_is_never_a_no(successors, monkeypatch, beats, an
     assert await successors.any_is_ready() is answer
 
 
-def test_watchdog_names_a_silent_node_once_and_allows_for_its_own_pause():
-    watchdog, named = FrozenNodes(), []
-    watchdog.heard(1, 100)
+def test_launcher_names_a_silent_node_once_and_allows_for_its_own_pause():
+    frozen_nodes, named = FrozenNodes(), []
+    frozen_nodes.heard(1, 100)
     for now in [100, 101, *range(200, 220)]:
-        watchdog.heard(2, now)
-        named += [(now, pid) for pid in watchdog.frozen(now)]
+        frozen_nodes.heard(2, now)
+        named += [(now, pid) for pid in frozen_nodes.frozen(now)]
     assert named == [(206, 1)]
