@@ -1,1 +1,1 @@
-"""The pages, their live feed, and the API."""
+"""The web pages, their live updates, and the API. Every node serves them."""

@@ -6,6 +6,7 @@ from django.utils.crypto import constant_time_compare
 
 
 def bearer(request: HttpRequest) -> str:
+    """Returns the token in the Authorization header, or an empty string."""
     scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
     return offered if scheme.lower() == "bearer" else ""
 
@@ -16,4 +17,5 @@ def has_api_token(request: HttpRequest) -> bool:
 
 
 def session_key(request: HttpRequest) -> str:
+    """Returns the key in the login cookie, without the NULs that Postgres would refuse."""
     return request.COOKIES.get(settings.SESSION_COOKIE_NAME, "").replace("\0", "")

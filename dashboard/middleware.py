@@ -1,3 +1,5 @@
+"""Adds a content security policy that allows nothing inline and nothing from another site."""
+
 from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse

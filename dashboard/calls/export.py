@@ -1,4 +1,7 @@
-"""Calls as CSV. Postgres writes it, so that the node that carries the audio only passes it on."""
+"""Exports calls as CSV.
+
+Postgres formats the CSV, so that the node, which also carries audio, only passes the bytes on.
+"""
 
 from codecs import BOM_UTF8
 from datetime import tzinfo
@@ -13,7 +16,7 @@ MOST_ROWS = 50_000
 
 
 def csv(calls: QuerySet[Call], full_numbers: bool, zone: tzinfo) -> bytes:
-    """Without the byte order mark, Excel would read it in the machine's legacy encoding."""
+    """Returns the calls as UTF-8 with a byte order mark, without which Excel misreads the file."""
     calls = calls.alias(caller_key=CALLER_KEY).annotate(
         masked=callers.MASKED, transfer=Moment.transfer_result()
     )
@@ -44,7 +47,10 @@ def csv(calls: QuerySet[Call], full_numbers: bool, zone: tzinfo) -> bytes:
 
 
 def _text(sql: str) -> str:
-    """An apostrophe keeps a spreadsheet from taking it for a formula, or a number for a sum."""
+    """Wraps a text column's SQL so that a value that looks like a formula gets an apostrophe.
+
+    A spreadsheet would otherwise run the value, or take a number with a `+` for a sum.
+    """
     return (
         rf"regexp_replace({sql}, '^(?=[\s\u3000]*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])', '''')"
     )

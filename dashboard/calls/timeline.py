@@ -1,4 +1,4 @@
-"""Everything that happened in a call, over all its streams, sessions and nodes, in one order."""
+"""Builds a call's timeline: all that happened on all its streams, sessions and nodes, in order."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,15 +6,19 @@ from datetime import datetime, timedelta
 
 from bridge import causes
 from bridge.causes import meaning
-from bridge.models import CallOrder
+from bridge.ownership import orders
 from bridge.records import Leg, MomentKind, Outcome, Result, Speaker, ToolResult
 from common.formatting import show
 from dashboard.calls import transfers
-from monitoring.models import Call, Moment, Node, Outage, ToolRun
+from monitoring.models import Call, Moment, Node, Outage, Reset, ToolRun
 
-_PROMPTS = {"apology": "Apology", "goodbye": "Told to call again", "transfer": "Told of a transfer"}
+_PROMPT_TITLES = {
+    "apology": "Apology",
+    "goodbye": "Told to call again",
+    "transfer": "Told of a transfer",
+}
 
-_IGNORED = {
+_WHY_ORDER_IGNORED = {
     "reset": "the call had no session to reset",
     "transfer": "the call was already ending, or had begun before its agent had a transfer number",
     "end": "the call was already ending",
@@ -23,7 +27,7 @@ _IGNORED = {
 
 @dataclass(frozen=True)
 class Bar:
-    """A stretch of a drawing, in percent of its width."""
+    """A period drawn as a bar. `left` and `width` are percentages of the drawing's width."""
 
     name: str
     left: float
@@ -33,8 +37,10 @@ class Bar:
 
 @dataclass(frozen=True)
 class Entry:
+    """One row of the timeline."""
+
     at: datetime
-    kind: str
+    kind: str  # chooses the row's style: "routine", "fault", "heard", "tool", or a speaker
     title: str
     text: str = ""
     note: str = ""
@@ -42,6 +48,8 @@ class Entry:
 
 
 class Timeline:
+    """A call's records, as rows and as bars. Without `with_transcript`, speech is left out."""
+
     def __init__(self, call: Call, with_transcript: bool, now: datetime) -> None:
         self.outages: list[Outage] = list(call.outages.all())
         self.moments: list[Moment] = list(call.moments.all())
@@ -55,33 +63,28 @@ class Timeline:
         return (self._end - self._call.started_at).total_seconds()
 
     def entries(self) -> list[tuple[float, Entry]]:
-        """Each with its seconds into the call."""
+        """Returns the rows in order, each with its seconds since the call began."""
         call = self._call
         found = [
-            Entry(call.started_at, "line", "Call arrived"),
+            Entry(call.started_at, "routine", "Call arrived"),
             *map(self._outage, self.outages),
             *self._moments(),
             *self._turns(),
             *map(_tool, self.runs),
-            *(
-                Entry(
-                    reset.as_of,
-                    "line" if reset.done else "fault",
-                    "Reset" if reset.done else "Reset failed",
-                    "" if reset.done else meaning(reset.cause).words,
-                )
-                for reset in call.resets.all()
-            ),
-            *map(self._order, CallOrder.objects.filter(sid=call.id)),
+            *map(_reset, call.resets.all()),
+            *map(self._order, orders.given_to(call.id)),
         ]
         if call.ended_at and call.outcome == Outcome.TRANSFERRED:
-            found.append(Entry(call.ended_at, "line", "Transfer began", "Twilio was asked to dial"))
+            found.append(
+                Entry(call.ended_at, "routine", "Transfer began", "Twilio was asked to dial")
+            )
         elif call.ended_at:
-            found.append(Entry(call.ended_at, "line", "Call ended", call.get_outcome_display()))
+            found.append(Entry(call.ended_at, "routine", "Call ended", call.get_outcome_display()))
         found.sort(key=lambda entry: entry.at)
         return [(max((entry.at - call.started_at).total_seconds(), 0), entry) for entry in found]
 
     def lanes(self) -> dict[str, list[Bar]]:
+        """Returns the bars of each leg and of the hold music, by the title of their lane."""
         holds = [
             self._bar("hold", moment.as_of - timedelta(seconds=moment.seconds or 0), moment.as_of)
             for moment in self._of(MomentKind.HOLD)
@@ -102,10 +105,8 @@ class Timeline:
         ]
 
     def _bar(self, name: str, start: datetime, end: datetime) -> Bar:
-        seconds, into = (
-            (end - start).total_seconds(),
-            (start - self._call.started_at).total_seconds(),
-        )
+        seconds = (end - start).total_seconds()
+        into = (start - self._call.started_at).total_seconds()
         width = max(100 * seconds / self.seconds, 0.4)
         return Bar(name, min(max(100 * into / self.seconds, 0), 99.6), width, seconds)
 
@@ -113,22 +114,21 @@ class Timeline:
         return [moment for moment in self.moments if moment.kind == kind]
 
     def _outage(self, outage: Outage) -> Entry:
+        """Returns an outage's row, with its phases: detection, connection and restore."""
         end = outage.ended_at or self._now
-        marks = {"detection": outage.detected_at, "connection": end}
+        phase_ends = {"detection": outage.detected_at, "connection": end}
         for session in self._of(MomentKind.SESSION):
             if session.as_of == end and outage.result == Result.RECOVERED:
-                # A replacement for a quiet session connects before that is known to be lost.
+                # A candidate may connect before the old session is known to be lost.
                 connected = max(end - timedelta(seconds=session.seconds or 0), outage.detected_at)
-                marks |= {"connection": connected, "restore": end}
-        if outage.cause == causes.RATE_LIMITED and "restore" not in marks:
-            marks = {}  # it was waited out, with nothing to detect or connect
+                phase_ends |= {"connection": connected, "restore": end}
+        if outage.cause == causes.RATE_LIMITED and "restore" not in phase_ends:
+            phase_ends = {}  # the limit was waited out, so there was nothing to detect or connect
         whole = max((end - outage.started_at).total_seconds(), 0.001)
         phases, start = [], outage.started_at
-        for name, until in marks.items():
-            seconds, left = (
-                max((until - start).total_seconds(), 0),
-                (start - outage.started_at).total_seconds(),
-            )
+        for name, until in phase_ends.items():
+            seconds = max((until - start).total_seconds(), 0)
+            left = (start - outage.started_at).total_seconds()
             phases.append(Bar(name, 100 * left / whole, 100 * seconds / whole, seconds))
             start = until
         result = "still open" if outage.result == Result.OPEN else outage.get_result_display()
@@ -144,23 +144,25 @@ class Timeline:
         )
         for number, stream in enumerate(streams, 1):
             node = names.get(stream.detail, stream.detail)
-            yield Entry(stream.as_of, "line", f"Stream {number}", f"on node {node}")
+            yield Entry(stream.as_of, "routine", f"Stream {number}", f"on node {node}")
         for number, session in enumerate(self._of(MomentKind.SESSION), 1):
             provider = "" if session.detail == "0" else "at the fallback provider"
-            yield Entry(session.as_of, "line", f"Session {number}", provider)
+            yield Entry(session.as_of, "routine", f"Session {number}", provider)
         shown_elsewhere = (MomentKind.STREAM, MomentKind.SESSION, MomentKind.REPLY)
         yield from (self._moment(each) for each in self.moments if each.kind not in shown_elsewhere)
 
     def _moment(self, moment: Moment) -> Entry:
-        """A newer release may have recorded kinds and details that this one has no words for."""
+        """Returns a moment's row. A kind that only a newer release has is shown by its name."""
         at, detail, seconds = moment.as_of, moment.detail, moment.seconds or 0
         match moment.kind:
             case MomentKind.HANDOVER:
-                return Entry(at, "line", "Handed over", "its node was leaving")
+                return Entry(at, "routine", "Handed over", "its node was leaving")
             case MomentKind.IGNORED:
-                return Entry(at, "fault", "Order not carried out", _IGNORED.get(detail, detail))
-            case MomentKind.PROMPT if detail in _PROMPTS:
-                return Entry(at, "heard", _PROMPTS[detail])
+                return Entry(
+                    at, "fault", "Order not carried out", _WHY_ORDER_IGNORED.get(detail, detail)
+                )
+            case MomentKind.PROMPT if detail in _PROMPT_TITLES:
+                return Entry(at, "heard", _PROMPT_TITLES[detail])
             case MomentKind.PROMPT:
                 return Entry(at, "heard", "Prompt", detail)
             case MomentKind.HOLD:
@@ -168,7 +170,7 @@ class Timeline:
                 return Entry(start, "heard", "Hold music", f"for {seconds:.1f} s")
             case MomentKind.TRANSFER:
                 transfer = transfers.meaning(detail)
-                kind = "fault" if transfer.level == "ops" else "line"
+                kind = "fault" if transfer.level == "ops" else "routine"
                 return Entry(at, kind, "Transfer ended", transfer.sentence)
             case MomentKind.UNTRANSCRIBED:
                 text = "The provider could not transcribe the caller's turn."
@@ -183,10 +185,10 @@ class Timeline:
                 )
                 return Entry(at, "heard", "Long turn", text)
             case MomentKind.SILENCE:
-                return Entry(at, "line", "Silence", "The model chose not to answer.")
+                return Entry(at, "routine", "Silence", "The model chose not to answer.")
         # An unknown detail may hold what was said.
         title = moment.kind.replace("_", " ").capitalize()
-        return Entry(at, "line", title, detail if self._with_transcript else "")
+        return Entry(at, "routine", title, detail if self._with_transcript else "")
 
     def _turns(self) -> Iterator[Entry]:
         replies = self._of(MomentKind.REPLY)
@@ -201,28 +203,31 @@ class Timeline:
             notes = [f"after {waits[0]:.1f} s"] if waits and turn.speaker == "agent" else []
             notes += ["cut off"] * turn.cut
             text = turn.text if self._with_transcript else "…"
-            kind = turn.speaker if turn.speaker in list(Speaker) else "line"
+            kind = turn.speaker if turn.speaker in list(Speaker) else "routine"
             yield Entry(turn.started_at, kind, turn.speaker.capitalize(), text, ", ".join(notes))
 
-    def _order(self, order: CallOrder) -> Entry:
-        lapsed = order.given_at < self._now - CallOrder.LIFE
-        note = (
-            ""
-            if order.taken_at
-            else "no node took it in time"
-            if lapsed
-            else "waiting for its node"
-        )
-        return Entry(
-            order.given_at, "heard", "Operator", f"{order.given_by} asked to {order.order} it", note
-        )
+    def _order(self, order: orders.GivenOrder) -> Entry:
+        if order.has_expired(self._now):
+            note = "no node took it in time"
+        else:
+            note = "" if order.taken_at else "waiting for its node"
+        text = f"{order.given_by} asked to {order.order} it"
+        return Entry(order.given_at, "heard", "Operator", text, note)
+
+
+def _reset(reset: Reset) -> Entry:
+    if reset.done:
+        return Entry(reset.as_of, "routine", "Reset")
+    # The empty cause means a hang-up only when it is a call's. Here it means that none is known.
+    why = meaning(reset.cause).words if reset.cause else ""
+    return Entry(reset.as_of, "fault", "Reset failed", why)
 
 
 def _tool(run: ToolRun) -> Entry:
     if run.result == ToolResult.REPEATED:
         text = f"{run.name}: repeated, so it was not sent again and got the earlier result"
         return Entry(run.started_at, "tool", "Tool", text, run.detail)
-    # A result that another node only presumes is dated at the run's start, and has no real length.
+    # If another node only presumed the result, it is dated at the run's start, so shows no length.
     took = f" after {run.seconds:.1f} s" if (run.seconds or 0) >= 0.05 else ""
     kind = "fault" if run.result in (ToolResult.FAILED, ToolResult.UNKNOWN) else "tool"
     return Entry(run.started_at, kind, "Tool", f"{run.name}: {run.result}{took}", run.detail)

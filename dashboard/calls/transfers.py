@@ -1,4 +1,7 @@
-"""What became of a transfer, in words. Only Twilio's word for it makes a call “transferred”."""
+"""Describes the result of a transfer.
+
+A call is labelled “transferred” only once Twilio has reported that somebody answered.
+"""
 
 from typing import NamedTuple
 
@@ -8,7 +11,9 @@ from monitoring.models import Call
 
 
 class Transfer(NamedTuple):
-    level: str
+    """A transfer's result, as a label for lists and as a sentence for the call's page."""
+
+    level: str  # "well" or a tier, which chooses the colour
     label: str
     sentence: str
 
@@ -27,7 +32,7 @@ _UNCONFIRMED = "transfer unconfirmed"
 
 
 def meaning(result: str) -> Transfer:
-    """`result` is Twilio's DialCallStatus."""
+    """Describes a value of Twilio's DialCallStatus."""
     if result in ANSWERED:
         return Transfer("well", "transferred", "The transfer was answered.")
     unknown = Transfer("record", _UNCONFIRMED, f"Twilio reported the transfer as “{result}”.")
@@ -35,7 +40,7 @@ def meaning(result: str) -> Transfer:
 
 
 def of(call: Call) -> Transfer | None:
-    """Returns None if there was none. A lost call may have had one, as its last resort."""
+    """Describes a call's transfer, if it had one. A lost call may have one as its last resort."""
     if call.transfer_result:
         return meaning(call.transfer_result)
     if call.outcome == Outcome.TRANSFERRED:

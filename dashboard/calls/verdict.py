@@ -1,4 +1,4 @@
-"""Says in plain words how a call went."""
+"""Builds the verdict at the top of a call's page, which says in sentences how the call went."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from common.formatting import show
 from dashboard.calls import transfers
 from monitoring.models import Call, Moment, Outage, ToolRun
 
-_PROMPTS = {
+_LAST_PROMPTS = {
     "goodbye": "that there was technical trouble, and to call again, if they stayed for it",
     "transfer": "that there was technical trouble, and of a transfer, if they stayed for it",
 }
@@ -21,12 +21,12 @@ _PROMPTS = {
 
 @dataclass(frozen=True)
 class Verdict:
-    level: str
-    ending: str
-    fault: str
-    heard: str
-    tool: str
-    lapses: str  # of the model, short of an outage
+    level: str  # "well" or a tier, which chooses the colour
+    ending: str  # how the call ended
+    fault: str  # whose fault that was
+    heard: str  # what the caller heard
+    tool: str  # whether the required tool ran
+    model_faults: str  # failures of the model that caused no outage
 
 
 def of(
@@ -35,10 +35,10 @@ def of(
     bad = call.outcome in (Outcome.LOST, Outcome.ABANDONED)
     doubtful = call.outcome == Outcome.CALLER_GONE or call.missed_tool
     troubled = bool(outages) and outages[-1].result != Result.RECOVERED
-    transfer, lapses = transfers.of(call), _lapses(moments)
+    transfer, model_faults = transfers.of(call), _model_faults(moments)
     if bad:
         level = "oncall"
-    elif doubtful or troubled or lapses:
+    elif doubtful or troubled or model_faults:
         level = "ops"
     elif transfer:
         level = transfer.level
@@ -51,7 +51,7 @@ def of(
         _fault(call, outages),
         _heard(call, last, moments),
         _tool(call, runs),
-        lapses,
+        model_faults,
     )
 
 
@@ -67,9 +67,9 @@ def _ending(call: Call, last: Outage | None) -> str:
         case Outcome.LOST:
             return f"The call was lost: {meaning(call.cause).words}."
         case Outcome.ABANDONED:
-            return f"The caller hung up{_after(last)} into an outage{why}."
+            return f"The caller hung up{_length(last)} into an outage{why}."
         case Outcome.CALLER_GONE if call.cause == causes.END_NOT_RECORDED:
-            return "The call is over, but the record of how it ended was dropped."
+            return f"The call is over, but {meaning(call.cause).words}."
         case Outcome.CALLER_GONE:
             return f"The phone call was cut off{why}."
     if call.cause == causes.OPERATOR:
@@ -82,7 +82,8 @@ def _ending(call: Call, last: Outage | None) -> str:
     return f"The call was {call.outcome}."
 
 
-def _after(outage: Outage | None) -> str:
+def _length(outage: Outage | None) -> str:
+    """Returns an ended outage's length with a leading space, or else an empty string."""
     if outage is None or outage.ended_at is None:
         return ""
     return f" {(outage.ended_at - outage.started_at).total_seconds():.0f} s"
@@ -102,7 +103,7 @@ def _fault(call: Call, outages: Sequence[Outage]) -> str:
             return f"It recovered from one outage, in {slowest}. That was down to {fault}."
         times = f"{len(outages)} outages, in {slowest} at most"
         return f"It recovered from {times}. The last was down to {fault}."
-    return f"{fault[0].upper()}{fault[1:]}."
+    return f"{capfirst(fault)}."
 
 
 def _heard(call: Call, last: Outage | None, moments: Sequence[Moment]) -> str:
@@ -126,9 +127,13 @@ def _heard_on_stream(call: Call, last: Outage | None, moments: Sequence[Moment])
     parts = [f"{held:.1f} s of hold music"] if held else []
     if apologies := prompts.count("apology"):
         parts.append("an apology" if apologies == 1 else f"{apologies} apologies")
-    parts += [f"at the end a message {_PROMPTS[kind]}" for kind in prompts[-1:] if kind in _PROMPTS]
-    told = bool(prompts) and prompts[-1] in _PROMPTS
-    if not told and last and last.result != Result.RECOVERED:
+    parts += [
+        f"at the end a message {_LAST_PROMPTS[kind]}"
+        for kind in prompts[-1:]
+        if kind in _LAST_PROMPTS
+    ]
+    heard_last_prompt = bool(prompts) and prompts[-1] in _LAST_PROMPTS
+    if not heard_last_prompt and last and last.result != Result.RECOVERED:
         if last.leg == Leg.CALLER:
             parts.append("nothing from Steadyline once the stream had gone")
         elif not held:
@@ -137,12 +142,14 @@ def _heard_on_stream(call: Call, last: Outage | None, moments: Sequence[Moment])
             )
     if not parts:
         return "The agent, with a pause at most." if last else "Only the agent."
-    words = "; ".join(parts)
-    return f"{words[0].upper()}{words[1:]}."
+    return f"{capfirst('; '.join(parts))}."
 
 
-def _lapses(moments: Sequence[Moment]) -> str:
-    """A silence that the model chose, or a turn that we ended, is no lapse of the model's."""
+def _model_faults(moments: Sequence[Moment]) -> str:
+    """Counts the turns that were not transcribed, and the responses that a filter stopped.
+
+    A silence that the model chose is no fault, and nor is a turn that Steadyline ended.
+    """
     kinds = [moment.kind for moment in moments]
     sentences = []
     if turns := kinds.count(MomentKind.UNTRANSCRIBED):

@@ -1,4 +1,4 @@
-"""Finding calls, reading one, and giving orders to a live one."""
+"""The views that list and export calls, show one call, and give an order to a live call."""
 
 from datetime import timedelta
 
@@ -13,9 +13,9 @@ from django.views.decorators.http import require_POST
 
 from bridge import causes
 from bridge.call.events import Order
-from bridge.models import Agent, CallOrder, PhoneNumber
+from bridge.models import Agent
+from bridge.ownership import orders
 from bridge.records import MomentKind, Outcome
-from bridge.twilio import parties
 from bridge.twilio.dial_status import ANSWERED, UNANSWERED
 from dashboard.calls import export, verdict
 from dashboard.calls.search import HEADINGS, RING_BACK, TRANSFER_UNANSWERED, Search, cursor
@@ -43,16 +43,16 @@ def calls(request: HttpRequest, as_csv: bool = False) -> HttpResponse:
         )
     rows = list(search.calls(PAGE_ROWS + 1, request.GET.get("before", "")))
     if [call.id.lower() for call in rows] == [request.GET.get("q", "").strip().lower()]:
-        return redirect(rows[0])
+        return redirect(rows[0])  # the search was for this call's CallSid
     last = rows[PAGE_ROWS - 1] if rows[PAGE_ROWS:] else None
-    whole = last is None and "before" not in request.GET
+    has_all_rows = last is None and "before" not in request.GET
     search.offer_choices()
     context = {
         "search": search,
         "figure": HEADINGS.get(request.GET.get("figure", "")),
         "ring_back": request.GET.get("outcome") in (RING_BACK, TRANSFER_UNANSWERED),
         "rows": _with_details(rows[:PAGE_ROWS]),
-        "count": len(rows) if whole else search.count(MOST_COUNTED + 1),
+        "count": len(rows) if has_all_rows else search.count(MOST_COUNTED + 1),
         "most_counted": MOST_COUNTED,
         "older": last and cursor(last),
     }
@@ -86,19 +86,17 @@ def order(request: HttpRequest, sid: str) -> HttpResponse:
     elif asked == Order.TRANSFER and not _may_transfer(found):
         messages.error(request, "Its agent has no number outside Steadyline to transfer to.")
     else:
-        CallOrder.objects.create(sid=sid, order=asked, given_by=request.user.get_username())
+        orders.give(sid, Order(asked), request.user.get_username())
     return redirect(found)
 
 
 def _may_transfer(call: Call) -> bool:
-    agents = Agent.objects.filter(name=call.agent_name).exclude(
-        transfer_number__in=["", parties.number_of(call.called)]
-    )
-    return agents.exclude(transfer_number__in=PhoneNumber.objects.values("number")).exists()
+    agent = Agent.objects.filter(name=call.agent_name).first()
+    return agent is not None and agent.can_transfer(call.called)
 
 
 def _awaits_transfer(call: Call) -> bool:
-    """Whether Twilio may yet report a transfer's result, which it does when the transfer ends."""
+    """Returns whether Twilio may yet report a transfer's result, as it does when one ends."""
     if not call.ended_at or call.transfer_result or timezone.now() > call.ended_at + LONGEST_DIAL:
         return False
     is_last_resort = call.outcome == Outcome.LOST and _may_transfer(call)
@@ -106,15 +104,17 @@ def _awaits_transfer(call: Call) -> bool:
 
 
 def _with_details(calls: list[Call]) -> list[tuple[Call, int, str]]:
-    """Returns each call with its number of outages and, if its caller was let down, the id of
-    their next call that went well."""
+    """Returns each call with its number of outages and the id of a later call, if there is one.
+
+    For a caller who needs ringing back, the later call is their next one that went well.
+    """
     counted = Outage.objects.filter(call__in=calls).values_list("call").annotate(Count("id"))
     outages = dict(counted.order_by())
     transfers = Moment.objects.filter(kind=MomentKind.TRANSFER)
     results = dict(transfers.filter(call__in=calls).values_list("call", "detail"))
     for each in calls:
         each.transfer_result = results.get(each.id)
-    let_down = [each.id for each in calls if _let_down(each) and each.party.number]
+    to_ring_back = [each.id for each in calls if _needs_ring_back(each) and each.party.number]
     answered = Exists(transfers.filter(call=OuterRef("pk"), detail__in=ANSWERED))
     later = Call.by_caller().filter(
         Q(outcome=Outcome.COMPLETED) & ~Q(cause=causes.OPERATOR) | answered,
@@ -122,9 +122,9 @@ def _with_details(calls: list[Call]) -> list[tuple[Call, int, str]]:
         started_at__gt=OuterRef("started_at"),
     )
     next_one = Subquery(later.order_by("started_at").values("id")[:1])
-    rang_again = dict(Call.by_caller().filter(id__in=let_down).values_list("id", next_one))
+    rang_again = dict(Call.by_caller().filter(id__in=to_ring_back).values_list("id", next_one))
     return [(each, outages.get(each.id, 0), rang_again.get(each.id, "")) for each in calls]
 
 
-def _let_down(call: Call) -> bool:
+def _needs_ring_back(call: Call) -> bool:
     return call.outcome in (Outcome.LOST, Outcome.ABANDONED) or call.transfer_result in UNANSWERED

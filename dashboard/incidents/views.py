@@ -1,4 +1,4 @@
-"""Incidents, and what people do about them."""
+"""The views that list, show, acknowledge, resolve and silence incidents, and show runbooks."""
 
 from datetime import timedelta
 
@@ -21,11 +21,19 @@ from alerts.metrics.registry import METRICS
 from alerts.models import Incident, Silence
 
 PAGE_ROWS = 50
-_SPANS = {30: "30 minutes", 120: "2 hours", 480: "8 hours", 1440: "a day", 10080: "a week"}
+_SILENCE_MINUTES = {
+    30: "30 minutes",
+    120: "2 hours",
+    480: "8 hours",
+    1440: "a day",
+    10080: "a week",
+}
 
 
 class SilenceForm(forms.Form):
-    minutes = forms.TypedChoiceField(label="For", coerce=int, choices=list(_SPANS.items()))
+    minutes = forms.TypedChoiceField(
+        label="For", coerce=int, choices=list(_SILENCE_MINUTES.items())
+    )
     reason = forms.CharField(label="Because", max_length=200)
 
 
@@ -33,11 +41,11 @@ class SilenceForm(forms.Form):
 @login_required
 def incidents(request: HttpRequest) -> HttpResponse:
     newest = Incident.objects.select_related("rule__agent")
-    if told_only := "all" not in request.GET:
+    if hide_recorded := "all" not in request.GET:
         newest = newest.exclude(peak_tier=Tier.RECORD, settled=True)
     context = {
         "page": Paginator(newest, PAGE_ROWS).get_page(request.GET.get("page")),
-        "told_only": told_only,
+        "hide_recorded": hide_recorded,
         "silences": Silence.objects.filter(ends_at__gt=timezone.now()).select_related("agent"),
     }
     return render(request, "dashboard/incidents.html", context)
@@ -61,6 +69,7 @@ def incident(request: HttpRequest, number: int, form: SilenceForm | None = None)
 @login_required
 @permission_required("alerts.change_incident", raise_exception=True)
 def respond(request: HttpRequest, number: int, action: str) -> HttpResponse:
+    """Acknowledges or resolves an incident."""
     found = get_object_or_404(Incident, id=number)
     act = actions.acknowledge if action == "acknowledge" else actions.resolve
     act(found, request.user.get_username(), timezone.now())
@@ -82,7 +91,11 @@ def silence(request: HttpRequest, number: int) -> HttpResponse:
 @never_cache
 @csrf_exempt  # the link itself is the secret, and a phone that opens it may keep no cookies
 def acknowledge_link(request: HttpRequest, token: str) -> HttpResponse:
-    """Only the button acknowledges. Link previews and mail scanners fetch, and do not press."""
+    """Serves the signed link in a message, which needs no login.
+
+    Only a POST from the page's button acknowledges, because link previews and mail scanners fetch
+    every link.
+    """
     try:
         number, destination = links.read_acknowledge_token(token)
     except signing.BadSignature as error:
@@ -99,7 +112,7 @@ def acknowledge_link(request: HttpRequest, token: str) -> HttpResponse:
 
 
 def runbook(request: HttpRequest, key: str) -> HttpResponse:
-    """Open to all and with no session, because it may be needed while Postgres is away."""
+    """Shows a runbook without reading a login, because it may be needed while Postgres is away."""
     if key not in METRICS:
         raise Http404
     context = {"title": METRICS[key].title, "html": runbooks.html(key)}

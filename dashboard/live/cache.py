@@ -1,7 +1,7 @@
-"""Builds what open pages show, once for all of them.
+"""Builds the data that is pushed to viewers, once for all of them.
 
-Each node does so for its own viewers. That needs only Postgres, so a page stays live when Redis
-or the worker is the thing that has failed.
+Each node does so for its own viewers. That needs only Postgres, so a page stays live when Redis or
+the worker has failed.
 """
 
 import asyncio
@@ -27,17 +27,18 @@ logger = logging.getLogger(__name__)
 
 SNAPSHOT_SECONDS = 1.0
 NO_POSTGRES = "Postgres cannot be reached, so alerts are not being evaluated"
-# Postgres can also be frozen, which raises nothing.
+# A build that takes this long counts as failed, because a frozen Postgres raises no error.
 LATE_SECONDS = 5.0
 
 
-class Source:
-    """Something that is built again when it is asked for and is old enough."""
+class CachedParts:
+    """The named parts of a message, encoded as JSON, and rebuilt on demand at most every `seconds`.
+
+    A part that has not changed stays the same object, so `is` finds the parts that a viewer lacks.
+    """
 
     def __init__(self, build: Callable[[datetime], Mapping[str, Any]], seconds: float) -> None:
-        self.parts: dict[
-            str, orjson.Fragment
-        ] = {}  # a part that has not changed stays the same object
+        self.parts: dict[str, orjson.Fragment] = {}
         self._build = build
         self._seconds = seconds
         self._encoded: dict[str, bytes] = {}
@@ -52,11 +53,12 @@ class Source:
 
     @property
     def is_fresh(self) -> bool:
-        """What was built for whoever watched last may be hours old."""
+        """Whether the parts are recent. After a time without viewers, they may be hours old."""
         return self.age_seconds is not None and self.age_seconds < self._seconds + LATE_SECONDS
 
     @property
     def problem(self) -> str:
+        """Why the parts are not being rebuilt, or an empty string if they are."""
         late = (
             self._task
             and not self._task.done()
@@ -65,14 +67,15 @@ class Source:
         return NO_POSTGRES if late else self._problem
 
     def refresh(self) -> asyncio.Task[None]:
-        """Returns the build that is under way, or the next."""
+        """Schedules a rebuild unless one is under way, and returns its task."""
         if self._task is None or self._task.done():
             wait_seconds = max(self._asked_at + self._seconds - time.monotonic(), 0)
             self._asked_at = time.monotonic() + wait_seconds
             self._task = asyncio.create_task(self._rebuild(wait_seconds))
         return self._task
 
-    async def next(self, within_seconds: float) -> None:
+    async def wait_for_refresh(self, within_seconds: float) -> None:
+        """Waits for the next rebuild, which goes on even if this wait times out."""
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.shield(self.refresh()), within_seconds)
 
@@ -97,11 +100,15 @@ class Source:
 
 
 class LiveCache:
-    def __init__(self) -> None:
-        self.now = Source(snapshot.sections, SNAPSHOT_SECONDS)
-        self.for_programs = Source(views.live, SNAPSHOT_SECONDS)
-        self.logins = Logins()
-        self._pasts: WeakValueDictionary[charts.View, Source] = WeakValueDictionary()
+    """All that a node's viewers share."""
 
-    def past(self, view: charts.View) -> Source:
-        return self._pasts.setdefault(view, Source(partial(charts.parts, view), view.fresh_seconds))
+    def __init__(self) -> None:
+        self.overview = CachedParts(snapshot.sections, SNAPSHOT_SECONDS)
+        self.api = CachedParts(views.live, SNAPSHOT_SECONDS)
+        self.logins = Logins()
+        self._histories: WeakValueDictionary[charts.View, CachedParts] = WeakValueDictionary()
+
+    def history(self, view: charts.View) -> CachedParts:
+        """Returns the charts of one view. They stay cached only while a viewer holds them."""
+        fresh = CachedParts(partial(charts.parts, view), view.fresh_seconds)
+        return self._histories.setdefault(view, fresh)

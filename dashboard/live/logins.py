@@ -1,5 +1,8 @@
-"""Keeps checking the logins behind open sockets, so that a logout, an expiry, a new password or a
-disabled user ends them too. Two queries serve any number of viewers."""
+"""Checks the logins behind open sockets and event streams, when they open and then periodically.
+
+A logout, an expiry, a new password or a disabled user therefore closes them too. Two queries serve
+any number of viewers.
+"""
 
 import asyncio
 import time
@@ -23,17 +26,17 @@ CHECK_SECONDS = 5.0
 LOOK_UP_SECONDS = 5.0
 
 
-async def valid(keys: Collection[str]) -> set[str]:
-    return await look_up(lambda: _valid(keys))
-
-
-def _valid(keys: Collection[str]) -> set[str]:
-    return set(users(keys))
+async def is_logged_in(key: str) -> bool:
+    """Returns whether a login cookie's key is valid. Raises a database error without Postgres."""
+    return bool(key) and key in await look_up(lambda: users([key]))
 
 
 async def look_up(work: Callable[[], T]) -> T:
-    """Runs a query about a login. It has a deadline, because any stranger can ask for one, and
-    holds a connection open for as long as it takes."""
+    """Runs a query about a login, and raises `OperationalError` if it is slow.
+
+    The deadline is needed because any stranger can cause such a query, and the stranger's
+    connection stays open until the query ends.
+    """
     try:
         async with asyncio.timeout(LOOK_UP_SECONDS):
             return await QUERIES.run(work)
@@ -42,7 +45,7 @@ async def look_up(work: Callable[[], T]) -> T:
 
 
 def users(keys: Collection[str]) -> dict[str, User]:
-    """Returns the user behind each of these session keys that is still logged in."""
+    """Returns the user of each of these login keys that is still valid."""
     live = Session.objects.filter(pk__in=keys, expire_date__gt=timezone.now())
     sessions = {session.pk: session.get_decoded() for session in live}
     active = User.objects.filter(
@@ -58,6 +61,8 @@ def users(keys: Collection[str]) -> dict[str, User]:
 
 
 class Logins:
+    """The logins of a node's present viewers, which are checked together."""
+
     def __init__(self) -> None:
         self._watched: Counter[str] = Counter()
         self._ended: set[str] = set()
@@ -66,6 +71,7 @@ class Logins:
 
     @contextmanager
     def watching(self, key: str) -> Iterator[None]:
+        """Includes a login in the periodic check for as long as the context lasts."""
         self._watched[key] += 1
         self._ended.discard(key)
         try:
@@ -74,6 +80,7 @@ class Logins:
             self._watched -= Counter([key])
 
     def has_ended(self, key: str) -> bool:
+        """Returns the last check's result, and starts the next in the background if it is due."""
         idle = self._checking is None or self._checking.done()
         if idle and time.monotonic() > self._checked_at + CHECK_SECONDS:
             self._checked_at, self._checking = time.monotonic(), asyncio.create_task(self._check())
@@ -81,5 +88,6 @@ class Logins:
 
     async def _check(self) -> None:
         keys = set(self._watched)
-        with suppress(Error):  # there is nothing to see without Postgres, except that it is away
-            self._ended = keys - await valid(keys)
+        # Without Postgres no login is ended. All that a viewer can then see is that it is away.
+        with suppress(Error):
+            self._ended = keys.difference(await look_up(lambda: users(keys)))

@@ -1,4 +1,4 @@
-"""`/api/live`: the figures and incidents, as server-sent events."""
+"""Serves `/api/live`: the figures and incidents, as server-sent events."""
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -16,18 +16,21 @@ from common import asgi
 from dashboard import credentials
 from dashboard.api import views
 from dashboard.live import logins
-from dashboard.live.cache import LiveCache, Source
+from dashboard.live.cache import SNAPSHOT_SECONDS, CachedParts, LiveCache
 
 RECONNECT_MS = 1000
-# Daphne buffers without limit for a client that does not read. One that does will reconnect.
+# A stream ends after this much, because Daphne buffers without limit for a client that does not
+# read. A client that does read reconnects.
 MOST_BYTES = 8 * 1024 * 1024
-# A change is dated a little before it is committed.
+# A catch-up starts this much early, because a change is dated a little before it is committed.
 OVERLAP = timedelta(minutes=1)
 
 
 class LiveEvents:
-    def __init__(self, feed: LiveCache) -> None:
-        self._feed = feed
+    """An ASGI application that streams events to a client with the API token or a login."""
+
+    def __init__(self, cache: LiveCache) -> None:
+        self._shared, self._logins = cache.api, cache.logins
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         request = asgi.request_of(scope)
@@ -36,14 +39,15 @@ class LiveEvents:
             await asgi.refuse(send, 405, "Use GET.")
         elif credentials.has_api_token(request):
             await asgi.send_events(self._events(last_id, lambda: False), receive, send)
-        elif await self._is_logged_in(key, send):
-            with self._feed.logins.watching(key):
-                events = self._events(last_id, partial(self._feed.logins.has_ended, key))
+        elif await self._admit(key, send):
+            with self._logins.watching(key):
+                events = self._events(last_id, partial(self._logins.has_ended, key))
                 await asgi.send_events(events, receive, send)
 
-    async def _is_logged_in(self, key: str, send: Any) -> bool:
+    async def _admit(self, key: str, send: Any) -> bool:
+        """Returns whether the login is valid, and refuses the request if it is not."""
         try:
-            if key and await logins.valid([key]):
+            if await logins.is_logged_in(key):
                 return True
             await asgi.refuse(send, 401, views.NOT_LOGGED_IN)
         except Error:
@@ -51,43 +55,35 @@ class LiveEvents:
         return False
 
     async def _events(self, last_id: str, has_ended: Callable[[], bool]) -> AsyncIterator[bytes]:
-        keep_alive_seconds, shared = settings.CONFIG.keep_alive_seconds, self._feed.for_programs
+        """Yields a snapshot whenever a part has changed, and keep-alives in between."""
+        keep_alive_seconds = settings.CONFIG.keep_alive_seconds
+        wait_seconds = min(keep_alive_seconds, 2) / 2
         yield f"retry: {RECONNECT_MS}\n\n".encode()
-        # After a longer absence than a snapshot covers, the first is the client's own.
-        source = _catching_up(last_id) or shared
+        source = _catch_up(last_id) or self._shared
         sent: dict[str, orjson.Fragment] = {}
-        sent_at, sent_bytes, problem, patience = (
-            time.monotonic(),
-            0,
-            "",
-            min(keep_alive_seconds, 2) / 2,
-        )
+        sent_at, sent_bytes, sent_problem = time.monotonic(), 0, ""
         while sent_bytes < MOST_BYTES and not has_ended():
-            await source.next(patience)
-            state = {"age_seconds": source.age_seconds, "problem": source.problem or None}
-            fresh = source.is_fresh and any(p is not sent.get(n) for n, p in source.parts.items())
-            if fresh:
+            await source.wait_for_refresh(wait_seconds)
+            status = {"age_seconds": source.age_seconds, "problem": source.problem or None}
+            changed = any(part is not sent.get(name) for name, part in source.parts.items())
+            keep_alive_due = time.monotonic() + 2 * wait_seconds > sent_at + keep_alive_seconds
+            if source.is_fresh and changed:
                 as_of = int(time.time() - (source.age_seconds or 0))
-                message = asgi.event({"type": "snapshot", **state, **source.parts}, id=as_of)
-                sent, source = dict(source.parts), shared
-            elif (
-                source.problem != problem
-                or time.monotonic() + 2 * patience > sent_at + keep_alive_seconds
-            ):
-                message = asgi.event({"type": "keep_alive", **state})
+                message = asgi.event({"type": "snapshot", **status, **source.parts}, id=as_of)
+                sent, source = dict(source.parts), self._shared
+            elif source.problem != sent_problem or keep_alive_due:
+                message = asgi.event({"type": "keep_alive", **status})
             else:
                 continue
-            sent_at, sent_bytes, problem = (
-                time.monotonic(),
-                sent_bytes + len(message),
-                source.problem,
-            )
+            sent_at, sent_problem = time.monotonic(), source.problem
+            sent_bytes += len(message)
             yield message
 
 
-def _catching_up(last_id: str) -> Source | None:
+def _catch_up(last_id: str) -> CachedParts | None:
+    """Returns a first snapshot for a client that was away for longer than the shared one covers."""
     with suppress(ValueError, OverflowError, OSError):
         since = datetime.fromtimestamp(int(last_id), UTC) - OVERLAP
         if since < timezone.now() - views.RECENT:
-            return Source(partial(views.live, changed_since=since), 1.0)
+            return CachedParts(partial(views.live, changed_since=since), SNAPSHOT_SECONDS)
     return None

@@ -1,4 +1,4 @@
-"""The threads on which open pages and streams ask Postgres."""
+"""The threads on which the live pages and event streams query Postgres."""
 
 from common.db import QueryThreads
 

@@ -1,4 +1,4 @@
-"""Pushes the overview to an open page."""
+"""Serves `/live`, the WebSocket that pushes the overview to an open page."""
 
 import asyncio
 import random
@@ -18,31 +18,35 @@ from dashboard.live import logins
 from dashboard.live.cache import LiveCache
 from dashboard.overview import charts
 
-# A page hears something this often even while nothing can be built.
-QUIETEST_SECONDS = 2.0
-# Viewers are served over this long, or two hundred writes in a row would hold up the audio.
-SPREAD_SECONDS = 0.3
-# Daphne buffers without limit for a client that does not read, so a page says now and then that
-# it does.
+# A page gets a message this often even while nothing can be built.
+LONGEST_GAP_SECONDS = 2.0
+# Writes to viewers are spread over this long, because 200 in a row would hold up the audio.
+JITTER_SECONDS = 0.3
+# Daphne buffers without limit for a client that does not read. A page therefore answers now and
+# then, and its socket is closed after this long without an answer.
 LONGEST_UNANSWERED_SECONDS = 60.0
 
 
 class LiveConsumer(AsyncConsumer):
-    """Has a plain loop, because Channels' dispatch visits the database thread for each message."""
+    """Serves one page's socket.
+
+    It has a receive loop of its own, because Channels' dispatch waits for the shared database
+    thread on every message.
+    """
 
     def __init__(self, feed: LiveCache) -> None:
-        self._feed = feed
+        self._cache, self._logins = feed, feed.logins
         self._answered_at = time.monotonic()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         await receive()
         request = asgi.request_of(scope)
         key = credentials.session_key(request)
-        if not (_is_ours(request) and await _is_logged_in(key)):
+        if not (_is_same_origin(request) and await _is_logged_in(key)):
             await send({"type": "websocket.close"})
             return
         await send({"type": "websocket.accept"})
-        with self._feed.logins.watching(key):
+        with self._logins.watching(key):
             pushing = asyncio.create_task(self._push(charts.View.of(request.GET), key, send))
             try:
                 while (await receive())["type"] == "websocket.receive":
@@ -51,25 +55,22 @@ class LiveConsumer(AsyncConsumer):
                 pushing.cancel()
 
     async def _push(self, view: charts.View, key: str, send: Any) -> None:
-        now, past, turn_seconds = (
-            self._feed.now,
-            self._feed.past(view),
-            random.uniform(0, SPREAD_SECONDS),
-        )
+        """Sends the parts that have changed, until the page stops reading or its login ends."""
+        overview, history = self._cache.overview, self._cache.history(view)
+        wait_seconds = min(LONGEST_GAP_SECONDS, settings.CONFIG.keep_alive_seconds - JITTER_SECONDS)
+        jitter_seconds = random.uniform(0, JITTER_SECONDS)
         sent: dict[str, orjson.Fragment] = {}
         with suppress(OSError, RuntimeError):
-            while self._is_reading() and not self._feed.logins.has_ended(key):
-                past.refresh()
-                await now.next(
-                    min(QUIETEST_SECONDS, settings.CONFIG.keep_alive_seconds - SPREAD_SECONDS)
-                )
-                await asyncio.sleep(turn_seconds)
-                parts = now.parts | past.parts
+            while self._is_reading() and not self._logins.has_ended(key):
+                history.refresh()
+                await overview.wait_for_refresh(wait_seconds)
+                await asyncio.sleep(jitter_seconds)
+                parts = overview.parts | history.parts
                 message = {
                     "now": time.time(),
-                    "age_seconds": now.age_seconds,
-                    "problem": now.problem,
-                    "history_is_late": bool(past.problem),
+                    "age_seconds": overview.age_seconds,
+                    "problem": overview.problem,
+                    "history_is_late": bool(history.problem),
                     "sections": {name: p for name, p in parts.items() if p is not sent.get(name)},
                 }
                 await send({"type": "websocket.send", "text": orjson.dumps(message).decode()})
@@ -80,14 +81,14 @@ class LiveConsumer(AsyncConsumer):
         return time.monotonic() < self._answered_at + LONGEST_UNANSWERED_SECONDS
 
 
-def _is_ours(request: ASGIRequest) -> bool:
-    """A browser sends our cookie along from any site's page, but says which site that is."""
+def _is_same_origin(request: ASGIRequest) -> bool:
+    """Checks Origin, because a browser sends our cookie with a socket from any site's page."""
     origin, host = request.headers.get("Origin"), request.headers.get("Host")
     return origin in (settings.CONFIG.public_url, f"http://{host}", f"https://{host}")
 
 
 async def _is_logged_in(key: str) -> bool:
     try:
-        return bool(key and await logins.valid([key]))
+        return await logins.is_logged_in(key)
     except Error:
         return False

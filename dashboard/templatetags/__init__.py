@@ -1,0 +1,1 @@
+"""The template library of the dashboard's pages, which a node renders."""

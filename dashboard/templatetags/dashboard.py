@@ -1,3 +1,5 @@
+"""Filters and tags for the dashboard's templates."""
+
 from datetime import datetime
 
 from django import template
@@ -16,7 +18,7 @@ register = template.Library()
 
 @register.filter
 def clock(at: datetime) -> str:
-    """The page's script rewrites it into the viewer's own time zone."""
+    """Renders a time, which times.js then rewrites into the viewer's own time zone."""
     return format_html(
         '<time datetime="{}">{}</time>', at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S %Z}"
     )
@@ -24,12 +26,13 @@ def clock(at: datetime) -> str:
 
 @register.filter
 def age(at: datetime) -> str:
-    """The page's script keeps it counting, so that the HTML need not change every second."""
+    """Renders the time since `at`. times.js counts it up, so the HTML need not change."""
     return format_html('<time datetime="{}" data-age></time>', at.isoformat())
 
 
 @register.filter
 def paged(incident: Incident) -> bool:
+    """Returns whether any message about the incident was queued for on-call."""
     return incident.deliveries.filter(audience=Tier.ONCALL).exists()
 
 
@@ -45,24 +48,26 @@ def words(name: str) -> str:
 
 @register.filter
 def minutes(seconds: float) -> str:
-    """Such as 12:05."""
+    """Formats a duration as minutes and seconds, such as 12:05."""
     return f"{int(seconds // 60)}:{int(seconds % 60):02}"
 
 
 @register.filter
 def into_call(seconds: float) -> str:
+    """Formats a time within a call to a tenth of a second, such as 12:05.3."""
     return f"{minutes(seconds)}.{int(seconds * 10) % 10}"
 
 
 @register.filter
 def shown(value: float | None, unit: str) -> str:
-    """It also takes bytes for MB, and seconds for ms."""
+    """Formats a figure with its unit. For MB the value is in bytes, and for ms in seconds."""
     factor = {"MB": 1 / BYTES_PER_MB, "ms": 1000}.get(unit, 1)
     return "" if value is None else show(value * factor, unit).strip()
 
 
 @register.inclusion_tag("dashboard/time_input.html")
 def time_input(search: Search, name: str) -> dict[str, object]:
+    """Renders one of the search's time fields, in the search's time zone."""
     at = search.cleaned_data.get(name)
     value = f"{at.astimezone(search.zone):%Y-%m-%dT%H:%M:%S}" if at else ""
     return {"name": name, "value": value, "at": at}

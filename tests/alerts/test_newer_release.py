@@ -14,7 +14,7 @@ from dashboard.api import views
 from simulator import Receiver, until
 from tests.alerts.delivery.test_senders import ROUTING_KEY, message, send
 from tests.alerts.timeline import add_destination, evaluate, incident, told
-from tests.alerts.watchdog.test_watchdog import Node, lose_postgres, notes
+from tests.alerts.watchdog.test_watchdog import Node, lose_postgres, sent_files
 from tests.forms import admin_form
 from tests.records import add_heartbeat, at, condition
 from tests.threads import off_loop
@@ -49,7 +49,7 @@ def heap(megabytes, *times):
 @pytest.mark.parametrize(
     ("key", "tier"), [("unserved", "oncall"), ("heap", "critical"), ("unserved", "critical")]
 )
-def test_unknown_incident_breaks_nothing_and_can_be_answered(
+def test_unknown_incident_breaks_nothing_and_can_be_acted_on(
     webhooks, admin_client, monkeypatch, key, tier
 ):
     monkeypatch.setattr(timezone, "now", lambda: at(20))
@@ -76,14 +76,14 @@ def test_unknown_incident_breaks_nothing_and_can_be_answered(
     assert (incident(key).settled, told("oncall")[1:]) == (True, [("resolved", tier)])
 
 
-def test_page_that_an_unknown_incident_began_goes_on_for_those_that_joined_it(webhooks):
+def test_group_that_an_unknown_incident_began_goes_on_for_those_that_joined_it(webhooks):
     page_for(first := newer_incident())
     joined = newer_incident("heap", page=first, unheard_since=at(0))
     heap(2000, 10, 1000)
     assert (told("oncall"), incident("heap").pk) == ([PAGE, PAGE], joined.pk)
 
 
-def test_no_all_clear_is_sent_while_an_unknown_incident_is_in_the_page(webhooks):
+def test_no_all_clear_is_sent_while_an_unknown_incident_is_in_the_group(webhooks):
     heap(2000, 0)
     newer_incident(page=incident("heap"))
     heap(100, 10, 200)
@@ -92,7 +92,7 @@ def test_no_all_clear_is_sent_while_an_unknown_incident_is_in_the_page(webhooks)
     assert told("oncall") == [PAGE, CLEAR]
 
 
-def test_known_trouble_does_not_hide_in_an_unknown_incidents_page(webhooks):
+def test_known_trouble_does_not_hide_in_an_unknown_incidents_group(webhooks):
     page_for(newer_incident(acknowledged_at=at(0)))
     heap(2000, 10)
     assert told("oncall") == [PAGE, PAGE]
@@ -153,7 +153,7 @@ async def test_message_in_an_unknown_state_is_passed_on_and_resolves_nothing():
         assert [len(receiver.messages(name)) for name in ("slack", "apprise", "pd")] == [1, 1, 0]
 
 
-async def test_watcher_pages_from_a_newer_releases_file(tmp_path, monkeypatch):
+async def test_watchdog_pages_from_a_newer_releases_file(tmp_path, monkeypatch):
     lose_postgres(monkeypatch)
     async with Receiver() as receiver:
         address = {"kind": "webhook", "url": receiver.url("pager"), "new": 1}
@@ -165,12 +165,12 @@ async def test_watcher_pages_from_a_newer_releases_file(tmp_path, monkeypatch):
         orders = json.dumps({"limit_seconds": 20, "contacts": contacts, "new": {"a": 1}})
         (tmp_path / "destinations.json").write_text(orders)
         await Node(tmp_path).passes(40)
-        await until(lambda: notes(tmp_path), 5)
+        await until(lambda: sent_files(tmp_path), 5)
         assert len(receiver.messages("pager")) == 1
     assert (tmp_path / "destinations.json").read_text() == orders
 
 
-async def test_note_that_cannot_be_read_is_kept_and_does_not_blind_the_watcher(
+async def test_sent_message_that_cannot_be_read_is_kept_and_holds_up_no_other(
     transactional_db, tmp_path
 ):
     await off_loop(add_destination, "pager")
@@ -180,5 +180,5 @@ async def test_note_that_cannot_be_read_is_kept_and_does_not_blind_the_watcher(
     (folder / "2.json").write_text(json.dumps({"to": "pager", "body": {}}))
     (folder / "3.json").write_text(json.dumps({"to": "pager", "body": body, "new": 1}))
     await Node(tmp_path).passes(5)
-    await until(lambda: len(notes(tmp_path)) == 2, 5)
+    await until(lambda: len(sent_files(tmp_path)) == 2, 5)
     assert await off_loop(lambda: Delivery.objects.get().body) == body

@@ -11,6 +11,6 @@ def at_minute_one(db, monkeypatch):
 
 @pytest.fixture
 def viewer(client, django_user_model, at_minute_one):
-    """Logged in, with no permissions."""
+    """Returns a client that is logged in as a user with no permissions."""
     client.force_login(django_user_model.objects.create_user("viewer"))
     return client

@@ -1,3 +1,5 @@
+"""Logins, the content security policy, and what the logs may hold."""
+
 import json
 import logging
 from datetime import timedelta
@@ -55,7 +57,7 @@ def test_two_queries_find_every_way_in_which_a_login_ends(
     django_user_model.objects.filter(username="disabled").update(is_active=False)
     django_user_model.objects.filter(username="new password").update(password="x")
     with django_assert_num_queries(2):
-        assert logins._valid(keys.values()) == {keys["stays"]}
+        assert logins.users(keys.values()).keys() == {keys["stays"]}
 
 
 def test_log_lines_are_structured_and_hold_no_number():

@@ -1,5 +1,5 @@
-// Refreshes the page while the call lasts, and until Twilio has said how its transfer went. It goes
-// on a little longer, because the way that a call ended can still be corrected.
+// Refreshes the page while the call lasts, and until Twilio has said how its transfer went. A few
+// more refreshes follow, because the record of how a call ended can still be corrected.
 
 import { replace } from "./sections.js";
 

@@ -1,40 +1,41 @@
-// Keeps the overview current, and says so when it cannot.
+// Keeps the overview up to date through a WebSocket, and warns when its data is stale.
 
 import { draw } from "./charts.js";
 import { replace } from "./sections.js";
-import { serverSays } from "./times.js";
+import { syncClock } from "./times.js";
 
 const STALE_MS = 6000;
-// A socket can die without closing, and then it is only silent.
+// A socket can die without closing, so this much silence also causes a reconnect.
 const SILENT_MS = 10000;
 const RECONNECT_MS = 1500;
+// The server closes the socket of a page that never answers.
 const ANSWER_MS = 10000;
 
 let socket;
 let dataAt = Date.now();
-let heardAt = Date.now();
+let receivedAt = Date.now();
 let answeredAt = 0;
 let problem = "";
 
 function receive(event) {
   const message = JSON.parse(event.data);
   const { charts, ...sections } = message.sections;
-  heardAt = Date.now();
+  receivedAt = Date.now();
   problem = message.problem;
-  serverSays(message.now);
-  if (message.age_seconds !== null) dataAt = heardAt - message.age_seconds * 1000;
+  syncClock(message.now);
+  if (message.age_seconds !== null) dataAt = receivedAt - message.age_seconds * 1000;
   replace(sections);
   if (charts) draw(charts);
   document.getElementById("history-late").hidden = !message.history_is_late;
-  if (heardAt - answeredAt > ANSWER_MS) {
-    answeredAt = heardAt;
+  if (receivedAt - answeredAt > ANSWER_MS) {
+    answeredAt = receivedAt;
     socket.send("seen");
   }
   showAge();
 }
 
 function connect() {
-  heardAt = Date.now();
+  receivedAt = Date.now();
   socket = new WebSocket(`${location.origin.replace("http", "ws")}/live${location.search}`);
   socket.onmessage = receive;
   socket.onclose = reconnect;
@@ -43,11 +44,11 @@ function connect() {
 function reconnect() {
   socket.onmessage = socket.onclose = null;
   socket.close();
-  heardAt = Date.now();
+  receivedAt = Date.now();
   problem = "The server cannot be reached";
-  // At random, so that a node that has just started does not meet every page at once.
+  // The delay has jitter, so that a node that has just started does not meet every page at once.
   setTimeout(connect, RECONNECT_MS * (0.5 + Math.random()));
-  // A refused socket does not say why. If the login has ended, reloading asks for it again.
+  // A refused socket does not say why. If the login has ended, a reload shows the login page.
   fetch("/api/incidents", { method: "HEAD" }).then(
     ({ status }) => {
       if (status === 401) location.reload();
@@ -67,7 +68,7 @@ function showAge() {
   document.body.classList.toggle("stale", stale);
   const seconds = Math.max(1, Math.round(age / 1000));
   document.getElementById("liveness").textContent = `${stale ? "Stale" : "Live"}, ${seconds} s old`;
-  // So that a tab in the background tells too.
+  // The title has the status too, so that it shows on a tab in the background.
   const status = document.querySelector("#status h1");
   document.title = `${stale ? "Out of date" : status.textContent.replace(/\.$/, "")} · Steadyline`;
 }
@@ -76,5 +77,5 @@ draw(JSON.parse(document.getElementById("first-charts").textContent));
 connect();
 setInterval(() => {
   showAge();
-  if (Date.now() - heardAt > SILENT_MS) reconnect();
+  if (Date.now() - receivedAt > SILENT_MS) reconnect();
 }, 1000);

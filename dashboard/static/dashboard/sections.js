@@ -1,4 +1,4 @@
-// Replaces part of a page without getting in the way of whoever is using it.
+// Replaces sections of a page without losing the user's focus or a click in progress.
 
 import { showTimes } from "./times.js";
 

@@ -3,7 +3,7 @@
 // Ages go by the server's clock, because the viewer's may be wrong.
 let aheadMs = Date.now() - document.body.dataset.now * 1000 - 500;
 
-export function serverSays(seconds) {
+export function syncClock(seconds) {
   aheadMs = Date.now() - seconds * 1000;
 }
 
@@ -30,7 +30,7 @@ export function showTimes() {
   }
 }
 
-// A form's times are in the viewer's zone, and it says which that is.
+// A form shows its times in the viewer's zone, and sends the name of that zone with them.
 for (const zone of document.querySelectorAll("input[name=tz]")) {
   zone.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
   for (const input of zone.form.querySelectorAll("[data-at]")) {

@@ -1,3 +1,5 @@
+"""Sending from the outbox: order, retries, giving up, and races between workers."""
+
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,13 +18,13 @@ from tests.records import add_calls, at
 from tests.threads import off_loop
 
 
-def post_page():
+def queue_page():
     add_calls(0, disrupted=9)
     evaluate.evaluate_all(at(20))
     Delivery.objects.update(created_at=timezone.now())
 
 
-def post_all_clear():
+def queue_all_clear():
     actions.resolve(Incident.objects.get(rule__key="disconnect_rate"), "admin", at(30))
     Delivery.objects.update(created_at=timezone.now())
 
@@ -42,12 +44,12 @@ def states(audience):
 async def receiver(transactional_db, configure):
     async with Receiver() as receiver:
         configure(webhooks={name: receiver.url(name) for name in ("ops", "oncall")})
-        await off_loop(post_page)
+        await off_loop(queue_page)
         yield receiver
 
 
 async def test_retries_keep_the_id_and_the_order_and_delay_nobody_else(receiver):
-    await off_loop(post_all_clear)
+    await off_loop(queue_all_clear)
     receiver.script("oncall", 429, headers={"Retry-After": "30"})
     receiver.script("oncall", 500, 302)
     receiver.script(
@@ -73,7 +75,7 @@ async def test_retries_keep_the_id_and_the_order_and_delay_nobody_else(receiver)
 
 
 async def test_workers_that_race_send_each_message_once(receiver):
-    await off_loop(post_all_clear)
+    await off_loop(queue_all_clear)
     await asyncio.gather(*(off_loop(send, "oncall") for _ in range(6)))
     assert [body["state"] for _, body in receiver.attempts("oncall")] == ["firing", "resolved"]
 
@@ -100,7 +102,7 @@ async def refuse_for_good(receiver, audience):
 
 
 async def test_message_that_is_always_refused_makes_way_and_gets_no_all_clear(receiver):
-    await off_loop(post_all_clear)
+    await off_loop(queue_all_clear)
     await refuse_for_good(receiver, "oncall")
     assert await off_loop(states, "oncall") == [
         ("failed", "the receiver answered HTTP 400"),
@@ -109,38 +111,38 @@ async def test_message_that_is_always_refused_makes_way_and_gets_no_all_clear(re
 
 
 @pytest.mark.parametrize(("broken", "other"), [("oncall", "ops"), ("ops", "oncall")])
-async def test_permanent_failure_is_reported_through_the_others_until_it_is_mended(
+async def test_permanent_failure_is_reported_through_the_others_until_it_works_again(
     receiver, broken, other
 ):
-    def heard(audience):
+    def received(audience):
         return [(body["rule"], body["state"]) for body in receiver.messages(audience)]
 
     async def tick(seconds):
         await off_loop(evaluate.evaluate_all, at(seconds))
         await off_loop(send, other)
 
-    def test_it():
+    def send_test():
         destination = Destination.objects.get(audience=broken)
         outbox.add_test(destination, "admin", at(30))
         send(broken)
 
     await refuse_for_good(receiver, broken)
     await tick(25)
-    assert heard(other) == [("disconnect_rate", "firing"), ("destination_failing", "firing")]
+    assert received(other) == [("disconnect_rate", "firing"), ("destination_failing", "firing")]
     report = receiver.messages(other)[1]["summary"]
     assert f"STEADYLINE_{broken.upper()}_WEBHOOK" in report
     assert "HTTP 400" in report
 
-    await off_loop(test_it)
+    await off_loop(send_test)
     await tick(35)
     await off_loop(send, broken)
-    assert heard(other)[-1] == ("destination_failing", "resolved")
-    assert ("disconnect_rate", "firing") in heard(broken)
+    assert received(other)[-1] == ("destination_failing", "resolved")
+    assert ("disconnect_rate", "firing") in received(broken)
 
 
 def test_errors_say_what_is_wrong_without_the_url(db, configure, caplog, unused_tcp_port):
     configure(webhooks={"ops": "", "oncall": f"http://127.0.0.1:{unused_tcp_port}/hunter2"})
-    post_page()
+    queue_page()
     send("oncall")
     assert states("ops") == []
     assert states("oncall") == [("pending", "the connection failed (ClientConnectorError)")]
@@ -171,9 +173,9 @@ async def test_page_that_was_skipped_while_its_destination_was_off_is_sent_once_
     assert [body["state"] for body in receiver.messages("ops")] == ["firing"]
 
 
-async def test_all_clear_that_was_refused_is_sent_once_the_destination_is_mended(receiver):
+async def test_all_clear_that_was_refused_is_sent_once_the_destination_works_again(receiver):
     await off_loop(send, "oncall")
-    await off_loop(post_all_clear)
+    await off_loop(queue_all_clear)
     await refuse_for_good(receiver, "oncall")
     await off_loop(lambda: outbox.add_test(Destination.objects.get(audience="oncall"), "x", at(0)))
     await off_loop(send, "oncall")
@@ -210,7 +212,7 @@ async def test_message_is_sent_again_after_a_redirect_only_if_it_was_turned_away
 async def test_all_clear_follows_a_page_that_was_probably_received(receiver):
     receiver.redirect("oncall", 302, "gone")
     await off_loop(send, "oncall")
-    await off_loop(post_all_clear)
+    await off_loop(queue_all_clear)
     receiver.redirect("oncall", 302, "gone")
     await off_loop(send, "oncall")
     await off_loop(

@@ -125,7 +125,7 @@ class Mailbox:
 
 @pytest.fixture
 def smtp(tmp_path, monkeypatch):
-    """It offers STARTTLS with a certificate that only this test trusts."""
+    """Runs an SMTP server that offers STARTTLS, with a certificate that only this test trusts."""
     key, certificate = self_signed(tmp_path)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)

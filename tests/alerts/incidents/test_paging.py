@@ -1,4 +1,4 @@
-"""Who is told what, and when."""
+"""Who is notified of what, and when: repeats, backups, silences and incident groups."""
 
 import re
 import time
@@ -76,7 +76,7 @@ def test_acknowledgement_is_void_when_the_tier_rises_and_stands_when_it_falls():
     assert told("oncall") == [PAGE, ACK, CLEAR]
 
 
-def test_page_is_not_repeated_for_what_is_over_but_is_for_a_line_gone_silent():
+def test_page_is_not_repeated_for_what_is_over_but_is_when_calls_have_stopped():
     add_calls(0, disrupted=9)
     evaluate(20, 920)
     assert told("oncall") == [PAGE, PAGE]
@@ -147,7 +147,7 @@ def test_silenced_incident_hides_no_other(paged_first):
     ]
 
 
-def test_one_failure_is_one_page_and_its_all_clear_follows_the_last_rule():
+def test_one_failure_pages_once_and_its_all_clear_follows_the_last_rule():
     heap(100, 61, conditions=[condition("all_down", 0)])
     acknowledge("provider_down", 65)
     add_calls(60, disrupted=9, result="failed")
@@ -178,7 +178,7 @@ def test_rules_that_trip_together_page_under_the_cause():
     assert page["summary"].endswith("Also at on-call: Disconnect rate, Reconnect success.")
 
 
-def test_page_that_has_outlived_its_first_incident_repeats_and_can_be_acknowledged():
+def test_group_that_has_outlived_its_first_incident_repeats_and_can_be_acknowledged():
     heap(2000, 0)
     add_calls(0, disrupted=9)
     heap(100, 20, 140, 900)
@@ -190,7 +190,7 @@ def test_page_that_has_outlived_its_first_incident_repeats_and_can_be_acknowledg
     )
 
 
-def test_incident_of_one_agent_joins_a_wider_page_but_takes_no_wider_one_in():
+def test_incident_of_one_agent_joins_a_wider_group_but_takes_no_wider_one_in():
     agent = Agent.objects.get()
     Rule.objects.create(key="disconnect_rate", agent=agent, oncall_threshold=20)
     Rule.objects.create(key="provider_refused", agent=agent, oncall_threshold=0)
@@ -255,7 +255,7 @@ def test_link_that_is_old_or_altered_acknowledges_nothing(client, monkeypatch):
     ("group", "responds", "tunes"),
     [("viewer", 403, 403), ("operator", 302, 403), ("admin", 302, 200)],
 )
-def test_groups(client, django_user_model, group, responds, tunes):
+def test_what_each_user_group_may_do(client, django_user_model, group, responds, tunes):
     groups.prepare()
     user = django_user_model.objects.create_user("kim")
     user.groups.add(Group.objects.get(name=group))
@@ -275,7 +275,7 @@ def test_groups(client, django_user_model, group, responds, tunes):
         assert (made.author, made.ends_at - made.starts_at) == ("kim", timedelta(minutes=30))
 
 
-def test_new_failure_rings_again_if_what_was_acknowledged_had_passed():
+def test_new_failure_pages_again_if_what_was_acknowledged_had_passed():
     heap(2000, 0)
     acknowledge("heap", 5)
     heap(100, 10)
@@ -284,7 +284,7 @@ def test_new_failure_rings_again_if_what_was_acknowledged_had_passed():
     assert bodies("oncall")[2]["rule"] == "provider_down"
 
 
-def test_silence_from_an_incident_quiets_its_whole_page():
+def test_silence_from_an_incident_covers_its_whole_group():
     add_calls(0, disrupted=9)
     heap(2000, 20)
     actions.silence(incident("heap"), "kim", "known", timedelta(hours=8), at(25))

@@ -1,4 +1,4 @@
-"""A node's watcher, with its clock passed in."""
+"""A node's watchdog, driven by a clock that the test passes in."""
 
 import time
 from unittest.mock import Mock
@@ -28,12 +28,12 @@ async def receiver(transactional_db, configure):
 
 class Node:
     def __init__(self, folder):
-        self.watcher, self.now = Watchdog(folder, "node"), time.monotonic()
-        self.watcher.load_config()
+        self.watchdog, self.now = Watchdog(folder, "node"), time.monotonic()
+        self.watchdog.load_config()
 
     async def passes(self, seconds):
         for _ in range(seconds // 5):
-            await off_loop(self.watcher.check, self.now)
+            await off_loop(self.watchdog.check, self.now)
             self.now += 5
 
 
@@ -51,7 +51,7 @@ def lose_postgres(patch):
     patch.setattr(monitoring_down, "record_sent", away)
 
 
-def notes(folder):
+def sent_files(folder):
     return list((folder / "paged").glob("*.json"))
 
 
@@ -60,7 +60,7 @@ async def test_pages_once_after_a_minute_and_the_evaluator_sends_the_all_clear(r
     await first.passes(65)
     assert not await off_loop(Incident.objects.exists)
     await first.passes(5)
-    await until(lambda: notes(tmp_path))
+    await until(lambda: sent_files(tmp_path))
     await first.passes(100)
     await second.passes(100)
     [page] = receiver.messages("oncall")
@@ -74,7 +74,7 @@ async def test_pages_once_after_a_minute_and_the_evaluator_sends_the_all_clear(r
     assert (all_clear["incident"], all_clear["dedup_key"]) == (page["incident"], page["dedup_key"])
 
 
-async def test_nodes_without_postgres_page_from_their_cache_and_a_successor_sees_it_through(
+async def test_nodes_without_postgres_page_from_their_cache_and_the_all_clear_follows_later(
     receiver, tmp_path, monkeypatch
 ):
     await off_loop(lambda: add_destination("cached", url=receiver.url("cached")))
@@ -87,7 +87,7 @@ async def test_nodes_without_postgres_page_from_their_cache_and_a_successor_sees
         lose_postgres(patch)
         for _ in range(2):
             await Node(tmp_path).passes(200)
-        await until(lambda: len(notes(tmp_path)) == 4)
+        await until(lambda: len(sent_files(tmp_path)) == 4)
     pages = receiver.messages("cached")
     assert (len(pages), len({page["dedup_key"] for page in pages})) == (2, 1)
     assert "Postgres cannot be reached." in pages[0]["summary"]
@@ -97,7 +97,7 @@ async def test_nodes_without_postgres_page_from_their_cache_and_a_successor_sees
     await off_loop(evaluate)
     assert [body["state"] for body in receiver.messages("cached")] == ["firing"] * 2 + ["resolved"]
     assert receiver.messages("cached")[-1]["dedup_key"] == pages[0]["dedup_key"]
-    assert (receiver.messages("backup"), notes(tmp_path)) == ([], [])
+    assert (receiver.messages("backup"), sent_files(tmp_path)) == ([], [])
 
 
 async def test_node_that_has_never_reached_postgres_pages_the_environments_webhook(
@@ -122,10 +122,10 @@ async def test_planned_work_can_be_silenced_and_a_machine_that_slept_pages_nobod
     await node.passes(10)
     lose_postgres(monkeypatch)
     await node.passes(100)
-    assert node.watcher._pager is None
+    assert node.watchdog._pager is None
 
 
-async def test_destinations_that_could_not_be_cached_are_written_at_the_next_look(
+async def test_destinations_that_could_not_be_cached_are_written_at_the_next_poll(
     receiver, tmp_path, monkeypatch
 ):
     node = Node(tmp_path)

@@ -1,4 +1,4 @@
-"""What a call's page and the lists say of transfers, of the model's lapses, and of the unknown."""
+"""What a call's page and the lists say of transfers, of the model's faults, and of the unknown."""
 
 import csv
 import io
@@ -109,7 +109,7 @@ def test_newer_releases_data_is_shown_as_it_is(viewer, admin_client):
     assert level(viewer, plain) == "record"
 
 
-def test_models_lapses_are_in_the_timeline_and_the_verdict(viewer):
+def test_models_faults_are_in_the_timeline_and_the_verdict(viewer):
     call = call_record(0, 90, required_tool="book")
     booked = ToolRecord("t1", epoch(21), call.id, "book", "done", "", epoch(20))
     store(
@@ -149,4 +149,4 @@ def test_cause_has_its_words(viewer, cause, expected):
 def test_dropped_ending_is_not_blamed_on_the_caller(viewer):
     store([call := call_record(0, 30, outcome="caller_gone", cause="end_not_recorded")])
     page = words(viewer, call)
-    assert ("how it ended was dropped" in page, "signal" in page) == (True, False)
+    assert ("last record was dropped" in page, "signal" in page) == (True, False)

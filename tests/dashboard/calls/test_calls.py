@@ -85,7 +85,7 @@ def test_call_sid_goes_straight_to_its_call(viewer):
     ],
 )
 @pytest.mark.parametrize("path", ["/calls/", "/calls.csv"])
-def test_bad_search_is_told_why(viewer, path, query, reason):
+def test_bad_search_says_what_is_wrong(viewer, path, query, reason):
     response = viewer.get(path, query | {"tz": "../nowhere", "before": "x/y"})
     assert (response.status_code, reason in response.text) == (400, True)
 
@@ -93,36 +93,43 @@ def test_bad_search_is_told_why(viewer, path, query, reason):
 def test_filters(viewer):
     early = call_record(-4000, -3900, agent_name="Clinic", missed_tool=True, cause="end_call")
     lost = call_record(0, 20, outcome="lost", cause="http_503")
-    mended, live = call_record(5, 30), call_record(-600)
+    recovered, live = call_record(5, 30), call_record(-600)
     store(
-        [early, lost, mended, live, outage_record(mended, 6), outage_record(lost, 1, 19, "failed")]
+        [
+            early,
+            lost,
+            recovered,
+            live,
+            outage_record(recovered, 6),
+            outage_record(lost, 1, 19, "failed"),
+        ]
     )
     store(
         [moment_record(live, 7, "reply", length=3), ResetRecord("r", epoch(1), live.id, True, "")]
     )
     for query, calls in [
-        ({}, [mended, lost, live, early]),
+        ({}, [recovered, lost, live, early]),
         (
             {"from": "2026-06-01T11:59", "to": "2026-06-01T12:00:03", "tz": "Asia/Tokyo"},
             [lost, live],
         ),
-        ({"from": "-35"}, [mended, live]),
+        ({"from": "-35"}, [recovered, live]),
         ({"agent": "Clinic"}, [early]),
         ({"missed_tool": "on"}, [early]),
         ({"outcome": "ring_back"}, [lost]),
         ({"cause": "end_call"}, [early]),
         ({"cause": "http_503"}, [lost]),
-        ({"cause": "close_1011"}, [mended, lost]),
+        ({"cause": "close_1011"}, [recovered, lost]),
         ({"cause": "close_1011", "leg": "caller"}, []),
-        ({"figure": "disconnect_rate"}, [mended, lost]),
+        ({"figure": "disconnect_rate"}, [recovered, lost]),
         ({"figure": "disconnect_rate", "to": "2026-06-01T04:00:05.5+01:00"}, [lost]),
-        ({"figure": "ended", "from": "-100"}, [mended, lost]),
+        ({"figure": "ended", "from": "-100"}, [recovered, lost]),
         (
             {"before": "0001-01-01T00:00:00+23:00/x", "from": "2026-06-01T23:59+23:59"},
-            [mended, lost, live, early],
+            [recovered, lost, live, early],
         ),
         ({"figure": "reconnect_success"}, [lost]),
-        ({"figure": "mean_recovery"}, [mended]),
+        ({"figure": "mean_recovery"}, [recovered]),
         ({"figure": "session_resets"}, [live]),
         ({"slower": "2"}, [live]),
     ]:
@@ -232,6 +239,16 @@ def test_timeline_splits_an_outage_and_says_what_was_heard(viewer):
     assert "0.8 s of hold music; an apology." in page
     assert "may or may not have taken effect" in page
     assert re.search("0:10.0 Outage.*0:13.2 Hold music.*0:14.0 Session 1 at the fallback", page)
+
+
+@pytest.mark.parametrize(
+    ("cause", "expected"),
+    [("", "Reset failed 0:"), ("frozen", "Reset failed the session stopped answering")],
+)
+def test_failed_reset_is_never_put_down_to_a_hang_up(viewer, cause, expected):
+    call = call_record(0, 30)
+    store([call, ResetRecord("r", epoch(5), call.id, False, cause)])
+    assert expected in words(viewer, call)
 
 
 def test_orders_need_the_permission_a_live_call_and_somewhere_to_transfer_to(viewer, admin_client):
