@@ -5,11 +5,11 @@ from enum import Enum, auto
 from random import Random
 
 from bridge import causes
-from bridge.call import caller_leg, events
-from bridge.call.caller_leg import CallerLeg
+from bridge.call import events
+from bridge.call.caller_leg import CallerLeg, StreamState
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Command, Finish, Release, Save
-from bridge.call.dialogue.dialogue import Ending
+from bridge.call.dialogue.dialogue import EndReason
 from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Identity, Profile, Prompts
 from bridge.call.recorder import NUMBERS_PER_STREAM, Recorder
@@ -24,7 +24,7 @@ WRITE_WAIT_SECONDS = 10.0
 OWN_STALL_SECONDS = 1.0
 
 
-class State(Enum):
+class CallPhase(Enum):
     SERVING = auto()
     LEAVING = auto()  # the last resort is playing
     ENDED = auto()  # here, at least: it may go on at another node
@@ -46,7 +46,7 @@ class Call:
         now: float,
     ) -> None:
         """`secret` is the same on every node, and is stored nowhere. See `Keypad`."""
-        self.state = State.SERVING
+        self.phase = CallPhase.SERVING
         self.deadline: float | None = None
         self._profile = profile
         self._out: list[Command] = []
@@ -64,7 +64,7 @@ class Call:
     @property
     def in_progress(self) -> bool:
         """False once it has been recorded as ended, though late evidence is still awaited."""
-        return self.state is not State.ENDED and self._recorder.call.ended_at is None
+        return self.phase is not CallPhase.ENDED and self._recorder.call.ended_at is None
 
     @property
     def hung_up(self) -> bool:
@@ -94,7 +94,7 @@ class Call:
     def on_audio(self, audio: bytes, now: float) -> int | None:
         """The short path for the caller's frames. Returns the session to pass this one to."""
         self._caller.last_frame_at = now
-        return self._dialogue.hear(audio)
+        return self._dialogue.on_audio(audio)
 
     def takes_in_passing(self, session: int, event: events.SessionEvent, now: float) -> bool:
         """The short path for the provider's chatter. True if the event has been dealt with: it
@@ -110,7 +110,7 @@ class Call:
         return self._settle(now)
 
     def on_event(self, event: events.CallEvent, now: float) -> list[Command]:
-        if self.state is State.ENDED and not isinstance(event, events.ToolFinished):
+        if self.phase is CallPhase.ENDED and not isinstance(event, events.ToolFinished):
             return []
         self._from_twilio(event, now)
         match event:
@@ -119,10 +119,10 @@ class Call:
             case events.Dismissed(cause, stream):
                 self._dismiss(cause, stream, now)
             case events.Order() if self.in_progress:
-                self._obey(event, now)
+                self._carry_out_order(event, now)
             case events.NodeStopping() if not self.in_progress:
                 self._stop_waiting(now)
-            case events.HandOver() if self._caller.state is caller_leg.State.UP:
+            case events.HandOver() if self._caller.state is StreamState.UP:
                 self._hand_over_by = self._hand_over_by or now + HANDOVER_WAIT_SECONDS
             case events.Superseded():
                 self._stream_closed(now)
@@ -132,7 +132,7 @@ class Call:
 
     def abort(self, now: float) -> list[Command]:
         """Ends a call whose state can no longer be trusted, touching as little of it as it can."""
-        self.state, self.deadline = State.ENDED, None
+        self.phase, self.deadline = CallPhase.ENDED, None
         self._out[:] = [command for command in self._out if isinstance(command, Record)]
         self._recorder.end(Outcome.LOST, causes.INTERNAL_ERROR, now, now)
         return [*self._out, Finish(self._profile.transfer_number, caller_told=False)]
@@ -141,10 +141,10 @@ class Call:
         caller = self._caller
         match event:
             case events.MarkReturned(name):
-                caller.sign(now)
+                caller.note_sign_of_life(now)
                 self._recovery.playback.mark_returned(name, now)
             case events.KeyPressed(key):
-                caller.sign(now)
+                caller.note_sign_of_life(now)
                 self._dialogue.key_pressed(key, now)
             case events.BadMessage():
                 self._recorder.bad_message()
@@ -170,27 +170,27 @@ class Call:
         """Lets every part act on the time and on the others' state."""
         recovery, caller = self._recovery, self._caller
         if self.deadline is not None and now > self.deadline:
-            recovery.model.liveness.excuse(now - self.deadline)
+            recovery.model.liveness.exclude(now - self.deadline)
             if now > self.deadline + OWN_STALL_SECONDS:
-                caller.woke(now)
+                caller.note_own_stall(now)
         recovery.playback.advance(now)
-        if self.state is State.SERVING and caller.has_gone_silent(now):
+        if self.phase is CallPhase.SERVING and caller.has_gone_silent(now):
             self._stream_closed(now, silent=True)
-        if self.state is State.SERVING:
+        if self.phase is CallPhase.SERVING:
             caller.advance(now)
-            if caller.state is caller_leg.State.UP:
+            if caller.state is StreamState.UP:
                 self._serve(now)
             else:
                 self._await_stream(now)
-        if self.state is State.LEAVING and not recovery.prompt_playing:
+        if self.phase is CallPhase.LEAVING and not recovery.prompt_playing:
             self._end(*self._leaving_as, now)
 
-        if self.state is State.ENDED or caller.hung_up:
+        if self.phase is CallPhase.ENDED or caller.hung_up:
             self._dialogue.tools.advance(now)  # what the caller has asked for is still done
 
         recovery.record_hold(now)
         self.deadline = None
-        if self.state is not State.ENDED:
+        if self.phase is not CallPhase.ENDED:
             self._report(now)
             limits = [self._too_long_at, self._too_long_at + LAST_GOODBYE_SECONDS]
             times = [*caller.deadlines, *recovery.deadlines, *limits, self._hand_over_at]
@@ -202,18 +202,18 @@ class Call:
     def _serve(self, now: float) -> None:
         recovery, dialogue = self._recovery, self._dialogue
         if now >= self._too_long_at and dialogue.replay_buffer.live and dialogue.ending is None:
-            dialogue.wind_up(now)
+            dialogue.announce_time_limit(now)
         recovery.advance(self._caller.last_frame_at, now)
         if recovery.gave_up:
             self._leave(recovery.gave_up.cause, now)
-        elif dialogue.ending and recovery.at_rest:
-            transfer = dialogue.ending is Ending.TRANSFER
+        elif dialogue.ending and recovery.is_idle:
+            transfer = dialogue.ending is EndReason.TRANSFER
             self._end(
                 Outcome.TRANSFERRED if transfer else Outcome.COMPLETED, dialogue.ending.value, now
             )
         elif now >= self._too_long_at + LAST_GOODBYE_SECONDS:
-            self._leave(Ending.TOO_LONG.value, now)
-        elif (at := self._hand_over_at) and (now >= at or (dialogue.can_move and recovery.at_rest)):
+            self._leave(EndReason.TOO_LONG.value, now)
+        elif (at := self._hand_over_at) and (now >= at or (dialogue.can_move and recovery.is_idle)):
             recovery.stream_lost(now)
             self._caller.hand_over(now)
             self._recorder.moment(MomentKind.HANDOVER, now)
@@ -225,7 +225,7 @@ class Call:
         caller = self._caller
         if caller.seems_over or caller.wait_is_over(now):
             outcome, cause = caller.verdict(self._recorder.outage_leg)
-            if caller.state is caller_leg.State.CLOSED and outcome is not Outcome.COMPLETED:
+            if caller.state is StreamState.CLOSED and outcome is not Outcome.COMPLETED:
                 self._open_caller_outage()
             self._record_end(outcome, cause, now)
         if caller.wait_is_over(now):
@@ -239,20 +239,20 @@ class Call:
 
     def _report(self, now: float) -> None:
         recorder, caller = self._recorder, self._caller
-        if self.state is State.LEAVING:
-            recorder.show(Activity.ENDING, now)
-        elif caller.state is caller_leg.State.CLOSED:
-            recorder.show(Activity.RECOVERING, now)
+        if self.phase is CallPhase.LEAVING:
+            recorder.set_activity(Activity.ENDING, now)
+        elif caller.state is StreamState.CLOSED:
+            recorder.set_activity(Activity.RECOVERING, now)
         else:
-            recorder.show(self._recovery.activity, now)
+            recorder.set_activity(self._recovery.activity, now)
         version = (recorder.revision, caller.state, self._dialogue.version)
-        if caller.number and self.state is State.SERVING and version != self._saved:
+        if caller.number and self.phase is CallPhase.SERVING and version != self._saved:
             self._saved = version
             self._out.append(Save(self._checkpoint()))
 
     def _checkpoint(self) -> Checkpoint:
         recorder, caller = self._recorder, self._caller
-        closed = caller.state is caller_leg.State.CLOSED
+        closed = caller.state is StreamState.CLOSED
         return Checkpoint(
             dialogue=self._dialogue.save(),
             call=recorder.call,
@@ -266,9 +266,9 @@ class Call:
 
     def _stream_started(self, number: int, now: float) -> None:
         self._stream_closed(now)
-        if self.state is not State.SERVING:
+        if self.phase is not CallPhase.SERVING:
             return
-        if self._caller.state is caller_leg.State.CLOSED and not self._caller.handed_over:
+        if self._caller.state is StreamState.CLOSED and not self._caller.handed_over:
             self._open_caller_outage()
         self._caller.started(number, now)
         self._recorder.claim(number, now)
@@ -276,9 +276,9 @@ class Call:
         self._recovery.stream_started(now)
 
     def _stream_closed(self, now: float, silent: bool = False) -> None:
-        if self._caller.state is not caller_leg.State.UP:
+        if self._caller.state is not StreamState.UP:
             return
-        if self.state is State.LEAVING:
+        if self.phase is CallPhase.LEAVING:
             self._end(*self._leaving_as, now)
             return
         self._recovery.stream_lost(now)
@@ -294,15 +294,15 @@ class Call:
         )
 
     def _dismiss(self, cause: str, stream: int | None, now: float) -> None:
-        if self._caller.state is caller_leg.State.CLOSED and not self._caller.handed_over:
+        if self._caller.state is StreamState.CLOSED and not self._caller.handed_over:
             self._open_caller_outage()
         if stream is not None:
             self._recorder.claim(stream, now)
             self._stream_closed(now)
         self._leave(cause, now)
 
-    def _obey(self, order: events.Order, now: float) -> None:
-        serving, model = self.state is State.SERVING, self._recovery.model
+    def _carry_out_order(self, order: events.Order, now: float) -> None:
+        serving, model = self.phase is CallPhase.SERVING, self._recovery.model
         if order is events.Order.RESET and model.session is not None:
             model.reset_now(now)
         elif order is events.Order.END and serving:
@@ -314,10 +314,10 @@ class Call:
 
     def _leave(self, cause: str, now: float, outcome: Outcome = Outcome.LOST) -> None:
         """The last resort: the caller is told, then transferred or let go."""
-        if self.state is State.SERVING:
-            self.state, self._leaving_as = State.LEAVING, (outcome, cause)
+        if self.phase is CallPhase.SERVING:
+            self.phase, self._leaving_as = CallPhase.LEAVING, (outcome, cause)
             prompt = "transfer" if self._transfer_number(outcome) else "goodbye"
-            connected = self._caller.state is caller_leg.State.UP
+            connected = self._caller.state is StreamState.UP
             self._recovery.last_resort(prompt if connected else "", now)
 
     def _transfer_number(self, outcome: Outcome) -> str:
@@ -329,15 +329,15 @@ class Call:
         self._recovery.stream_lost(now)
         self._record_end(outcome, cause, now)
         self._dialogue.tools.call_ended(now)
-        told = self.state is not State.LEAVING or prompt.played_bytes > 0
+        told = self.phase is not CallPhase.LEAVING or prompt.played_bytes > 0
         self._depart(Finish(self._transfer_number(outcome), told))
 
     def _record_end(self, outcome: Outcome, cause: str, now: float) -> None:
-        self._dialogue.conversation.call_ended(now)
-        closed = self._caller.state is caller_leg.State.CLOSED
+        self._dialogue.transcript.call_ended(now)
+        closed = self._caller.state is StreamState.CLOSED
         self._recorder.end(outcome, cause, self._caller.closed_at if closed else now, now)
 
     def _depart(self, command: Finish | Release) -> None:
-        if self.state is not State.ENDED:
-            self.state = State.ENDED
+        if self.phase is not CallPhase.ENDED:
+            self.phase = CallPhase.ENDED
             self._out.append(command)

@@ -26,7 +26,7 @@ ASK_AFTER_SECONDS = 3.0
 LONGEST_STRANDED_SECONDS = 60.0
 
 
-class State(Enum):
+class StreamState(Enum):
     AWAITED = auto()
     UP = auto()
     CLOSED = auto()
@@ -34,7 +34,7 @@ class State(Enum):
 
 class CallerLeg:
     def __init__(self, out: list[Command], now: float) -> None:
-        self.state = State.AWAITED
+        self.state = StreamState.AWAITED
         self.number = 0  # of the latest stream that started
         self.last_frame_at = self.closed_at = now
         self.cause = causes.STREAM_CLOSED
@@ -54,7 +54,7 @@ class CallerLeg:
 
     @property
     def deadlines(self) -> list[float | None]:
-        if self.state is State.UP:
+        if self.state is StreamState.UP:
             return [self._probe_at, self._silent_at]
         return [self._ask_at, self._wait_until]
 
@@ -66,21 +66,21 @@ class CallerLeg:
     def seems_over(self) -> bool:
         return self.stopped or self.hung_up
 
-    def sign(self, now: float) -> None:
+    def note_sign_of_life(self, now: float) -> None:
         self._last_other_sign_at = now
 
-    def woke(self, now: float) -> None:
+    def note_own_stall(self, now: float) -> None:
         """Our own process was stalled, and frames may still be waiting to be read."""
         self._awake_at = now
 
     def started(self, number: int, now: float) -> None:
-        self.state, self.number, self.cause = State.UP, number, causes.STREAM_CLOSED
+        self.state, self.number, self.cause = StreamState.UP, number, causes.STREAM_CLOSED
         self.broke = self.stopped = self.hung_up = self.handed_over = self._stranded = False
         self.last_frame_at = self._probed_at = now
 
     def closed(self, now: float, silent: bool = False) -> None:
         """A half-open socket may never deliver our close, so a silent stream is replaced."""
-        self.state, self.closed_at = State.CLOSED, now
+        self.state, self.closed_at = StreamState.CLOSED, now
         self._wait_until = now + PROVISIONAL_SECONDS
         self._ask_at = now + ASK_AFTER_SECONDS * (2 if silent else 1)
         if silent:
@@ -105,26 +105,26 @@ class CallerLeg:
 
     def lost_elsewhere(self, number: int, cause: str, since: float, now: float) -> None:
         """The call comes from another node."""
-        self.state, self.number, self.cause = State.CLOSED, number, cause
+        self.state, self.number, self.cause = StreamState.CLOSED, number, cause
         self.last_frame_at = self._last_other_sign_at = min(since, now)
         self.closed_at, self._wait_until = now, now + PROVISIONAL_SECONDS
 
     def resume_asked(self, now: float) -> None:
         self._ask_at = None
         self._wait_until = max(self._wait_until, now + PROVISIONAL_SECONDS)
-        self.broke |= self.state is State.AWAITED
+        self.broke |= self.state is StreamState.AWAITED
 
     def has_gone_silent(self, now: float) -> bool:
-        return self.state is State.UP and now >= self._silent_at
+        return self.state is StreamState.UP and now >= self._silent_at
 
     def wait_is_over(self, now: float) -> bool:
-        return self.state is not State.UP and now >= self._wait_until
+        return self.state is not StreamState.UP and now >= self._wait_until
 
     def advance(self, now: float) -> None:
-        if self.state is State.UP and now >= self._probe_at:
+        if self.state is StreamState.UP and now >= self._probe_at:
             self._probed_at = now
             self._out.append(Mark("probe"))
-        elif self.state is State.CLOSED and self._ask_at is not None and now >= self._ask_at:
+        elif self.state is StreamState.CLOSED and self._ask_at is not None and now >= self._ask_at:
             self._ask_at = now + ASK_AFTER_SECONDS
             if not self.seems_over:
                 self._out.append(AskTwilio())
@@ -134,7 +134,7 @@ class CallerLeg:
         if outage == Leg.MODEL:
             return Outcome.ABANDONED, ""
         unexplained = self.broke or not self.seems_over
-        if self.state is State.AWAITED and unexplained:
+        if self.state is StreamState.AWAITED and unexplained:
             return Outcome.LOST, causes.NO_STREAM
         if self._stranded and not self.seems_over:
             return Outcome.LOST, self.cause

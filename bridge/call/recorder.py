@@ -80,7 +80,7 @@ class Recorder:
         if self.outage is not None:
             self._update_outage(replace(self.outage, ended_at=None, result=Result.OPEN), now)
 
-    def show(self, activity: Activity, now: float) -> None:
+    def set_activity(self, activity: Activity, now: float) -> None:
         if self.call.ended_at is None and (activity != self.call.activity or not self._announced):
             self._update(replace(self.call, activity=activity), now)
 
@@ -110,7 +110,7 @@ class Recorder:
         """It is reported with the next change, so that a flood of them is not one of records."""
         self.call = replace(self.call, bad_messages=self.call.bad_messages + 1)
 
-    def spent(self, usage: Usage, now: float) -> None:
+    def add_usage(self, usage: Usage, now: float) -> None:
         totals = {name: getattr(self.call, name) + more for name, more in asdict(usage).items()}
         self._update(replace(self.call, **totals), now)
 

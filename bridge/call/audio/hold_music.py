@@ -1,6 +1,6 @@
 """Loops hold music, sent just ahead of the caller's ear so that it can stop at any moment."""
 
-from bridge.call.audio.playback import Clip, Playback, State
+from bridge.call.audio.playback import Clip, Playback, PlaybackState
 from bridge.call.profile import BYTES_PER_SECOND
 
 CHUNK_SECONDS = 0.2
@@ -37,7 +37,7 @@ class HoldMusic:
             return
         if self._clip is None:
             # An answer that is still playing covers the gap better than music does.
-            if self._playback.state is not State.IDLE:
+            if self._playback.state is not PlaybackState.IDLE:
                 return
             self._clip = Clip()
         self.deadline = max(self.deadline, now - LEAD_SECONDS)

@@ -14,7 +14,7 @@ MARK_GRACE_SECONDS = 2.0
 LONGEST_PIECE_BYTES = 3 * BYTES_PER_SECOND
 
 
-class State(Enum):
+class PlaybackState(Enum):
     IDLE = auto()
     SPEAKING = auto()
     FLUSHING = auto()  # `clear` is on its way; new audio waits here so that it is not cleared too
@@ -38,7 +38,7 @@ class _Piece:
 
 class Playback:
     def __init__(self, out: list[Command]) -> None:
-        self.state = State.IDLE
+        self.state = PlaybackState.IDLE
         self.idle_since = 0.0
         self.unplayed_bytes = 0
         self._out = out
@@ -51,9 +51,9 @@ class Playback:
 
     @property
     def deadline(self) -> float | None:
-        if self.state is State.FLUSHING:
+        if self.state is PlaybackState.FLUSHING:
             return self._flush_until
-        if self.state is State.SPEAKING:
+        if self.state is PlaybackState.SPEAKING:
             return self._head_ends_at() + MARK_GRACE_SECONDS
         return None
 
@@ -62,13 +62,13 @@ class Playback:
         self.unplayed_bytes += len(audio)
         for start in range(0, len(audio), LONGEST_PIECE_BYTES):
             piece = audio[start : start + LONGEST_PIECE_BYTES]
-            if self.state is State.FLUSHING:
+            if self.state is PlaybackState.FLUSHING:
                 self._waiting.append((clip, piece))
             else:
                 self._send(clip, piece, now)
 
     def mark_returned(self, name: str, now: float) -> None:
-        if self.state is State.FLUSHING:
+        if self.state is PlaybackState.FLUSHING:
             if name == self._flush_mark:
                 self._end_flush(now)
         elif any(piece.mark == name for piece in self._pieces):
@@ -82,10 +82,10 @@ class Playback:
             self._out.append(Clear())
             self._flush_mark = pieces[-1].mark
             self._flush_until = now + FLUSH_SECONDS
-        flushing = bool(pieces) or self.state is State.FLUSHING
+        flushing = bool(pieces) or self.state is PlaybackState.FLUSHING
         cut = self.abandon(now)
         if flushing:
-            self.state = State.FLUSHING
+            self.state = PlaybackState.FLUSHING
         return cut
 
     def abandon(self, now: float) -> set[Clip]:
@@ -100,19 +100,19 @@ class Playback:
         self.unplayed_bytes = 0
         self._pieces = deque()
         self._waiting = []
-        self.state, self.idle_since = State.IDLE, now
+        self.state, self.idle_since = PlaybackState.IDLE, now
         return cut
 
     def advance(self, now: float) -> None:
         while (deadline := self.deadline) is not None and deadline <= now:
-            if self.state is State.FLUSHING:
+            if self.state is PlaybackState.FLUSHING:
                 self._end_flush(now)
             else:
                 self._finish_head(self._head_ends_at())
 
     def _send(self, clip: Clip, audio: bytes, now: float) -> None:
-        if self.state is State.IDLE:
-            self.state = State.SPEAKING
+        if self.state is PlaybackState.IDLE:
+            self.state = PlaybackState.SPEAKING
             self._head_started_at = now
         self._marks_used += 1
         mark = f"m{self._marks_used}"
@@ -128,11 +128,11 @@ class Playback:
         self.unplayed_bytes -= piece.size_bytes
         self._head_started_at = at
         if not self._pieces:
-            self.state, self.idle_since = State.IDLE, at
+            self.state, self.idle_since = PlaybackState.IDLE, at
         return piece
 
     def _end_flush(self, now: float) -> None:
-        self.state = State.IDLE
+        self.state = PlaybackState.IDLE
         waiting, self._waiting = self._waiting, []
         for clip, audio in waiting:
             self._send(clip, audio, now)

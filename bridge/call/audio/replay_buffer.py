@@ -28,7 +28,7 @@ class ReplayBuffer:
         # Audio is kept from these positions on: speech that the session has reported but not
         # answered, and sound that it has not reported at all.
         self.unanswered_from: int | None = None
-        self.unheard_from: int | None = None
+        self.unreported_from: int | None = None
         self._audio = bytearray()
         self._examined = 0  # the session has reported any speech before this position
         self.session_start = 0
@@ -46,7 +46,7 @@ class ReplayBuffer:
     def needed_from(self) -> int:
         """Where a new session would have to start listening."""
         position = self._examined
-        for kept in (self.unanswered_from, self.unheard_from):
+        for kept in (self.unanswered_from, self.unreported_from):
             if kept is not None and kept < position:
                 position = kept
         return position if position > self.start else self.start

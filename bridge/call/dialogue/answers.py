@@ -7,7 +7,7 @@ from bridge.call.audio.hold_music import HoldMusic
 from bridge.call.audio.playback import Playback
 from bridge.call.commands import AddMessage, Command, ToolOutput
 from bridge.call.dialogue import model_messages
-from bridge.call.dialogue.dialogue import Dialogue, Ending
+from bridge.call.dialogue.dialogue import Dialogue, EndReason
 from bridge.call.dialogue.responses import Responses, Verdict
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.chosen_silence import ChosenSilence
@@ -25,16 +25,16 @@ class Answers:
         profile: Profile,
         dialogue: Dialogue,
         playback: Playback,
-        hold: HoldMusic,
+        hold_music: HoldMusic,
         recorder: Recorder,
     ) -> None:
         self._out = out
         self._profile = profile
         self._dialogue = dialogue
-        self._conversation = dialogue.conversation
+        self._transcript = dialogue.transcript
         self._tools = dialogue.tools
         self._playback = playback
-        self._hold = hold
+        self._hold_music = hold_music
         self._recorder = recorder
         self._silence = ChosenSilence()
 
@@ -47,7 +47,7 @@ class Answers:
                     self._play(responses, item_id, audio, now)
             case events.AnswerText(response_id, item_id, text, whole):
                 if responses.accept(response_id, now):
-                    self._conversation.answer_text(item_id, text, whole, now)
+                    self._transcript.answer_text(item_id, text, whole, now)
             case events.ToolCalled() if self._tools.is_new(event):
                 self._tool_called(responses, event, now)
             case events.ResponseStarted(response_id, requested):
@@ -75,42 +75,42 @@ class Answers:
             self._recorder.moment(MomentKind.FILTERED, now)
             self._out.append(AddMessage(self._dialogue.session, "system", model_messages.FILTERED))
         if verdict is not None:
-            self._conversation.answer_finished(now)
+            self._transcript.answer_finished(now)
 
     def _fell_silent(self, responses: Responses, verdict: Verdict, now: float) -> None:
         dialogue, waited = self._dialogue, verdict is Verdict.WAITED
-        self._conversation.acted(now)
+        self._transcript.acted(now)
         dialogue.turn_ended_at = None
         self._recorder.moment(MomentKind.SILENCE, now)
         if dialogue.ending is not None:
             return
         if verdict is Verdict.DISOBEYED:
             responses.fail(self._silence.note_refusal_to_speak(), now)
-        elif waited and (dialogue.greeting_owed or dialogue.result_untold):
+        elif waited and (dialogue.greeting_owed or dialogue.result_unspoken):
             dialogue.instruct(model_messages.STILL_OWED, now)  # a cough has come in its way
         elif self._silence.note_silence(waited):
             dialogue.instruct(model_messages.SPEAK_UP, now)
 
     def _play(self, responses: Responses, item_id: str, audio: bytes, now: float) -> None:
-        self._hold.end(now)
+        self._hold_music.end(now)
         if self._dialogue.turn_ended_at is not None:
             self._recorder.moment(MomentKind.REPLY, now, seconds=now - self._dialogue.turn_ended_at)
             self._dialogue.turn_ended_at = None
         room_bytes = max(UNPLAYED_LIMIT_BYTES - self._playback.unplayed_bytes, 0)
         responses.audio_arrived(item_id, now)
         if responses.current.answered:
-            self._dialogue.result_untold = False
+            self._dialogue.result_unspoken = False
             self._silence.note_answer()
             self._tools.agent_answered()
-        self._playback.play(self._conversation.answer_audio(item_id, now), audio[:room_bytes], now)
+        self._playback.play(self._transcript.answer_audio(item_id, now), audio[:room_bytes], now)
         if len(audio) > room_bytes:
             responses.interrupt(now, cancel=True)
-            self._conversation.answer_finished(now)
+            self._transcript.answer_finished(now)
 
     def _tool_called(self, responses: Responses, call: events.ToolCalled, now: float) -> None:
         output: str | None = model_messages.INTERRUPTED
         if responses.accept(call.response_id, now):
-            self._conversation.acted(now)
+            self._transcript.acted(now)
             output = self._run_tool(responses, call, now)
         if output is not None:
             self._out.append(ToolOutput(self._dialogue.session, call.call_id, output))
@@ -129,5 +129,5 @@ class Answers:
             return output
         if call.name == END_CALL and (response.sent_request or self._tools.running_since):
             return json.dumps({"error": model_messages.NOT_ENDED_YET})
-        response.ends_call, self._dialogue.ending = True, Ending(call.name)
+        response.ends_call, self._dialogue.ending = True, EndReason(call.name)
         return model_messages.ENDING

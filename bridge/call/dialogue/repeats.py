@@ -14,7 +14,7 @@ from bridge.records import ToolResult
 class RecoveryStage(Enum):
     """How far the conversation has gone on since its session last changed."""
 
-    NOT_AT_ALL = auto()
+    JUST_SWITCHED = auto()
     CALLER_SPOKE = auto()  # though perhaps only to say "hello?"
     OVER = auto()  # the new session has answered, and the caller has replied
 
@@ -24,7 +24,7 @@ class Write(Protocol):
     turn: int  # the caller's turn that it was asked for in
 
 
-def is_meant(
+def is_intended(
     earlier: Write, since: Sequence[Write], recovery: RecoveryStage, confirmed: bool
 ) -> bool:
     """`earlier` is the request's last run, and `since` holds the other writes that followed it.
@@ -33,7 +33,7 @@ def is_meant(
     write of unknown result counts as a change too, or a cancellation that timed out would bar the
     booking for the rest of the call.
     """
-    if recovery is RecoveryStage.NOT_AT_ALL:
+    if recovery is RecoveryStage.JUST_SWITCHED:
         return False
     # A write of the same turn, such as a confirmation by SMS, went with it and did not undo it.
     later = [write for write in since if write.turn > earlier.turn]

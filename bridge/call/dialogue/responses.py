@@ -10,7 +10,7 @@ from bridge.call.events import Failure, Remedy, ResponseDone
 from bridge.call.model.rate_limit import RateLimit
 
 # The provider answers a finished turn by itself. If it has not begun by now, we ask.
-NUDGE_SECONDS = 1.5
+AUTO_RESPONSE_SECONDS = 1.5
 RETRY_SECONDS = 0.5
 MOST_FAILURES = 3
 MOST_WORDLESS = 8  # responses in a row that call a tool and say nothing
@@ -20,10 +20,10 @@ ASKS_AFTER_PREAMBLE, ASKS_AFTER_NOTHING = 2, 1
 FAIR_WAIT_SECONDS = 2.0
 
 
-class State(Enum):
+class ResponseState(Enum):
     IDLE = auto()
     ASKED = auto()
-    OVERTAKEN = auto()  # the caller broke in before the response that we asked for began
+    INTERRUPTED = auto()  # the caller broke in before the response that we asked for began
     ACTIVE = auto()
 
 
@@ -65,25 +65,25 @@ class Responses:
         out: list[Command],
         session: int,
         reply_seconds: float,
-        may_volunteer: bool,
+        may_speak_unasked: bool,
         rate_limit: RateLimit,
     ) -> None:
-        self.state = State.IDLE
+        self.state = ResponseState.IDLE
         self.caller_speaking = False
         self.caller_speaking_since = 0.0
         self.current = Response()
         self.waiting_since: float | None = None  # for the first audio of a reply, or for more
-        self.said_to_wait = False  # the model has spoken, and is not done with this turn
+        self.has_spoken = False  # the model has spoken, and is not done with this turn
         self._out = out
         self._rate_limit = rate_limit
         self._fault: NoReply | None = None
         self._asked_again = 0
         self._words_only = False
-        self._request_outrun = False  # a response of the provider's own came first
+        self._request_is_redundant = False  # a response of the provider's own came first
         self._session = session
         self._reply_seconds = reply_seconds
-        self._may_volunteer = may_volunteer
-        self._silenced: deque[str] = deque(maxlen=32)
+        self._may_speak_unasked = may_speak_unasked
+        self._ignored: deque[str] = deque(maxlen=32)
         self._ask_at: float | None = None
         self._overdue_at = 0.0
         self._failures: list[Failure] = []
@@ -92,7 +92,7 @@ class Responses:
         self._unanswered_since: float | None = None
         self._unanswered_seconds = 0.0
         # We have added something, such as a tool's output, that a response has to follow.
-        self._has_news = False
+        self._has_new_input = False
         self._ask_after_this = False
 
     @property
@@ -101,13 +101,13 @@ class Responses:
 
     @property
     def under_way(self) -> bool:
-        return self.state in (State.ASKED, State.ACTIVE)
+        return self.state in (ResponseState.ASKED, ResponseState.ACTIVE)
 
     @property
     def deadline(self) -> float | None:
         if not self.owed:
             return None
-        if self._ask_at is not None and self.state is State.IDLE:
+        if self._ask_at is not None and self.state is ResponseState.IDLE:
             return min(self._ask_at, self._overdue_at)
         return self._overdue_at
 
@@ -119,67 +119,73 @@ class Responses:
         """A response that is under way has not seen the news. The reply to a caller who is
         speaking will."""
         if not self.caller_speaking:
-            self._has_news = True
+            self._has_new_input = True
             self._words_only |= words_only
-            self._ask_after_this = self.state is not State.IDLE
+            self._ask_after_this = self.state is not ResponseState.IDLE
             self.want(now)
 
     def interrupt(self, now: float, cancel: bool) -> None:
         """On speech the provider cancels its response by itself, and we only stop listening."""
-        if cancel and self.state is State.ACTIVE:
+        if cancel and self.state is ResponseState.ACTIVE:
             self._out.append(CancelResponse(self._session, self.current.id))
         since = self.waiting_since
         refused = self._failures or self._rate_limit.failure
         if since is not None and now - since >= FAIR_WAIT_SECONDS and not refused:
             self._unanswered_since = self._unanswered_since or since
             self._unanswered_seconds += now - since
-        if self.state is State.ACTIVE and self.current.answered:
+        if self.state is ResponseState.ACTIVE and self.current.answered:
             self._failures.clear()  # the retry worked, as far as the caller let it
-        self._may_volunteer = True
-        self._silence_current()
-        self.state = State.OVERTAKEN if self.state in (State.ASKED, State.OVERTAKEN) else State.IDLE
+        self._may_speak_unasked = True
+        self._ignore_current()
+        self.state = (
+            ResponseState.INTERRUPTED
+            if self.state in (ResponseState.ASKED, ResponseState.INTERRUPTED)
+            else ResponseState.IDLE
+        )
         self._ask_at = self.waiting_since = None
-        self._has_news = self._ask_after_this = self._request_outrun = False
+        self._has_new_input = self._ask_after_this = self._request_is_redundant = False
         self._end_turn()
 
     def speech_started(self, now: float) -> None:
         self.interrupt(now, cancel=False)
         self.caller_speaking, self.caller_speaking_since = True, now
 
-    def turn_ended(self, now: float, after_seconds: float = NUDGE_SECONDS) -> None:
+    def turn_ended(self, now: float, after_seconds: float = AUTO_RESPONSE_SECONDS) -> None:
         if self.caller_speaking:
-            self._rate_limit.excuse(now - self.caller_speaking_since)
+            self._rate_limit.exclude(now - self.caller_speaking_since)
         self.caller_speaking = False
-        self._may_volunteer = True
-        if self.state is not State.ACTIVE:
-            self.state = State.IDLE
+        self._may_speak_unasked = True
+        if self.state is not ResponseState.ACTIVE:
+            self.state = ResponseState.IDLE
             self.want(now, after_seconds)
 
     def ignore(self, response_id: str) -> None:
-        self._silenced.append(response_id)
+        self._ignored.append(response_id)
 
     def started(self, response_id: str, requested: bool, now: float) -> None:
         """Behind a stalled network we may ask for a reply that is already on its way. The provider
         then gives two, and the second is not wanted."""
-        if requested and self._request_outrun:
-            self._request_outrun = False
-            self._refuse(response_id)
-        elif not (requested or self._has_news) and self.state is State.ASKED:
-            self._request_outrun = True
+        if requested and self._request_is_redundant:
+            self._request_is_redundant = False
+            self._cancel(response_id)
+        elif not (requested or self._has_new_input) and self.state is ResponseState.ASKED:
+            self._request_is_redundant = True
         self.accept(response_id, now)
 
     def accept(self, response_id: str, now: float) -> bool:
         """Whether the caller is to hear this response. The first sight of an id starts it."""
-        if response_id in self._silenced:
+        if response_id in self._ignored:
             return False
         if response_id == self.current.id:
             return True
-        if self.state is State.OVERTAKEN or (self.state is State.IDLE and not self._may_volunteer):
-            self.state = State.IDLE
-            self._refuse(response_id)
+        if self.state is ResponseState.INTERRUPTED or (
+            self.state is ResponseState.IDLE and not self._may_speak_unasked
+        ):
+            self.state = ResponseState.IDLE
+            self._cancel(response_id)
             return False
-        self._silence_current()
-        self.state, self.current = State.ACTIVE, Response(response_id)
+        self._ignore_current()
+        self.state, self.current = ResponseState.ACTIVE, Response(response_id)
         self.caller_speaking = False
         self._ask_at = None
         self._start_waiting(now)
@@ -187,17 +193,17 @@ class Responses:
 
     def audio_arrived(self, item_id: str, now: float) -> None:
         self.current.spoken.add(item_id)
-        self.said_to_wait = True
+        self.has_spoken = True
         self._rate_limit.lifted()
         self._unanswered_since, self._unanswered_seconds = None, 0.0
-        if self.state is State.ACTIVE:
+        if self.state is ResponseState.ACTIVE:
             self.waiting_since, self._overdue_at = now, now + self._reply_seconds
 
     def done(self, done: ResponseDone, tools_running: bool, now: float) -> Verdict | None:
         """Judges a response as a whole. Returns None for one that the caller was not hearing."""
-        if not self.accept(done.response_id, now) or self.state is not State.ACTIVE:
+        if not self.accept(done.response_id, now) or self.state is not ResponseState.ACTIVE:
             return None
-        response, self.state = self.current, State.IDLE
+        response, self.state = self.current, ResponseState.IDLE
         awaits_tools = tools_running and response.called_tool
         failure = None if awaits_tools else done.failure
         if failure := failure or self._lack_of_audio(response, done.has_words):
@@ -210,10 +216,10 @@ class Responses:
         self._unanswered_since, self._unanswered_seconds = None, 0.0
         self._ask_at = self.waiting_since = None
         # The last of its tools to answer brings the next response, which sees all the news.
-        self._has_news = self._ask_after_this = self._ask_after_this and not awaits_tools
-        if self._has_news:
+        self._has_new_input = self._ask_after_this = self._ask_after_this and not awaits_tools
+        if self._has_new_input:
             self.want(now)
-        if self._has_news or awaits_tools:
+        if self._has_new_input or awaits_tools:
             self._asked_again = 0
             return Verdict.UNFINISHED
         return self._judge(response, tools_running, now)
@@ -225,17 +231,17 @@ class Responses:
 
     def request_limited(self, failure: Failure, now: float) -> None:
         """A rate limit may also come as an error, in place of the response that is awaited."""
-        self._request_outrun = False
-        if self.owed and self.state is not State.ACTIVE:
-            self.state = State.IDLE
+        self._request_is_redundant = False
+        if self.owed and self.state is not ResponseState.ACTIVE:
+            self.state = ResponseState.IDLE
             self._retry(failure, now)
 
     def request_dropped(self, now: float) -> None:
         """The provider had begun a response of its own, which we may have taken for ours."""
-        self._request_outrun = False
-        self._ask_after_this |= self._has_news
-        if self.state is State.ASKED:
-            self.state = State.IDLE
+        self._request_is_redundant = False
+        self._ask_after_this |= self._has_new_input
+        if self.state is ResponseState.ASKED:
+            self.state = ResponseState.IDLE
             self.want(now, RETRY_SECONDS)
 
     def advance(self, now: float) -> NoReply | None:
@@ -244,8 +250,8 @@ class Responses:
             return self._fault
         if now >= self._overdue_at:
             return NoReply(Failure(causes.NO_REPLY), self._unanswered_since or since)
-        if self._ask_at is not None and now >= self._ask_at and self.state is State.IDLE:
-            self.state, self._ask_at, self._ask_after_this = State.ASKED, None, False
+        if self._ask_at is not None and now >= self._ask_at and self.state is ResponseState.IDLE:
+            self.state, self._ask_at, self._ask_after_this = ResponseState.ASKED, None, False
             self._out.append(CreateResponse(self._session, self._words_only))
         return None
 
@@ -276,11 +282,11 @@ class Responses:
         return Verdict.WAITED if chose_silence else Verdict.EMPTY
 
     def _end_turn(self) -> None:
-        self._asked_again, self._words_only, self.said_to_wait = 0, False, False
+        self._asked_again, self._words_only, self.has_spoken = 0, False, False
 
     def _retry(self, failure: Failure, now: float) -> None:
         if failure.remedy is Remedy.WAIT:
-            wait_seconds = self._rate_limit.met(failure, now)
+            wait_seconds = self._rate_limit.hit(failure, now)
         else:
             self._failures.append(failure)
             wait_seconds = RETRY_SECONDS * len(self._failures)
@@ -298,11 +304,11 @@ class Responses:
             left_seconds = max(self._reply_seconds - self._unanswered_seconds, FAIR_WAIT_SECONDS)
             self.waiting_since, self._overdue_at = now, now + left_seconds
 
-    def _refuse(self, response_id: str) -> None:
+    def _cancel(self, response_id: str) -> None:
         self.ignore(response_id)
         self._out.append(CancelResponse(self._session, response_id))
 
-    def _silence_current(self) -> None:
+    def _ignore_current(self) -> None:
         if self.current.id:
             self.ignore(self.current.id)
             self.current = Response()

@@ -3,10 +3,10 @@
 from enum import Enum, auto
 
 from bridge.call.audio.hold_music import HoldMusic
-from bridge.call.audio.playback import Clip, Playback, State
+from bridge.call.audio.playback import Clip, Playback, PlaybackState
 from bridge.call.dialogue import model_messages
-from bridge.call.dialogue.dialogue import Dialogue, Ending
-from bridge.call.model.hearing import Hearing
+from bridge.call.dialogue.dialogue import Dialogue, EndReason
+from bridge.call.model.deafness import DeafnessDetector
 from bridge.call.profile import Profile
 
 HOLD_AFTER_FILLER_SECONDS = 1.5
@@ -27,16 +27,16 @@ class Silences:
         filler: bytes,
         dialogue: Dialogue,
         playback: Playback,
-        hold: HoldMusic,
-        hearing: Hearing,
+        hold_music: HoldMusic,
+        deafness: DeafnessDetector,
     ) -> None:
         self.deadline: float | None = None
         self._profile = profile
         self._filler = filler
         self._dialogue = dialogue
         self._playback = playback
-        self._hold = hold
-        self._hearing = hearing
+        self._hold_music = hold_music
+        self._deafness = deafness
         self._filler_said = False
         self._waiting_since = 0.0  # through any run of replies and tools
         self._prompted_at: float | None = None
@@ -50,17 +50,17 @@ class Silences:
         tool_since, reply_since = dialogue.tools.running_since, responses.waiting_since
         waiting = tool_since is not None or reply_since is not None
         # A model that has said "let me check" has been its own filler.
-        self._filler_said = waiting and (self._filler_said or responses.said_to_wait)
+        self._filler_said = waiting and (self._filler_said or responses.has_spoken)
         self._waiting_since = (self._waiting_since or now) if waiting else 0.0
-        if not (waiting and self._hold.playing):
-            self._hold.end(now)
+        if not (waiting and self._hold_music.playing):
+            self._hold_music.end(now)
         busy = responses.caller_speaking or dialogue.keypad.deadline is not None
-        if busy or self._hold.playing or self._playback.state is not State.IDLE:
+        if busy or self._hold_music.playing or self._playback.state is not PlaybackState.IDLE:
             return
         step, since, seconds = self._next_step(tool_since, reply_since)
         self.deadline = max(since, self._playback.idle_since, dialogue.caller_active_at) + seconds
-        is_idle = not (self._hearing.is_unsure or dialogue.ending)
-        if now >= self.deadline and (is_idle or step in (Step.FILLER, Step.HOLD)):
+        may_prompt = not (self._deafness.has_unreported_sound or dialogue.ending)
+        if now >= self.deadline and (may_prompt or step in (Step.FILLER, Step.HOLD)):
             self._take(step, now)
 
     def _next_step(
@@ -87,13 +87,13 @@ class Silences:
                 self._filler_said = True
                 self._playback.play(Clip(), self._filler, now)
             case Step.HOLD:
-                self._hold.start_at(now)
+                self._hold_music.start_at(now)
             case Step.PROMPT:
                 self._prompted_at = now
-                self._hearing.forget_noise()  # so that nobody who talks is let go untested
+                self._deafness.forget_noise()  # so that nobody who talks is let go untested
                 self._dialogue.instruct(model_messages.STILL_THERE, now)
             case Step.LET_GO:
-                self._dialogue.ending = Ending.SILENT
+                self._dialogue.ending = EndReason.SILENT
                 self._dialogue.instruct(model_messages.LET_GO, now)
         if step in (Step.PROMPT, Step.LET_GO):
             self._dialogue.advance(now)

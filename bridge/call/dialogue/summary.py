@@ -15,10 +15,10 @@ UNSETTLED_TURNS = 2
 
 
 class Summariser:
-    def __init__(self, out: list[Command], conversation: Transcript, tools: Tools) -> None:
+    def __init__(self, out: list[Command], transcript: Transcript, tools: Tools) -> None:
         self.deadline: float | None = None  # set while a summary is awaited
         self._out = out
-        self._conversation = conversation
+        self._transcript = transcript
         self._tools = tools
         self._request = 0
         self._asked_to = 0
@@ -30,21 +30,21 @@ class Summariser:
         """Asks for a summary if one is due. It is made from our record, unless that lacks some of
         the caller's words. Then only this session knows them, so it is asked at once, and reads its
         own conversation."""
-        turns = self._conversation.turns
+        turns = self._transcript.turns
         if self.deadline is not None:
             return
         fresh = list(takewhile(lambda turn: turn.number > self._asked_to, reversed(turns)))[::-1]
-        if fresh and (len(fresh) >= new_turns or self._unwritten(fresh)):
-            unwritten = self._unwritten(turns)
+        if fresh and (len(fresh) >= new_turns or self._untranscribed(fresh)):
+            untranscribed = self._untranscribed(turns)
             self._request += 1
-            self._asked_to, self._listening = turns[-1].number, bool(unwritten)
+            self._asked_to, self._listening = turns[-1].number, bool(untranscribed)
             settled = turns[:-UNSETTLED_TURNS]
             self._covers = settled[-1].number if settled else 0
             self.deadline = now + WAIT_SECONDS
-            record = model_messages.to_summarise(self._conversation, self._tools.runs)
+            record = model_messages.to_summarise(self._transcript, self._tools.runs)
             instructions = model_messages.SUMMARY_INSTRUCTIONS
             self._out.append(
-                Summarise(session, self._request, instructions, None if unwritten else record)
+                Summarise(session, self._request, instructions, None if untranscribed else record)
             )
 
     def arrived(self, request: int, text: str) -> None:
@@ -52,7 +52,7 @@ class Summariser:
         if request == self._request:
             self.deadline = None
             if text.strip():
-                self._conversation.summarised(text.strip()[:LIMIT_CHARS], self._covers)
+                self._transcript.summarised(text.strip()[:LIMIT_CHARS], self._covers)
                 if self._listening:
                     self._listened_to = self._asked_to
 
@@ -60,7 +60,7 @@ class Summariser:
         if self.deadline is not None and now >= self.deadline:
             self.deadline = None
 
-    def _unwritten(self, turns: list[Turn]) -> list[Turn]:
+    def _untranscribed(self, turns: list[Turn]) -> list[Turn]:
         """This session's turns whose transcription has failed or is overdue."""
         return [
             turn

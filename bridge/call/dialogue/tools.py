@@ -51,7 +51,7 @@ class Run:
     result: ToolResult = ToolResult.RUNNING
     output: str | None = None
     call_ids: list[str] = field(default_factory=list)  # this session's calls that wait for it
-    told: bool = False
+    delivered: bool = False
     queued: RunTool | None = None  # its request, while that waits for an earlier write
 
     @property
@@ -136,13 +136,13 @@ class Tools:
         """Sends the outputs that this session waits for. Returns every awaited run that has newly
         finished. One with no `call_ids` was begun by an earlier session, whose ids this one would
         refuse, so the caller has to pass its result on in words."""
-        finished = [run for run in self.runs if run.output is not None and not run.told]
+        finished = [run for run in self.runs if run.output is not None and not run.delivered]
         for run in finished:
-            run.told = True
+            run.delivered = True
             self._out += [ToolOutput(session, each, run.output or "") for each in run.call_ids]
             if run.result is ToolResult.REPEATED or not run.is_awaited:
                 self.runs.remove(run)
-        reads = [run for run in self.runs if not run.key and run.told]
+        reads = [run for run in self.runs if not run.key and run.delivered]
         for run in reads[:-READS_KEPT]:
             self.runs.remove(run)
         return [run for run in finished if run.is_awaited]
@@ -158,7 +158,7 @@ class Tools:
         self._session_has_answered = True
 
     def session_ended(self) -> None:
-        self._recovery, self._session_has_answered = RecoveryStage.NOT_AT_ALL, False
+        self._recovery, self._session_has_answered = RecoveryStage.JUST_SWITCHED, False
         self._seen_call_ids.clear()
         for run in self.runs:
             run.call_ids = []
@@ -192,14 +192,14 @@ class Tools:
         )
 
     def restore(self, saved: tuple[SavedRun, ...], additions: Additions, first_number: int) -> None:
-        self._count, self._recovery = first_number, RecoveryStage.NOT_AT_ALL
+        self._count, self._recovery = first_number, RecoveryStage.JUST_SWITCHED
         for each in saved:
             run = Run(each.number, each.name, each.arguments, each.started_at, each.key)
             run.turn = additions.tool_turns.get(each.number, 0)
             self.runs.append(run)
             if each.output is not None:
                 run.result = _saved_result(additions.tool_results.get(each.number), each.output)
-                run.output, run.told = each.output, True
+                run.output, run.delivered = each.output, True
                 continue
             run.result, run.output = ToolResult.FAILED, _NOT_SENT
             if run.key:
@@ -227,7 +227,7 @@ class Tools:
             name for name in tool.parameters.get("required", ()) if name not in arguments
         ]:
             raise ValueError(f"the arguments lack {', '.join(missing)}")
-        if sum(not run.told for run in self.runs) >= MOST_RUNNING:
+        if sum(not run.delivered for run in self.runs) >= MOST_RUNNING:
             raise ValueError("too many tools are running")
         keys = [run.key for run in self.runs if run.key]
         if not tool.read_only and len(keys) >= MOST_WRITES:
@@ -242,7 +242,7 @@ class Tools:
         if same:
             earlier, *since = writes[writes.index(same[-1]) :]
             confirmed = earlier.questioned_in is not None and run.turn > earlier.questioned_in
-            if not repeats.is_meant(earlier, since, run.recovery, confirmed):
+            if not repeats.is_intended(earlier, since, run.recovery, confirmed):
                 if _may_be_undone(since):
                     earlier.questioned_in = run.turn
                 run.result, run.output = ToolResult.REPEATED, _output_for_repeat(earlier, since)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from bridge.call.audio.playback import Clip
 from bridge.call.checkpoint import SavedDialogue, SavedTurn
-from bridge.call.dialogue.keypad import MASK
+from bridge.call.dialogue.keypad.masking import MASK
 from bridge.call.profile import BYTES_PER_SECOND
 from bridge.call.recorder import Recorder
 from bridge.records import MomentKind, Speaker
@@ -38,7 +38,7 @@ class Turn:
     committed: bool = False
     answered: bool = False
     transcription_failed: bool = False
-    is_echo: bool = False  # a replay of speech that an earlier session has acted on
+    is_replay: bool = False  # a replay of speech that an earlier session has acted on
     audio_from: int | None = None  # its position on the tape, while it may have to be replayed
     # The agent's turns
     clip: Clip = field(default_factory=Clip)
@@ -79,7 +79,7 @@ class Transcript:
         self._items: dict[str, Turn] = {}
         self._replayable: list[Turn] = []
         self._awaiting_replay: list[Turn] = []  # recorded only if the call ends first
-        self._echoes = 0  # how many such replays the next session is still to report
+        self._replays_expected = 0  # how many such replays the next session is still to report
         self._speaking: Turn | None = None  # the answer that is being generated
 
     @property
@@ -101,9 +101,9 @@ class Transcript:
     def speech_committed(self, item_id: str, now: float) -> bool:
         """Returns whether it is new, and not the replay of a turn that has been acted on."""
         turn = self._turn(item_id, Speaker.CALLER, now)
-        turn.committed, turn.is_echo = True, self._echoes > 0
-        self._echoes -= turn.is_echo
-        return not turn.is_echo
+        turn.committed, turn.is_replay = True, self._replays_expected > 0
+        self._replays_expected -= turn.is_replay
+        return not turn.is_replay
 
     def speech_transcribed(self, item_id: str, text: str, now: float) -> None:
         turn = self._turn(item_id, Speaker.CALLER, now)
@@ -169,17 +169,17 @@ class Transcript:
         self._speaking = None
         return unheard
 
-    def to_replay(self, tape_start: int) -> list[Turn]:
+    def to_replay(self, buffer_start: int) -> list[Turn]:
         """The turns that a new session would hear as audio, and so must not be told of as well."""
-        return [t for t in self._replayable if not t.whole or (t.audio_from or 0) >= tape_start]
+        return [t for t in self._replayable if not t.whole or (t.audio_from or 0) >= buffer_start]
 
-    def session_ended(self, tape_start: int) -> bool:
+    def session_ended(self, buffer_start: int) -> bool:
         """Drops the turns that the next session will hear again as audio, so that it gets each
         once. Returns whether the caller is still waiting for an answer."""
         waiting = any(not turn.answered for turn in self._replayable)
-        replayed = self.to_replay(tape_start)
+        replayed = self.to_replay(buffer_start)
         self.turns[:] = [turn for turn in self.turns if turn not in replayed]
-        self._echoes += sum(turn.answered or turn.is_echo for turn in replayed)
+        self._replays_expected += sum(turn.answered or turn.is_replay for turn in replayed)
         said = [turn for turn in replayed if turn.text]
         self._awaiting_replay = [*said, *self._awaiting_replay][:KEPT_TURNS]
         self._replayable = []

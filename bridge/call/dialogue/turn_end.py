@@ -30,12 +30,12 @@ class TurnEnd:
         turn_seconds = now - responses.caller_speaking_since
         if turn_seconds >= self._longest_turn_seconds and dialogue.is_listening:
             self._recorder.moment(MomentKind.LONG_TURN, now, seconds=turn_seconds)
-            dialogue.take_the_floor(_SILENT_SECOND * self._longest_pause_seconds)
+            dialogue.force_turn_end(_SILENT_SECOND * self._longest_pause_seconds)
         # A line with silence suppression sends no frames after speech, and the provider ends a
         # turn only once it has heard silence.
         if now >= max(last_frame_at, self._filled_at) + FILL_SECONDS:
             self._filled_at = now
-            dialogue.pad(_SILENCE)
+            dialogue.append_silence(_SILENCE)
         self.deadline = max(last_frame_at, self._filled_at) + FILL_SECONDS
         # A faulty session may never report the end at all.
         seconds = self._longest_pause_seconds

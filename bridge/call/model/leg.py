@@ -24,12 +24,12 @@ RIVAL_RETRY_SECONDS = 2.0
 LIMITED_SECONDS = 60.0
 
 
-class State(Enum):
+class ModelLegState(Enum):
     OFF = auto()
     OPENING = auto()  # no session is in use
     UP = auto()
     STALLED = auto()  # the session in use has gone quiet, and its replacement is being prepared
-    DOUBTED = auto()  # it is alive but may not be serving, and a rival is being prepared
+    SUSPECT = auto()  # it is alive but may not be serving, and a rival is being prepared
     RESETTING = auto()
 
 
@@ -55,12 +55,14 @@ class Candidate:
 
 
 @dataclass(frozen=True, slots=True)
-class Doubt:
+class SuspectedFault:
     """A reason to prepare a rival beside the session in use. That is kept until the rival wins."""
 
     failure: Failure
     since: float
-    elsewhere: bool = False  # only another provider can do better, and it wins by being ready
+    needs_other_provider: bool = (
+        False  # only another provider can do better, and it wins by being ready
+    )
 
 
 # What the leg tells the call
@@ -104,7 +106,7 @@ class ModelLeg:
         providers: Sequence[ProviderHealth],
         random: Random,
     ) -> None:
-        self.state = State.OFF
+        self.state = ModelLegState.OFF
         self.session: int | None = None
         self.started_at = 0.0
         self.notices: deque[Notice] = deque()
@@ -126,10 +128,10 @@ class ModelLeg:
 
     @property
     def deadlines(self) -> list[float | None]:
-        if self.state is State.OFF:
+        if self.state is ModelLegState.OFF:
             return []
         times: list[float | None] = [self._candidate.deadline if self._candidate else None]
-        if self.state is State.OPENING:
+        if self.state is ModelLegState.OPENING:
             return [*times, self._retries.next_at, self._retries.give_up_at]
         liveness, reset = self.liveness, self._reset
         times += [self._next_rival_at, reset.due_at, reset.forced_at]
@@ -146,7 +148,7 @@ class ModelLeg:
         return None if self.session is None else self._reset.first_due_at
 
     def start(self, now: float, served_before: bool) -> None:
-        self.state, self.started_at = State.OPENING, now
+        self.state, self.started_at = ModelLegState.OPENING, now
         if served_before:
             self._trusted = set(self._providers)
         if not self._providers:
@@ -160,7 +162,7 @@ class ModelLeg:
     def stop(self) -> None:
         self._close_candidate()
         self._close_session()
-        self.state = State.OFF
+        self.state = ModelLegState.OFF
 
     def receive(self, session: int, event: events.SessionEvent, now: float) -> bool:
         """Returns whether the event is from the session in use, and that session goes on."""
@@ -169,7 +171,7 @@ class ModelLeg:
         if session != self.session:
             return False
         if not isinstance(event, events.SessionEnded) or event.clean:
-            self.liveness.sign(now)
+            self.liveness.note_sign_of_life(now)
         if isinstance(event, events.Pong):
             self.liveness.pong(event.ping_sent_at, now)
         elif failure := events.fatal_to_session(event):
@@ -178,7 +180,7 @@ class ModelLeg:
 
     def lose(self, failure: Failure, since: float, now: float, provider: int | None = None) -> None:
         self._close_session()
-        self.state = State.OPENING
+        self.state = ModelLegState.OPENING
         self.notices.append(Lost(failure, since))
         self.last_failure = failure
         self._retries.failed(since, now)
@@ -196,7 +198,7 @@ class ModelLeg:
     def take_rival(self) -> int | None:
         """Returns a session that is ready to race the one in doubt, if there is one."""
         candidate = self._candidate
-        if self.state is State.DOUBTED and candidate and candidate.stage is Stage.READY:
+        if self.state is ModelLegState.SUSPECT and candidate and candidate.stage is Stage.READY:
             candidate.stage = Stage.RACING
             self._rivals += 1
         return self.rival
@@ -205,9 +207,9 @@ class ModelLeg:
         if self.rival is not None:
             self._close_candidate()
 
-    def rival_won(self, doubt: Doubt, now: float) -> None:
+    def rival_won(self, suspected: SuspectedFault, now: float) -> None:
         assert self._candidate is not None
-        self.lose(doubt.failure, doubt.since, now)
+        self.lose(suspected.failure, suspected.since, now)
         self._switch(self._candidate, now)
 
     def reset_now(self, now: float) -> None:
@@ -215,10 +217,10 @@ class ModelLeg:
 
     def confirm_stall(self, now: float) -> None:
         """Stops waiting for a quiet session to answer, which makes the stall an outage."""
-        if self.state is State.STALLED:
+        if self.state is ModelLegState.STALLED:
             self.lose(Failure(causes.FROZEN), self.liveness.last_sign_at, now)
 
-    def advance(self, now: float, between_turns: bool, doubt: Doubt | None) -> None:
+    def advance(self, now: float, between_turns: bool, suspected: SuspectedFault | None) -> None:
         candidate = self._candidate
         preparing = (Stage.CONNECTING, Stage.CONFIGURING)
         if candidate and candidate.stage in preparing and now >= candidate.deadline:
@@ -227,43 +229,51 @@ class ModelLeg:
             self._candidate_failed(candidate, Failure(cause), now)
         if self.session is not None:
             self.liveness.advance(self.session, now)
-            if doubt and doubt.elsewhere:
+            if suspected and suspected.needs_other_provider:
                 self._limited_until[self._provider] = now + LIMITED_SECONDS
-            self.state = self._judge_session(doubt, now)
-        if self._candidate and not self._is_wanted(self._candidate, doubt):
+            self.state = self._judge_session(suspected, now)
+        if self._candidate and not self._is_wanted(self._candidate, suspected):
             self._close_candidate()
 
-        if self.state in (State.OFF, State.UP):
+        if self.state in (ModelLegState.OFF, ModelLegState.UP):
             return
         if self._candidate and self._candidate.stage is Stage.READY:
-            self._use(self._candidate, between_turns, doubt, now)
+            self._use(self._candidate, between_turns, suspected, now)
         elif self._out_of_time(now):
             self._give_up()
         elif self._candidate is None:
             self._open(now)
 
-    def _is_wanted(self, candidate: Candidate, doubt: Doubt | None) -> bool:
-        if self.state is State.DOUBTED and doubt and doubt.elsewhere:
+    def _is_wanted(self, candidate: Candidate, suspected: SuspectedFault | None) -> bool:
+        if self.state is ModelLegState.SUSPECT and suspected and suspected.needs_other_provider:
             return candidate.provider != self._provider and candidate.stage is not Stage.RACING
         if candidate.stage is Stage.RACING:
-            return self.state is State.DOUBTED
-        return self.state not in (State.OFF, State.UP)
+            return self.state is ModelLegState.SUSPECT
+        return self.state not in (ModelLegState.OFF, ModelLegState.UP)
 
-    def _use(self, ready: Candidate, between_turns: bool, doubt: Doubt | None, now: float) -> None:
-        if self.state is State.DOUBTED:
-            if doubt and doubt.elsewhere:
-                self.rival_won(doubt, now)
-        elif self.state is not State.RESETTING or between_turns or now >= self._reset.forced_at:
+    def _use(
+        self, ready: Candidate, between_turns: bool, suspected: SuspectedFault | None, now: float
+    ) -> None:
+        if self.state is ModelLegState.SUSPECT:
+            if suspected and suspected.needs_other_provider:
+                self.rival_won(suspected, now)
+        elif (
+            self.state is not ModelLegState.RESETTING
+            or between_turns
+            or now >= self._reset.forced_at
+        ):
             self._switch(ready, now)
 
     def _open(self, now: float) -> None:
-        if now < (self._next_rival_at if self.state is State.DOUBTED else self._retries.next_at):
+        if now < (
+            self._next_rival_at if self.state is ModelLegState.SUSPECT else self._retries.next_at
+        ):
             return
         self._opened += 1
         provider = self._choose_provider(now)
         self._candidate = Candidate(self._opened, provider, now, now + CONNECT_SECONDS)
         self._out.append(OpenSession(self._opened, provider))
-        if self.state is State.RESETTING:
+        if self.state is ModelLegState.RESETTING:
             self.notices.append(ResetBegan())
 
     def _usable_providers(self, now: float) -> list[int]:
@@ -277,23 +287,25 @@ class ModelLeg:
         """One failure is usually a single bad session. From the second on, the providers take
         turns, so that no caller has to wait until the first is known to be down."""
         choices = self._usable_providers(now) or list(self._providers)
-        if self.state is State.DOUBTED:
+        if self.state is ModelLegState.SUSPECT:
             return choices[self._rivals % len(choices)]
-        failures = self._retries.failures if self.state is State.OPENING else self._failed_resets
+        failures = (
+            self._retries.failures if self.state is ModelLegState.OPENING else self._failed_resets
+        )
         return choices[max(failures - 1, 0) % len(choices)]
 
     def _out_of_time(self, now: float) -> bool:
         return self._retries.give_up_at is not None and now >= self._retries.give_up_at
 
-    def _judge_session(self, doubt: Doubt | None, now: float) -> State:
+    def _judge_session(self, suspected: SuspectedFault | None, now: float) -> ModelLegState:
         stalls_at = self.liveness.stalls_at
         if stalls_at is not None and now >= stalls_at:
-            return State.STALLED
-        if doubt and doubt.elsewhere:
-            return State.DOUBTED if self._usable_providers(now) else State.UP
+            return ModelLegState.STALLED
+        if suspected and suspected.needs_other_provider:
+            return ModelLegState.SUSPECT if self._usable_providers(now) else ModelLegState.UP
         if now >= self._reset.due_at:  # its next session will hear whatever this one has missed
-            return State.RESETTING
-        return State.DOUBTED if doubt else State.UP
+            return ModelLegState.RESETTING
+        return ModelLegState.SUSPECT if suspected else ModelLegState.UP
 
     def _prepare(self, candidate: Candidate, event: events.SessionEvent, now: float) -> None:
         configuring = candidate.stage is Stage.CONFIGURING
@@ -316,20 +328,22 @@ class ModelLeg:
         if stale and self._dead_spares < MOST_DEAD_SPARES:
             # Whatever ended a session often ends the spares too. That says nothing about the next.
             self._dead_spares += 1
-        elif self.state is State.DOUBTED:
+        elif self.state is ModelLegState.SUSPECT:
             self._rivals, self._next_rival_at = self._rivals + 1, now + RIVAL_RETRY_SECONDS
-        elif self.state is State.RESETTING:
+        elif self.state is ModelLegState.RESETTING:
             self._failed_resets += 1
             self._reset = self._reset.retried(now)
             self.notices.append(ResetFailed(failure))
         else:
             self.confirm_stall(now)
-            if failure.remedy is Remedy.GIVE_UP and self._may_be_stray(candidate.provider, failure):
+            if failure.remedy is Remedy.GIVE_UP and self._may_be_transient(
+                candidate.provider, failure
+            ):
                 self._trusted.discard(candidate.provider)
                 failure = replace(failure, remedy=Remedy.RECONNECT)
             self.lose(failure, candidate.opened_at, now, candidate.provider)
 
-    def _may_be_stray(self, provider: int, refusal: Failure) -> bool:
+    def _may_be_transient(self, provider: int, refusal: Failure) -> bool:
         """Whether a refusal is worth a retry. A bare HTTP status may come from any gateway on the
         way, so it is retried until the provider is down. An error event is retried once, and only
         if the call has already been served, since the key and the settings worked then."""
@@ -345,15 +359,15 @@ class ModelLeg:
             return
         if candidate.provider != self._provider:
             self.liveness.forget_pongs()
-        self.notices.append(Switched(candidate, planned=self.state is State.RESETTING))
+        self.notices.append(Switched(candidate, planned=self.state is ModelLegState.RESETTING))
         self._close_session()
-        self.session, self._candidate, self.state = candidate.number, None, State.UP
+        self.session, self._candidate, self.state = candidate.number, None, ModelLegState.UP
         self._provider, self._failed_resets, self._dead_spares = candidate.provider, 0, 0
         self._rivals = 0
         self._trusted.add(candidate.provider)
         self._retries.restored(now)
         self._reset = ResetPlan.for_session(self._reset_after_seconds, candidate.expires_at, now)
-        self.liveness.sign(now)
+        self.liveness.note_sign_of_life(now)
         self.liveness.ping_at = now
         self.liveness.advance(candidate.number, now)
 

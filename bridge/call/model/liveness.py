@@ -17,7 +17,7 @@ class Liveness:
         self.last_sign_at = 0.0
         self.ping_at = 0.0
         self._out = out
-        self._excused_seconds = 0.0
+        self._excluded_seconds = 0.0
         self._answered_ping_at = 0.0
         self._pong_seconds: deque[float] = deque(maxlen=30)
 
@@ -31,15 +31,15 @@ class Liveness:
         if not self._pong_seconds:
             return None
         limit = min(max(self._quiet_seconds, 3 * max(self._pong_seconds)), LONGEST_QUIET_SECONDS)
-        return self.last_sign_at + self._excused_seconds + limit
+        return self.last_sign_at + self._excluded_seconds + limit
 
     def has_caught_up_with(self, at: float, now: float) -> bool:
         """Whether the session has received all that was sent to it before `at`."""
         return (self._answered_ping_at if self.is_watching else now - UNSEEN_STALL_SECONDS) >= at
 
-    def sign(self, now: float) -> None:
+    def note_sign_of_life(self, now: float) -> None:
         self.last_sign_at = now
-        self._excused_seconds = 0.0
+        self._excluded_seconds = 0.0
 
     def pong(self, ping_sent_at: float, now: float) -> None:
         if UNTIMED_PING < ping_sent_at <= now:
@@ -49,9 +49,9 @@ class Liveness:
     def forget_pongs(self) -> None:
         self._pong_seconds.clear()
 
-    def excuse(self, seconds: float) -> None:
+    def exclude(self, seconds: float) -> None:
         """Our own process was not running, so the session cannot be blamed for that time."""
-        self._excused_seconds += seconds
+        self._excluded_seconds += seconds
 
     def advance(self, session: int, now: float) -> None:
         if now >= self.ping_at:

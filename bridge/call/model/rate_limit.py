@@ -14,26 +14,26 @@ class RateLimit:
         self.failure: Failure | None = None  # set while the session in use is limited
         self.since = 0.0  # when the caller began to wait, at whichever provider
         self.is_long = False
-        self.is_hopeless = False
+        self.is_out_of_time = False
         self._budget_seconds = budget_seconds
 
-    def met(self, failure: Failure, now: float) -> float:
+    def hit(self, failure: Failure, now: float) -> float:
         """Notes a response that the limit refused, and returns how long to wait before asking."""
         self.failure, self.since = failure, self.since or now
         waited_seconds = now - self.since
         self.is_long |= waited_seconds + failure.retry_after_seconds > SHORT_WAIT_SECONDS
-        self.is_hopeless = waited_seconds >= self._budget_seconds
+        self.is_out_of_time = waited_seconds >= self._budget_seconds
         seconds = max(failure.retry_after_seconds, SHORTEST_RETRY_SECONDS, waited_seconds / 4)
         return min(seconds, LONGEST_RETRY_SECONDS, self._budget_seconds - waited_seconds)
 
-    def excuse(self, seconds: float) -> None:
+    def exclude(self, seconds: float) -> None:
         """Leaves out time in which the caller was talking, and so was not waiting."""
         if self.since:
             self.since += seconds
 
     def session_ended(self) -> None:
         """The next session may be at another provider. The caller's wait goes on all the same."""
-        self.failure, self.is_long, self.is_hopeless = None, False, False
+        self.failure, self.is_long, self.is_out_of_time = None, False, False
 
     def lifted(self) -> None:
         self.session_ended()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from bridge.call import commands, events
 from bridge.call.audio import replay_buffer
-from bridge.call.call import State
+from bridge.call.call import CallPhase
 from bridge.call.checkpoint import encode
 from bridge.call.dialogue import transcript
 from bridge.call.events import Failure, Remedy
@@ -187,7 +187,7 @@ class World:
         for key in ["1", "2", "#", PIN, f"{PIN}#"][choice]:
             self.rig.twilio(events.KeyPressed(key))
         self.check()
-        self.pin_keyed |= choice > 2 and self.rig.call.state is State.SERVING
+        self.pin_keyed |= choice > 2 and self.rig.call.phase is CallPhase.SERVING
 
     def order(self, choice):
         self.rig.twilio(
@@ -197,7 +197,7 @@ class World:
     def move(self, choice):
         """Another node takes the call from its checkpoint, and this one may learn of that."""
         old = self.rig
-        if old.call.state is State.SERVING and old.call.in_progress:
+        if old.call.phase is CallPhase.SERVING and old.call.in_progress:
             self.rig = old.moved(**self.profile)
             self.left.append(old)
             self.responses, self.cancelled, self.in_flight, self._checked = [], set(), {}, 0
@@ -254,9 +254,9 @@ class World:
                 )
         assert len(rig.open) <= 2
         assert len(dialogue.replay_buffer) <= replay_buffer.REPLAY_LIMIT_BYTES
-        kept_chars = sum(len(turn.text) for turn in dialogue.conversation.turns)
+        kept_chars = sum(len(turn.text) for turn in dialogue.transcript.turns)
         assert kept_chars <= transcript.KEPT_CHARS + 3 * transcript.TURN_LIMIT_CHARS
-        assert rig.call.state is State.ENDED or rig.call.deadline > rig.now - 1e-6
+        assert rig.call.phase is CallPhase.ENDED or rig.call.deadline > rig.now - 1e-6
 
     def check_write(self, run, name):
         assert not self.in_flight, "two writes at once"
@@ -275,10 +275,12 @@ class World:
         for request in (each for each in rig.log if isinstance(each, commands.RunTool)):
             self.finish_tool(request.run, ToolResult.UNKNOWN)
         if rig.call._dialogue.replay_buffer.live:
-            assert all(run.told for run in rig.call._dialogue.tools.runs), "a result was kept back"
+            assert all(run.delivered for run in rig.call._dialogue.tools.runs), (
+                "a result was kept back"
+            )
         rig.frames, rig.marks = False, True
         for _ in range(100):
-            if rig.call.state is not State.ENDED:
+            if rig.call.phase is not CallPhase.ENDED:
                 rig.wait(2)
                 self.check()
                 for run in list(self.in_flight):  # a write that had waited its turn
@@ -286,7 +288,7 @@ class World:
                 if sessions_come:
                     rig.session_ready()
         self.check()
-        assert (rig.call.state, rig.open, rig.call.deadline) == (State.ENDED, set(), None)
+        assert (rig.call.phase, rig.open, rig.call.deadline) == (CallPhase.ENDED, set(), None)
         assert len(rig.sent(commands.Finish | commands.Release)) == 1
         assert rig.record.outcome != "active"
         assert "open" not in [outage.result for outage in rig.outages]

@@ -110,11 +110,11 @@ def test_longest_turn_is_a_minute_and_its_answer_is_not_interrupted():
     assert (len(rig.heard), rig.outages) == (16000, [])
 
 
-@pytest.mark.parametrize("has_news", [False, True])
-def test_request_that_the_providers_own_reply_outran_is_heard_only_if_it_had_news(has_news):
+@pytest.mark.parametrize("has_new_input", [False, True])
+def test_request_that_the_providers_own_reply_outran_is_heard_only_if_it_had_news(has_new_input):
     rig = Rig.greeted()
     rig.caller_says("Hello?")
-    if has_news:
+    if has_new_input:
         rig.calls_tool()
         rig.tool_returns()
     else:
@@ -123,7 +123,7 @@ def test_request_that_the_providers_own_reply_outran_is_heard_only_if_it_had_new
     ours = events.ResponseStarted("ours", requested=True)
     rig.provider(ours, events.AnswerAudio("ours", "item", b"a" * 800), events.ResponseDone("ours"))
     rig.wait(2)
-    assert len(rig.heard) == 8000 + 800 * has_news
+    assert len(rig.heard) == 8000 + 800 * has_new_input
 
 
 def test_sound_that_stops_during_the_answer_to_a_longest_turn_starts_no_race():

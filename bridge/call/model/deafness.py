@@ -14,7 +14,7 @@ from bridge.call.audio.replay_buffer import Excerpt
 from bridge.call.commands import AddMessage
 from bridge.call.dialogue.dialogue import Dialogue
 from bridge.call.events import Failure
-from bridge.call.model.leg import Doubt, ModelLeg
+from bridge.call.model.leg import ModelLeg, SuspectedFault
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
 
 # A session has this much further audio in which to report that speech has begun or ended.
@@ -22,10 +22,10 @@ REPORT_LAG_BYTES = 750 * BYTES_PER_MS
 # Audio is examined in steps of at least this size, each overlapping the last by as much.
 STEP_BYTES = 300 * BYTES_PER_MS
 RIVAL_SECONDS = 2.5
-LONGEST_DOUBT_SECONDS = 12.0
+LONGEST_SUSPICION_SECONDS = 12.0
 # After a false alarm only louder sound raises another, for a time that doubles with each.
 LOUDER_BY = 1.5
-FIRST_REST_SECONDS, LONGEST_REST_SECONDS = 15.0, 240.0
+FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 15.0, 240.0
 
 
 @dataclass(slots=True)
@@ -38,45 +38,45 @@ class Race:
 
 
 @dataclass(frozen=True, slots=True)
-class _Suspicion:
+class _UnreportedSound:
     since: float
     raised_at: float
     mid_turn: bool  # the session reported the start of the speech, but not its end
 
 
-class Hearing:
+class DeafnessDetector:
     def __init__(self, profile: Profile, dialogue: Dialogue, model: ModelLeg) -> None:
-        self.doubt: Doubt | None = None
+        self.suspected: SuspectedFault | None = None
         self._profile = profile
         self._dialogue = dialogue
         self._replay_buffer = dialogue.replay_buffer
         self._model = model
         self._session: int | None = None
-        self._suspicion: _Suspicion | None = None
+        self._unreported: _UnreportedSound | None = None
         self._race: Race | None = None
         self._reported_to = self._examined_to = 0  # positions on the tape
         self._noise_level = 0
-        self._rest_until, self._rest_seconds = 0.0, FIRST_REST_SECONDS
+        self._backoff_until, self._backoff_seconds = 0.0, FIRST_BACKOFF_SECONDS
 
     @property
-    def is_unsure(self) -> bool:
+    def has_unreported_sound(self) -> bool:
         """Whether the caller may have said something that the session has not reported."""
-        return self._suspicion is not None
+        return self._unreported is not None
 
     @property
     def deadline(self) -> float | None:
         if self._race is not None:
             return self._race.ends_at
-        return self._suspicion.raised_at + LONGEST_DOUBT_SECONDS if self._suspicion else None
+        return self._unreported.raised_at + LONGEST_SUSPICION_SECONDS if self._unreported else None
 
     @property
-    def unreported_from(self) -> int:
+    def unchecked_from(self) -> int:
         """The position after which there may be speech that no session has had time to report."""
         return max(self._reported_to, self._replay_buffer.end - REPORT_LAG_BYTES)
 
     def forget_noise(self) -> None:
         """Has the next sound tested, however many false alarms there have been."""
-        self._rest_until = 0.0
+        self._backoff_until = 0.0
 
     def receive(self, session: int, event: events.SessionEvent) -> None:
         if not isinstance(event, events.SpeechStarted | events.SpeechStopped):
@@ -104,22 +104,22 @@ class Hearing:
     def advance(self, now: float) -> Race | None:
         """Returns a race that the rival has just won."""
         self.examine(now)
-        return self._settle(self._suspicion, now) if self._suspicion else None
+        return self._settle(self._unreported, now) if self._unreported else None
 
     def examine(self, now: float) -> None:
         """Looks through the newest audio for sound that the session should have reported."""
         self.follow_session()
         replay_buffer, end = self._replay_buffer, self._replay_buffer.end - REPORT_LAG_BYTES
-        if self._session is None or self._suspicion or end - self._examined_to < STEP_BYTES:
+        if self._session is None or self._unreported or end - self._examined_to < STEP_BYTES:
             return
         start = max(self._examined_to - STEP_BYTES, self._reported_to, replay_buffer.start)
         self._examined_to = end
         if self._dialogue.caller_speaking:
             self._reported_to = end
-            if now >= self._rest_until and self._turn_should_have_ended(now):
+            if now >= self._backoff_until and self._turn_should_have_ended(now):
                 self._suspect(replay_buffer.needed_from, now, mid_turn=True)
             return
-        noise_level = self._noise_level * LOUDER_BY if now < self._rest_until else 0
+        noise_level = self._noise_level * LOUDER_BY if now < self._backoff_until else 0
         louder_than = max(noise_level, loudness.QUIET_LEVEL)
         offset = loudness.find_speech(replay_buffer.between(start, end), louder_than)
         if offset is not None:
@@ -137,34 +137,38 @@ class Hearing:
 
     def _suspect(self, position: int, now: float, mid_turn: bool) -> None:
         replay_buffer = self._replay_buffer
-        replay_buffer.unheard_from = position
+        replay_buffer.unreported_from = position
         # Until a turn should have been reported to end, the session had shown no fault.
         ignored_bytes = REPORT_LAG_BYTES if mid_turn else replay_buffer.end - position
         since = now - ignored_bytes / BYTES_PER_SECOND
-        self._suspicion = _Suspicion(since, max(now, replay_buffer.settled_at), mid_turn)
+        self._unreported = _UnreportedSound(since, max(now, replay_buffer.settled_at), mid_turn)
 
-    def _settle(self, suspicion: _Suspicion, now: float) -> Race | None:
+    def _settle(self, unreported: _UnreportedSound, now: float) -> Race | None:
         model, dialogue, race = self._model, self._dialogue, self._race
-        if suspicion.mid_turn and dialogue.is_responding:
+        if unreported.mid_turn and dialogue.is_responding:
             self._clear()  # the turn is being answered, and must not be answered twice
             return None
         # Behind a stalled network the session has not had the audio yet. A pong shows that it has.
-        if model.liveness.has_caught_up_with(suspicion.raised_at, now):
-            self.doubt = Doubt(Failure(causes.DEAF), suspicion.since)
-        if race is not None and self._is_void(race):
+        if model.liveness.has_caught_up_with(unreported.raised_at, now):
+            self.suspected = SuspectedFault(Failure(causes.DEAF), unreported.since)
+        if race is not None and self._is_stale(race):
             model.drop_rival()
             race = self._race = None
-        winning = events.SpeechStopped if suspicion.mid_turn else events.SpeechStarted
+        winning = events.SpeechStopped if unreported.mid_turn else events.SpeechStarted
         if race is not None and any(isinstance(event, winning) for event in race.reported):
             return race
         if now >= (self.deadline or now):
-            self._rest(now)
-        elif self.doubt and not (race or dialogue.is_responding) and (rival := model.take_rival()):
-            briefing, excerpt = dialogue.audition(rival)
+            self._back_off(now)
+        elif (
+            self.suspected
+            and not (race or dialogue.is_responding)
+            and (rival := model.take_rival())
+        ):
+            briefing, excerpt = dialogue.brief_rival(rival)
             self._race = Race(rival, briefing, excerpt, now + RIVAL_SECONDS)
         return None
 
-    def _is_void(self, race: Race) -> bool:
+    def _is_stale(self, race: Race) -> bool:
         """The rival has failed, or the conversation has moved on from what it was told."""
         return (
             self._model.rival != race.rival
@@ -172,7 +176,7 @@ class Hearing:
             or self._dialogue.briefing(race.rival) != race.briefing
         )
 
-    def _rest(self, now: float) -> None:
+    def _back_off(self, now: float) -> None:
         replay_buffer = self._replay_buffer
         ignored = (
             self._race.excerpt
@@ -180,10 +184,10 @@ class Hearing:
             else Excerpt(replay_buffer.needed_from, replay_buffer.end)
         )
         self._noise_level = max(loudness.levels(replay_buffer.between(*ignored)), default=0)
-        self._rest_until = now + self._rest_seconds
-        self._rest_seconds = min(2 * self._rest_seconds, LONGEST_REST_SECONDS)
+        self._backoff_until = now + self._backoff_seconds
+        self._backoff_seconds = min(2 * self._backoff_seconds, LONGEST_BACKOFF_SECONDS)
         self._reported_to = self._examined_to = ignored.end
         self._clear()
 
     def _clear(self) -> None:
-        self._suspicion = self._race = self.doubt = self._replay_buffer.unheard_from = None
+        self._unreported = self._race = self.suspected = self._replay_buffer.unreported_from = None

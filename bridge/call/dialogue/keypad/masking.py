@@ -3,7 +3,7 @@
 import hmac
 from functools import lru_cache
 
-from bridge.call.dialogue.spoken_digits import replace_numbers
+from bridge.call.dialogue.keypad.spoken_digits import replace_numbers
 
 PAUSE_SECONDS = 2.0
 LONGEST_ENTRY = 32
