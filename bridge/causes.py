@@ -1,8 +1,8 @@
 """The registry of causes: why an outage began, or why a call ended.
 
 A cause is stored as its code, so a code never changes. Its entry here gives the words on a call's
-page, whose fault it is, its label in Prometheus, and whether a new session could mend it. A
-provider's error code that has no entry is stored as it came.
+page, whose fault it is, its label in Prometheus, and whether a new session could fix it. A
+provider's error code that has no entry is stored unchanged.
 """
 
 import re
@@ -19,6 +19,8 @@ NOBODY = "nobody"
 
 @dataclass(frozen=True)
 class Meaning:
+    """A cause's entry in the registry."""
+
     words: str
     fault: str
     label: str = "other"  # Prometheus gets few labels, because each one is a series
@@ -57,7 +59,7 @@ def never_reached(twilio_status: str) -> str:
 
 
 def meaning(code: str) -> Meaning:
-    """Looks a cause up. A code without an entry is taken to be one of the provider's errors."""
+    """Returns a cause's entry. An unknown code is taken to be one of the provider's errors."""
     if code in _BY_CODE:
         return _BY_CODE[code]
     for pattern, found in _BY_PATTERN.items():
@@ -67,11 +69,13 @@ def meaning(code: str) -> Meaning:
 
 
 def _cause(code: str, words: str, fault: str, label: str = "other") -> str:
+    """Registers a cause, and returns its code."""
     _BY_CODE[code] = Meaning(words, fault, label)
     return code
 
 
 def _fatal_errors(words: str, *codes: str) -> None:
+    """Registers error codes of the provider that a new session would meet again."""
     _BY_CODE.update(dict.fromkeys(codes, Meaning(words, SET_UP, fatal=True)))
 
 

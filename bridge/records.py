@@ -1,11 +1,12 @@
-"""What a call reports about itself.
+"""The records that a call emits about itself, which `monitoring` stores.
 
 Each record is the whole state of one thing, with its own `id` and the time `as_of` which it was
 true. Storing records twice, late or out of order therefore gives the same result. Every field
 named `as_of` or `…_at` is in seconds since the epoch.
 
-A call can move between nodes, and the node that it left may not know yet. So where a record has a
-`stream`, the number of the latest one that its node had seen start, the higher number wins first.
+A call can move between nodes, and the node that it left may not know that yet. So some records have
+a `stream`: the number of the latest stream that their node had seen start. The record with the
+higher `stream` wins, and `as_of` decides only between equals.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from enum import StrEnum
 
 
 class Outcome(StrEnum):
+    """How a call ended. docs/calls.md defines each value."""
+
     ACTIVE = "active"
     COMPLETED = "completed"
     TRANSFERRED = "transferred"
@@ -22,6 +25,8 @@ class Outcome(StrEnum):
 
 
 class Activity(StrEnum):
+    """What a call is doing at present."""
+
     CONNECTING = "connecting"
     TALKING = "talking"
     RECOVERING = "recovering"
@@ -37,6 +42,8 @@ class Leg(StrEnum):
 
 
 class Result(StrEnum):
+    """How an outage ended."""
+
     OPEN = "open"
     RECOVERED = "recovered"
     FAILED = "failed"
@@ -51,20 +58,21 @@ class Speaker(StrEnum):
 
 
 class MomentKind(StrEnum):
-    """What a moment is. Its `detail` and `seconds` are as noted."""
+    """What happened at a moment. Each comment also says what `detail` and `seconds` hold."""
 
-    STREAM = "stream"  # started; the node's id
-    HANDOVER = "handover"
-    SESSION = "session"  # taken into use; the provider's number, and the time since it connected
-    IGNORED = "ignored"  # an operator's order could not be carried out; which
-    HOLD = "hold"  # music ended; its length
-    PROMPT = "prompt"  # began to play; its kind
-    REPLY = "reply"  # an answer began; the time since the caller's turn was seen to end
-    TRANSFER = "transfer"  # ended; Twilio's DialCallStatus
-    UNTRANSCRIBED = "untranscribed"  # a turn could not be transcribed; the provider's error code
-    FILTERED = "filtered"  # the provider's content filter stopped an answer
-    LONG_TURN = "long_turn"  # we ended a turn that the caller's sound never did; its length
-    SILENCE = "silence"  # the model chose not to answer a turn
+    STREAM = "stream"  # A stream started. detail: the node's id
+    HANDOVER = "handover"  # The node began to hand the call over
+    # A session was taken into use. detail: the provider's number. seconds: since it connected
+    SESSION = "session"
+    IGNORED = "ignored"  # An operator's order could not be carried out. detail: the order
+    HOLD = "hold"  # Hold music ended. seconds: its length
+    PROMPT = "prompt"  # A prompt began to play. detail: its kind
+    REPLY = "reply"  # An answer began. seconds: since the caller's turn was reported to end
+    TRANSFER = "transfer"  # A transfer ended. detail: Twilio's DialCallStatus
+    UNTRANSCRIBED = "untranscribed"  # A turn's transcription failed. detail: the error code
+    FILTERED = "filtered"  # The provider's content filter stopped an answer
+    LONG_TURN = "long_turn"  # We ended a turn whose sound never paused. seconds: its length
+    SILENCE = "silence"  # The model chose not to answer a turn
 
 
 class ToolResult(StrEnum):
@@ -72,7 +80,7 @@ class ToolResult(StrEnum):
     DONE = "done"
     FAILED = "failed"
     UNKNOWN = "unknown"  # the request went out, and it may or may not have taken effect
-    REPEATED = "repeated"  # not sent, because the same request had been; it got that one's result
+    REPEATED = "repeated"  # not sent, because it repeats an earlier request
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +98,7 @@ class CallRecord:
     cause: str = ""
     caller_turns: int = 0
     required_tool: str = ""
-    missed_tool: bool = False
+    missed_tool: bool = False  # the call completed without a successful run of `required_tool`
     input_tokens: int = 0
     cached_tokens: int = 0
     input_audio_tokens: int = 0
@@ -124,7 +132,7 @@ class ResetRecord:
     as_of: float
     call_id: str
     done: bool
-    cause: str  # why it failed
+    cause: str  # why the reset failed; empty if it is done
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,13 +143,13 @@ class TurnRecord:
     number: int
     speaker: Speaker
     text: str
-    cut: bool
+    cut: bool  # the caller did not hear all of the answer, and `text` is the part that they heard
     started_at: float
 
 
 @dataclass(frozen=True, slots=True)
 class ToolRecord:
-    """Arguments and results are left out: they hold whatever the caller said or keyed."""
+    """One tool run. It omits the arguments and output, which hold what the caller said or keyed."""
 
     id: str
     as_of: float
@@ -154,6 +162,8 @@ class ToolRecord:
 
 @dataclass(frozen=True, slots=True)
 class MomentRecord:
+    """Something that happened at one time in a call, for the call's timeline."""
+
     id: str
     as_of: float
     call_id: str

@@ -1,4 +1,7 @@
-"""One call on one node: its streams, its checkpoints, and how it ends or moves on."""
+"""The entry point of the core: one call on one node, from its first stream until it ends or moves.
+
+`Call` builds the parts, routes each event to them, and decides when the call is over.
+"""
 
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -6,33 +9,46 @@ from random import Random
 
 from bridge import causes
 from bridge.call import events
+from bridge.call.audio.hold_music import HoldMusic
+from bridge.call.audio.playback import Playback
+from bridge.call.audio.prompt_player import PromptKind
 from bridge.call.caller_leg import CallerLeg, StreamState
 from bridge.call.checkpoint import Checkpoint
-from bridge.call.commands import Command, Finish, Release, Save
-from bridge.call.dialogue.dialogue import EndReason
+from bridge.call.checkpointer import Checkpointer
+from bridge.call.commands import Command, Finish, Release
+from bridge.call.dialogue.dialogue import Dialogue
+from bridge.call.dialogue.ending import EndReason
+from bridge.call.model.leg import ModelLeg
 from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Identity, Profile, Prompts
-from bridge.call.recorder import NUMBERS_PER_STREAM, Recorder
+from bridge.call.recorder import Recorder
 from bridge.call.recovery import Recovery
 from bridge.records import Activity, Leg, MomentKind, Outcome, Record
 
 LONGEST_CALL_SECONDS = 2 * 60 * 60
-LAST_GOODBYE_SECONDS = 60.0
-HANDOVER_WAIT_SECONDS = 10.0
-# The next node could only tell the model that a write in flight has an unknown result.
+LAST_GOODBYE_SECONDS = 60.0  # how long the model then has to say goodbye
+HANDOVER_WAIT_SECONDS = 10.0  # how long a handover waits for a pause in the conversation
+# A handover waits this much longer for a write in flight, because the next node could only tell
+# the model that the result is unknown.
 WRITE_WAIT_SECONDS = 10.0
-OWN_STALL_SECONDS = 1.0
+OWN_STALL_SECONDS = 1.0  # a timer that is later than this means that our own process was stalled
 
 
 class CallPhase(Enum):
     SERVING = auto()
     LEAVING = auto()  # the last resort is playing
-    ENDED = auto()  # here, at least: it may go on at another node
+    ENDED = auto()  # on this node; the call may go on at another
 
 
 class Call:
-    """Each `on_…` method returns the commands to carry out, in order. After any of them,
-    `deadline` is when `on_timer` is next needed."""
+    """The state machine of one call.
+
+    `on_event`, `on_session` and `on_timer` return the commands to carry out, in order. After any of
+    them, `deadline` is the time at which `on_timer` has to be called next.
+
+    `secret` keys the hashes of keyed digits (see `DigitMasker`). It is the same on every node, and
+    the call never stores it.
+    """
 
     def __init__(
         self,
@@ -45,25 +61,32 @@ class Call:
         secret: bytes,
         now: float,
     ) -> None:
-        """`secret` is the same on every node, and is stored nowhere. See `Keypad`."""
         self.phase = CallPhase.SERVING
         self.deadline: float | None = None
         self._profile = profile
-        self._out: list[Command] = []
-        self._recorder = Recorder(self._out, identity, profile, node_id, random)
-        self._caller = CallerLeg(self._out, now)
-        self._recovery = Recovery(
-            self._out, profile, prompts, providers, self._recorder, random, secret
-        )
-        self._dialogue = self._recovery.dialogue
         self._too_long_at = identity.started_at + LONGEST_CALL_SECONDS
-        self._leaving_as = Outcome.LOST, ""
+        self._leaving_as = Outcome.LOST, ""  # the outcome and cause, once the phase is LEAVING
         self._hand_over_by: float | None = None
-        self._saved: object = None
+        # The caller leg is given this with each event, which is cheaper than a call for each frame.
+        self._last_frame_at = 0.0
+
+        out: list[Command] = []
+        self._out = out
+        self._recorder = recorder = Recorder(out, identity, profile, node_id, random)
+        self._caller = CallerLeg(out, now)
+        self._model = ModelLeg(out, profile, providers, random)
+        self._playback = playback = Playback(out)
+        self._hold_music = hold_music = HoldMusic(playback, prompts.hold, recorder)
+        self._dialogue = dialogue = Dialogue(out, profile, playback, hold_music, recorder, secret)
+        self._tools, self._transcript = dialogue.tools, dialogue.transcript
+        self._recovery = Recovery(
+            out, profile, prompts, recorder, self._model, dialogue, playback, hold_music
+        )
+        self._checkpointer = Checkpointer(out, profile, recorder, self._caller, dialogue, playback)
 
     @property
     def in_progress(self) -> bool:
-        """False once it has been recorded as ended, though late evidence is still awaited."""
+        """False once the call is recorded as ended, even while we still wait for late evidence."""
         return self.phase is not CallPhase.ENDED and self._recorder.call.ended_at is None
 
     @property
@@ -72,50 +95,47 @@ class Call:
 
     @property
     def reset_due_at(self) -> float | None:
-        return self._recovery.model.reset_due_at
+        return self._model.reset_due_at
 
     @property
     def _hand_over_at(self) -> float | None:
-        """When the call is handed over, even if nobody pauses."""
-        wait_seconds = WRITE_WAIT_SECONDS if self._dialogue.tools.is_writing else 0.0
-        return self._hand_over_by and self._hand_over_by + wait_seconds
+        """When a requested handover happens even if the conversation has not paused."""
+        if self._hand_over_by is None:
+            return None
+        return self._hand_over_by + (WRITE_WAIT_SECONDS if self._tools.is_writing else 0.0)
 
     def restore(self, checkpoint: Checkpoint, stream: int, seen_at: float, now: float) -> None:
-        """Before anything else, for a call whose stream `stream` was on another node."""
-        self._recorder.restore(checkpoint, stream)
-        first_number = (stream + 1) * NUMBERS_PER_STREAM
-        self._dialogue.restore(checkpoint.dialogue, checkpoint.additions, first_number, now)
-        self._caller.handed_over = checkpoint.handed_over
-        cause = checkpoint.stream_cause or (
-            causes.NODE_LOST if checkpoint.call else causes.STREAM_CLOSED
-        )
-        self._caller.lost_elsewhere(stream, cause, checkpoint.stream_last_sign_at or seen_at, now)
+        """Takes over a call whose last stream, number `stream`, was on another node. That node was
+        last seen at `seen_at`. This has to be called before any other method."""
+        self._checkpointer.restore(checkpoint, stream, seen_at, now)
 
     def on_audio(self, audio: bytes, now: float) -> int | None:
-        """The short path for the caller's frames. Returns the session to pass this one to."""
-        self._caller.last_frame_at = now
+        """The fast path for the caller's frames. Returns the session to send this frame to, or None
+        if no session is listening."""
+        self._last_frame_at = now
         return self._dialogue.on_audio(audio)
 
     def takes_in_passing(self, session: int, event: events.SessionEvent, now: float) -> bool:
-        """The short path for the provider's chatter. True if the event has been dealt with: it
-        calls for no command, and brings no deadline forward."""
+        """The fast path for session events that need no command and bring no deadline forward.
+        Returns whether the event was handled. If it was not, pass it to `on_session`."""
         on_time = self.deadline is not None and now < self.deadline
-        return on_time and self._recovery.takes_in_passing(session, event, now)
+        return on_time and self._recovery.try_fast_path(session, event, now)
 
     def on_timer(self, now: float) -> list[Command]:
-        return self._settle(now)
+        return self._advance(now)
 
     def on_session(self, session: int, event: events.SessionEvent, now: float) -> list[Command]:
         self._recovery.receive(session, event, now)
-        return self._settle(now)
+        return self._advance(now)
 
     def on_event(self, event: events.CallEvent, now: float) -> list[Command]:
         if self.phase is CallPhase.ENDED and not isinstance(event, events.ToolFinished):
             return []
+        self._caller.note_frame(self._last_frame_at)
         self._from_twilio(event, now)
         match event:
             case events.ToolFinished():
-                self._dialogue.tools.finish(event, now)
+                self._tools.finish(event, now)
             case events.Dismissed(cause, stream):
                 self._dismiss(cause, stream, now)
             case events.Order() if self.in_progress:
@@ -126,12 +146,13 @@ class Call:
                 self._hand_over_by = self._hand_over_by or now + HANDOVER_WAIT_SECONDS
             case events.Superseded():
                 self._stream_closed(now)
-                self._dialogue.tools.drop_queue(now)
-                self._depart(Release())
-        return self._settle(now)
+                self._tools.drop_queue(now)
+                self._leave_node(Release())
+        return self._advance(now)
 
     def abort(self, now: float) -> list[Command]:
-        """Ends a call whose state can no longer be trusted, touching as little of it as it can."""
+        """Ends the call after an internal error. It uses as little of the call's state as it can,
+        because that state can no longer be trusted."""
         self.phase, self.deadline = CallPhase.ENDED, None
         self._out[:] = [command for command in self._out if isinstance(command, Record)]
         self._recorder.end(Outcome.LOST, causes.INTERNAL_ERROR, now, now)
@@ -142,7 +163,7 @@ class Call:
         match event:
             case events.MarkReturned(name):
                 caller.note_sign_of_life(now)
-                self._recovery.playback.mark_returned(name, now)
+                self._playback.mark_returned(name, now)
             case events.KeyPressed(key):
                 caller.note_sign_of_life(now)
                 self._dialogue.key_pressed(key, now)
@@ -154,7 +175,7 @@ class Call:
                 self._stream_closed(now)
             case events.StreamStopped():
                 self._stream_closed(now)
-                caller.stopped = True
+                caller.note_stop()
             case events.StreamFailed(number) if number >= caller.number:
                 self._stream_closed(now)
                 caller.failed()
@@ -164,16 +185,18 @@ class Call:
                 caller.still_there(now)
             case events.HungUp():
                 self._stream_closed(now)
-                caller.hung_up = True
+                caller.note_hang_up()
 
-    def _settle(self, now: float) -> list[Command]:
-        """Lets every part act on the time and on the others' state."""
+    def _advance(self, now: float) -> list[Command]:
+        """Lets every part act on the time and on the other parts' state. Then it sets the next
+        deadline, and returns the commands that have built up."""
         recovery, caller = self._recovery, self._caller
+        caller.note_frame(self._last_frame_at)
         if self.deadline is not None and now > self.deadline:
-            recovery.model.liveness.exclude(now - self.deadline)
+            self._model.exclude_own_stall(now - self.deadline)
             if now > self.deadline + OWN_STALL_SECONDS:
                 caller.note_own_stall(now)
-        recovery.playback.advance(now)
+        self._playback.advance(now)
         if self.phase is CallPhase.SERVING and caller.has_gone_silent(now):
             self._stream_closed(now, silent=True)
         if self.phase is CallPhase.SERVING:
@@ -186,9 +209,9 @@ class Call:
             self._end(*self._leaving_as, now)
 
         if self.phase is CallPhase.ENDED or caller.hung_up:
-            self._dialogue.tools.advance(now)  # what the caller has asked for is still done
+            self._tools.advance(now)  # the writes that the caller asked for are still sent
 
-        recovery.record_hold(now)
+        self._hold_music.record(now)
         self.deadline = None
         if self.phase is not CallPhase.ENDED:
             self._report(now)
@@ -200,19 +223,18 @@ class Call:
         return commands
 
     def _serve(self, now: float) -> None:
+        """Advances a call whose stream is up, and ends it or hands it over if that is due."""
         recovery, dialogue = self._recovery, self._dialogue
-        if now >= self._too_long_at and dialogue.replay_buffer.live and dialogue.ending is None:
+        if now >= self._too_long_at:
             dialogue.announce_time_limit(now)
         recovery.advance(self._caller.last_frame_at, now)
         if recovery.gave_up:
-            self._leave(recovery.gave_up.cause, now)
-        elif dialogue.ending and recovery.is_idle:
-            transfer = dialogue.ending is EndReason.TRANSFER
-            self._end(
-                Outcome.TRANSFERRED if transfer else Outcome.COMPLETED, dialogue.ending.value, now
-            )
+            self._last_resort(recovery.gave_up.cause, now)
+        elif (reason := dialogue.ending.reason) and recovery.is_idle:
+            outcome = Outcome.TRANSFERRED if reason is EndReason.TRANSFER else Outcome.COMPLETED
+            self._end(outcome, reason.value, now)
         elif now >= self._too_long_at + LAST_GOODBYE_SECONDS:
-            self._leave(EndReason.TOO_LONG.value, now)
+            self._last_resort(causes.CALL_TOO_LONG, now)
         elif (at := self._hand_over_at) and (now >= at or (dialogue.can_move and recovery.is_idle)):
             recovery.stream_lost(now)
             self._caller.hand_over(now)
@@ -220,8 +242,8 @@ class Call:
             self._hand_over_by = None
 
     def _await_stream(self, now: float) -> None:
-        """A stream's end is provisional. It is recorded as soon as the call seems over, and
-        corrected by whatever else arrives in time."""
+        """Advances a call that has no stream. Its end is recorded as soon as it seems to be over,
+        and is corrected if more evidence arrives in time."""
         caller = self._caller
         if caller.seems_over or caller.wait_is_over(now):
             outcome, cause = caller.verdict(self._recorder.outage_leg)
@@ -232,12 +254,14 @@ class Call:
             self._stop_waiting(now)
 
     def _stop_waiting(self, now: float) -> None:
+        """Stops waiting for a new stream, or for more evidence of why the last stream ended."""
         if not self._caller.seems_over:
-            self._dialogue.tools.drop_queue(now)
-        self._dialogue.tools.call_ended(now)
-        self._depart(Finish() if self.hung_up else Release())
+            self._tools.drop_queue(now)
+        self._tools.call_ended(now)
+        self._leave_node(Finish() if self.hung_up else Release())
 
     def _report(self, now: float) -> None:
+        """Brings the call's record and its checkpoint up to date."""
         recorder, caller = self._recorder, self._caller
         if self.phase is CallPhase.LEAVING:
             recorder.set_activity(Activity.ENDING, now)
@@ -245,30 +269,14 @@ class Call:
             recorder.set_activity(Activity.RECOVERING, now)
         else:
             recorder.set_activity(self._recovery.activity, now)
-        version = (recorder.revision, caller.state, self._dialogue.version)
-        if caller.number and self.phase is CallPhase.SERVING and version != self._saved:
-            self._saved = version
-            self._out.append(Save(self._checkpoint()))
-
-    def _checkpoint(self) -> Checkpoint:
-        recorder, caller = self._recorder, self._caller
-        closed = caller.state is StreamState.CLOSED
-        return Checkpoint(
-            dialogue=self._dialogue.save(),
-            call=recorder.call,
-            outage=recorder.outage,
-            ran_required_tool=recorder.ran_required_tool,
-            handed_over=caller.handed_over,
-            stream_cause=caller.cause if closed else "",
-            stream_last_sign_at=caller.last_sign_at if closed else None,
-            additions=self._dialogue.save_additions(),
-        )
+        if caller.number and self.phase is CallPhase.SERVING:
+            self._checkpointer.save_if_changed()
 
     def _stream_started(self, number: int, now: float) -> None:
         self._stream_closed(now)
         if self.phase is not CallPhase.SERVING:
             return
-        if self._caller.state is StreamState.CLOSED and not self._caller.handed_over:
+        if self._caller.closed_unplanned:
             self._open_caller_outage()
         self._caller.started(number, now)
         self._recorder.claim(number, now)
@@ -287,57 +295,57 @@ class Call:
             self._open_caller_outage()
 
     def _open_caller_outage(self) -> None:
-        """Most closes are hang-ups, so one is an outage only once something else says so."""
+        """Records the last stream's end as an outage. Most streams end because the caller hung up,
+        so this is called only once there is evidence of something else."""
         caller = self._caller
         self._recorder.open_outage(
             Leg.CALLER, caller.failure, caller.last_sign_at, caller.closed_at
         )
 
     def _dismiss(self, cause: str, stream: int | None, now: float) -> None:
-        if self._caller.state is StreamState.CLOSED and not self._caller.handed_over:
+        if self._caller.closed_unplanned:
             self._open_caller_outage()
         if stream is not None:
             self._recorder.claim(stream, now)
             self._stream_closed(now)
-        self._leave(cause, now)
+        self._last_resort(cause, now)
 
     def _carry_out_order(self, order: events.Order, now: float) -> None:
-        serving, model = self.phase is CallPhase.SERVING, self._recovery.model
-        if order is events.Order.RESET and model.session is not None:
-            model.reset_now(now)
+        serving = self.phase is CallPhase.SERVING
+        if order is events.Order.RESET and self._model.session is not None:
+            self._model.reset_now(now)
         elif order is events.Order.END and serving:
-            self._leave(causes.OPERATOR, now, Outcome.COMPLETED)
+            self._last_resort(causes.OPERATOR, now, Outcome.COMPLETED)
         elif order is events.Order.TRANSFER and serving and self._profile.transfer_number:
-            self._leave(causes.OPERATOR, now, Outcome.TRANSFERRED)
+            self._last_resort(causes.OPERATOR, now, Outcome.TRANSFERRED)
         else:
             self._recorder.moment(MomentKind.IGNORED, now, order)
 
-    def _leave(self, cause: str, now: float, outcome: Outcome = Outcome.LOST) -> None:
-        """The last resort: the caller is told, then transferred or let go."""
+    def _last_resort(self, cause: str, now: float, outcome: Outcome = Outcome.LOST) -> None:
+        """Plays a prompt to the caller, after which the call is transferred or ended."""
         if self.phase is CallPhase.SERVING:
             self.phase, self._leaving_as = CallPhase.LEAVING, (outcome, cause)
-            prompt = "transfer" if self._transfer_number(outcome) else "goodbye"
+            prompt: PromptKind = "transfer" if self._transfer_number(outcome) else "goodbye"
             connected = self._caller.state is StreamState.UP
-            self._recovery.last_resort(prompt if connected else "", now)
+            self._recovery.last_resort(prompt if connected else None, now)
 
     def _transfer_number(self, outcome: Outcome) -> str:
         return "" if outcome is Outcome.COMPLETED else self._profile.transfer_number
 
     def _end(self, outcome: Outcome, cause: str, now: float) -> None:
-        """We end it, so no later evidence matters."""
-        prompt = self._recovery.prompt
+        """Ends the call by our own decision, so there is no later evidence to wait for."""
         self._recovery.stream_lost(now)
         self._record_end(outcome, cause, now)
-        self._dialogue.tools.call_ended(now)
-        told = self.phase is not CallPhase.LEAVING or prompt.played_bytes > 0
-        self._depart(Finish(self._transfer_number(outcome), told))
+        self._tools.call_ended(now)
+        caller_told = self.phase is not CallPhase.LEAVING or self._recovery.prompt_was_heard
+        self._leave_node(Finish(self._transfer_number(outcome), caller_told))
 
     def _record_end(self, outcome: Outcome, cause: str, now: float) -> None:
-        self._dialogue.transcript.call_ended(now)
+        self._transcript.call_ended(now)
         closed = self._caller.state is StreamState.CLOSED
         self._recorder.end(outcome, cause, self._caller.closed_at if closed else now, now)
 
-    def _depart(self, command: Finish | Release) -> None:
+    def _leave_node(self, command: Finish | Release) -> None:
         if self.phase is not CallPhase.ENDED:
             self.phase = CallPhase.ENDED
             self._out.append(command)

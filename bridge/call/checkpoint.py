@@ -1,9 +1,11 @@
-"""What another node needs in order to go on with a call.
+"""The stored form of what another node needs in order to resume a call.
 
 Nodes of different releases read each other's checkpoints during a deploy and a rollback. The first
-release discards a checkpoint that has a field it does not know, so new fields go into `Additions`,
-which is stored beside the rest, where that release does not look. Each needs a default. Any other
-change needs a new format number. Keyed digits are masked here as in every record.
+release discards a checkpoint that has a field it does not know. So a new field goes into
+`Additions`, which is stored beside the rest, where that release does not look, and it needs a
+default. Any other change needs a new format number.
+
+Keyed digits are masked in a checkpoint, as they are in every record.
 """
 
 from dataclasses import dataclass, field, replace
@@ -33,46 +35,49 @@ class SavedRun:
     key: str  # the same for every run of one request; empty for a read
     arguments: str
     started_at: float
-    output: str | None  # None while it runs
+    output: str | None  # None while the tool is running
 
 
 @dataclass(frozen=True, slots=True)
 class SavedDialogue:
     turns: tuple[SavedTurn, ...] = ()
     summary: str = ""
-    summary_covers: int = 0
+    summary_covers: int = 0  # the number of the last turn in the summary
     runs: tuple[SavedRun, ...] = ()
-    begun: bool = True
+    begun: bool = True  # the agent has spoken, so it must not greet again
     answer_owed: bool = False
     answer_was_cut: bool = False
-    ending: str = ""
+    ending: str = ""  # the value of an `EndReason`, if the call is to end
 
 
 @dataclass(frozen=True, slots=True)
 class Additions:
-    # Of the digits that were keyed (see `Keypad`). None if the node that saved it kept none.
+    """The fields that were added after the first release."""
+
+    # Hashes of the keyed digits (see `DigitMasker`), or None if an earlier node kept no hashes.
     key_hashes: tuple[str, ...] | None = None
-    # Of each write, by the run's number
+    # Each write's result, and the caller's turn in which it was asked for, by the run's number.
     tool_results: dict[int, str] = field(default_factory=dict)
     tool_turns: dict[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
-    """With its defaults, it stands for a call of which nothing could be found."""
+    """A call's saved state. `Checkpoint()` stands for a call whose state could not be found."""
 
     dialogue: SavedDialogue = SavedDialogue()
     call: CallRecord | None = None
     outage: OutageRecord | None = None
     ran_required_tool: bool = False
     handed_over: bool = False
-    # Set once the stream has ended. Without it, the stream was up when its node last spoke.
+    # These two are set once the stream has ended. Otherwise it was up when its node was last seen.
     stream_cause: str = ""
     stream_last_sign_at: float | None = None
     additions: Additions = field(default_factory=Additions)
 
     def erased(self) -> "Checkpoint":
-        """Without the caller's number or a word of the conversation. The figures' part stays."""
+        """Returns a copy without the caller's number or any of the conversation. It keeps what the
+        figures are computed from."""
         return replace(
             self,
             dialogue=SavedDialogue(ending=self.dialogue.ending),
@@ -96,8 +101,8 @@ def encode(checkpoint: Checkpoint) -> str:
 
 
 def decode(text: str) -> Checkpoint:
-    """Ignores the fields and values that only a newer release knows. Raises ValueError for text
-    that is no checkpoint of this format."""
+    """Parses a checkpoint, ignoring the fields and values that only a newer release knows. Raises
+    ValueError if the text is not a checkpoint of this format."""
     document = msgspec.json.decode(text, type=_Document)
     if document.format != FORMAT:
         raise ValueError(f"it has format {document.format}")
@@ -106,7 +111,7 @@ def decode(text: str) -> Checkpoint:
 
 
 def _known(fields: dict[str, Any]) -> dict[str, Any]:
-    """Drops each choice that this release does not know, so that its field takes the default."""
+    """Drops the enum values that this release does not know, so their fields take the default."""
     choices: dict[str, type[StrEnum]] = {"activity": Activity, "outcome": Outcome, "result": Result}
     return {
         name: _known(value) if isinstance(value, dict) else value

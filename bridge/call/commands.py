@@ -1,4 +1,7 @@
-"""What a call asks its shell to do. Records (see `records`) are commands too."""
+"""The commands that a call returns, and that `bridge.runtime` carries out.
+
+A record (see `bridge.records`) is a command too: it asks to be stored.
+"""
 
 from dataclasses import dataclass
 
@@ -11,17 +14,21 @@ from bridge.records import Record
 
 @dataclass(frozen=True, slots=True)
 class Play:
+    """Queues audio at Twilio, followed by a mark that Twilio returns once it has played."""
+
     audio: bytes
     mark: str
 
 
 @dataclass(frozen=True, slots=True)
 class Clear:
-    pass
+    """Drops all the audio that Twilio has queued."""
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
+    """Sends a mark without audio, which Twilio returns if the stream is alive."""
+
     name: str
 
 
@@ -32,7 +39,7 @@ class CloseStream:
 
 @dataclass(frozen=True, slots=True)
 class ReplaceStream:
-    """Has Twilio start a new stream if this node still owns the call, and closes the old one."""
+    """Asks Twilio for a new stream if this node still owns the call, and closes the old stream."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +49,7 @@ class HandStreamOver:
 
 @dataclass(frozen=True, slots=True)
 class AskTwilio:
-    """Nothing has followed the stream's end. Finds out whether the call is over, or has moved."""
+    """Finds out whether the call is over or has moved, since nothing followed its stream's end."""
 
 
 # The node
@@ -55,15 +62,15 @@ class Save:
 
 @dataclass(frozen=True, slots=True)
 class Release:
-    """The call leaves this node, with nothing to tell Twilio."""
+    """Removes the call from this node without telling Twilio anything. It may go on elsewhere."""
 
 
 @dataclass(frozen=True, slots=True)
 class Finish:
-    """The call is over. Says what Twilio is to do with a caller who is still there."""
+    """Ends the call, and says what Twilio is to do with a caller who is still on the line."""
 
     transfer_to: str = ""
-    caller_told: bool = True
+    caller_told: bool = True  # False if the caller has heard neither a goodbye nor the last resort
 
 
 # The model leg. Sessions are numbered within their call.
@@ -72,7 +79,7 @@ class Finish:
 @dataclass(frozen=True, slots=True)
 class OpenSession:
     session: int
-    provider: int  # 0 is the first, and 1 the fallback
+    provider: int  # 0 is the first provider, and 1 is the fallback
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +95,8 @@ class Ping:
 
 @dataclass(frozen=True, slots=True)
 class Configure:
+    """Sends the agent's settings, as `session.update`."""
+
     session: int
 
 
@@ -99,6 +108,8 @@ class AppendAudio:
 
 @dataclass(frozen=True, slots=True)
 class AddMessage:
+    """Adds a text item to the session's conversation."""
+
     session: int
     role: str
     text: str
@@ -107,7 +118,7 @@ class AddMessage:
 @dataclass(frozen=True, slots=True)
 class CreateResponse:
     session: int
-    words_only: bool = False  # it may call no tool
+    words_only: bool = False  # the response may not call a tool
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +129,8 @@ class CancelResponse:
 
 @dataclass(frozen=True, slots=True)
 class TruncateItem:
+    """Cuts an answer in the session's conversation down to the part that the caller heard."""
+
     session: int
     item_id: str
     played_ms: int
@@ -138,10 +151,12 @@ class ToolOutput:
 
 @dataclass(frozen=True, slots=True)
 class Summarise:
+    """Asks for a summary, as a text response outside the session's conversation."""
+
     session: int
     request: int
     instructions: str
-    record: str | None  # without one, the session reads its own conversation
+    record: str | None  # the text to summarise; if None, the session reads its own conversation
 
 
 # Tools
@@ -149,12 +164,12 @@ class Summarise:
 
 @dataclass(frozen=True, slots=True)
 class RunTool:
-    """The shell answers each with one `ToolFinished`, however the request goes."""
+    """Sends a tool's request. The runtime always answers with exactly one `ToolFinished`."""
 
     run: int
     tool: ToolSpec
     arguments: str
-    idempotency_key: str
+    idempotency_key: str  # empty unless the run is a write
 
 
 ClientEvent = (

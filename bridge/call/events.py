@@ -1,4 +1,4 @@
-"""What can happen to a call."""
+"""The events that a call receives: from Twilio, its node and its tools, and from its sessions."""
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
@@ -8,16 +8,18 @@ from bridge.records import ToolResult
 
 
 class Remedy(Enum):
+    """What to do about a failure."""
+
     NONE = auto()  # the session is still good
     ASK_AGAIN = auto()  # our request for a response was dropped
-    WAIT = auto()  # a rate limit: the session is still good, and no other would do better
+    WAIT = auto()  # a rate limit: the session is still good, and a new one would do no better
     RECONNECT = auto()
     GIVE_UP = auto()  # a new session would fail in the same way
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    cause: str
+    cause: str  # a code from `bridge.causes`, or the provider's own error code
     detail: str = ""
     remedy: Remedy = Remedy.RECONNECT
     retry_after_seconds: float = 0.0
@@ -25,7 +27,7 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Cached and audio tokens are part of the input and output, not on top of them."""
+    """What the provider bills. The input and output counts include the cached and audio tokens."""
 
     input_tokens: int = 0
     cached_tokens: int = 0
@@ -41,7 +43,7 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class StreamStarted:
-    number: int  # each stream of a call has a higher one than the last, on whichever node
+    number: int  # higher than that of the call's last stream, whichever node had that stream
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,7 @@ class HungUp:
 
 @dataclass(frozen=True, slots=True)
 class BadMessage:
-    """From either leg: malformed, binary or out of order."""
+    """Either leg has sent a message that is malformed, binary or out of order."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,16 +103,16 @@ class Dismissed:
     """The node cannot carry this call any further."""
 
     cause: str
-    stream: int | None = None  # the number of the stream that Twilio asked for, and does not get
+    stream: int | None = None  # the number of a stream that Twilio asked for and is being refused
 
 
 @dataclass(frozen=True, slots=True)
 class NodeStopping:
-    """No more evidence will be heard."""
+    """The node is stopping, so a call that has ended must not wait for more evidence."""
 
 
 class Order(StrEnum):
-    """An operator's."""
+    """What an operator can order a live call to do."""
 
     RESET = "reset"
     TRANSFER = "transfer"
@@ -128,7 +130,7 @@ class ToolFinished:
     result: ToolResult
     output: str  # for the model
     detail: str = ""  # for the record
-    sent: bool = True
+    sent: bool = True  # False if the request certainly never reached the service
 
 
 CallEvent = (
@@ -157,7 +159,7 @@ CallEvent = (
 @dataclass(frozen=True, slots=True)
 class SessionCreated:
     expires_at: float | None = None
-    spare: bool = False  # it was opened in advance, and may have died since
+    spare: bool = False  # the session was opened in advance, and may have died since
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,7 +186,7 @@ class Pong:
 
 @dataclass(frozen=True, slots=True)
 class SignOfLife:
-    """A frame that means nothing else to the call."""
+    """A message from the session that matters only because it shows that the session is alive."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,6 +202,8 @@ class SpeechStopped:
 
 @dataclass(frozen=True, slots=True)
 class SpeechCommitted:
+    """The session has added the caller's speech to its conversation, as one turn."""
+
     item_id: str
 
 
@@ -219,12 +223,12 @@ class TranscriptionFailed:
 @dataclass(frozen=True, slots=True)
 class ResponseStarted:
     response_id: str
-    requested: bool = False  # by us, and not begun by the provider at the end of a turn
+    requested: bool = False  # we asked for it; otherwise the provider began it after a turn
 
 
 @dataclass(frozen=True, slots=True)
 class Preamble:
-    """This item is in the `commentary` phase: it says "let me check", and is not the answer."""
+    """An item in the `commentary` phase, such as "let me check". It is not the answer."""
 
     response_id: str
     item_id: str
@@ -242,7 +246,7 @@ class AnswerText:
     response_id: str
     item_id: str
     text: str
-    whole: bool
+    whole: bool  # the text is the item's complete transcript, and not just its next part
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,7 +259,7 @@ class ResponseDone:
 
 @dataclass(frozen=True, slots=True)
 class ToolCalled:
-    """Only for a call whose arguments are complete."""
+    """The model has called a tool, and has finished writing the arguments."""
 
     response_id: str
     call_id: str
@@ -271,7 +275,7 @@ class SummaryStarted:
 @dataclass(frozen=True, slots=True)
 class SummaryDone:
     request: int
-    text: str  # empty if it failed
+    text: str  # empty if the response failed
     usage: Usage | None = None
 
 
@@ -300,8 +304,10 @@ SessionEvent = (
 
 
 def refusal(event: SessionEvent) -> Failure | None:
-    """Of a configuration that awaits its answer. One bad field discards the whole update, and the
-    socket stays open."""
+    """Returns a failure if the event refuses a configuration that awaits its confirmation.
+
+    One bad field makes the provider discard the whole update, but it leaves the socket open.
+    """
     match event:
         case SessionConfigured(ulaw_both_ways=False):
             return Failure(causes.CONFIGURATION_REFUSED, "audio is not μ-law", Remedy.GIVE_UP)
@@ -311,6 +317,7 @@ def refusal(event: SessionEvent) -> Failure | None:
 
 
 def fatal_to_session(event: SessionEvent) -> Failure | None:
+    """Returns the event's failure if the session cannot be used after it."""
     match event:
         case SessionEnded(failure) | SessionError(
             Failure(remedy=Remedy.RECONNECT | Remedy.GIVE_UP) as failure

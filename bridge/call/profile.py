@@ -1,12 +1,13 @@
-"""What a call is told about itself before it starts."""
+"""The fixed inputs of a call: who is calling, the agent's settings and tools, and its prompts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 BYTES_PER_SECOND = 8000  # μ-law at 8 kHz, on both legs
-BYTES_PER_MS = 8
+BYTES_PER_MS = BYTES_PER_SECOND // 1000
 
+# The names of the built-in tools
 END_CALL = "end_call"
 TRANSFER_CALL = "transfer_call"
 WAIT_FOR_USER = "wait_for_user"
@@ -14,6 +15,8 @@ WAIT_FOR_USER = "wait_for_user"
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """Which phone call this is. `sid` is Twilio's `CallSid`."""
+
     sid: str
     caller: str
     called: str
@@ -22,6 +25,8 @@ class Identity:
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """One of an agent's own tools, which is run by an HTTP request to `url`."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]
@@ -34,8 +39,8 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """An agent's settings, which `bridge.models.Agent` explains. A call keeps the ones that it
-    started with."""
+    """An agent's settings, as `bridge.models.Agent` explains them. A call keeps the settings that
+    it started with, even if the agent is edited meanwhile."""
 
     name: str
     instructions: str
@@ -75,6 +80,7 @@ class Profile:
 
     @property
     def has_own_wait(self) -> bool:
+        """Whether the agent has its own `wait_for_user`, which replaces the built-in tool."""
         return any(tool.name == WAIT_FOR_USER for tool in self.tools)
 
     @property
@@ -89,7 +95,7 @@ class Profile:
 
 @dataclass(frozen=True, slots=True)
 class Prompts:
-    """The audio that the server plays by itself, as raw μ-law."""
+    """The recorded audio that Steadyline plays without the model, as raw μ-law."""
 
     hold: bytes
     apology: bytes

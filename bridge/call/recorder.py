@@ -1,4 +1,4 @@
-"""Keeps a call's records up to date."""
+"""Keeps a call's records up to date, and emits each change as a command."""
 
 from dataclasses import asdict, replace
 from random import Random
@@ -24,10 +24,10 @@ from bridge.records import (
     TurnRecord,
 )
 
-# A node that takes a call over numbers its turns and tools from its stream's number times this.
-# Its checkpoint may be behind, and it must not reuse a number that the last node did.
+# When a node takes a call over, it numbers turns and tool runs from its stream's number times this.
+# The checkpoint may be out of date, so counting on from there could reuse the last node's numbers.
 NUMBERS_PER_STREAM = 1_000_000
-# What becomes of an outage that is still open when its call ends.
+# The result of an outage that is still open when its call ends, by the call's outcome.
 _RESULTS = {
     Outcome.LOST: Result.FAILED,
     Outcome.ABANDONED: Result.ABANDONED,
@@ -39,7 +39,7 @@ class Recorder:
     def __init__(
         self, out: list[Command], identity: Identity, profile: Profile, node_id: str, random: Random
     ) -> None:
-        self.revision = 0
+        self.revision = 0  # goes up with each record that may change the checkpoint
         self.outage: OutageRecord | None = None
         self.ran_required_tool = False
         self.call = CallRecord(
@@ -54,7 +54,7 @@ class Recorder:
         )
         self._out = out
         self._random = random
-        self._announced = False
+        self._call_emitted = False
         self._moments = 0
 
     @property
@@ -66,7 +66,8 @@ class Recorder:
         self.outage, self.ran_required_tool = checkpoint.outage, checkpoint.ran_required_tool
 
     def claim(self, stream: int, now: float) -> None:
-        """A stream has started, so the call goes on, whatever was made of the last one's end."""
+        """Records that this node has the call's new stream. If the call or its outage was recorded
+        as ended when the last stream closed, it is reopened."""
         going_on = replace(
             self.call,
             stream=stream,
@@ -81,14 +82,17 @@ class Recorder:
             self._update_outage(replace(self.outage, ended_at=None, result=Result.OPEN), now)
 
     def set_activity(self, activity: Activity, now: float) -> None:
-        if self.call.ended_at is None and (activity != self.call.activity or not self._announced):
+        if self.call.ended_at is None and (
+            activity != self.call.activity or not self._call_emitted
+        ):
             self._update(replace(self.call, activity=activity), now)
 
     def end(self, outcome: Outcome, cause: str, ended_at: float, now: float) -> None:
-        """May be called again with later evidence. It records only what has changed."""
+        """Records the end of the call and of any open outage. It may be called again with later
+        evidence, and then emits only what has changed."""
         result = _RESULTS.get(outcome, Result.RECOVERED)
         if self.outage is not None and self.outage.result != result:
-            # That the caller has hung up may be known only some seconds later.
+            # An abandoned outage ends at the hang-up, which we may learn of seconds later.
             at = max(ended_at, self.outage.detected_at) if result is Result.ABANDONED else now
             self._update_outage(_closed(self.outage, result, at), now)
         missed = outcome is Outcome.COMPLETED and not self.ran_required_tool
@@ -107,7 +111,8 @@ class Recorder:
         self.call = replace(self.call, caller_turns=self.call.caller_turns + 1)
 
     def bad_message(self) -> None:
-        """It is reported with the next change, so that a flood of them is not one of records."""
+        """Counts a bad message. The count goes out with the call's next record, so that a flood of
+        bad messages does not cause a flood of records."""
         self.call = replace(self.call, bad_messages=self.call.bad_messages + 1)
 
     def add_usage(self, usage: Usage, now: float) -> None:
@@ -120,15 +125,16 @@ class Recorder:
         self.ran_required_tool |= name == self.call.required_tool and result is ToolResult.DONE
         sid = self.call.id
         self._emit(ToolRecord(f"{sid}/{number}", now, sid, name, result, detail, started_at))
-        if self.ran_required_tool and self.call.missed_tool:  # it finished after the call did
+        if self.ran_required_tool and self.call.missed_tool:  # the tool finished after the call
             self._update(replace(self.call, missed_tool=False), now)
 
     def open_outage(self, leg: Leg, failure: Failure, since: float, detected_at: float) -> None:
-        """Whatever else fails before the conversation can go on belongs to the same outage."""
+        """Opens an outage unless one is open. Whatever else fails before the conversation can go on
+        belongs to the same outage."""
         if self.outage is None:
             sid = self.call.id
             outage = OutageRecord(
-                # Two nodes may each record the loss of one stream, and have to mean one outage.
+                # Two nodes may each record the loss of one stream, so both must derive the same id.
                 id=f"{sid}/stream{self.call.stream}" if leg is Leg.CALLER else self._new_id(),
                 as_of=detected_at,
                 call_id=sid,
@@ -146,6 +152,7 @@ class Recorder:
             self.outage = None
 
     def reset(self, failure: Failure | None, now: float) -> None:
+        """Records a reset, which succeeded if there is no `failure`."""
         cause = failure.cause if failure else ""
         self._emit(ResetRecord(self._new_id(), now, self.call.id, failure is None, cause))
 
@@ -158,13 +165,13 @@ class Recorder:
     def moment(
         self, kind: MomentKind, now: float, detail: str = "", seconds: float | None = None
     ) -> None:
-        """It changes nothing that a checkpoint holds, so it is no new revision."""
+        """Records a moment. No checkpoint holds moments, so `revision` stays as it is."""
         call, self._moments = self.call, self._moments + 1
         key = f"{call.id}/{call.stream}/{self._moments}"
         self._out.append(MomentRecord(key, now, call.id, kind, detail, seconds))
 
     def _update(self, call: CallRecord, now: float) -> None:
-        self.call, self._announced = replace(call, as_of=now), True
+        self.call, self._call_emitted = replace(call, as_of=now), True
         self._emit(self.call)
 
     def _update_outage(self, outage: OutageRecord, now: float) -> None:

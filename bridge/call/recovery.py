@@ -1,28 +1,31 @@
-"""Gives a connected caller a working conversation, and decides what they hear while it is not."""
+"""Connects the model leg to the dialogue, and decides what the caller hears while the leg is down.
 
-from collections.abc import Sequence
-from random import Random
+When the leg loses a session, this module opens the outage and schedules hold music. When the leg
+has a new session, it plays any apology, attaches the session and closes the outage.
+"""
 
 from bridge.call import events
 from bridge.call.audio import loudness
 from bridge.call.audio.hold_music import HoldMusic
-from bridge.call.audio.playback import Clip, Playback
+from bridge.call.audio.playback import Playback
+from bridge.call.audio.prompt_player import PromptKind, PromptPlayer
 from bridge.call.commands import Command
 from bridge.call.dialogue.answers import Answers
 from bridge.call.dialogue.dialogue import Dialogue
 from bridge.call.dialogue.silences import Silences
 from bridge.call.dialogue.turn_end import TurnEnd
 from bridge.call.model import leg as model_leg
+from bridge.call.model.candidate import Candidate, Stage
 from bridge.call.model.deafness import DeafnessDetector, Race
 from bridge.call.model.leg import ModelLeg, ModelLegState, SuspectedFault
-from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Profile, Prompts
 from bridge.call.recorder import Recorder
 from bridge.records import Activity, Leg, MomentKind, Result
 
-# A session takes a second or two even on a good day. With no fault to excuse, that is a pause.
-CALM_HOLD_AFTER_SECONDS = 3.0
-# How often we listen for a caller who speaks over a goodbye that has no session to hear them.
+# Opening a session normally takes a second or two. So if nothing has failed, hold music waits
+# this long.
+NORMAL_HOLD_AFTER_SECONDS = 3.0
+# If the session is lost during the goodbye, we check this often whether the caller is speaking.
 LISTEN_SECONDS = 0.1
 _BILLED = (events.ResponseDone, events.SummaryDone, events.SpeechTranscribed)
 
@@ -33,136 +36,132 @@ class Recovery:
         out: list[Command],
         profile: Profile,
         prompts: Prompts,
-        providers: Sequence[ProviderHealth],
         recorder: Recorder,
-        random: Random,
-        secret: bytes,
+        model: ModelLeg,
+        dialogue: Dialogue,
+        playback: Playback,
+        hold_music: HoldMusic,
     ) -> None:
-        self.model = ModelLeg(out, profile, providers, random)
-        self.playback = Playback(out)
-        self.prompt = Clip()  # the latest apology or last resort
-        self.gave_up: events.Failure | None = None
+        self.gave_up: events.Failure | None = None  # set once the model leg has given up
         self._profile = profile
-        self._prompts = prompts
         self._recorder = recorder
-        self._hold_music = HoldMusic(self.playback, prompts.hold)
-        self._on_hold_since: float | None = None
-        self.dialogue = Dialogue(out, profile, self.playback, self._hold_music, recorder, secret)
-        self._answers = Answers(
-            out, profile, self.dialogue, self.playback, self._hold_music, recorder
-        )
-        self._deafness = DeafnessDetector(profile, self.dialogue, self.model)
-        self._turn_end = TurnEnd(profile, self.dialogue, recorder)
+        self._model = model
+        self._dialogue = dialogue
+        self._ending = dialogue.ending
+        self._replay_buffer = dialogue.replay_buffer
+        self._playback = playback
+        self._hold_music = hold_music
+        self._prompt = PromptPlayer(playback, prompts, recorder)
+        self._answers = Answers(out, profile, dialogue, playback, hold_music, recorder)
+        self._deafness = DeafnessDetector(profile, dialogue, model)
+        self._turn_end = TurnEnd(profile, dialogue, recorder)
         self._silences = Silences(
-            profile, prompts.filler, self.dialogue, self.playback, self._hold_music, self._deafness
+            profile, prompts.filler, dialogue, playback, hold_music, self._deafness
         )
         # A session that was lost during the goodbye, and the position from which nobody listened.
         self._lost_at_goodbye: tuple[model_leg.Lost, int] | None = None
         self._listen_at: float | None = None
-        self._held_by_limit = False
-        self._stream_was_lost = False  # the caller has had no stream for part of this outage
+        self._in_rate_limit_outage = False
+        self._stream_was_lost = False  # the caller had no stream for part of this outage
 
     @property
     def deadlines(self) -> list[float | None]:
-        parts = (self.playback, self._hold_music, self._silences, self._turn_end, self._deafness)
+        parts = (self._playback, self._hold_music, self._silences, self._turn_end, self._deafness)
         own = [self._listen_at, *(part.deadline for part in parts)]
-        return [*self.model.deadlines, *self.dialogue.deadlines, *own]
+        return [*self._model.deadlines, *self._dialogue.deadlines, *own]
 
     @property
     def is_idle(self) -> bool:
-        """Nobody speaks or is about to, as far as either the session or we can hear."""
-        return self.dialogue.is_idle and not self._deafness.has_unreported_sound
+        """Whether the dialogue is idle, and there is no sound that the session may have missed."""
+        return self._dialogue.is_idle and not self._deafness.has_unreported_sound
 
     @property
     def prompt_playing(self) -> bool:
-        return self.prompt.played_bytes < self.prompt.sent_bytes and not self.prompt.abandoned
+        return self._prompt.playing
+
+    @property
+    def prompt_was_heard(self) -> bool:
+        return self._prompt.was_heard
 
     @property
     def activity(self) -> Activity:
         if self._hold_music.playing:
             return Activity.ON_HOLD
-        if self._recorder.outage or self.model.state is ModelLegState.STALLED:
+        if self._recorder.outage or self._model.state is ModelLegState.STALLED:
             return Activity.RECOVERING
-        if self.model.state is ModelLegState.RESETTING:
+        if self._model.state is ModelLegState.RESETTING:
             return Activity.RESETTING
-        return Activity.TALKING if self.model.session else Activity.CONNECTING
+        return Activity.TALKING if self._model.session else Activity.CONNECTING
 
     @property
     def _only_goodbye_is_left(self) -> bool:
-        return self.dialogue.ending is not None and self.dialogue.tools.running_since is None
+        return self._ending.reason is not None and self._dialogue.tools.running_since is None
 
     def stream_started(self, now: float) -> None:
         self._stream_was_lost = self._recorder.outage is not None
         self._start_model(now)
 
-    def _start_model(self, now: float) -> None:
-        self._lost_at_goodbye = None
-        self.model.start(now, served_before=self.dialogue.transcript.begun)
-        troubled = self._recorder.outage is not None
-        seconds = self._profile.hold_after_seconds if troubled else CALM_HOLD_AFTER_SECONDS
-        self._hold_music.start_at(now + seconds)
-
     def stream_lost(self, now: float) -> None:
-        """An open session costs money, and there is usually nobody left to use it."""
+        """Closes the sessions, because they cost money and the caller has usually hung up."""
         self._stop_model(now)
-        self.dialogue.stream_lost(now)
-        self.prompt = Clip()
+        self._dialogue.stream_lost(now)
 
-    def last_resort(self, prompt: str, now: float) -> None:
-        """`prompt` is empty if there is nobody to hear one."""
+    def last_resort(self, prompt: PromptKind | None, now: float) -> None:
+        """Stops the conversation for good and plays `prompt`, which is None without a stream."""
         self._stop_model(now)
         self._recorder.close_outage(Result.FAILED, now)
-        self.dialogue.detach()
-        self.dialogue.stop_playback(now)
-        self._play_prompt(prompt, now)
+        self._dialogue.detach()
+        self._dialogue.stop_playback(now)
+        if prompt is None:
+            self._prompt.forget()
+        else:
+            self._prompt.play(prompt, now)
 
-    def record_hold(self, now: float) -> None:
-        if self._hold_music.playing:
-            self._on_hold_since = self._on_hold_since or now
-        elif self._on_hold_since is not None:
-            self._recorder.moment(MomentKind.HOLD, now, seconds=now - self._on_hold_since)
-            self._on_hold_since = None
-
-    def takes_in_passing(self, session: int, event: events.SessionEvent, now: float) -> bool:
-        model = self.model
+    def try_fast_path(self, session: int, event: events.SessionEvent, now: float) -> bool:
+        """Handles the event and returns True if it does nothing but show that the session lives."""
+        model = self._model
         if session != model.session or model.state is not ModelLegState.UP:
             return False
-        # A first pong starts the watch for a frozen session, which is a new deadline, and any
-        # pong may be the one that shows the session to have ignored the caller.
-        watched = isinstance(event, events.Pong) and model.liveness.is_watching
-        watched = watched and not self._deafness.has_unreported_sound
-        if passing := watched or isinstance(event, events.SignOfLife):
+        # The first pong starts the watch for a frozen session, which adds a deadline. And while
+        # there is unreported sound, a pong may prove that the session has ignored the caller.
+        routine_pong = (
+            isinstance(event, events.Pong)
+            and model.liveness.has_pongs
+            and not self._deafness.has_unreported_sound
+        )
+        if handled := routine_pong or isinstance(event, events.SignOfLife):
             self.receive(session, event, now)
-        return passing
+        return handled
 
     def receive(self, session: int, event: events.SessionEvent, now: float) -> None:
         if isinstance(event, events.BadMessage):
             self._recorder.bad_message()
         self._deafness.receive(session, event)
-        if self.model.receive(session, event, now):
+        if self._model.receive(session, event, now):
             self._answers.receive(event, now)
-            self.dialogue.receive(event, now)
+            self._dialogue.receive(event, now)
             if isinstance(event, _BILLED) and event.usage:
                 self._recorder.add_usage(event.usage, now)
 
     def advance(self, last_frame_at: float, now: float) -> None:
-        model, dialogue = self.model, self.dialogue
-        self._take_notices(now)
+        """Looks for faults, lets the model leg act on them, and then fills any silence."""
+        model, dialogue = self._model, self._dialogue
+        self._handle_notices(now)
         self._turn_end.advance(last_frame_at, now)
         if no_reply := dialogue.advance(now):
             model.lose(no_reply.failure, no_reply.since, now)
-            self._take_notices(now)
-        self._listen_over_goodbye(now)
+            self._handle_notices(now)
+        self._listen_during_goodbye(now)
         if race := self._deafness.advance(now):
             self._let_rival_take_over(race, now)
-        suspected = self._wait_out_limit(now) or self._deafness.suspected
+        suspected = self._wait_out_rate_limit(now) or self._deafness.suspected
         model.advance(now, dialogue.between_turns, suspected)
-        self._take_notices(now)
+        self._handle_notices(now)
         if self.gave_up:
             return
-        if not self.prompt_playing:
+        if not self._prompt.playing:
             dialogue.open(now)
-            # Replayed audio is examined at once, because the tape soon drops it.
+            # Replayed audio is examined at once, because the replay buffer will soon drop it.
             self._deafness.examine(now)
         if model.state is ModelLegState.STALLED:
             self._hold_music.start_at(now + self._profile.hold_after_seconds)
@@ -170,67 +169,81 @@ class Recovery:
             self._silences.advance(now)
         self._hold_music.advance(now)
 
+    def _start_model(self, now: float) -> None:
+        self._lost_at_goodbye = None
+        self._model.start(now, served_before=self._dialogue.transcript.begun)
+        in_outage = self._recorder.outage is not None
+        seconds = self._profile.hold_after_seconds if in_outage else NORMAL_HOLD_AFTER_SECONDS
+        self._hold_music.start_at(now + seconds)
+
+    def _stop_model(self, now: float) -> None:
+        """Stops the model leg. If the caller was waiting on a stalled session, or was on hold for a
+        slow one, that wait counts as an outage, although it might yet have ended well."""
+        model = self._model
+        model.confirm_stall(now)
+        on_hold = model.state is ModelLegState.OPENING and self._hold_music.playing
+        if on_hold and not model.has_notices:
+            self._recorder.open_outage(Leg.MODEL, model.last_failure, model.started_at, now)
+        model.stop()
+        self._handle_notices(now)
+
     def _let_rival_take_over(self, race: Race, now: float) -> None:
         assert self._deafness.suspected is not None
-        self.dialogue.ending = None  # the caller has spoken over the goodbye
-        self.model.rival_won(self._deafness.suspected, now)
-        self._take_notices(now)
-        self.dialogue.open(now, race.excerpt)
+        self._ending.cancel()  # if a goodbye was playing, the caller has spoken over it
+        self._model.rival_won(self._deafness.suspected, now)
+        self._handle_notices(now)
+        self._dialogue.open(now, race.excerpt)
         self._deafness.follow_session()
         for event in race.reported:
             self.receive(race.rival, event, now)
 
-    def _wait_out_limit(self, now: float) -> SuspectedFault | None:
-        """Records a long rate limit as an outage, and returns the doubt that seeks a fallback."""
-        limit = self.dialogue.rate_limit
+    def _wait_out_rate_limit(self, now: float) -> SuspectedFault | None:
+        """Records a long rate limit as an outage. While it lasts, returns the fault that makes the
+        model leg try another provider."""
+        limit = self._dialogue.rate_limit
         if limit.failure is None or not limit.is_long:
-            if self._held_by_limit and not limit.since:
+            if self._in_rate_limit_outage and not limit.since:
                 self._recorder.close_outage(Result.RECOVERED, now)
-            self._held_by_limit = False
+            self._in_rate_limit_outage = False
             return None
         if self._only_goodbye_is_left:
-            self.model.lose(limit.failure, limit.since, now)
-            self._take_notices(now)
+            self._model.lose(limit.failure, limit.since, now)
+            self._handle_notices(now)
             return None
-        self._held_by_limit = True
+        self._in_rate_limit_outage = True
         self._recorder.open_outage(Leg.MODEL, limit.failure, limit.since, now)
         if limit.is_out_of_time:
-            self.model.abandon(limit.failure)
+            self._model.abandon(limit.failure)
         return SuspectedFault(limit.failure, limit.since, needs_other_provider=True)
 
-    def _listen_over_goodbye(self, now: float) -> None:
-        """Recovers the session after all, if the caller turns out to have more to say."""
+    def _listen_during_goodbye(self, now: float) -> None:
+        """Replaces a session that was lost during the goodbye, but only if the caller speaks."""
         if self._lost_at_goodbye is None:
             return
-        (lost, position), dialogue = self._lost_at_goodbye, self.dialogue
+        (lost, position), buffer = self._lost_at_goodbye, self._replay_buffer
         self._listen_at = now + LISTEN_SECONDS
-        if (
-            loudness.find_speech(
-                dialogue.replay_buffer.between(position, dialogue.replay_buffer.end)
-            )
-            is not None
-        ):
-            dialogue.ending = None
-            dialogue.stop_playback(now)
+        if loudness.find_speech(buffer.between(position, buffer.end)) is not None:
+            self._ending.cancel()
+            self._dialogue.stop_playback(now)
             self._recorder.open_outage(Leg.MODEL, lost.failure, lost.since, now)
             self._start_model(now)
 
-    def _take_notices(self, now: float) -> None:
-        dialogue = self.dialogue
-        while self.model.notices:
-            match self.model.notices.popleft():
-                case model_leg.Lost() as lost if self._only_goodbye_is_left:
-                    # The call is all but over, so there is nothing to recover.
-                    if not dialogue.ending_is_final:
-                        self._lost_at_goodbye = lost, self._deafness.unchecked_from
-                    self.model.stop()
-                    self.model.notices.clear()
+    def _handle_notices(self, now: float) -> None:
+        model, dialogue = self._model, self._dialogue
+        while notice := model.take_notice():
+            match notice:
+                case model_leg.Lost() if self._only_goodbye_is_left:
+                    # The call is almost over, so there is nothing to recover.
+                    if not self._ending.is_final:
+                        self._lost_at_goodbye = notice, self._deafness.unchecked_from
+                    model.stop()
+                    model.discard_notices()
                     dialogue.detach()
                     self._hold_music.end(now)
                 case model_leg.Lost(failure, since):
                     self._recorder.open_outage(Leg.MODEL, failure, since, now)
-                    if not dialogue.ending_is_final:
-                        dialogue.ending = None  # the next session has a result to pass on first
+                    # If the call was to end, a tool is running whose result the caller needs.
+                    self._ending.cancel_unless_final()
                     dialogue.detach()
                     self._hold_music.start_at(now + self._profile.hold_after_seconds)
                 case model_leg.Switched(session, planned):
@@ -238,7 +251,7 @@ class Recovery:
                         self._recorder.reset(None, now)
                     provider, seconds = str(session.provider), now - session.connected_at
                     self._recorder.moment(MomentKind.SESSION, now, provider, seconds)
-                    self._restore(session, now)
+                    self._attach(session, now)
                 case model_leg.ResetBegan():
                     dialogue.summarise(now)
                 case model_leg.ResetFailed(failure):
@@ -246,35 +259,23 @@ class Recovery:
                 case model_leg.GaveUp(failure):
                     self.gave_up = failure
 
-    def _restore(self, session: model_leg.Candidate, now: float) -> None:
-        self.dialogue.detach()
-        raced = session.stage is model_leg.Stage.RACING
-        if raced:  # it is about to answer, and an apology would only keep the caller waiting
+    def _attach(self, session: Candidate, now: float) -> None:
+        """Hands the dialogue to a new session, with an apology if the caller noticed an outage."""
+        dialogue = self._dialogue
+        dialogue.detach()
+        # A rival is about to answer, so an apology would only keep the caller waiting.
+        raced = session.stage is Stage.RACING
+        if raced:
             self._hold_music.end(now)
-        # An apology that is still playing covers this outage too.
-        apologised = self.prompt_playing
-        leg = self._recorder.outage_leg
-        noticed = self._hold_music.stop() or self.dialogue.answer_was_cut or self._stream_was_lost
+        apologised = self._prompt.playing  # an apology that is still playing covers this outage too
+        in_outage = self._recorder.outage is not None
+        was_on_hold = self._hold_music.stop()
+        noticed = was_on_hold or dialogue.briefing.answer_was_cut or self._stream_was_lost
         self._stream_was_lost = False
         if noticed and not (apologised or raced):
-            self.dialogue.stop_playback(now)
-            if leg is not None:
-                self._play_prompt("apology", now)
+            dialogue.stop_playback(now)
+            if in_outage:
+                self._prompt.play("apology", now)
                 apologised = True
-        self.dialogue.attach(session.number, apologised, briefed=raced)
+        dialogue.attach(session.number, apologised, briefed=raced)
         self._recorder.close_outage(Result.RECOVERED, now)
-
-    def _stop_model(self, now: float) -> None:
-        """A wait that might still have come to nothing counts as an outage if it is cut short."""
-        model = self.model
-        model.confirm_stall(now)
-        if model.state is ModelLegState.OPENING and self._hold_music.playing and not model.notices:
-            self._recorder.open_outage(Leg.MODEL, model.last_failure, model.started_at, now)
-        model.stop()
-        self._take_notices(now)
-
-    def _play_prompt(self, kind: str, now: float) -> None:
-        self.prompt = Clip()
-        if kind:
-            self.playback.play(self.prompt, getattr(self._prompts, kind), now)
-            self._recorder.moment(MomentKind.PROMPT, now, kind)

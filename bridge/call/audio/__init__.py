@@ -1,1 +1,4 @@
-"""The audio in the call's core: what the caller hears, and what is kept to replay."""
+"""What the caller hears, and the caller's audio that is kept for a replay.
+
+This package is part of the call's core, so it runs in a node.
+"""

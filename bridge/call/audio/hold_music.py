@@ -1,36 +1,50 @@
-"""Loops hold music, sent just ahead of the caller's ear so that it can stop at any moment."""
+"""Loops hold music. It is sent only just ahead of playback, so that it can stop at any moment."""
 
 from bridge.call.audio.playback import Clip, Playback, PlaybackState
 from bridge.call.profile import BYTES_PER_SECOND
+from bridge.call.recorder import Recorder
+from bridge.records import MomentKind
 
 CHUNK_SECONDS = 0.2
 LEAD_SECONDS = 0.3
 
 
 class HoldMusic:
-    def __init__(self, playback: Playback, music: bytes) -> None:
-        self.deadline: float | None = None
+    def __init__(self, playback: Playback, music: bytes, recorder: Recorder) -> None:
+        self.deadline: float | None = None  # when the music starts, or its next chunk is due
         self._playback = playback
         self._music = music
+        self._recorder = recorder
         self._clip: Clip | None = None
+        self._on_hold_since: float | None = None
 
     @property
     def playing(self) -> bool:
         return self._clip is not None
 
     def start_at(self, at: float) -> None:
+        """Schedules the music, unless it is already playing or is due to start earlier."""
         if self.deadline is None or (not self.playing and at < self.deadline):
             self.deadline = at
 
     def stop(self) -> bool:
-        """Returns whether any music was sent. Unlike `end`, it leaves the queue alone."""
+        """Sends no more music, and returns whether any was playing. Twilio's queue plays on."""
         played = self.playing
         self.deadline = self._clip = None
         return played
 
     def end(self, now: float) -> None:
+        """Stops the music, and clears Twilio's queue if any was playing."""
         if self.stop():
             self._playback.interrupt(now)
+
+    def record(self, now: float) -> None:
+        """Records a moment with the length of the hold, once the music has stopped."""
+        if self._clip is not None:
+            self._on_hold_since = self._on_hold_since or now
+        elif self._on_hold_since is not None:
+            self._recorder.moment(MomentKind.HOLD, now, seconds=now - self._on_hold_since)
+            self._on_hold_since = None
 
     def advance(self, now: float) -> None:
         if self.deadline is None or now < self.deadline:

@@ -4,7 +4,7 @@ import audioop
 
 from bridge.call.profile import BYTES_PER_MS
 
-# Levels are root mean squares on a 16-bit scale. This one is -38 dBFS, just above line noise.
+# Levels are root mean squares on a 16-bit scale. 400 is -38 dBFS, just above a phone line's noise.
 QUIET_LEVEL = 400
 WINDOW_BYTES = 40 * BYTES_PER_MS
 SHORTEST_WORD_BYTES = 160 * BYTES_PER_MS
@@ -14,7 +14,7 @@ _QUIET_CODES = bytes(code for code in range(256) if (~code & 0x7F) < 0x20)
 
 
 def has_sound(audio: bytes) -> bool:
-    """True for 5 ms or more above the level of line noise."""
+    """Returns whether the audio has 5 ms or more that is louder than a phone line's noise."""
     return len(audio.translate(None, _QUIET_CODES)) >= 5 * BYTES_PER_MS
 
 
@@ -25,7 +25,7 @@ def levels(audio: bytes) -> list[int]:
 
 
 def find_speech(audio: bytes, louder_than: float = QUIET_LEVEL) -> int | None:
-    """Returns the offset at which loud sound begins, if there is enough of it to be a word."""
+    """Returns the offset at which loud sound begins, or None if there is too little for a word."""
     if not has_sound(audio):
         return None
     loud = [index for index, level in enumerate(levels(audio)) if level > louder_than]

@@ -1,4 +1,8 @@
-"""Tracks what Twilio has been sent, and how much of it the caller has heard."""
+"""Tracks the audio that Twilio has been sent, and how much of it the caller has heard.
+
+Each piece of audio is followed by a mark, which Twilio returns once it has played the piece. After
+a `clear`, Twilio also returns the marks of the pieces that it has dropped.
+"""
 
 from collections import deque
 from dataclasses import dataclass
@@ -7,10 +11,10 @@ from enum import Enum, auto
 from bridge.call.commands import Clear, Command, Play
 from bridge.call.profile import BYTES_PER_SECOND
 
-FLUSH_SECONDS = 0.2
+FLUSH_SECONDS = 0.2  # the longest wait for the marks that a `clear` returns
 # Audio whose mark is this late counts as played, so that a lost mark cannot hang a call.
 MARK_GRACE_SECONDS = 2.0
-# Marks are also how a stream shows that it is alive while it plays.
+# Longer audio is split, because returned marks also show that the stream is alive while it plays.
 LONGEST_PIECE_BYTES = 3 * BYTES_PER_SECOND
 
 
@@ -22,7 +26,7 @@ class PlaybackState(Enum):
 
 @dataclass(eq=False, slots=True)
 class Clip:
-    """One answer, prompt or spell of hold music. It may be sent in many pieces."""
+    """One answer, prompt or stretch of hold music. It may be sent in many pieces."""
 
     sent_bytes: int = 0
     played_bytes: int = 0
@@ -68,6 +72,7 @@ class Playback:
                 self._send(clip, piece, now)
 
     def mark_returned(self, name: str, now: float) -> None:
+        """Counts all audio up to this mark as played, or ends the flush that was awaiting it."""
         if self.state is PlaybackState.FLUSHING:
             if name == self._flush_mark:
                 self._end_flush(now)
@@ -89,7 +94,8 @@ class Playback:
         return cut
 
     def abandon(self, now: float) -> set[Clip]:
-        """Forgets the queue, so the marks that `clear` returns are never taken as heard."""
+        """Forgets all queued audio, and returns the clips that were cut short. Any mark that comes
+        back for that audio is then ignored, and not taken to mean that the caller heard it."""
         cut = {piece.clip for piece in self._pieces} | {clip for clip, _ in self._waiting}
         for clip in cut:
             clip.abandoned = True

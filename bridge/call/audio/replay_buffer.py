@@ -1,6 +1,6 @@
 """Holds the caller's latest audio, so that a new session can hear what the old one missed.
 
-Positions count the bytes of the call's audio from its start.
+A position is a number of bytes from the start of the call's audio.
 """
 
 from typing import NamedTuple
@@ -8,8 +8,8 @@ from typing import NamedTuple
 from bridge.call.audio.loudness import has_sound
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND
 
-RECENT_BYTES = 5 * BYTES_PER_SECOND
-REPLAY_LIMIT_BYTES = 20 * BYTES_PER_SECOND
+RECENT_BYTES = 5 * BYTES_PER_SECOND  # always kept
+REPLAY_LIMIT_BYTES = 20 * BYTES_PER_SECOND  # kept at most, however much is still unanswered
 # Speech that began this recently may not have been reported yet.
 DETECTION_LAG_BYTES = BYTES_PER_SECOND // 2
 LONGEST_PAUSE_BYTES = 2 * BYTES_PER_SECOND
@@ -17,6 +17,8 @@ REPLAY_SETTLE_SECONDS = 1.0
 
 
 class Excerpt(NamedTuple):
+    """A range of positions."""
+
     start: int
     end: int
 
@@ -24,15 +26,13 @@ class Excerpt(NamedTuple):
 class ReplayBuffer:
     def __init__(self) -> None:
         self.live = False  # whether audio goes to a session as it arrives
-        self.start = 0
-        # Audio is kept from these positions on: speech that the session has reported but not
-        # answered, and sound that it has not reported at all.
-        self.unanswered_from: int | None = None
-        self.unreported_from: int | None = None
+        self.start = 0  # the position of the oldest audio that is kept
+        self.session_start = 0  # the position of the first audio that the session was given
+        self.settled_at = 0.0  # when the session should have worked through its replay
+        self._unanswered_from: int | None = None
+        self._unreported_from: int | None = None
         self._audio = bytearray()
         self._examined = 0  # the session has reported any speech before this position
-        self.session_start = 0
-        self.settled_at = 0.0
         self._pause_bytes = 0
 
     def __len__(self) -> int:
@@ -44,30 +44,46 @@ class ReplayBuffer:
 
     @property
     def needed_from(self) -> int:
-        """Where a new session would have to start listening."""
+        """The position from which a new session would have to hear the caller."""
         position = self._examined
-        for kept in (self.unanswered_from, self.unreported_from):
+        for kept in (self._unanswered_from, self._unreported_from):
             if kept is not None and kept < position:
                 position = kept
         return position if position > self.start else self.start
 
+    def needed(self) -> Excerpt:
+        """Returns the range of audio that a new session would have to hear."""
+        return Excerpt(self.needed_from, self.end)
+
+    def keep_unanswered(self, position: int | None) -> None:
+        """Keeps the audio from the start of speech that the session has reported but not answered.
+        None means that there is no such speech."""
+        self._unanswered_from = position
+
+    def keep_unreported(self, position: int | None) -> None:
+        """Keeps the audio from the start of sound that the session has not reported at all. None
+        means that there is no such sound."""
+        self._unreported_from = position
+
     def record(self, audio: bytes) -> None:
+        """Appends the caller's audio, and drops old audio that is no longer needed."""
         self._audio += audio
         if not self.live:
             self._shorten_pause(audio)
         size = len(self._audio)
         if size > RECENT_BYTES:
-            spare = min(size - RECENT_BYTES, self.needed_from - self.start)
-            drop = max(spare, size - REPLAY_LIMIT_BYTES, 0)
+            unneeded = min(size - RECENT_BYTES, self.needed_from - self.start)
+            drop = max(unneeded, size - REPLAY_LIMIT_BYTES, 0)
             del self._audio[:drop]
             self.start += drop
 
     def position(self, session_ms: int) -> int:
-        """Turns a time in the session's own audio into a position."""
+        """Converts a time in the session's own audio to a position."""
         return min(self.session_start + session_ms * BYTES_PER_MS, self.end)
 
     def session_is_alive(self, now: float) -> None:
-        # A replay arrives in one burst, and the session takes a moment to work through it.
+        """Counts all but the newest audio as examined, because a live session would have reported
+        any speech in it. After a replay this waits for the session to work through that burst."""
         if self.live and now >= self.settled_at:
             self.examined_to(self.end - DETECTION_LAG_BYTES)
 
@@ -84,13 +100,14 @@ class ReplayBuffer:
         return self.between(self._examined, self.end)
 
     def pause(self) -> None:
+        """Holds the caller's audio back until `resume`, because no session is listening."""
         self._examined = self.needed_from
         self._pause_bytes = 0
         self.live = False
 
     def resume(self, now: float, given: Excerpt | None = None) -> bytes:
-        """Goes live for a new session. Returns the audio that it has to hear first, apart from any
-        that it has already been `given`."""
+        """Goes live for a new session, and returns the audio to replay to it first. `given` is the
+        audio that the session already received as a rival, which is left out."""
         start = max(self._examined, self.start)
         self.session_start, rest_from = given or (start, start)
         self._examined = self.session_start

@@ -1,1 +1,4 @@
-"""The conversation in the call's core: turns, responses, tools and the transcript."""
+"""The conversation between the caller and the model: turns, responses, tools and the transcript.
+
+This package is part of the call's core, so it runs in a node.
+"""

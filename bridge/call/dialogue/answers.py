@@ -1,21 +1,21 @@
-"""Acts on what the model says: plays its audio, runs its tools, and follows each verdict up."""
-
-import json
+"""Acts on what the model says: plays its audio, runs its tools, and reacts if it says nothing."""
 
 from bridge.call import events
 from bridge.call.audio.hold_music import HoldMusic
 from bridge.call.audio.playback import Playback
-from bridge.call.commands import AddMessage, Command, ToolOutput
+from bridge.call.commands import Command, ToolOutput
 from bridge.call.dialogue import model_messages
-from bridge.call.dialogue.dialogue import Dialogue, EndReason
+from bridge.call.dialogue.dialogue import Dialogue
+from bridge.call.dialogue.ending import EndReason
 from bridge.call.dialogue.responses import Responses, Verdict
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.chosen_silence import ChosenSilence
-from bridge.call.profile import BYTES_PER_SECOND, END_CALL, WAIT_FOR_USER, Profile
+from bridge.call.profile import BYTES_PER_SECOND, END_CALL, TRANSFER_CALL, WAIT_FOR_USER, Profile
 from bridge.call.recorder import Recorder
 from bridge.records import MomentKind
 
 UNPLAYED_LIMIT_BYTES = 5 * 60 * BYTES_PER_SECOND  # half of what Twilio can queue
+_END_REASONS = {END_CALL: EndReason.END, TRANSFER_CALL: EndReason.TRANSFER}
 
 
 class Answers:
@@ -33,6 +33,8 @@ class Answers:
         self._dialogue = dialogue
         self._transcript = dialogue.transcript
         self._tools = dialogue.tools
+        self._summariser = dialogue.summariser
+        self._ending = dialogue.ending
         self._playback = playback
         self._hold_music = hold_music
         self._recorder = recorder
@@ -53,13 +55,13 @@ class Answers:
             case events.ResponseStarted(response_id, requested):
                 responses.started(response_id, requested, now)
             case events.Preamble(response_id, item_id) if responses.accept(response_id, now):
-                responses.current.preambles.add(item_id)
+                responses.note_preamble(item_id)
             case events.ResponseDone():
                 self._response_done(responses, event, now)
             case events.SummaryStarted(response_id):
                 responses.ignore(response_id)
             case events.SummaryDone(request, text):
-                self._dialogue.summariser.arrived(request, text)
+                self._summariser.arrived(request, text)
             case events.SessionError(Failure(remedy=Remedy.ASK_AGAIN)):
                 responses.request_dropped(now)
             case events.SessionError(Failure(remedy=Remedy.WAIT) as failure):
@@ -68,40 +70,35 @@ class Answers:
     def _response_done(self, responses: Responses, done: events.ResponseDone, now: float) -> None:
         verdict = responses.done(done, self._tools.running_since is not None, now)
         if verdict in (Verdict.WAITED, Verdict.EMPTY, Verdict.DISOBEYED):
-            self._fell_silent(responses, verdict, now)
+            self._stayed_silent(responses, verdict, now)
         elif verdict is Verdict.ANSWERED:
             self._silence.note_answer()
         elif verdict is Verdict.FILTERED:
             self._recorder.moment(MomentKind.FILTERED, now)
-            self._out.append(AddMessage(self._dialogue.session, "system", model_messages.FILTERED))
+            self._dialogue.inform(model_messages.FILTERED)
         if verdict is not None:
             self._transcript.answer_finished(now)
 
-    def _fell_silent(self, responses: Responses, verdict: Verdict, now: float) -> None:
+    def _stayed_silent(self, responses: Responses, verdict: Verdict, now: float) -> None:
         dialogue, waited = self._dialogue, verdict is Verdict.WAITED
-        self._transcript.acted(now)
-        dialogue.turn_ended_at = None
-        self._recorder.moment(MomentKind.SILENCE, now)
-        if dialogue.ending is not None:
+        dialogue.model_stayed_silent(now)
+        if self._ending.reason is not None:
             return
         if verdict is Verdict.DISOBEYED:
             responses.fail(self._silence.note_refusal_to_speak(), now)
-        elif waited and (dialogue.greeting_owed or dialogue.result_unspoken):
-            dialogue.instruct(model_messages.STILL_OWED, now)  # a cough has come in its way
+        elif waited and dialogue.must_speak:
+            # A cough or a noise interrupted the model, which then chose to ignore that turn.
+            dialogue.instruct(model_messages.STILL_OWED, now)
         elif self._silence.note_silence(waited):
             dialogue.instruct(model_messages.SPEAK_UP, now)
 
     def _play(self, responses: Responses, item_id: str, audio: bytes, now: float) -> None:
         self._hold_music.end(now)
-        if self._dialogue.turn_ended_at is not None:
-            self._recorder.moment(MomentKind.REPLY, now, seconds=now - self._dialogue.turn_ended_at)
-            self._dialogue.turn_ended_at = None
+        self._dialogue.reply_audio_arrived(now)
         room_bytes = max(UNPLAYED_LIMIT_BYTES - self._playback.unplayed_bytes, 0)
-        responses.audio_arrived(item_id, now)
-        if responses.current.answered:
-            self._dialogue.result_unspoken = False
+        if responses.audio_arrived(item_id, now):
+            self._dialogue.model_answered()
             self._silence.note_answer()
-            self._tools.agent_answered()
         self._playback.play(self._transcript.answer_audio(item_id, now), audio[:room_bytes], now)
         if len(audio) > room_bytes:
             responses.interrupt(now, cancel=True)
@@ -110,24 +107,24 @@ class Answers:
     def _tool_called(self, responses: Responses, call: events.ToolCalled, now: float) -> None:
         output: str | None = model_messages.INTERRUPTED
         if responses.accept(call.response_id, now):
-            self._transcript.acted(now)
+            self._transcript.agent_acted(now)
             output = self._run_tool(responses, call, now)
         if output is not None:
             self._out.append(ToolOutput(self._dialogue.session, call.call_id, output))
 
     def _run_tool(self, responses: Responses, call: events.ToolCalled, now: float) -> str | None:
-        """Returns the output, if it is known at once."""
-        response, built_in = responses.current, call.name in self._profile.built_in_tools
+        """Runs a tool. Returns its output if that is known at once, and otherwise None."""
+        built_in = call.name in self._profile.built_in_tools
         if call.name == WAIT_FOR_USER and (built_in or self._profile.has_own_wait):
-            response.waits = True
+            responses.note_wait_for_user()
             return model_messages.WAITING if built_in else self._tools.start(call, now)
         if not built_in:
-            response.called_tool = True
             if (output := self._tools.start(call, now)) is not None:
                 responses.follow_up(now)
-            response.sent_request |= self._tools.running_since is not None
+            responses.note_tool_call(is_running=self._tools.running_since is not None)
             return output
-        if call.name == END_CALL and (response.sent_request or self._tools.running_since):
-            return json.dumps({"error": model_messages.NOT_ENDED_YET})
-        response.ends_call, self._dialogue.ending = True, EndReason(call.name)
+        if call.name == END_CALL and (responses.sent_request or self._tools.running_since):
+            return model_messages.END_REFUSED
+        responses.note_call_ending()
+        self._ending.plan(_END_REASONS[call.name])
         return model_messages.ENDING

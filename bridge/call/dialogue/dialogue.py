@@ -1,48 +1,37 @@
-"""Carries the conversation between the caller and whichever session is in use."""
+"""Turn-taking between the caller and whichever session is in use.
 
-from enum import Enum
+This module handles what the caller does: speech, key presses and interruptions. `answers` handles
+what the model says.
+"""
 
-from bridge import causes
 from bridge.call import events
 from bridge.call.audio.hold_music import HoldMusic
 from bridge.call.audio.loudness import has_sound
 from bridge.call.audio.playback import Playback, PlaybackState
 from bridge.call.audio.replay_buffer import Excerpt, ReplayBuffer
-from bridge.call.checkpoint import Additions, SavedDialogue
-from bridge.call.commands import (
-    AddMessage,
-    AppendAudio,
-    Command,
-    DeleteItem,
-    TruncateItem,
-)
+from bridge.call.commands import AddMessage, AppendAudio, Command, DeleteItem, TruncateItem
 from bridge.call.dialogue import model_messages
-from bridge.call.dialogue.keypad.masking import Keypad
-from bridge.call.dialogue.responses import AUTO_RESPONSE_SECONDS, NoReply, Responses
+from bridge.call.dialogue.briefing import Briefing
+from bridge.call.dialogue.ending import Ending, EndReason
+from bridge.call.dialogue.keypad.entry import KeypadEntry
+from bridge.call.dialogue.keypad.masking import DigitMasker
+from bridge.call.dialogue.responses import AUTO_RESPONSE_SECONDS, Responses
 from bridge.call.dialogue.summary import Summariser
-from bridge.call.dialogue.tools import Tools
+from bridge.call.dialogue.tools import Run, Tools
 from bridge.call.dialogue.transcript import Transcript, Turn
 from bridge.call.model.rate_limit import RateLimit
-from bridge.call.profile import (
-    BYTES_PER_MS,
-    BYTES_PER_SECOND,
-    Profile,
-)
+from bridge.call.model.reply_timer import NoReply
+from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
 from bridge.call.recorder import Recorder
-from bridge.records import Speaker, ToolResult
-
-
-class EndReason(Enum):
-    """Why the call is to end, once the goodbye has been heard."""
-
-    END = causes.END_CALL
-    TRANSFER = causes.TRANSFER_CALL
-    SILENT = causes.CALLER_SILENT
-    TOO_LONG = causes.CALL_TOO_LONG
+from bridge.records import MomentKind, ToolResult
 
 
 class Dialogue:
-    """A session is attached, then opened to the caller, and at last detached."""
+    """The conversation, which outlives its sessions.
+
+    Each session goes through three steps. `attach` briefs it, `open` lets it hear the caller once
+    any apology has played, and `detach` notes what it left undone.
+    """
 
     def __init__(
         self,
@@ -53,53 +42,66 @@ class Dialogue:
         recorder: Recorder,
         secret: bytes,
     ) -> None:
+        # These parts last as long as the call, so other parts may keep references to them.
         self.replay_buffer = ReplayBuffer()
-        self.keypad = Keypad(secret)
-        self.transcript = Transcript(recorder, self.keypad.mask)
+        self.masker = DigitMasker(secret)
+        self.transcript = Transcript(recorder, self.masker.mask)
         self.tools = Tools(out, profile, recorder)
         self.summariser = Summariser(out, self.transcript, self.tools)
+        self.briefing = Briefing(profile, self.transcript, self.tools, self.replay_buffer)
         self.rate_limit = RateLimit(profile.retry_for_seconds)
-        self.responses: Responses | None = None
-        self.ending: EndReason | None = None
-        self.answer_was_cut = False
-        self.result_unspoken = False  # the model has a tool's result, and has not spoken since
+        self.ending = Ending()
+
+        self.session = 0  # the number of the session that was attached last
+        self.responses: Responses | None = None  # None while no session is attached
         self.caller_active_at = 0.0
         self._out = out
         self._profile = profile
         self._playback = playback
         self._hold_music = hold_music
-        self.turn_ended_at: float | None = None
-        self.session = 0
-        self._answer_owed = False
-        self._caller_muted = False  # the caller is not listened to until the agent has finished
+        self._recorder = recorder
+        self._keypad = KeypadEntry()
+        self._turn_ended_at: float | None = None  # set until the reply to that turn begins
+        self._result_unspoken = False  # the model has a tool's result, and has not answered since
+        self._caller_muted = False  # see `force_turn_end`
 
     @property
     def deadlines(self) -> list[float | None]:
         reply = self.responses.deadline if self.responses else None
-        return [reply, self.keypad.deadline, self.summariser.deadline]
+        return [reply, self._keypad.deadline, self.summariser.deadline]
 
     @property
     def is_listening(self) -> bool:
         """Whether the caller's audio goes to a session."""
-        return self.replay_buffer.live and not (self._caller_muted or self.ending_is_final)
+        return self.replay_buffer.live and not (self._caller_muted or self.ending.is_final)
 
     @property
     def caller_speaking(self) -> bool:
         return self.responses is not None and self.responses.caller_speaking
 
     @property
+    def caller_keying(self) -> bool:
+        """Whether the caller has pressed keys that the model has not been given yet."""
+        return self._keypad.deadline is not None
+
+    @property
     def is_responding(self) -> bool:
         return self.responses is not None and self.responses.under_way
 
     @property
-    def is_idle(self) -> bool:
-        """Nobody speaks or is about to, and no tool runs."""
+    def mid_turn(self) -> bool:
+        """Whether the caller is speaking, or is waiting for the session's reply."""
         responses = self.responses
+        return responses is not None and (responses.caller_speaking or responses.owed)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nobody is speaking or about to speak, and no tool is running."""
         return (
-            not (responses and (responses.owed or responses.caller_speaking))
+            self._playback.state is PlaybackState.IDLE
+            and not self.mid_turn
             and self.tools.running_since is None
-            and not (self.replay_buffer.live and self.keypad.deadline is not None)
-            and self._playback.state is PlaybackState.IDLE
+            and not (self.replay_buffer.live and self._keypad.deadline is not None)
         )
 
     @property
@@ -109,82 +111,26 @@ class Dialogue:
 
     @property
     def can_move(self) -> bool:
-        """Whether the call can change nodes with nothing lost. Speech is reported late, so the
-        tape has to be quiet too."""
+        """Whether the call can change nodes with nothing lost. Sessions report speech late, so the
+        newest audio has to be quiet too."""
         return self.between_turns and not has_sound(self.replay_buffer.unexamined())
 
     @property
-    def ending_is_final(self) -> bool:
-        """The caller cannot talk the call out of these, or cut their announcement short."""
-        return self.ending in (EndReason.TRANSFER, EndReason.TOO_LONG)
+    def must_speak(self) -> bool:
+        """Whether the caller is waiting for the greeting, or to hear a tool's result."""
+        return self.briefing.greeting_owed or self._result_unspoken
 
-    @property
-    def version(self) -> object:
-        """Changes when something that is saved does, beyond what the ledger records."""
-        transcript, keyed = self.transcript, len(self.keypad.hashes)
-        return self.is_idle, self.ending, transcript.mid_answer, transcript.summary, keyed
-
-    @property
-    def greeting_owed(self) -> bool:
-        return self._profile.speaks_first and not (self.transcript.begun or self.tools.runs)
-
-    def save(self) -> SavedDialogue:
-        transcript, responses, mask = self.transcript, self.responses, self.keypad.mask
-        turns = transcript.save()
-        playing = self._playback.state is not PlaybackState.IDLE and bool(turns) and turns[-1].cut
-        cut = self.answer_was_cut or transcript.mid_answer or playing
-        replying = responses is not None and (responses.owed or responses.caller_speaking)
-        return SavedDialogue(
-            turns=turns,
-            summary=mask(transcript.summary),
-            summary_covers=transcript.summary_covers,
-            runs=self.tools.save(mask),
-            begun=transcript.begun,
-            answer_owed=self._answer_owed or cut or replying,
-            answer_was_cut=cut,
-            ending=self.ending.value if self.ending else "",
-        )
-
-    def save_additions(self) -> Additions:
-        keypad = self.keypad
-        hashes = None if keypad.masks_every_number else tuple(sorted(keypad.hashes))
-        return Additions(hashes, self.tools.results, self.tools.turns)
-
-    def restore(
-        self, saved: SavedDialogue, additions: Additions, first_number: int, now: float
-    ) -> None:
-        self.transcript.restore(saved, first_number, now)
-        self.tools.restore(saved.runs, additions, first_number)
-        self._answer_owed, self.answer_was_cut = saved.answer_owed, saved.answer_was_cut
-        self.ending = next((each for each in EndReason if each.value == saved.ending), None)
-        self.keypad.hashes = set(additions.key_hashes or ())
-        if additions.key_hashes is None and self._profile.hears_keypad:
-            speakers = {turn.speaker for turn in saved.turns}
-            self.keypad.masks_every_number = not speakers or Speaker.KEYPAD in speakers
-
-    def briefing(self, session: int, apologised: bool = False) -> AddMessage | None:
-        """What a new session has to be told, if it took over now."""
-        if self.greeting_owed:
-            return model_messages.opening(session, self._profile)
-        transcript, runs = self.transcript, self.tools.runs
-        replayed = transcript.to_replay(self.replay_buffer.start)
-        turns = [turn for turn in transcript.turns if turn not in replayed]
-        if not (turns or runs or transcript.begun):
-            return None
-        cut = self.answer_was_cut
-        return model_messages.restoration(session, transcript, runs, apologised, cut, turns)
+    # Changes of session
 
     def brief_rival(self, rival: int) -> tuple[AddMessage | None, Excerpt]:
-        """Sends a rival the call's context and the audio that awaits an answer. Returns both."""
-        briefing, excerpt = (
-            self.briefing(rival),
-            Excerpt(self.replay_buffer.needed_from, self.replay_buffer.end),
-        )
+        """Sends a rival its briefing and the audio that awaits an answer, and returns both."""
+        briefing, excerpt = self.briefing.message(rival), self.replay_buffer.needed()
         self._out += [briefing] if briefing else []
         self._replay(rival, self.replay_buffer.between(*excerpt))
         return briefing, excerpt
 
     def attach(self, session: int, apologised: bool, briefed: bool) -> None:
+        """Takes a session into use, and briefs it unless it was already `briefed` as a rival."""
         # A replacement session that speaks unasked is most likely saying hello again.
         self.responses = Responses(
             self._out,
@@ -194,48 +140,109 @@ class Dialogue:
             rate_limit=self.rate_limit,
         )
         self.session = session
-        self._answer_owed |= bool(self.tools.deliver(session))
-        if not briefed and (briefing := self.briefing(session, apologised)):
-            self._out.append(briefing)
+        if self.tools.deliver(session):
+            self.briefing.owe_answer()
+        if not briefed and (message := self.briefing.message(session, apologised)):
+            self._out.append(message)
 
     def open(self, now: float, given: Excerpt | None = None) -> None:
-        """Lets the attached session hear the caller, starting with what went unanswered, apart
-        from any of it that it was `given` as a rival."""
+        """Lets the attached session hear the caller, starting with a replay of unanswered speech.
+        `given` is the audio that the session already received as a rival."""
         if self.responses is None or self.replay_buffer.live:
             return
+        briefing = self.briefing
         self.caller_active_at = self.caller_active_at or now
         replay = self.replay_buffer.resume(now, given)
-        if self.greeting_owed or self._answer_owed:
-            # Replayed speech draws a response by itself, and asking as well would draw two.
-            spoke = given or (has_sound(replay) and not self.greeting_owed)
-            self.responses.want(now, AUTO_RESPONSE_SECONDS if spoke else 0.0)
+        if briefing.greeting_owed or briefing.answer_owed:
+            # The provider responds to replayed speech by itself, so asking at once would get two.
+            spoke = given or (has_sound(replay) and not briefing.greeting_owed)
+            self.responses.request(now, AUTO_RESPONSE_SECONDS if spoke else 0.0)
             self.responses.advance(now)
-        self._answer_owed = self.answer_was_cut = False
+        briefing.answer_requested()
         self._replay(self.session, replay)
         self.advance(now)
 
     def detach(self) -> None:
+        """Stops using the attached session, and notes what the next session has to make up for."""
         if self.responses is None:
             return
-        self.answer_was_cut |= self.transcript.mid_answer
-        self.turn_ended_at = None  # the wait is an outage's now, and not the model's
+        cut = self.transcript.mid_answer
+        self._turn_ended_at = None  # the rest of the wait is the outage's, and not a slow reply
         self.replay_buffer.pause()
         self.tools.session_ended()
         self.rate_limit.session_ended()
+        self.summariser.session_ended()
         waiting = self.transcript.session_ended(self.replay_buffer.start)
         # A session that had only called a tool owes nothing until that tool has finished.
         owed = self.responses.owed and self.tools.running_since is None
-        self._answer_owed |= waiting or owed or self.answer_was_cut
-        self.replay_buffer.unanswered_from = self.responses = self.summariser.deadline = None
+        if waiting or owed or cut:
+            self.briefing.owe_answer(was_cut=cut)
+        self.replay_buffer.keep_unanswered(None)
+        self.responses = None
 
     def stream_lost(self, now: float) -> None:
+        """Detaches the session, and counts all the audio that Twilio had queued as unheard."""
         self.detach()
         self._hold_music.stop()
         if self.transcript.cut(self._playback.abandon(now), now):
-            self.answer_was_cut = self._answer_owed = True
+            self.briefing.owe_answer(was_cut=True)
+
+    # What the caller does
+
+    def on_audio(self, audio: bytes) -> int | None:
+        """Keeps one of the caller's frames, and returns the session to send it to, if any."""
+        if self._caller_muted or self.ending.is_final:
+            return None
+        self.replay_buffer.record(audio)
+        return self.session if self.replay_buffer.live else None
+
+    def key_pressed(self, key: str, now: float) -> None:
+        self.caller_active_at = now
+        if self.masker.remember(key):
+            self.transcript.mask_again(now)
+        if self._profile.hears_keypad and not self.ending.is_final:
+            self._keypad.press(key, now)
+            if self.responses is not None and self.replay_buffer.live:
+                self.responses.interrupt(now, cancel=True)
+                self._caller_interrupted(now)
+
+    def receive(self, event: events.SessionEvent, now: float) -> None:
+        """Handles what the session reports about the caller. `Answers` has had the event first."""
+        responses = self.responses
+        if responses is None:
+            return
+        self.replay_buffer.session_is_alive(now)
+        # Until the session is open to the caller it has heard nobody, whatever it reports.
+        if self.replay_buffer.live and (
+            not self.ending.is_final
+            or isinstance(event, events.SpeechTranscribed | events.TranscriptionFailed)
+        ):
+            self._receive_speech(responses, event, now)
+        self.replay_buffer.keep_unanswered(self.transcript.unanswered_from)
+
+    # What the model does, as `Answers` reports it
+
+    def reply_audio_arrived(self, now: float) -> None:
+        """Records how long the caller waited, if this is the first audio since their turn."""
+        if self._turn_ended_at is not None:
+            self._recorder.moment(MomentKind.REPLY, now, seconds=now - self._turn_ended_at)
+            self._turn_ended_at = None
+
+    def model_answered(self) -> None:
+        """Notes that the model has spoken more than a preamble."""
+        self._result_unspoken = False
+        self.tools.agent_answered()
+
+    def model_stayed_silent(self, now: float) -> None:
+        self.transcript.agent_acted(now)
+        self._turn_ended_at = None
+        self._recorder.moment(MomentKind.SILENCE, now)
+
+    # Stepping in
 
     def stop_playback(self, now: float) -> list[Turn]:
-        """Stops whatever is playing, and tells the session how much of its answers was heard."""
+        """Stops whatever is playing, and tells the session how much of its answers was heard.
+        Returns the answers that were cut short."""
         self._hold_music.stop()
         cut = self.transcript.cut(self._playback.interrupt(now), now)
         for turn in cut:
@@ -248,113 +255,103 @@ class Dialogue:
                 self._out.append(DeleteItem(self.session, turn.item_id))
         return cut
 
+    def inform(self, text: str) -> None:
+        """Adds a system message to the session's conversation, without asking for a response."""
+        self._out.append(AddMessage(self.session, "system", text))
+
     def instruct(self, text: str, now: float) -> None:
-        """Tells the model to say something. It can call no tool in place of that."""
+        """Tells the model to say something, and forbids it to call a tool instead."""
         if self.responses is not None:
-            self._out.append(AddMessage(self.session, "system", text))
+            self.inform(text)
             self.responses.follow_up(now, words_only=True)
 
-    def force_turn_end(self, silence: bytes) -> None:
-        """Ends a turn that the caller's sound never would. The session hears `silence`, and then
-        nothing until its answer has been played, or the same sound would interrupt that."""
-        self._caller_muted = True
-        self._out.append(AddMessage(self.session, "system", model_messages.LONG_TURN))
-        self.append_silence(silence)
+    def say_goodbye(self, reason: EndReason, instruction: str, now: float) -> None:
+        """Tells the model to say goodbye. The call ends once the caller has heard that."""
+        self.ending.plan(reason)
+        self.instruct(instruction, now)
 
     def announce_time_limit(self, now: float) -> None:
-        if self.responses is not None and not self.responses.caller_speaking:
-            self.ending = EndReason.TOO_LONG
-            self.instruct(model_messages.TOO_LONG, now)
+        """Has the model end a call that has lasted too long, unless the caller is speaking or the
+        call is already ending."""
+        if self.replay_buffer.live and self.ending.reason is None and not self.caller_speaking:
+            self.say_goodbye(EndReason.TOO_LONG, model_messages.TOO_LONG, now)
+
+    def force_turn_end(self, silence: bytes) -> None:
+        """Ends a turn whose sound never pauses, by sending the session `silence`. The caller is
+        then muted until the answer has played, because the same sound would interrupt it."""
+        self._caller_muted = True
+        self.inform(model_messages.LONG_TURN)
+        self.append_silence(silence)
 
     def append_silence(self, silence: bytes) -> None:
         self.replay_buffer.record(silence)
         self._out.append(AppendAudio(self.session, silence))
 
     def summarise(self, now: float) -> None:
+        """Asks for a summary now, if there is any turn that the last request did not include."""
         self.summariser.ask(self.session, now, new_turns=1)
 
-    def on_audio(self, audio: bytes) -> int | None:
-        if self._caller_muted or (self.ending is not None and self.ending_is_final):
-            return None
-        self.replay_buffer.record(audio)
-        return self.session if self.replay_buffer.live else None
-
-    def key_pressed(self, key: str, now: float) -> None:
-        self.caller_active_at, remembered = now, len(self.keypad.hashes)
-        self.keypad.remember(key)
-        if len(self.keypad.hashes) > remembered:
-            self.transcript.mask_again(now)
-        if self._profile.hears_keypad and not self.ending_is_final:
-            self.keypad.press(key, now)
-            if self.responses is not None and self.replay_buffer.live:
-                self.responses.interrupt(now, cancel=True)
-                self._caller_interrupted(now)
-
-    def receive(self, event: events.SessionEvent, now: float) -> None:
-        """Takes in what the session reports of the caller. `Answers` has had the event first."""
-        responses = self.responses
-        if responses is None:
-            return
-        self.replay_buffer.session_is_alive(now)
-        # Until the session is open to the caller it has heard nobody, whatever it says.
-        written = isinstance(event, events.SpeechTranscribed | events.TranscriptionFailed)
-        if self.replay_buffer.live and (written or not self.ending_is_final):
-            self._receive_speech(responses, event, now)
-        self.replay_buffer.unanswered_from = self.transcript.unanswered_from
-
     def advance(self, now: float) -> NoReply | None:
+        """Passes on key presses and tools' results, and asks for any response or summary that is
+        due. Returns a fault if the session has failed to reply."""
         responses = self.responses
         if responses is None or not self.replay_buffer.live:
             return None
-        if keys := self.keypad.take_entry(now):
-            self.transcript.keyed(keys, now)
-            self.tools.caller_spoke()
-            self._out.append(model_messages.keyed(self.session, keys))
-            if not responses.caller_speaking:
-                responses.turn_ended(now)
-                responses.follow_up(now)
+        if keys := self._keypad.take(now):
+            self._pass_on_keys(responses, keys, now)
         self.tools.advance(now)
-        finished = self.tools.deliver(self.session)
-        self._out += [
-            model_messages.late_result(self.session, r) for r in finished if not r.call_ids
-        ]
-        self.result_unspoken |= bool(finished)
-        if finished and self.tools.running_since is None:
-            responses.follow_up(now)
-        if self.ending is EndReason.END and any(r.result != ToolResult.REPEATED for r in finished):
-            self.ending = None  # it chose to hang up before it knew the result
-            self._out.append(AddMessage(self.session, "system", model_messages.NOT_ENDED_YET))
+        if finished := self.tools.deliver(self.session):
+            self._pass_on_results(responses, finished, now)
         self._caller_muted = self._caller_muted and not self.is_idle
         self.summariser.advance(now)
         if not responses.owed:
             self.summariser.ask(self.session, now)
         return responses.advance(now)
 
+    def _pass_on_keys(self, responses: Responses, keys: str, now: float) -> None:
+        self.transcript.keyed(keys, now)
+        self.tools.caller_spoke()
+        self._out.append(model_messages.keyed(self.session, keys))
+        if not responses.caller_speaking:
+            responses.turn_ended(now)
+            responses.follow_up(now)
+
+    def _pass_on_results(self, responses: Responses, finished: list[Run], now: float) -> None:
+        self._out += [
+            model_messages.late_result(self.session, run) for run in finished if not run.call_ids
+        ]
+        self._result_unspoken = True
+        if self.tools.running_since is None:
+            responses.follow_up(now)
+        is_new = any(run.result != ToolResult.REPEATED for run in finished)
+        if is_new and self.ending.reason is EndReason.END:
+            self.ending.cancel()  # the model chose to hang up before it knew the result
+            self.inform(model_messages.NOT_ENDED_YET)
+
     def _replay(self, session: int, audio: bytes) -> None:
         for start in range(0, len(audio), BYTES_PER_SECOND):
             self._out.append(AppendAudio(session, audio[start : start + BYTES_PER_SECOND]))
 
     def _caller_interrupted(self, now: float) -> None:
-        self.caller_active_at, self.turn_ended_at = now, None
+        self.caller_active_at, self._turn_ended_at = now, None
         for turn in self.stop_playback(now):
-            if turn.item_id is None:  # this session was told that it had all been said
+            # The briefing gave this session an earlier session's answer as if it had all played.
+            if turn.item_id is None:
                 self._out.append(model_messages.heard_only(self.session, turn))
-        if self.ending and not self.ending_is_final:
-            self.ending = None
-            self._out.append(AddMessage(self.session, "system", model_messages.NOT_ENDED))
+        if self.ending.cancel_unless_final():
+            self.inform(model_messages.NOT_ENDED)
 
     def _receive_speech(self, responses: Responses, event: events.SessionEvent, now: float) -> None:
+        buffer = self.replay_buffer
         match event:
             case events.SpeechStarted(item_id, audio_start_ms):
                 responses.speech_started(now)
                 self._caller_interrupted(now)
-                self.transcript.speech_started(
-                    item_id, self.replay_buffer.position(audio_start_ms), now
-                )
+                self.transcript.speech_started(item_id, buffer.position(audio_start_ms), now)
             case events.SpeechStopped(audio_end_ms):
                 responses.turn_ended(now)
-                self.caller_active_at = self.turn_ended_at = now
-                self.replay_buffer.examined_to(self.replay_buffer.position(audio_end_ms))
+                self.caller_active_at = self._turn_ended_at = now
+                buffer.examined_to(buffer.position(audio_end_ms))
             case events.SpeechCommitted(item_id):
                 responses.turn_ended(now)
                 if self.transcript.speech_committed(item_id, now):

@@ -1,4 +1,4 @@
-"""Everything that the phone system says to the model."""
+"""The messages that Steadyline sends the model. Those about a tool's own result are in `tools`."""
 
 import json
 
@@ -8,6 +8,7 @@ from bridge.call.dialogue.transcript import Transcript, Turn
 from bridge.call.profile import Profile
 from bridge.records import Speaker
 
+# A briefing lists the latest tool runs. All but the very latest are shortened.
 RUNS_SHOWN = 12
 RUNS_SHOWN_WHOLE = 2
 OLDER_RUN_CHARS = 400
@@ -20,7 +21,7 @@ SUMMARY_INSTRUCTIONS = (
     "notes say unless it was corrected. Add nothing that the input does not say."
 )
 STILL_THERE = "The caller has been silent for a while. Briefly ask whether they are still there."
-LET_GO = "The caller is still silent. Say a brief goodbye; the call will then end."
+STILL_SILENT = "The caller is still silent. Say a brief goodbye; the call will then end."
 TOO_LONG = "The call has reached its time limit. Say so, invite the caller to ring again, and stop."
 NOT_ENDED = (
     "The caller spoke before the call ended, so it goes on. End it again when they are done."
@@ -39,14 +40,20 @@ LONG_TURN = (
     "The sound from the caller has not paused for a long time, so you have the turn now. Answer "
     "what you could make out. If it was only noise, say that the line is too noisy to hear them."
 )
+
+# The outputs of tool calls that send no request
 WAITING = json.dumps({"status": "Waiting for the caller."})
 ENDING = json.dumps({"status": "This happens once you stop speaking. Tell the caller, briefly."})
+END_REFUSED = json.dumps({"error": NOT_ENDED_YET})
 INTERRUPTED = json.dumps({"error": "Not run, because the caller interrupted."})
 
 
 def opening(session: int, profile: Profile) -> AddMessage:
-    """An item, not a response's instructions: if the caller speaks first and cancels our
-    response, the next one still opens with the greeting."""
+    """Returns the message that tells the model to greet the caller.
+
+    It is a conversation item, and not the instructions of one response. So if the caller speaks
+    first and cancels our response, the next response still opens with the greeting.
+    """
     how = (
         f"with exactly these words: {_quoted(profile.greeting)}" if profile.greeting else "briefly"
     )
@@ -62,8 +69,12 @@ def restoration(
     cut: bool,
     turns: list[Turn],
 ) -> AddMessage:
-    """One item, because models that are given assistant text item by item may answer in text. It
-    has the user's role, so that the caller's words gain no authority by being quoted."""
+    """Returns the message that tells a new session about the call so far.
+
+    It is a single item, because a model that is given the agent's turns as separate text items may
+    answer in text. It has the user's role, so that quoting the caller gives their words no
+    authority.
+    """
     notes = ["End of the record. Do not greet the caller again."]
     ask_again = "if you need something that is not here, say so and ask for it again."
     if not (turns or runs):
@@ -86,16 +97,21 @@ def restoration(
 
 
 def to_summarise(transcript: Transcript, runs: list[Run]) -> str:
-    """Our record and not the session's own: it knows what was heard, and text costs far less."""
+    """Returns the text to summarise. We prefer our record to the session's own conversation,
+    because the record knows what the caller heard, and text costs far less than audio."""
     fresh = [turn for turn in transcript.turns if turn.number > transcript.summary_covers]
     return "\n".join(_record(transcript, fresh, runs))
 
 
 def late_result(session: int, run: Run) -> AddMessage:
-    return AddMessage(session, "user", f"[Note from the phone system. {_run(run, whole=True)}]")
+    """Returns the message with the result of a tool that an earlier session called."""
+    return AddMessage(
+        session, "user", f"[Note from the phone system. {_describe_run(run, whole=True)}]"
+    )
 
 
 def heard_only(session: int, turn: Turn) -> AddMessage:
+    """Returns the message that says how much the caller heard of an earlier session's answer."""
     heard = _quoted(turn.heard_text)
     return AddMessage(session, "user", f"[The caller interrupted you, and heard only: {heard}]")
 
@@ -106,16 +122,18 @@ def keyed(session: int, keys: str) -> AddMessage:
 
 def _record(transcript: Transcript, turns: list[Turn], runs: list[Run]) -> list[str]:
     lines = [f"Notes so far: {_quoted(transcript.summary)}"] if transcript.summary else []
-    lines += [_run(run, whole=run in runs[-RUNS_SHOWN_WHOLE:]) for run in runs[-RUNS_SHOWN:]]
+    lines += [
+        _describe_run(run, whole=run in runs[-RUNS_SHOWN_WHOLE:]) for run in runs[-RUNS_SHOWN:]
+    ]
     for turn in turns:
         if turn.after_gap:
             lines.append("(part of the call is left out here)")
-        if line := _line(turn):
-            lines.append(line)
+        if text := _describe_turn(turn):
+            lines.append(text)
     return lines
 
 
-def _run(run: Run, whole: bool) -> str:
+def _describe_run(run: Run, whole: bool) -> str:
     limit = None if whole else OLDER_RUN_CHARS
     called = f"You called the tool {run.name} with {run.arguments[:limit]}."
     if run.output is None:
@@ -123,7 +141,7 @@ def _run(run: Run, whole: bool) -> str:
     return f"{called} Its result: {_quoted(run.output[:limit])}"
 
 
-def _line(turn: Turn) -> str:
+def _describe_turn(turn: Turn) -> str:
     if turn.speaker is Speaker.KEYPAD:
         return f"Caller pressed these keys: {turn.text}"
     if turn.speaker is Speaker.CALLER:

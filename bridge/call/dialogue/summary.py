@@ -10,7 +10,7 @@ from bridge.call.dialogue.transcript import Transcript, Turn
 EVERY_TURNS = 8
 WAIT_SECONDS = 6.0
 LIMIT_CHARS = 3000
-# The newest turns can still be cut or transcribed, so they are summarised again next time.
+# The newest turns may yet be cut short or transcribed, so the next summary includes them again.
 UNSETTLED_TURNS = 2
 
 
@@ -20,16 +20,20 @@ class Summariser:
         self._out = out
         self._transcript = transcript
         self._tools = tools
+        # These four describe the latest request.
         self._request = 0
-        self._asked_to = 0
-        self._covers = 0
-        self._listened_to = 0  # the last turn that a summary from the session's own audio covers
-        self._listening = False
+        self._asked_to = 0  # the number of its last turn
+        self._covers = 0  # the number of its last settled turn
+        self._from_audio = False  # the session reads its own conversation, and not our record
+        self._audio_summarised_to = 0  # the last turn that a summary made from audio covers
 
     def ask(self, session: int, now: float, new_turns: int = EVERY_TURNS) -> None:
-        """Asks for a summary if one is due. It is made from our record, unless that lacks some of
-        the caller's words. Then only this session knows them, so it is asked at once, and reads its
-        own conversation."""
+        """Asks for a summary if there have been `new_turns` turns since the last request.
+
+        A summary is normally made from our record of the call. If the record lacks some of the
+        caller's words, only this session knows them. So the session is then asked at once, and
+        reads its own conversation.
+        """
         turns = self._transcript.turns
         if self.deadline is not None:
             return
@@ -37,7 +41,7 @@ class Summariser:
         if fresh and (len(fresh) >= new_turns or self._untranscribed(fresh)):
             untranscribed = self._untranscribed(turns)
             self._request += 1
-            self._asked_to, self._listening = turns[-1].number, bool(untranscribed)
+            self._asked_to, self._from_audio = turns[-1].number, bool(untranscribed)
             settled = turns[:-UNSETTLED_TURNS]
             self._covers = settled[-1].number if settled else 0
             self.deadline = now + WAIT_SECONDS
@@ -48,25 +52,28 @@ class Summariser:
             )
 
     def arrived(self, request: int, text: str) -> None:
-        """A late summary is still welcome, unless a newer one has been asked for."""
+        """Stores a summary, even if it is late, unless a newer summary has been asked for."""
         if request == self._request:
             self.deadline = None
             if text.strip():
                 self._transcript.summarised(text.strip()[:LIMIT_CHARS], self._covers)
-                if self._listening:
-                    self._listened_to = self._asked_to
+                if self._from_audio:
+                    self._audio_summarised_to = self._asked_to
+
+    def session_ended(self) -> None:
+        self.deadline = None
 
     def advance(self, now: float) -> None:
         if self.deadline is not None and now >= self.deadline:
             self.deadline = None
 
     def _untranscribed(self, turns: list[Turn]) -> list[Turn]:
-        """This session's turns whose transcription has failed or is overdue."""
+        """Returns this session's turns whose transcription has failed or is overdue."""
         return [
             turn
             for turn in turns
             if turn.lacks_transcript
             and turn.item_id
-            and turn.number > self._listened_to
+            and turn.number > self._audio_summarised_to
             and (turn.transcription_failed or not (turn.whole or turn in turns[-UNSETTLED_TURNS:]))
         ]

@@ -1,8 +1,8 @@
-"""Runs the tools that the model calls, and gives each call one output.
+"""Runs the tools that the model calls, and gives each tool call exactly one output.
 
-Requests that write are sent one at a time, in the order of their calls, so that "cancel, then book"
-reaches the service in that order. One that repeats an earlier request is sent only if the repeat
-can have been meant.
+Writes are sent one at a time, in the order in which the model called them, so that "cancel, then
+book" reaches the service in that order. A write that repeats an earlier request is sent only if
+`repeats` finds that the caller may have intended it.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from bridge.records import ToolResult
 
 MOST_RUNNING = 8
 MOST_WRITES = 100
-READS_KEPT = 5
+READS_KEPT = 5  # finished reads that a new session is told of; every write is kept
 ARGUMENTS_LIMIT_CHARS = 16_000
 MAY_HAVE_RUN = (
     "It may have taken effect. Do not try again; tell the caller that you cannot confirm it."
@@ -34,29 +34,31 @@ _NOT_REPEATED = (
     "so do not tell the caller that it is done. Tell them that the earlier one may still stand, "
     "and call this again only if they confirm it."
 )
-# A result that is only presumed is dated this soon after its start, so that any real one wins.
+# A presumed result is dated this soon after the run's start, so that a real result always wins.
 _PRESUMED_AFTER_SECONDS = 0.001
 
 
 @dataclass(eq=False, slots=True)
 class Run:
+    """One run of a tool."""
+
     number: int
     name: str
-    arguments: str  # as the model is reminded of them
+    arguments: str  # in the readable form that a new session is shown
     started_at: float
     key: str = ""  # identifies a write that was sent. It is the same for each repeat of it
     turn: int = 0  # how many turns the caller had taken when the model asked for it
-    recovery: RecoveryStage = RecoveryStage.OVER  # likewise as of then
-    questioned_in: int | None = None  # the turn in which a repeat of it got `_NOT_REPEATED`
+    recovery: RecoveryStage = RecoveryStage.OVER  # the stage when the model asked for it
+    held_back_in: int | None = None  # the turn in which a repeat of it got `_NOT_REPEATED`
     result: ToolResult = ToolResult.RUNNING
     output: str | None = None
-    call_ids: list[str] = field(default_factory=list)  # this session's calls that wait for it
-    delivered: bool = False
+    call_ids: list[str] = field(default_factory=list)  # this session's tool calls that await it
+    delivered: bool = False  # a session has been given the output
     queued: RunTool | None = None  # its request, while that waits for an earlier write
 
     @property
     def is_awaited(self) -> bool:
-        """Nobody waits for an agent's own `wait_for_user`, whose whole point is silence."""
+        """False for an agent's own `wait_for_user`, because the model must not reply to it."""
         return self.name != WAIT_FOR_USER
 
 
@@ -74,6 +76,7 @@ class Tools:
 
     @property
     def running_since(self) -> float | None:
+        """When the oldest run that the caller is waiting for began, or None if there is none."""
         running = (run for run in self.runs if run.output is None and run.is_awaited)
         return next((run.started_at for run in running), None)
 
@@ -83,20 +86,24 @@ class Tools:
 
     @property
     def results(self) -> dict[int, str]:
+        """Each write's result, by the run's number."""
         return {run.number: run.result for run in self.runs if run.key}
 
     @property
     def turns(self) -> dict[int, int]:
+        """The caller's turn in which each write was asked for, by the run's number."""
         return {run.number: run.turn for run in self.runs if run.key}
 
     def is_new(self, call: events.ToolCalled) -> bool:
+        """Remembers a tool call's id, and returns whether this is the first report of it."""
         if call.call_id in self._seen_call_ids:
             return False
         self._seen_call_ids.append(call.call_id)
         return True
 
     def start(self, call: events.ToolCalled, now: float) -> str | None:
-        """Returns the output of a call that is refused. `deliver` sends any other."""
+        """Starts or queues a run, whose output `deliver` will send. If the tool call is refused,
+        this returns the error for the model instead."""
         self._count += 1
         try:
             tool, arguments = self._check(call)
@@ -129,13 +136,16 @@ class Tools:
             if run.number == finished.run and run.output is None and run.queued is None:
                 run.result, run.output = finished.result, finished.output
                 if not finished.sent:
-                    run.key = ""  # the service never saw it, so another try is no repeat
+                    run.key = ""  # the service never saw the request, so a retry is not a repeat
                 self._record(run, finished.result, finished.detail, now)
 
     def deliver(self, session: int) -> list[Run]:
-        """Sends the outputs that this session waits for. Returns every awaited run that has newly
-        finished. One with no `call_ids` was begun by an earlier session, whose ids this one would
-        refuse, so the caller has to pass its result on in words."""
+        """Sends the outputs that this session is waiting for, and returns the awaited runs that
+        have finished since the last delivery.
+
+        A run without `call_ids` was begun by an earlier session, whose ids this session would
+        refuse. `Dialogue` passes its result on in a message instead.
+        """
         finished = [run for run in self.runs if run.output is not None and not run.delivered]
         for run in finished:
             run.delivered = True
@@ -148,7 +158,7 @@ class Tools:
         return [run for run in finished if run.is_awaited]
 
     def caller_spoke(self) -> None:
-        """The caller has said or keyed something that no session has acted on."""
+        """Notes that the caller has said or keyed something that no session has acted on."""
         if self._recovery is not RecoveryStage.OVER:
             self._recovery = (
                 RecoveryStage.OVER if self._session_has_answered else RecoveryStage.CALLER_SPOKE
@@ -164,15 +174,16 @@ class Tools:
             run.call_ids = []
 
     def call_ended(self, now: float) -> None:
-        """Requests in flight go on. Each is recorded as unknown until its result comes, in case the
-        node dies first."""
+        """Records each request in flight as unknown, in case the node dies before its result comes.
+        The requests themselves go on."""
         self._call_ended = True
         for run in self.runs:
             if run.output is None and run.queued is None:
                 self._record(run, ToolResult.RUNNING, "", now)
 
     def drop_queue(self, now: float) -> None:
-        """The call may go on at another node, whose model is told that these were not sent."""
+        """Fails the writes that are still queued. The call may go on at another node, whose model
+        is told that they were not sent."""
         for run in self.runs:
             if run.queued is not None:
                 run.queued = None
@@ -192,6 +203,8 @@ class Tools:
         )
 
     def restore(self, saved: tuple[SavedRun, ...], additions: Additions, first_number: int) -> None:
+        """Restores saved runs. If a run was in flight, its result is unknown for a write, and a
+        failure for a read, which the model may try again."""
         self._count, self._recovery = first_number, RecoveryStage.JUST_SWITCHED
         for each in saved:
             run = Run(each.number, each.name, each.arguments, each.started_at, each.key)
@@ -209,6 +222,8 @@ class Tools:
             self._record(run, run.result, "the call moved to another node", as_of)
 
     def _check(self, call: events.ToolCalled) -> tuple[ToolSpec, str]:
+        """Returns the tool, and its arguments as canonical JSON. Raises ValueError, with the reason
+        for the model, if the tool call has to be refused."""
         tool = self._specs.get(call.name)
         if tool is None:
             raise ValueError("there is no such tool")
@@ -235,16 +250,17 @@ class Tools:
         return tool, canonical
 
     def _write(self, run: Run, request: RunTool, now: float) -> None:
-        """Nothing of the session or the node goes into a key, so a recovery does not change it."""
+        """Sends a write, unless it is an unintended repeat. Its idempotency key depends on neither
+        the session nor the node, so a recovery does not change the key."""
         key = _digest(f"{self._recorder.call.id}\n{run.name}\n{request.arguments}")
         writes = [each for each in self.runs if each.key]
         same = [each for each in writes if each.key == key]
         if same:
             earlier, *since = writes[writes.index(same[-1]) :]
-            confirmed = earlier.questioned_in is not None and run.turn > earlier.questioned_in
+            confirmed = earlier.held_back_in is not None and run.turn > earlier.held_back_in
             if not repeats.is_intended(earlier, since, run.recovery, confirmed):
                 if _may_be_undone(since):
-                    earlier.questioned_in = run.turn
+                    earlier.held_back_in = run.turn
                 run.result, run.output = ToolResult.REPEATED, _output_for_repeat(earlier, since)
                 self._record(run, run.result, "", now)
                 return
@@ -264,7 +280,7 @@ class Tools:
 
 
 def not_sent(run: int) -> events.ToolFinished:
-    """The result of a request that was held back, because another node may have the call."""
+    """Returns the result of a request that was held back because another node may own the call."""
     detail = "not sent, because the call was interrupted"
     return events.ToolFinished(run, ToolResult.FAILED, _NOT_SENT, detail, sent=False)
 
@@ -274,7 +290,7 @@ def _may_be_undone(since: list[Run]) -> bool:
 
 
 def _output_for_repeat(earlier: Run, since: list[Run]) -> str | None:
-    """The earlier result, with a warning if another write may have changed things since."""
+    """Returns the earlier output, with a warning if another write may have undone it since."""
     if not _may_be_undone(since):
         return earlier.output
     return json.dumps({"error": _NOT_REPEATED, "earlier": earlier.output}, ensure_ascii=False)
@@ -285,13 +301,14 @@ def _digest(text: str) -> str:
 
 
 def _saved_result(saved: str | None, output: str) -> ToolResult:
-    """A checkpoint may hold only the output. One that is an error may then have taken effect."""
+    """Returns a saved run's result. A checkpoint may hold only the output. An error then counts as
+    unknown, because the request may still have taken effect."""
     if saved in list(ToolResult):
         return ToolResult(saved)
     return ToolResult.UNKNOWN if output.startswith('{"error"') else ToolResult.DONE
 
 
 def _number(text: str) -> Any:
-    """A table for 2.0 is the same booking as a table for 2."""
+    """Parses a JSON float, as an int if it is whole, so that 2.0 and 2 make the same request."""
     number = float(text)
     return int(number) if number.is_integer() else number

@@ -1,4 +1,8 @@
-"""What the caller has really said and heard, in the order of the items."""
+"""The turns of the call: what the caller has said, and as much of each answer as they heard.
+
+Turns are in the order in which the session's items began, which is not always the order in which
+their transcriptions arrive.
+"""
 
 import re
 from collections.abc import Callable
@@ -13,11 +17,11 @@ from bridge.records import MomentKind, Speaker
 
 TURN_LIMIT_CHARS = 4000
 SUMMARISED_CHARS = 6000  # past this, turns that the summary covers are dropped
-KEPT_CHARS = 16_000  # past this, turns are dropped even if it does not
+KEPT_CHARS = 16_000  # past this, turns are dropped even if the summary does not cover them
 KEPT_TURNS = 200
 # Callers say who they are and what they want at the start, so the first turns are never dropped.
 OPENING_TURNS = 4
-FASTEST_CHARS_PER_SECOND = 20
+FASTEST_CHARS_PER_SECOND = 20  # of speech
 # Thai, Lao, Burmese, Khmer, Chinese and Japanese put no spaces between words. One of their
 # characters takes about twice as long to say as a Latin letter.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef"
@@ -32,17 +36,17 @@ class Turn:
     started_at: float
     item_id: str | None  # None once its session is gone
     text: str = ""
-    whole: bool = False  # the transcript is final
+    whole: bool = False  # the text is final
     after_gap: bool = False  # turns before it have been dropped
-    # The caller's turns
-    committed: bool = False
+    # Only for the caller's turns
+    committed: bool = False  # the session has accepted the speech as a turn
     answered: bool = False
     transcription_failed: bool = False
     is_replay: bool = False  # a replay of speech that an earlier session has acted on
-    audio_from: int | None = None  # its position on the tape, while it may have to be replayed
-    # The agent's turns
+    audio_from: int | None = None  # the position of its start in the replay buffer
+    # Only for the agent's turns
     clip: Clip = field(default_factory=Clip)
-    cut: bool = False
+    cut: bool = False  # the caller did not hear all of it
     restored: bool = False  # from a checkpoint, which holds only what was heard
 
     @property
@@ -51,7 +55,8 @@ class Turn:
 
     @property
     def heard_text(self) -> str:
-        """For a cut answer this is an estimate: the provider gives no time for each word."""
+        """The text as far as the caller heard it. For a cut answer this is an estimate, because the
+        provider does not say when each word is spoken."""
         if not self.cut or self.restored:
             return self.text
         played = self.clip.played_bytes
@@ -70,20 +75,23 @@ class Turn:
 class Transcript:
     def __init__(self, recorder: Recorder, mask: Callable[[str], str]) -> None:
         self.turns: list[Turn] = []
-        self.begun = False  # the agent has spoken. Marks can be late, so it may have been heard
+        # The agent has sent audio. Marks can be late, so we assume that the caller has heard it.
+        self.begun = False
         self.summary = ""
-        self.summary_covers = 0  # the number of the last turn in it
+        self.summary_covers = 0  # the number of the last turn in the summary
         self._mask = mask
         self._recorder = recorder
         self._count = 0
-        self._items: dict[str, Turn] = {}
-        self._replayable: list[Turn] = []
-        self._awaiting_replay: list[Turn] = []  # recorded only if the call ends first
-        self._replays_expected = 0  # how many such replays the next session is still to report
+        self._items: dict[str, Turn] = {}  # the present session's turns, by item id
+        self._replayable: list[Turn] = []  # the caller's turns whose audio has to be kept
+        # Turns that the next session will hear again. They are recorded if the call ends first.
+        self._awaiting_replay: list[Turn] = []
+        self._replays_expected = 0  # how many turns with `is_replay` are still to be reported
         self._speaking: Turn | None = None  # the answer that is being generated
 
     @property
     def unanswered_from(self) -> int | None:
+        """The position of the oldest speech that may have to be replayed, if there is any."""
         return self._replayable[0].audio_from if self._replayable else None
 
     @property
@@ -95,11 +103,11 @@ class Transcript:
         if turn.audio_from is None:
             turn.audio_from = audio_from
             self._replayable.append(turn)
-            if self._awaiting_replay:  # its words stand unless it is transcribed again
+            if self._awaiting_replay:  # keep the earlier text, in case transcription fails now
                 turn.text = self._awaiting_replay.pop(0).text
 
     def speech_committed(self, item_id: str, now: float) -> bool:
-        """Returns whether it is new, and not the replay of a turn that has been acted on."""
+        """Returns whether the turn is new, and not a replay of speech that has been acted on."""
         turn = self._turn(item_id, Speaker.CALLER, now)
         turn.committed, turn.is_replay = True, self._replays_expected > 0
         self._replays_expected -= turn.is_replay
@@ -118,21 +126,22 @@ class Transcript:
             turn.transcription_failed = True
 
     def mask_again(self, now: float) -> None:
-        """Digits that have just been keyed may have been said before."""
+        """Records again the turns that contain keyed digits, which may have been spoken earlier."""
         for turn in self.turns:
             recorded = turn.answered if turn.speaker is Speaker.CALLER else turn.whole or turn.cut
             if recorded and self._mask(turn.heard_text) != turn.heard_text:
                 self._record(turn, now)
 
     def answer_audio(self, item_id: str, now: float) -> Clip:
+        """Notes that audio of an answer has arrived, and returns the clip to play it in."""
         turn = self._turn(item_id, Speaker.AGENT, now)
         if turn is not self._speaking:
             self._speaking, self.begun = turn, True
-            self.acted(now)
+            self.agent_acted(now)
         return turn.clip
 
-    def acted(self, now: float) -> None:
-        """The agent has begun to answer, in words or with a tool."""
+    def agent_acted(self, now: float) -> None:
+        """Marks the caller's turns as answered, whether by words, a tool or a chosen silence."""
         self._mark_answered(now)
         self._release(finished=False)
 
@@ -162,7 +171,7 @@ class Transcript:
     def cut(self, clips: set[Clip], now: float) -> list[Turn]:
         """Notes that playback stopped. Returns the answers of which some audio went unheard."""
         unheard = [turn for turn in self.turns if turn.clip in clips]
-        for turn in {*unheard, self._speaking}:
+        for turn in dict.fromkeys([*unheard, self._speaking]):
             if turn is not None:
                 turn.cut = True
                 self._record(turn, now)
@@ -170,7 +179,7 @@ class Transcript:
         return unheard
 
     def to_replay(self, buffer_start: int) -> list[Turn]:
-        """The turns that a new session would hear as audio, and so must not be told of as well."""
+        """Returns the turns that a new session would get as audio, and therefore not as text."""
         return [t for t in self._replayable if not t.whole or (t.audio_from or 0) >= buffer_start]
 
     def session_ended(self, buffer_start: int) -> bool:
@@ -194,8 +203,8 @@ class Transcript:
         self._mark_answered(now)
 
     def save(self) -> tuple[SavedTurn, ...]:
-        """As the call would stand if it broke now. Audio cannot be saved, so speech that waits to
-        be replayed is saved as text."""
+        """Returns the turns as they would stand if the call broke off now. Audio is never saved, so
+        speech that is waiting to be replayed is saved as text."""
         saved = []
         for turn in (*self.turns, *self._awaiting_replay):
             unfinished = turn is self._speaking or turn.clip.played_bytes < turn.clip.sent_bytes
@@ -215,7 +224,8 @@ class Transcript:
             self.turns.append(turn)
 
     def _mark_answered(self, now: float) -> None:
-        """A caller's turn is recorded only now, because until now it could have been replayed."""
+        """Marks and records the caller's unanswered turns. They are not recorded earlier, because a
+        replay would have recorded them twice."""
         for turn in self.turns:
             if turn.speaker is Speaker.CALLER and not turn.answered:
                 turn.answered = True
@@ -224,8 +234,8 @@ class Transcript:
                 self._record(turn, now)
 
     def _release(self, finished: bool) -> None:
-        """Speech is kept until it has been answered. Transcription is slower than the answer, so
-        speech with no text yet is kept until that answer is complete."""
+        """Stops keeping the audio of turns that have been answered. Transcription is slower than
+        the answer, so a turn that has no text yet is kept until the answer is `finished`."""
         self._replayable = [
             turn for turn in self._replayable if not (turn.answered and (turn.whole or finished))
         ]
@@ -239,6 +249,7 @@ class Transcript:
         return self._items[item_id]
 
     def _shorten(self) -> None:
+        """Drops the oldest turns after the opening, until the transcript is within its limits."""
         turns = self.turns
         while len(turns) > OPENING_TURNS + 2:
             oldest = turns[OPENING_TURNS]

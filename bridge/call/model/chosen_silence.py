@@ -1,14 +1,17 @@
-"""Tells a model that rightly lets a turn pass from one that has stopped answering."""
+"""Distinguishes a model that chooses not to answer a turn from a model that no longer answers."""
 
 from bridge import causes
 from bridge.call.events import Failure, Remedy
 
-# A call to `wait_for_user` is plainly a choice. An empty response could as well be a fault.
+# How many turns in a row may go unanswered before the model is told to speak. A call to
+# `wait_for_user` is clearly a choice, but an empty response may be a fault, so fewer are allowed.
 MOST_WAITED_TURNS = 6
 MOST_EMPTY_TURNS = 3
 
 
 class ChosenSilence:
+    """Counts the turns in a row that the model has not answered, across sessions."""
+
     def __init__(self) -> None:
         self._turns = 0
         self._failed_before = False
@@ -25,8 +28,11 @@ class ChosenSilence:
         return True
 
     def note_refusal_to_speak(self) -> Failure:
-        """One new session may do better. If that is silent too, the cause lies in the call or the
-        agent's instructions, and would follow it to any other session of that provider."""
+        """Returns the failure for a model that stayed silent when it was told to speak.
+
+        The first time, a new session may do better. If the new session is silent too, the cause
+        lies in the call or the agent's instructions, so no session of this provider would help.
+        """
         remedy = Remedy.GIVE_UP if self._failed_before else Remedy.RECONNECT
         self._turns, self._failed_before = 0, True
         return Failure(causes.NO_ANSWER, remedy=remedy)

@@ -1,8 +1,8 @@
-"""Notices a session that answers pings but ignores the caller's audio.
+"""Detects a deaf session: one that answers pings but ignores the caller's audio.
 
-We hear only loudness, so sound that the session does not report may be speech or mere noise. A
-second session, the rival, is given the same sound to settle that. If it hears speech, it takes the
-call over. If it does not, it is closed, and the caller has noticed nothing.
+We can measure only loudness, so sound that the session does not report may be speech or just noise.
+To find out, a second session, the rival, is given the same sound. If the rival reports speech, it
+takes the call over. Otherwise the rival is closed, and the caller has noticed nothing.
 """
 
 from dataclasses import dataclass, field
@@ -17,44 +17,48 @@ from bridge.call.events import Failure
 from bridge.call.model.leg import ModelLeg, SuspectedFault
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
 
-# A session has this much further audio in which to report that speech has begun or ended.
+# A session may receive this much further audio before it reports that speech has begun or ended.
 REPORT_LAG_BYTES = 750 * BYTES_PER_MS
-# Audio is examined in steps of at least this size, each overlapping the last by as much.
+# Audio is examined in steps of at least this size, and each step overlaps the last by this much.
 STEP_BYTES = 300 * BYTES_PER_MS
-RIVAL_SECONDS = 2.5
-LONGEST_SUSPICION_SECONDS = 12.0
-# After a false alarm only louder sound raises another, for a time that doubles with each.
+RACE_SECONDS = 2.5
+LONGEST_SUSPICION_SECONDS = 12.0  # if no race can start in this time, the sound counts as noise
+# After a false alarm, only louder sound raises another. This backoff doubles with each false alarm.
 LOUDER_BY = 1.5
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 15.0, 240.0
 
 
 @dataclass(slots=True)
 class Race:
+    """What a rival has been given, and what it has reported so far."""
+
     rival: int
     briefing: AddMessage | None
     excerpt: Excerpt
     ends_at: float
-    reported: list[events.SessionEvent] = field(default_factory=list)  # by the rival
+    reported: list[events.SessionEvent] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
 class _UnreportedSound:
-    since: float
-    raised_at: float
+    since: float  # when the session began to ignore the caller, if it is deaf
+    noticed_at: float
     mid_turn: bool  # the session reported the start of the speech, but not its end
 
 
 class DeafnessDetector:
     def __init__(self, profile: Profile, dialogue: Dialogue, model: ModelLeg) -> None:
-        self.suspected: SuspectedFault | None = None
+        self.suspected: SuspectedFault | None = None  # set while a rival is wanted
         self._profile = profile
         self._dialogue = dialogue
+        self._briefing = dialogue.briefing
         self._replay_buffer = dialogue.replay_buffer
         self._model = model
-        self._session: int | None = None
+        self._liveness = model.liveness
+        self._session: int | None = None  # the session that is listening to the caller
         self._unreported: _UnreportedSound | None = None
         self._race: Race | None = None
-        self._reported_to = self._examined_to = 0  # positions on the tape
+        self._reported_to = self._examined_to = 0  # positions in the replay buffer
         self._noise_level = 0
         self._backoff_until, self._backoff_seconds = 0.0, FIRST_BACKOFF_SECONDS
 
@@ -67,31 +71,31 @@ class DeafnessDetector:
     def deadline(self) -> float | None:
         if self._race is not None:
             return self._race.ends_at
-        return self._unreported.raised_at + LONGEST_SUSPICION_SECONDS if self._unreported else None
+        return self._unreported.noticed_at + LONGEST_SUSPICION_SECONDS if self._unreported else None
 
     @property
     def unchecked_from(self) -> int:
         """The position after which there may be speech that no session has had time to report."""
         return max(self._reported_to, self._replay_buffer.end - REPORT_LAG_BYTES)
 
-    def forget_noise(self) -> None:
-        """Has the next sound tested, however many false alarms there have been."""
+    def end_backoff(self) -> None:
+        """Makes the next unreported sound start a race, whatever the false alarms so far."""
         self._backoff_until = 0.0
 
     def receive(self, session: int, event: events.SessionEvent) -> None:
+        """Notes a report of speech, from either the session in use or its rival."""
         if not isinstance(event, events.SpeechStarted | events.SpeechStopped):
             return
         if session == self._session:
             self._clear()
             if isinstance(event, events.SpeechStopped):
-                self._reported_to = max(
-                    self._reported_to, self._replay_buffer.position(event.audio_end_ms)
-                )
+                position = self._replay_buffer.position(event.audio_end_ms)
+                self._reported_to = max(self._reported_to, position)
         elif self._race is not None and session == self._race.rival:
             self._race.reported.append(event)
 
     def follow_session(self) -> None:
-        """Starts afresh whenever another session, or none, is listening to the caller."""
+        """Starts afresh if the session has changed, or is not being sent the caller's audio."""
         session = self._model.session if self._replay_buffer.live else None
         if session != self._session:
             self._clear()
@@ -102,32 +106,33 @@ class DeafnessDetector:
             self._reported_to = self._examined_to = self._replay_buffer.end
 
     def advance(self, now: float) -> Race | None:
-        """Returns a race that the rival has just won."""
+        """Examines new audio and runs any race. Returns the race if the rival has just won it."""
         self.examine(now)
-        return self._settle(self._unreported, now) if self._unreported else None
+        return self._run_race(self._unreported, now) if self._unreported else None
 
     def examine(self, now: float) -> None:
         """Looks through the newest audio for sound that the session should have reported."""
         self.follow_session()
-        replay_buffer, end = self._replay_buffer, self._replay_buffer.end - REPORT_LAG_BYTES
+        buffer, end = self._replay_buffer, self._replay_buffer.end - REPORT_LAG_BYTES
         if self._session is None or self._unreported or end - self._examined_to < STEP_BYTES:
             return
-        start = max(self._examined_to - STEP_BYTES, self._reported_to, replay_buffer.start)
+        start = max(self._examined_to - STEP_BYTES, self._reported_to, buffer.start)
         self._examined_to = end
         if self._dialogue.caller_speaking:
             self._reported_to = end
             if now >= self._backoff_until and self._turn_should_have_ended(now):
-                self._suspect(replay_buffer.needed_from, now, mid_turn=True)
+                self._suspect(buffer.needed_from, now, mid_turn=True)
             return
         noise_level = self._noise_level * LOUDER_BY if now < self._backoff_until else 0
         louder_than = max(noise_level, loudness.QUIET_LEVEL)
-        offset = loudness.find_speech(replay_buffer.between(start, end), louder_than)
+        offset = loudness.find_speech(buffer.between(start, end), louder_than)
         if offset is not None:
-            padding_bytes = self._profile.prefix_padding_ms * BYTES_PER_MS
-            self._suspect(max(start + offset - padding_bytes, self._reported_to), now, False)
+            padded = start + offset - self._profile.prefix_padding_ms * BYTES_PER_MS
+            self._suspect(max(padded, self._reported_to), now, mid_turn=False)
 
     def _turn_should_have_ended(self, now: float) -> bool:
-        """Detection by meaning may rightly wait through any pause, so it is never doubted here."""
+        """Returns whether the caller has been quiet for long enough to end a turn. It is never true
+        with `semantic_vad`, which may rightly wait through any pause."""
         seconds = self._profile.silence_ms / 1000 + REPORT_LAG_BYTES / BYTES_PER_SECOND
         return (
             self._profile.turn_detection == "server_vad"
@@ -136,58 +141,56 @@ class DeafnessDetector:
         )
 
     def _suspect(self, position: int, now: float, mid_turn: bool) -> None:
-        replay_buffer = self._replay_buffer
-        replay_buffer.unreported_from = position
-        # Until a turn should have been reported to end, the session had shown no fault.
-        ignored_bytes = REPORT_LAG_BYTES if mid_turn else replay_buffer.end - position
+        buffer = self._replay_buffer
+        buffer.keep_unreported(position)
+        # In mid-turn, the fault dates only from when the session should have reported the end.
+        ignored_bytes = REPORT_LAG_BYTES if mid_turn else buffer.end - position
         since = now - ignored_bytes / BYTES_PER_SECOND
-        self._unreported = _UnreportedSound(since, max(now, replay_buffer.settled_at), mid_turn)
+        self._unreported = _UnreportedSound(since, max(now, buffer.settled_at), mid_turn)
 
-    def _settle(self, unreported: _UnreportedSound, now: float) -> Race | None:
+    def _run_race(self, sound: _UnreportedSound, now: float) -> Race | None:
         model, dialogue, race = self._model, self._dialogue, self._race
-        if unreported.mid_turn and dialogue.is_responding:
+        if sound.mid_turn and dialogue.is_responding:
             self._clear()  # the turn is being answered, and must not be answered twice
             return None
-        # Behind a stalled network the session has not had the audio yet. A pong shows that it has.
-        if model.liveness.has_caught_up_with(unreported.raised_at, now):
-            self.suspected = SuspectedFault(Failure(causes.DEAF), unreported.since)
+        # If the network has stalled, the session has not had the audio yet. A pong proves it has.
+        if self._liveness.has_caught_up_with(sound.noticed_at, now):
+            self.suspected = SuspectedFault(Failure(causes.DEAF), sound.since)
         if race is not None and self._is_stale(race):
             model.drop_rival()
             race = self._race = None
-        winning = events.SpeechStopped if unreported.mid_turn else events.SpeechStarted
+        winning = events.SpeechStopped if sound.mid_turn else events.SpeechStarted
         if race is not None and any(isinstance(event, winning) for event in race.reported):
             return race
         if now >= (self.deadline or now):
             self._back_off(now)
-        elif (
-            self.suspected
-            and not (race or dialogue.is_responding)
-            and (rival := model.take_rival())
-        ):
-            briefing, excerpt = dialogue.brief_rival(rival)
-            self._race = Race(rival, briefing, excerpt, now + RIVAL_SECONDS)
+        elif self.suspected and not (race or dialogue.is_responding):
+            self._start_race(now)
         return None
 
+    def _start_race(self, now: float) -> None:
+        if rival := self._model.take_rival():
+            briefing, excerpt = self._dialogue.brief_rival(rival)
+            self._race = Race(rival, briefing, excerpt, now + RACE_SECONDS)
+
     def _is_stale(self, race: Race) -> bool:
-        """The rival has failed, or the conversation has moved on from what it was told."""
+        """Returns whether the rival has failed, or the conversation has outrun its briefing."""
         return (
             self._model.rival != race.rival
             or self._dialogue.is_responding
-            or self._dialogue.briefing(race.rival) != race.briefing
+            or self._briefing.message(race.rival) != race.briefing
         )
 
     def _back_off(self, now: float) -> None:
-        replay_buffer = self._replay_buffer
-        ignored = (
-            self._race.excerpt
-            if self._race
-            else Excerpt(replay_buffer.needed_from, replay_buffer.end)
-        )
-        self._noise_level = max(loudness.levels(replay_buffer.between(*ignored)), default=0)
+        """Concludes that the sound was noise, and ignores sound of that level for a while."""
+        buffer = self._replay_buffer
+        noise = self._race.excerpt if self._race else buffer.needed()
+        self._noise_level = max(loudness.levels(buffer.between(*noise)), default=0)
         self._backoff_until = now + self._backoff_seconds
         self._backoff_seconds = min(2 * self._backoff_seconds, LONGEST_BACKOFF_SECONDS)
-        self._reported_to = self._examined_to = ignored.end
+        self._reported_to = self._examined_to = noise.end
         self._clear()
 
     def _clear(self) -> None:
-        self._unreported = self._race = self.suspected = self._replay_buffer.unreported_from = None
+        self._unreported = self._race = self.suspected = None
+        self._replay_buffer.keep_unreported(None)

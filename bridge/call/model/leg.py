@@ -1,4 +1,8 @@
-"""Keeps a configured session available to the call: opens, watches and replaces sessions."""
+"""Keeps a configured session available to the call: opens, watches and replaces sessions.
+
+The leg has at most one session in use and one candidate. It knows nothing of the conversation, and
+reports each change as a notice, which `Recovery` acts on.
+"""
 
 from collections import deque
 from collections.abc import Sequence
@@ -8,9 +12,11 @@ from random import Random
 
 from bridge import causes
 from bridge.call import events
-from bridge.call.commands import CloseSession, Command, Configure, OpenSession
+from bridge.call.commands import CloseSession, Command, OpenSession
 from bridge.call.events import Failure, Remedy
+from bridge.call.model.candidate import Candidate, Stage
 from bridge.call.model.liveness import Liveness
+from bridge.call.model.provider_choice import ProviderChoice
 from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.model.reset import ResetPlan
 from bridge.call.model.retries import Retries
@@ -18,10 +24,8 @@ from bridge.call.profile import Profile
 
 CONNECT_SECONDS = 5.0
 CONFIGURE_SECONDS = 3.0
-MOST_DEAD_SPARES = 2
+MOST_DEAD_SPARES = 2  # how many may be skipped before a dead spare counts as a failure
 RIVAL_RETRY_SECONDS = 2.0
-# A provider whose rate limit a call has met is the last choice for this long.
-LIMITED_SECONDS = 60.0
 
 
 class ModelLegState(Enum):
@@ -29,55 +33,37 @@ class ModelLegState(Enum):
     OPENING = auto()  # no session is in use
     UP = auto()
     STALLED = auto()  # the session in use has gone quiet, and its replacement is being prepared
-    SUSPECT = auto()  # it is alive but may not be serving, and a rival is being prepared
+    SUSPECT = auto()  # the session is alive but may not be serving, and a rival is being prepared
     RESETTING = auto()
-
-
-class Stage(Enum):
-    CONNECTING = auto()
-    CONFIGURING = auto()
-    READY = auto()
-    RACING = auto()  # it has been given the call's context and audio, so it has no other use
-
-
-@dataclass(slots=True)
-class Candidate:
-    """A session that is being prepared."""
-
-    number: int
-    provider: int
-    opened_at: float
-    deadline: float
-    stage: Stage = Stage.CONNECTING
-    expires_at: float | None = None
-    spare: bool = False
-    connected_at: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class SuspectedFault:
-    """A reason to prepare a rival beside the session in use. That is kept until the rival wins."""
+    """A reason to prepare a rival. The session in use is kept until the rival wins."""
 
     failure: Failure
     since: float
-    needs_other_provider: bool = (
-        False  # only another provider can do better, and it wins by being ready
-    )
+    # Only another provider can do better, so the rival wins as soon as it is ready.
+    needs_other_provider: bool = False
 
 
-# What the leg tells the call
+# The notices that the leg gives
 
 
 @dataclass(frozen=True, slots=True)
 class Lost:
+    """The session in use has failed, or a session that the call was waiting for has."""
+
     failure: Failure
     since: float
 
 
 @dataclass(frozen=True, slots=True)
 class Switched:
+    """A candidate has become the session in use."""
+
     session: Candidate
-    planned: bool
+    planned: bool  # by a reset
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +78,8 @@ class ResetFailed:
 
 @dataclass(frozen=True, slots=True)
 class GaveUp:
+    """The time or the providers have run out, and the leg has stopped."""
+
     failure: Failure
 
 
@@ -107,24 +95,22 @@ class ModelLeg:
         random: Random,
     ) -> None:
         self.state = ModelLegState.OFF
-        self.session: int | None = None
+        self.session: int | None = None  # the number of the session in use
         self.started_at = 0.0
-        self.notices: deque[Notice] = deque()
+        self.last_failure = Failure(causes.CONNECT_TIMEOUT)
         self.liveness = Liveness(out, profile.frozen_after_seconds)
         self._out = out
-        self._reset_after_seconds = profile.reset_after_seconds
+        self._notices: deque[Notice] = deque()
         self._retries = Retries(profile.retry_for_seconds, random)
-        self._providers = dict(enumerate(providers))  # less those that have refused this call
+        self._providers = ProviderChoice(providers)
         self._provider = 0  # of the session in use
-        self._trusted: set[int] = set()  # providers whose next refusal may be a stray one
-        self._limited_until: dict[int, float] = {}
-        self._rivals, self._next_rival_at = 0, 0.0
-        self._failed_resets = 0
-        self._dead_spares = 0
-        self._reset = ResetPlan(0.0, 0.0, 0.0)
         self._candidate: Candidate | None = None
-        self._opened = 0
-        self.last_failure = Failure(causes.CONNECT_TIMEOUT)
+        self._sessions_opened = 0
+        self._dead_spares = 0
+        self._rivals_tried, self._next_rival_at = 0, 0.0
+        self._reset_after_seconds = profile.reset_after_seconds
+        self._reset = ResetPlan(0.0, 0.0, 0.0)
+        self._failed_resets = 0
 
     @property
     def deadlines(self) -> list[float | None]:
@@ -139,25 +125,36 @@ class ModelLeg:
 
     @property
     def rival(self) -> int | None:
+        """The number of the candidate that is racing the session in use, if there is one."""
         candidate = self._candidate
         return candidate.number if candidate and candidate.stage is Stage.RACING else None
 
     @property
     def reset_due_at(self) -> float | None:
-        """However often it has been put off since."""
+        """When the session's reset first fell due, however often it has been postponed since."""
         return None if self.session is None else self._reset.first_due_at
 
+    @property
+    def has_notices(self) -> bool:
+        return bool(self._notices)
+
+    def take_notice(self) -> Notice | None:
+        """Removes and returns the oldest notice, or returns None if none is waiting."""
+        return self._notices.popleft() if self._notices else None
+
+    def discard_notices(self) -> None:
+        self._notices.clear()
+
     def start(self, now: float, served_before: bool) -> None:
+        """Starts to open a session. `served_before` says whether one has ever served this call."""
         self.state, self.started_at = ModelLegState.OPENING, now
         if served_before:
-            self._trusted = set(self._providers)
-        if not self._providers:
+            self._providers.trust_all()
+        if self._providers.all_ruled_out:
             self._give_up()
-        elif not self._opened and all(health.down for health in self._providers.values()):
-            failure = self._providers[0].failure
-            self.last_failure = Failure(causes.PROVIDER_DOWN, failure.cause if failure else "")
-            self.notices.append(Lost(self.last_failure, now))
-            self._give_up()
+        elif not self._sessions_opened and (failure := self._providers.down_failure()):
+            self._notices.append(Lost(failure, now))
+            self.abandon(failure)
 
     def stop(self) -> None:
         self._close_candidate()
@@ -165,9 +162,10 @@ class ModelLeg:
         self.state = ModelLegState.OFF
 
     def receive(self, session: int, event: events.SessionEvent, now: float) -> bool:
-        """Returns whether the event is from the session in use, and that session goes on."""
-        if self._candidate and session == self._candidate.number:
-            self._prepare(self._candidate, event, now)
+        """Handles any session's event. Returns whether that session is still the one in use."""
+        candidate = self._candidate
+        if candidate and session == candidate.number and (failure := candidate.receive(event, now)):
+            self._candidate_failed(candidate, failure, now)
         if session != self.session:
             return False
         if not isinstance(event, events.SessionEnded) or event.clean:
@@ -179,15 +177,19 @@ class ModelLeg:
         return session == self.session
 
     def lose(self, failure: Failure, since: float, now: float, provider: int | None = None) -> None:
+        """Closes the session in use as failed, and schedules its replacement.
+
+        A fatal failure also rules out `provider`, which by default is that of the session in use.
+        """
         self._close_session()
         self.state = ModelLegState.OPENING
-        self.notices.append(Lost(failure, since))
+        self._notices.append(Lost(failure, since))
         self.last_failure = failure
         self._retries.failed(since, now)
         if failure.remedy is Remedy.GIVE_UP:
-            self._providers.pop(self._provider if provider is None else provider, None)
-            self._retries.next_at = now
-            if not self._providers:
+            self._providers.rule_out(self._provider if provider is None else provider)
+            self._retries.skip_delay(now)
+            if self._providers.all_ruled_out:
                 self._give_up()
 
     def abandon(self, failure: Failure) -> None:
@@ -196,41 +198,44 @@ class ModelLeg:
         self._give_up()
 
     def take_rival(self) -> int | None:
-        """Returns a session that is ready to race the one in doubt, if there is one."""
+        """Enters a ready candidate in a race with the suspect session, and returns its number.
+        Returns None if no candidate is ready."""
         candidate = self._candidate
         if self.state is ModelLegState.SUSPECT and candidate and candidate.stage is Stage.READY:
-            candidate.stage = Stage.RACING
-            self._rivals += 1
+            candidate.start_racing()
+            self._rivals_tried += 1
         return self.rival
 
     def drop_rival(self) -> None:
         if self.rival is not None:
             self._close_candidate()
 
-    def rival_won(self, suspected: SuspectedFault, now: float) -> None:
+    def rival_won(self, fault: SuspectedFault, now: float) -> None:
+        """Replaces the session in use with the candidate, and reports the fault as real."""
         assert self._candidate is not None
-        self.lose(suspected.failure, suspected.since, now)
+        self.lose(fault.failure, fault.since, now)
         self._switch(self._candidate, now)
 
     def reset_now(self, now: float) -> None:
         self._reset = self._reset.brought_forward(now)
 
+    def exclude_own_stall(self, seconds: float) -> None:
+        """Does not blame the session for a period in which our own process was stalled."""
+        self.liveness.exclude(seconds)
+
     def confirm_stall(self, now: float) -> None:
-        """Stops waiting for a quiet session to answer, which makes the stall an outage."""
+        """Stops waiting for a stalled session to answer, which turns the stall into an outage."""
         if self.state is ModelLegState.STALLED:
             self.lose(Failure(causes.FROZEN), self.liveness.last_sign_at, now)
 
     def advance(self, now: float, between_turns: bool, suspected: SuspectedFault | None) -> None:
-        candidate = self._candidate
-        preparing = (Stage.CONNECTING, Stage.CONFIGURING)
-        if candidate and candidate.stage in preparing and now >= candidate.deadline:
-            connecting = candidate.stage is Stage.CONNECTING
-            cause = causes.CONNECT_TIMEOUT if connecting else causes.CONFIGURATION_TIMEOUT
-            self._candidate_failed(candidate, Failure(cause), now)
+        """Judges the session in use, and then opens, uses or drops a candidate to match."""
+        if self._candidate and (timeout := self._candidate.timeout(now)):
+            self._candidate_failed(self._candidate, timeout, now)
         if self.session is not None:
             self.liveness.advance(self.session, now)
             if suspected and suspected.needs_other_provider:
-                self._limited_until[self._provider] = now + LIMITED_SECONDS
+                self._providers.note_rate_limit(self._provider, now)
             self.state = self._judge_session(suspected, now)
         if self._candidate and not self._is_wanted(self._candidate, suspected):
             self._close_candidate()
@@ -238,11 +243,22 @@ class ModelLeg:
         if self.state in (ModelLegState.OFF, ModelLegState.UP):
             return
         if self._candidate and self._candidate.stage is Stage.READY:
-            self._use(self._candidate, between_turns, suspected, now)
-        elif self._out_of_time(now):
+            self._switch_if_due(self._candidate, between_turns, suspected, now)
+        elif self._retries.is_out_of_time(now):
             self._give_up()
         elif self._candidate is None:
-            self._open(now)
+            self._open_if_due(now)
+
+    def _judge_session(self, suspected: SuspectedFault | None, now: float) -> ModelLegState:
+        stalls_at = self.liveness.stalls_at
+        if stalls_at is not None and now >= stalls_at:
+            return ModelLegState.STALLED
+        if suspected and suspected.needs_other_provider:
+            return ModelLegState.SUSPECT if self._providers.usable(now) else ModelLegState.UP
+        # A reset needs no race: the next session will hear whatever this session has missed.
+        if now >= self._reset.due_at:
+            return ModelLegState.RESETTING
+        return ModelLegState.SUSPECT if suspected else ModelLegState.UP
 
     def _is_wanted(self, candidate: Candidate, suspected: SuspectedFault | None) -> bool:
         if self.state is ModelLegState.SUSPECT and suspected and suspected.needs_other_provider:
@@ -251,7 +267,7 @@ class ModelLeg:
             return self.state is ModelLegState.SUSPECT
         return self.state not in (ModelLegState.OFF, ModelLegState.UP)
 
-    def _use(
+    def _switch_if_due(
         self, ready: Candidate, between_turns: bool, suspected: SuspectedFault | None, now: float
     ) -> None:
         if self.state is ModelLegState.SUSPECT:
@@ -264,116 +280,70 @@ class ModelLeg:
         ):
             self._switch(ready, now)
 
-    def _open(self, now: float) -> None:
-        if now < (
-            self._next_rival_at if self.state is ModelLegState.SUSPECT else self._retries.next_at
-        ):
+    def _open_if_due(self, now: float) -> None:
+        for_rival = self.state is ModelLegState.SUSPECT
+        if now < (self._next_rival_at if for_rival else self._retries.next_at):
             return
-        self._opened += 1
-        provider = self._choose_provider(now)
-        self._candidate = Candidate(self._opened, provider, now, now + CONNECT_SECONDS)
-        self._out.append(OpenSession(self._opened, provider))
+        self._sessions_opened += 1
+        number, provider = self._sessions_opened, self._choose_provider(now)
+        self._candidate = Candidate(
+            self._out, number, provider, CONNECT_SECONDS, CONFIGURE_SECONDS, now
+        )
+        self._out.append(OpenSession(number, provider))
         if self.state is ModelLegState.RESETTING:
-            self.notices.append(ResetBegan())
-
-    def _usable_providers(self, now: float) -> list[int]:
-        return [
-            number
-            for number, health in self._providers.items()
-            if not health.down and now >= self._limited_until.get(number, 0.0)
-        ]
+            self._notices.append(ResetBegan())
 
     def _choose_provider(self, now: float) -> int:
-        """One failure is usually a single bad session. From the second on, the providers take
-        turns, so that no caller has to wait until the first is known to be down."""
-        choices = self._usable_providers(now) or list(self._providers)
         if self.state is ModelLegState.SUSPECT:
-            return choices[self._rivals % len(choices)]
-        failures = (
-            self._retries.failures if self.state is ModelLegState.OPENING else self._failed_resets
-        )
-        return choices[max(failures - 1, 0) % len(choices)]
-
-    def _out_of_time(self, now: float) -> bool:
-        return self._retries.give_up_at is not None and now >= self._retries.give_up_at
-
-    def _judge_session(self, suspected: SuspectedFault | None, now: float) -> ModelLegState:
-        stalls_at = self.liveness.stalls_at
-        if stalls_at is not None and now >= stalls_at:
-            return ModelLegState.STALLED
-        if suspected and suspected.needs_other_provider:
-            return ModelLegState.SUSPECT if self._usable_providers(now) else ModelLegState.UP
-        if now >= self._reset.due_at:  # its next session will hear whatever this one has missed
-            return ModelLegState.RESETTING
-        return ModelLegState.SUSPECT if suspected else ModelLegState.UP
-
-    def _prepare(self, candidate: Candidate, event: events.SessionEvent, now: float) -> None:
-        configuring = candidate.stage is Stage.CONFIGURING
-        match event:
-            case events.SessionCreated(expires_at, spare) if candidate.stage is Stage.CONNECTING:
-                candidate.stage, candidate.deadline = Stage.CONFIGURING, now + CONFIGURE_SECONDS
-                candidate.expires_at, candidate.spare = expires_at, spare
-                candidate.connected_at = now
-                self._out.append(Configure(candidate.number))
-            case events.SessionConfigured(ulaw_both_ways=True) if configuring:
-                candidate.stage = Stage.READY
-            case _ if configuring and (refusal := events.refusal(event)):
-                self._candidate_failed(candidate, refusal, now)
-            case _ if fatal := events.fatal_to_session(event):
-                self._candidate_failed(candidate, fatal, now)
+            return self._providers.choose(self._rivals_tried, now)
+        # One failure is usually just a bad session. From the second failure on, the providers
+        # alternate, so that no caller has to wait until the first provider is known to be down.
+        opening = self.state is ModelLegState.OPENING
+        failures = self._retries.failures if opening else self._failed_resets
+        return self._providers.choose(max(failures - 1, 0), now)
 
     def _candidate_failed(self, candidate: Candidate, failure: Failure, now: float) -> None:
         self._close_candidate()
-        stale = candidate.spare and failure.remedy is Remedy.RECONNECT
-        if stale and self._dead_spares < MOST_DEAD_SPARES:
-            # Whatever ended a session often ends the spares too. That says nothing about the next.
+        dead_spare = candidate.spare and failure.remedy is Remedy.RECONNECT
+        if dead_spare and self._dead_spares < MOST_DEAD_SPARES:
+            # Whatever ended a session often ends the spares too, so a dead spare is no evidence
+            # that a new connection would fail.
             self._dead_spares += 1
         elif self.state is ModelLegState.SUSPECT:
-            self._rivals, self._next_rival_at = self._rivals + 1, now + RIVAL_RETRY_SECONDS
+            self._rivals_tried += 1
+            self._next_rival_at = now + RIVAL_RETRY_SECONDS
         elif self.state is ModelLegState.RESETTING:
             self._failed_resets += 1
             self._reset = self._reset.retried(now)
-            self.notices.append(ResetFailed(failure))
+            self._notices.append(ResetFailed(failure))
         else:
             self.confirm_stall(now)
-            if failure.remedy is Remedy.GIVE_UP and self._may_be_transient(
-                candidate.provider, failure
-            ):
-                self._trusted.discard(candidate.provider)
+            refused = failure.remedy is Remedy.GIVE_UP
+            if refused and self._providers.take_retry(candidate.provider, failure):
                 failure = replace(failure, remedy=Remedy.RECONNECT)
             self.lose(failure, candidate.opened_at, now, candidate.provider)
 
-    def _may_be_transient(self, provider: int, refusal: Failure) -> bool:
-        """Whether a refusal is worth a retry. A bare HTTP status may come from any gateway on the
-        way, so it is retried until the provider is down. An error event is retried once, and only
-        if the call has already been served, since the key and the settings worked then."""
-        health = self._providers.get(provider)
-        if refusal.cause.startswith(causes.HTTP_PREFIX):
-            return health is not None and not health.down
-        return provider in self._trusted
-
     def _switch(self, candidate: Candidate, now: float) -> None:
         self.confirm_stall(now)
-        if self._out_of_time(now):
-            self._give_up()  # or sessions that each come at once, only to fail, would never end
+        # Without this check, sessions that each open at once and then fail would loop for ever.
+        if self._retries.is_out_of_time(now):
+            self._give_up()
             return
         if candidate.provider != self._provider:
             self.liveness.forget_pongs()
-        self.notices.append(Switched(candidate, planned=self.state is ModelLegState.RESETTING))
+        self._notices.append(Switched(candidate, planned=self.state is ModelLegState.RESETTING))
         self._close_session()
         self.session, self._candidate, self.state = candidate.number, None, ModelLegState.UP
-        self._provider, self._failed_resets, self._dead_spares = candidate.provider, 0, 0
-        self._rivals = 0
-        self._trusted.add(candidate.provider)
+        self._provider = candidate.provider
+        self._failed_resets = self._dead_spares = self._rivals_tried = 0
+        self._providers.trust(candidate.provider)
         self._retries.restored(now)
         self._reset = ResetPlan.for_session(self._reset_after_seconds, candidate.expires_at, now)
-        self.liveness.note_sign_of_life(now)
-        self.liveness.ping_at = now
-        self.liveness.advance(candidate.number, now)
+        self.liveness.session_started(candidate.number, now)
 
     def _give_up(self) -> None:
         self.stop()
-        self.notices.append(GaveUp(self.last_failure))
+        self._notices.append(GaveUp(self.last_failure))
 
     def _close_session(self) -> None:
         if self.session is not None:

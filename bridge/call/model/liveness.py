@@ -1,13 +1,15 @@
-"""Pings the session in use, and says when it has been quiet for too long."""
+"""Pings the session in use, and detects when it has been quiet for too long."""
 
 from collections import deque
 
 from bridge.call.commands import Command, Ping
 
 PING_SECONDS = 1.0
-UNTIMED_PING = 0.0  # the time on a spare's ping, whose pong may come once a call has taken it
+# The timestamp of a spare's pings. Their pongs may arrive after a call has taken the spare, and
+# must not be timed.
+UNTIMED_PING = 0.0
 LONGEST_QUIET_SECONDS = 10.0
-# Allowed for a stalled network, where the provider answers no pings to show that there is none.
+# If the provider answers no pings, we cannot see a stalled network, so we allow this long for one.
 UNSEEN_STALL_SECONDS = 1.5
 
 
@@ -22,12 +24,16 @@ class Liveness:
         self._pong_seconds: deque[float] = deque(maxlen=30)
 
     @property
-    def is_watching(self) -> bool:
+    def has_pongs(self) -> bool:
+        """Whether this provider has answered a ping, so that its silence means something."""
         return bool(self._pong_seconds)
 
     @property
     def stalls_at(self) -> float | None:
-        """None for a provider that has never answered a ping: its silence proves nothing."""
+        """When the session will count as stalled, unless it shows a sign of life first.
+
+        Returns None if the provider has never answered a ping, because its silence proves nothing.
+        """
         if not self._pong_seconds:
             return None
         limit = min(max(self._quiet_seconds, 3 * max(self._pong_seconds)), LONGEST_QUIET_SECONDS)
@@ -35,7 +41,7 @@ class Liveness:
 
     def has_caught_up_with(self, at: float, now: float) -> bool:
         """Whether the session has received all that was sent to it before `at`."""
-        return (self._answered_ping_at if self.is_watching else now - UNSEEN_STALL_SECONDS) >= at
+        return (self._answered_ping_at if self.has_pongs else now - UNSEEN_STALL_SECONDS) >= at
 
     def note_sign_of_life(self, now: float) -> None:
         self.last_sign_at = now
@@ -50,8 +56,14 @@ class Liveness:
         self._pong_seconds.clear()
 
     def exclude(self, seconds: float) -> None:
-        """Our own process was not running, so the session cannot be blamed for that time."""
+        """Leaves out of the session's quiet time a period in which our own process was stalled."""
         self._excluded_seconds += seconds
+
+    def session_started(self, session: int, now: float) -> None:
+        """Starts to watch a new session, and pings it at once."""
+        self.note_sign_of_life(now)
+        self.ping_at = now
+        self.advance(session, now)
 
     def advance(self, session: int, now: float) -> None:
         if now >= self.ping_at:

@@ -1,4 +1,4 @@
-"""Whether one provider can serve one model. All of a node's calls share it."""
+"""Tracks whether one provider can serve one model."""
 
 from bridge.call.events import Failure, Remedy
 
@@ -9,16 +9,19 @@ DOWN_PROBE_SECONDS = 5.0
 
 
 class ProviderHealth:
+    """A circuit breaker that all of a node's calls read, and that its pool of spares updates."""
+
     def __init__(self) -> None:
         self.down = False
-        self.failure: Failure | None = None  # the latest, until a connection succeeds
-        self.probe_at = 0.0
+        self.failure: Failure | None = None  # the latest failure, until a connection succeeds
+        self.probe_at = 0.0  # when the pool may next try to connect
         self._failures = self._refusals = 0
         self.failing_since = 0.0
 
     @property
     def refuses(self) -> bool:
-        """One stray 403 is not worth waking anyone for, so the next probe has to agree."""
+        """Whether the provider has refused us twice in a row. One stray 403 is not worth paging
+        anyone for."""
         return self._refusals > 1
 
     def succeeded(self) -> None:
@@ -26,7 +29,8 @@ class ProviderHealth:
         self._refusals = 0
 
     def failed(self, failure: Failure, now: float) -> None:
-        """It takes time as well as a count, because fifty calls can fail in the same instant."""
+        """Counts a failed connection. The provider is down only once the failures also span some
+        time, because fifty calls can fail in the same instant."""
         if not self._failures:
             self.failing_since = now
         self._failures += 1

@@ -1,24 +1,25 @@
-"""Waits out a provider's rate limit. It is the account's, so a new session would not lift it."""
+"""Waits out a provider's rate limit. The limit is on the account, so a new session is no help."""
 
 from bridge.call.events import Failure
 
-# A longer wait than this gets hold music, so it is an outage and worth a move to the fallback.
+# A longer wait gets hold music, so it counts as an outage and justifies a move to the fallback.
 SHORT_WAIT_SECONDS = 3.0
 SHORTEST_RETRY_SECONDS = 0.5
-# The provider's figure is only an estimate, and a request that fails costs nothing.
+# We retry at least this often, because the provider's retry time is only an estimate and a refused
+# request costs nothing.
 LONGEST_RETRY_SECONDS = 10.0
 
 
 class RateLimit:
     def __init__(self, budget_seconds: float) -> None:
         self.failure: Failure | None = None  # set while the session in use is limited
-        self.since = 0.0  # when the caller began to wait, at whichever provider
-        self.is_long = False
-        self.is_out_of_time = False
+        self.since = 0.0  # when the caller began to wait, at any provider; 0 if not waiting
+        self.is_long = False  # the wait exceeds `SHORT_WAIT_SECONDS`, or is expected to
+        self.is_out_of_time = False  # the wait has used up the whole budget
         self._budget_seconds = budget_seconds
 
     def hit(self, failure: Failure, now: float) -> float:
-        """Notes a response that the limit refused, and returns how long to wait before asking."""
+        """Notes a response that the limit refused, and returns the seconds until the retry."""
         self.failure, self.since = failure, self.since or now
         waited_seconds = now - self.since
         self.is_long |= waited_seconds + failure.retry_after_seconds > SHORT_WAIT_SECONDS
@@ -27,12 +28,13 @@ class RateLimit:
         return min(seconds, LONGEST_RETRY_SECONDS, self._budget_seconds - waited_seconds)
 
     def exclude(self, seconds: float) -> None:
-        """Leaves out time in which the caller was talking, and so was not waiting."""
+        """Leaves out of the wait a period in which the caller was talking."""
         if self.since:
             self.since += seconds
 
     def session_ended(self) -> None:
-        """The next session may be at another provider. The caller's wait goes on all the same."""
+        """Forgets the limit, because the next session may be at another provider. It keeps `since`,
+        because the caller is still waiting."""
         self.failure, self.is_long, self.is_out_of_time = None, False, False
 
     def lifted(self) -> None:

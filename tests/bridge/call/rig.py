@@ -1,5 +1,5 @@
-"""Drives a call's core on a virtual clock. It plays Twilio's part in returning marks, and the
-provider's in answering pings and writing summaries."""
+"""Drives a call's core on a virtual clock. The rig stands in for Twilio by sending frames and
+returning marks, and for the provider by answering pings and writing summaries."""
 
 from collections import deque
 from dataclasses import replace
@@ -54,7 +54,7 @@ PROFILE = Profile(
     required_tool="",
     prompt_digests={},
 )
-# Each sound is one repeated byte, so that what was heard reads as a word.
+# Each sound is one letter repeated, so `Rig.sounds` can name what the caller has heard.
 PROMPTS = Prompts(
     hold=b"h" * 8000,
     apology=b"s" * 16000,
@@ -108,6 +108,7 @@ class Rig:
 
     @classmethod
     def greeted(cls, **profile):
+        """Returns a call whose caller has heard the greeting."""
         rig = cls(**profile)
         rig.stream_starts()
         rig.session_ready()
@@ -117,6 +118,7 @@ class Rig:
         return rig
 
     def forget(self):
+        """Drops what was heard and logged so far, except the call's and the turns' records."""
         self.log = [entry for entry in self.log if isinstance(entry, CallRecord | TurnRecord)]
         self.heard.clear()
 
@@ -134,7 +136,7 @@ class Rig:
         self.twilio(events.StreamStarted(self.streams))
 
     def moved(self, checkpoint=None, **profile):
-        """The same call on another node, whose checkpoint has been through Postgres' format."""
+        """Returns the same call on another node, restored from an encoded checkpoint."""
         other = Rig(self.streams + 1, now=self.now, **profile)
         other.log.clear()
         saved = decode(encode(checkpoint or self.checkpoint))
@@ -146,7 +148,7 @@ class Rig:
     def provider(self, *session_events, session=None):
         session = session or self.session
         for event in session_events:
-            if not self.call.takes_in_passing(session, event, self.now):  # as `Line` does
+            if not self.call.takes_in_passing(session, event, self.now):  # as `CallRunner` does
                 self._run(self.call.on_session(session, event, self.now))
 
     def session_ready(self, expires_at=None):
@@ -193,6 +195,7 @@ class Rig:
         return item
 
     def wait(self, seconds, sound=SILENCE):
+        """Runs the clock, with frames of `sound` from the caller, and fires marks and timers."""
         until = self.now + seconds
         while True:
             mark_at = self.queue[0][0] if self.queue else None
@@ -224,6 +227,7 @@ class Rig:
         return [command for command in self.log if isinstance(command, kind)]
 
     def latest(self, kind):
+        """Returns the newest version of each record of this kind."""
         return list({record.id: record for record in self.sent(kind)}.values())
 
     @property
@@ -250,6 +254,7 @@ class Rig:
 
     @property
     def context(self):
+        """The text of the last message that a session was sent."""
         return self.sent(commands.AddMessage)[-1].text
 
     def speech_seconds(self, session):

@@ -1,4 +1,4 @@
-"""Whatever happens to a call, in whatever order, these hold."""
+"""The invariants that hold whatever happens to a call, and in whatever order."""
 
 from collections import Counter
 
@@ -26,7 +26,7 @@ FAILURES = [
 
 
 class World:
-    """Plays a provider and a Twilio that may do anything, and keeps its own account of what the
+    """Plays a provider and a Twilio that may do anything, and tracks separately what the
     caller may hear. Each piece of an answer's audio names its response."""
 
     def __init__(self, **profile):
@@ -39,7 +39,7 @@ class World:
         self.rig = Rig(**self.profile)
         self.left = []  # the nodes that the call has moved from
         self.writes = []  # [tool, result], in the order in which they were sent
-        self.in_flight = {}  # those of the present node, by their run's number
+        self.in_flight = {}  # the present node's unfinished writes, by run number
         self.recovering = self.asked_in_recovery = self.pin_keyed = False
         self._in_use = None
         self.responses = []  # (session, number)
@@ -132,7 +132,7 @@ class World:
     def speech(self, choice):
         session = self.session
         dialogue = self.rig.call._dialogue
-        if dialogue.replay_buffer.live and not dialogue.ending_is_final:
+        if dialogue.replay_buffer.live and not dialogue.ending.is_final:
             self.cancelled |= {number for each, number in self.responses if each == session}
         self.recovering &= not choice
         if not choice:
@@ -167,7 +167,7 @@ class World:
         )
 
     def write(self, choice):
-        """A whole response that books or cancels, so that repeats are common."""
+        """Plays a whole response that books or cancels, so that repeats are common."""
         self.respond(0)
         self.call_tool(["book_table", "cancel_table"][choice % 2])
         self.done(0)
@@ -195,7 +195,7 @@ class World:
         )
 
     def move(self, choice):
-        """Another node takes the call from its checkpoint, and this one may learn of that."""
+        """Another node takes the call from its checkpoint, and the old node may learn of that."""
         old = self.rig
         if old.call.phase is CallPhase.SERVING and old.call.in_progress:
             self.rig = old.moved(**self.profile)
@@ -224,8 +224,8 @@ class World:
 
     def check(self):
         rig, dialogue = self.rig, self.rig.call._dialogue
-        assert not rig.call._out, "a short path has left a command behind"
-        in_use = rig, rig.call._recovery.model.session
+        assert not rig.call._out, "a fast path has left a command behind"
+        in_use = rig, rig.call._model.session
         self.recovering |= in_use != self._in_use and bool(self.writes)
         self._in_use = in_use
         for command in rig.log[self._checked :]:
@@ -292,7 +292,7 @@ class World:
         assert len(rig.sent(commands.Finish | commands.Release)) == 1
         assert rig.record.outcome != "active"
         assert "open" not in [outage.result for outage in rig.outages]
-        settled = set()  # a verdict on a stream's end may be corrected; these two never are
+        settled = set()  # other results may be corrected later, but never these two
         for record in rig.sent(OutageRecord):
             assert record.id not in settled, "an outage was closed twice"
             settled |= {record.id} if record.result in ("recovered", "failed") else set()

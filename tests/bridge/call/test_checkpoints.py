@@ -1,3 +1,5 @@
+"""Calls that move to another node, and the format of their checkpoints."""
+
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -138,7 +140,7 @@ def test_open_outage_is_carried_on_and_not_counted_twice():
     assert rig.sounds == ["apology"]
 
 
-def test_both_nodes_mean_the_same_outage_and_the_new_owner_wins():
+def test_both_nodes_record_the_same_outage_and_the_new_owner_wins():
     first = talked()
     first.twilio(events.StreamClosed())
     rig = first.moved()
@@ -149,7 +151,7 @@ def test_both_nodes_mean_the_same_outage_and_the_new_owner_wins():
     assert (new.stream, rig.record.stream) == (old.stream + 1, first.record.stream + 1)
 
 
-def test_superseded_node_lets_go_without_a_verdict():
+def test_superseded_node_releases_the_call_without_a_verdict():
     rig = talked()
     rig.twilio(events.Superseded())
     assert (rig.record.outcome, rig.outages, rig.open) == ("active", [], set())

@@ -1,3 +1,5 @@
+"""How a call ends, and what a lost stream is taken to mean."""
+
 from itertools import permutations
 
 import pytest
@@ -114,7 +116,7 @@ def test_our_own_stall_is_not_blamed_on_the_stream():
     assert not rig.sent(commands.ReplaceStream)
 
 
-def test_call_is_wound_up_at_two_hours():
+def test_call_is_ended_at_two_hours():
     rig = Rig(now=START + 7195)
     rig.stream_starts()
     rig.session_ready()

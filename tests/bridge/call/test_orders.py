@@ -1,4 +1,4 @@
-"""What operators ask of a call, and the moments that its timeline is made of."""
+"""Operators' orders, and the moments that make up a call's timeline."""
 
 import pytest
 
@@ -8,10 +8,6 @@ from bridge.records import CallRecord, MomentRecord, OutageRecord, ResetRecord
 from tests.bridge.call.rig import CLOSE, Rig
 
 NUMBER = "+12025550199"
-
-
-def logged(rig, kind):
-    return [entry for entry in rig.log if isinstance(entry, kind)]
 
 
 @pytest.mark.parametrize(
@@ -27,18 +23,18 @@ def test_caller_is_told_and_the_call_is_not_lost(order, sound, outcome, to, in_a
     rig.twilio(order)
     rig.twilio(Order.END)
     rig.wait(2)
-    record = logged(rig, CallRecord)[-1]
+    record = rig.sent(CallRecord)[-1]
     assert rig.heard.endswith(sound * 8000)
     assert (record.outcome, record.cause) == (outcome, "operator")
-    assert logged(rig, commands.Finish) == [commands.Finish(to)]
+    assert rig.sent(commands.Finish) == [commands.Finish(to)]
 
 
 def test_transfer_with_no_number_leaves_the_call_alone():
     rig = Rig.greeted()
     rig.twilio(Order.TRANSFER)
     rig.wait(2)
-    assert logged(rig, CallRecord)[-1].outcome == "active"
-    assert [(each.kind, each.detail) for each in logged(rig, MomentRecord)] == [
+    assert rig.sent(CallRecord)[-1].outcome == "active"
+    assert [(each.kind, each.detail) for each in rig.sent(MomentRecord)] == [
         ("ignored", "transfer")
     ]
 
@@ -49,7 +45,7 @@ def test_abandoned_outage_ends_when_the_caller_left_and_not_when_that_was_known(
     rig.wait(3)
     rig.twilio(events.StreamClosed())
     rig.wait(11)
-    outage = logged(rig, OutageRecord)[-1]
+    outage = rig.sent(OutageRecord)[-1]
     assert (outage.result, outage.ended_at - outage.started_at) == ("abandoned", pytest.approx(3))
 
 
@@ -59,9 +55,9 @@ def test_reset_does_not_wait_long_for_a_caller_who_never_stops():
     rig.twilio(Order.RESET)
     rig.session_ready()
     rig.wait(9)
-    assert logged(rig, ResetRecord) == []
+    assert rig.sent(ResetRecord) == []
     rig.wait(1.1)
-    assert [reset.done for reset in logged(rig, ResetRecord)] == [True]
+    assert [reset.done for reset in rig.sent(ResetRecord)] == [True]
 
 
 def test_moments_of_a_reply_and_of_a_slow_recovery():
@@ -77,7 +73,7 @@ def test_moments_of_a_reply_and_of_a_slow_recovery():
     rig.wait(0.25)
     rig.provider(events.SessionConfigured(True))
     moments = [
-        (m.kind, m.detail, m.seconds and round(m.seconds, 2)) for m in logged(rig, MomentRecord)
+        (m.kind, m.detail, m.seconds and round(m.seconds, 2)) for m in rig.sent(MomentRecord)
     ]
     assert moments == [
         ("reply", "", 0.6),

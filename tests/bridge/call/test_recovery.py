@@ -1,3 +1,5 @@
+"""What the caller hears, and what is recorded, when a session is lost."""
+
 import pytest
 
 from bridge.call import commands, events

@@ -1,4 +1,4 @@
-"""Finds the numbers in a transcript, however English or Japanese speech is written down."""
+"""Finds the numbers in English or Japanese text, whether they are in figures or in words."""
 
 import re
 from collections.abc import Callable
@@ -17,12 +17,13 @@ _UNITS = {
     1000: "thousand/千/せん/ぜん",
     10_000: "万/まん",
 }
-_LARGEST = 10**16  # of one group, so that no text can make the arithmetic slow
+_LARGEST = 10**16  # caps one group of digits, so that no text can make the arithmetic slow
 _TIMES = {"double": 2, "triple": 3}
 _TO_KATAKANA = {code: code + 0x60 for code in range(ord("ぁ"), ord("ゖ") + 1)}
 
 
 def _values() -> dict[str, int]:
+    """Returns the value of each spelling, with a katakana form for each in hiragana."""
     spellings = [
         *enumerate(_ENGLISH.split()),
         *zip(range(20, 100, 10), _ENGLISH_TENS.split(), strict=True),
@@ -35,7 +36,7 @@ def _values() -> dict[str, int]:
 
 _VALUES = _values()
 _WORDS = sorted([*_VALUES, *_TIMES], key=len, reverse=True)
-# An English word needs its own boundaries, which Japanese letters beside it also give.
+# An English word has to stand alone. The boundaries are ASCII, so a Japanese letter makes one too.
 _WORD = re.compile(
     rf"\d|(?a:\b(?i:{'|'.join(word for word in _WORDS if word.isascii())})\b)"
     f"|{'|'.join(word for word in _WORDS if not word.isascii())}"
@@ -49,12 +50,13 @@ _NUMBER = re.compile(
     rf"(?=(?i:[\d{_FIRST_LETTERS}]))(?!{'|'.join(_KANA_UNITS)})"
     rf"(?:{_WORD.pattern})(?:{_BETWEEN}(?:{_WORD.pattern}))*"
 )
-# Likewise these, as in よろしく, so they make no number by themselves.
+# These kana are common in ordinary words, such as よろしく, so they alone do not make a number.
 _COMMON_KANA = set("にしごく")
 
 
 def replace_numbers(text: str, replacement: Callable[[str], str | None]) -> str:
-    """Gives `replacement` the digits of each number. Where it returns None, the text stays."""
+    """Replaces each number in the text with what `replacement` returns for its digits. If it
+    returns None, the number stays."""
 
     def replace(found: re.Match[str]) -> str:
         words = _WORD.findall(found[0])
@@ -93,7 +95,7 @@ def _digits(words: list[str]) -> str:
 
 
 def _steps(words: list[str]) -> list[int]:
-    """Returns only digits and powers of ten, so that "forty" is 4 and 10, as it is in Japanese."""
+    """Converts words to digits and powers of ten, so that "forty" is 4 and 10, as in Japanese."""
     steps: list[int] = []
     times = 1
     for word in map(str.casefold, words):

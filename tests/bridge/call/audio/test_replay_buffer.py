@@ -1,8 +1,10 @@
+"""How much of the caller's audio is kept, and what counts as sound."""
+
 from bridge.call.audio.loudness import has_sound
 from bridge.call.audio.replay_buffer import ReplayBuffer
 
 
-def test_live_tape_holds_five_seconds():
+def test_live_buffer_holds_five_seconds():
     replay_buffer = ReplayBuffer()
     replay_buffer.resume(0)
     for frame in range(3000):

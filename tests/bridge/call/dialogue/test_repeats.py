@@ -99,7 +99,7 @@ def test_recovery_repeats_neither_of_two_writes(recovery, transcript):
 
 
 @pytest.mark.parametrize("recovery", ["session", "node"])
-def test_hello_after_a_recovery_does_not_bring_back_a_booking_that_had_a_companion(recovery):
+def test_hello_after_a_recovery_does_not_bring_back_a_booking_made_with_another_write(recovery):
     rig = Rig.greeted()
     rig.caller_says("Book it, and text me.")
     calls_together(rig, BOOK, CANCEL)

@@ -16,7 +16,7 @@ def preamble(rig, *tools):
 
 
 def says_nothing(rig, waits):
-    """To the turn, and each time that it is asked again."""
+    """Has the model stay silent after the turn, and again each time that it is asked to speak."""
     asked = None
     while rig.open and asked != (asked := len(rig.sent(commands.CreateResponse))):
         if waits:
@@ -111,7 +111,9 @@ def test_longest_turn_is_a_minute_and_its_answer_is_not_interrupted():
 
 
 @pytest.mark.parametrize("has_new_input", [False, True])
-def test_request_that_the_providers_own_reply_outran_is_heard_only_if_it_had_news(has_new_input):
+def test_request_that_the_providers_own_reply_outran_is_heard_only_if_it_had_new_input(
+    has_new_input,
+):
     rig = Rig.greeted()
     rig.caller_says("Hello?")
     if has_new_input:

@@ -6,7 +6,7 @@ from bridge.call import commands, events
 from tests.bridge.call.rig import CLOSE, Rig
 
 
-def test_silent_caller_is_prompted_and_then_let_go():
+def test_silent_caller_is_asked_once_and_then_hung_up_on():
     rig = Rig.greeted(idle_after_seconds=10)
     rig.wait(9.4)
     assert not rig.sent(commands.CreateResponse)
@@ -22,7 +22,7 @@ def test_silent_caller_is_prompted_and_then_let_go():
     assert (rig.record.outcome, rig.record.cause) == ("completed", "caller_silent")
 
 
-def test_caller_who_answers_the_prompt_starts_afresh():
+def test_caller_who_answers_the_check_in_starts_afresh():
     rig = Rig.greeted(idle_after_seconds=10)
     rig.wait(10)
     rig.answer(1)

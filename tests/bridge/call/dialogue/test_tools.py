@@ -1,3 +1,5 @@
+"""Tool runs, and the built-in tools that end or transfer a call."""
+
 import pytest
 
 from bridge.call import commands, events

@@ -1,3 +1,5 @@
+"""The transcript and its summary, and what a new session is told of them."""
+
 import pytest
 
 from bridge.call import commands, events

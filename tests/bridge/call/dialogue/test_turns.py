@@ -1,3 +1,5 @@
+"""Turn-taking: the greeting, interruptions, and when a response is asked for."""
+
 import pytest
 
 from bridge.call import commands, events

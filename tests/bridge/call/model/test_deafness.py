@@ -1,4 +1,4 @@
-"""A session that ignores the caller, and noise that only looks like it."""
+"""A session that ignores the caller, and noise that only looks like ignored speech."""
 
 import pytest
 
@@ -9,7 +9,7 @@ HISS = b"\x40"  # a tenth as loud as speech
 
 
 def ignored(rig, seconds=0.6, sound=SPEECH):
-    """The session reports nothing of a turn. Returns when the turn ended."""
+    """Plays a turn that the session does not report, and returns the time at which it ended."""
     rig.wait(seconds, sound)
     ended_at, sessions = rig.now, rig.session
     while rig.session == sessions and rig.now < ended_at + 5:

@@ -1,3 +1,5 @@
+"""Sessions that freeze, and sessions that are only slow."""
+
 import pytest
 
 from bridge.call import commands, events

@@ -1,3 +1,5 @@
+"""The choice of provider, rate limits, refusals and failed responses."""
+
 import pytest
 
 from bridge.call import commands, events
@@ -89,7 +91,7 @@ def limited(rig, seconds):
 
 
 def stays_limited(rig, seconds):
-    """Refuses each request for that long, and returns how many there were."""
+    """Refuses every request for a response for `seconds`, and returns how many there were."""
     ends_at, asked = rig.now + seconds, len(rig.sent(commands.CreateResponse))
     limited(rig, seconds)
     while rig.now < ends_at - 0.2 and rig.open:
@@ -164,7 +166,7 @@ def test_limited_session_is_kept_while_the_fallback_fails():
     assert [(o.cause, o.result) for o in rig.outages] == [("rate_limited", "recovered")]
 
 
-def test_call_does_not_go_to_and_fro_between_two_limited_providers():
+def test_call_does_not_alternate_between_two_limited_providers():
     rig = Rig.greeted(providers=2)
     rig.caller_says("Hello?")
     limited(rig, 600)
@@ -251,7 +253,7 @@ def test_caller_who_talks_with_short_pauses_is_no_outage():
     assert not rig.outages
 
 
-def test_provider_refuses_only_when_it_has_twice_running():
+def test_provider_counts_as_refusing_only_when_it_has_refused_twice_in_a_row():
     health, refusal = ProviderHealth(), events.Failure("http_403", remedy=events.Remedy.GIVE_UP)
     seen = []
     for failure in (events.Failure("connect_timeout"), refusal, refusal):

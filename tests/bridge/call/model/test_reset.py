@@ -1,3 +1,5 @@
+"""Planned changes of session."""
+
 from bridge.call import commands, events
 from bridge.call.model.reset import ResetPlan
 from tests.bridge.call.rig import CLOSE, REFUSED, SPEECH, Rig

@@ -1,0 +1,47 @@
+"""What a new session has to be told about the call, and what the caller is still owed."""
+
+from bridge.call.audio.replay_buffer import ReplayBuffer
+from bridge.call.commands import AddMessage
+from bridge.call.dialogue import model_messages
+from bridge.call.dialogue.tools import Tools
+from bridge.call.dialogue.transcript import Transcript
+from bridge.call.profile import Profile
+
+
+class Briefing:
+    """Carries the conversation over from one session to the next."""
+
+    def __init__(
+        self, profile: Profile, transcript: Transcript, tools: Tools, replay_buffer: ReplayBuffer
+    ) -> None:
+        self.answer_owed = False  # the next session has to speak without waiting for a new turn
+        self.answer_was_cut = False  # and it has to pick up an answer that broke off
+        self._profile = profile
+        self._transcript = transcript
+        self._tools = tools
+        self._replay_buffer = replay_buffer
+
+    @property
+    def greeting_owed(self) -> bool:
+        return self._profile.speaks_first and not (self._transcript.begun or self._tools.runs)
+
+    def owe_answer(self, was_cut: bool = False) -> None:
+        self.answer_owed = True
+        self.answer_was_cut |= was_cut
+
+    def answer_requested(self) -> None:
+        """Clears what was owed, because the new session has been asked for it."""
+        self.answer_owed = self.answer_was_cut = False
+
+    def message(self, session: int, apologised: bool = False) -> AddMessage | None:
+        """Returns the message that a session would need if it took over now, or None if the call
+        has nothing to tell it. Speech that will be replayed as audio is left out."""
+        if self.greeting_owed:
+            return model_messages.opening(session, self._profile)
+        transcript, runs = self._transcript, self._tools.runs
+        replayed = transcript.to_replay(self._replay_buffer.start)
+        turns = [turn for turn in transcript.turns if turn not in replayed]
+        if not (turns or runs or transcript.begun):
+            return None
+        cut = self.answer_was_cut
+        return model_messages.restoration(session, transcript, runs, apologised, cut, turns)
