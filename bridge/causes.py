@@ -169,12 +169,12 @@ TOO_MANY_RESUMES = _cause("too_many_resumes", "the stream kept breaking", TWILIO
 
 NO_AGENT = _cause("no_agent", "no agent answers the number", SET_UP)
 NODE_FULL = _cause("node_full", "the node already had its most calls", SET_UP)
-NODE_LOST = _cause("node_lost", "its node died", STEADYLINE, "node_lost")
+NODE_LOST = _cause("node_lost", "the node died", STEADYLINE, "node_lost")
 SHUTDOWN = _cause("shutdown", "Steadyline was stopped, with no other node ready", STEADYLINE)
 INTERNAL_ERROR = _cause(
     "internal_error", "Steadyline itself failed, and its log has the error", STEADYLINE
 )
-END_NOT_RECORDED = _cause("end_not_recorded", "its last record was dropped", STEADYLINE)
+END_NOT_RECORDED = _cause("end_not_recorded", "the last record was dropped", STEADYLINE)
 
 # Endings that somebody chose
 
