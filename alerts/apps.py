@@ -1,3 +1,5 @@
+"""Registers the alerts app, and creates its default rows after each `migrate`."""
+
 from typing import Any
 
 from django.apps import AppConfig
@@ -12,7 +14,7 @@ class AlertsConfig(AppConfig):
 
 
 def _add_missing_rows(**arguments: Any) -> None:
-    """The rule of each metric, and the two destinations that the environment can name."""
+    """Creates each metric's rule, and the two destinations that the environment can name."""
     from django.db import connection
     from django.db.migrations.executor import MigrationExecutor
 
@@ -22,7 +24,7 @@ def _add_missing_rows(**arguments: Any) -> None:
 
     executor = MigrationExecutor(connection)
     if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        return  # it was migrated only part of the way
+        return  # some migrations are unapplied, so the tables may not match the models
     for key, metric in METRICS.items():
         Rule.objects.get_or_create(key=key, agent=None, defaults=dict(metric.defaults))
     for audience, _ in TIERS[1:]:

@@ -1,3 +1,5 @@
+"""The admin's pages for rules. A rule's form depends on its metric, and has a preview."""
+
 import re
 import unicodedata
 from typing import Any
@@ -16,14 +18,14 @@ from django.utils.html import format_html
 from alerts.admin.audit import AuditedAdmin
 from alerts.core.evaluator import Tier
 from alerts.incidents import previews, wording
-from alerts.metrics.evidence import for_display
+from alerts.metrics.descriptions import for_display
 from alerts.metrics.registry import METRICS, Gauged
 from alerts.models import Preview, Rule
 from common.formatting import show
 
 
 class ThresholdField(forms.FloatField):
-    """Takes "20", "20 %" or "1,000 MB". "1,5" could mean two things, so it is refused."""
+    """Accepts "20", "20 %" or "1,000 MB". It refuses "1,5", which is ambiguous."""
 
     widget = forms.TextInput(attrs={"inputmode": "decimal", "size": 8})
     default_error_messages = {"invalid": "Enter a number, with a point for any decimals."}
@@ -40,21 +42,25 @@ class ThresholdField(forms.FloatField):
 
 
 class RuleForm(forms.ModelForm[Rule]):
-    key = ""  # of a new rule, chosen on the page before
+    key = ""  # the metric of a new rule, which the previous page chose
 
     class Meta:
         field_classes = {f"{tier}_threshold": ThresholdField for tier in Tier}
+        help_texts = {
+            "margin_percent": "Percent. At 20, a threshold of 10% clears at 8%, and one of 95% "
+            "clears at 96%."
+        }
 
     def __init__(self, *args: Any, instance: Rule | None = None, **kwargs: Any) -> None:
         kwargs["instance"] = instance or _copy_of_rule_for_all(self.key)
         super().__init__(*args, **kwargs)
-        metric, figures = self.instance.metric, for_display(self.instance, timezone.now())
+        metric, current_values = self.instance.metric, for_display(self.instance, timezone.now())
         for tier in Tier:
             if isinstance(field := self.fields.get(f"{tier}_threshold"), ThresholdField):
-                field.unit, now = metric.unit_of(tier), figures[tier].value
+                field.unit, now = metric.unit_of(tier), current_values[tier].value
                 side = "above" if metric.higher_is_worse else "below"
-                figure = metric.gauge(tier).label if isinstance(metric, Gauged) else ""
-                words = [f"{field.label}:", figure, "at" if metric.inclusive else side]
+                gauge = metric.gauge(tier).label if isinstance(metric, Gauged) else ""
+                words = [f"{field.label}:", gauge, "at" if metric.inclusive else side]
                 field.label = " ".join([*filter(None, words), f"({field.unit})"])
                 current = "no data" if now is None else show(now, field.unit)
                 field.help_text = format_html(
@@ -79,7 +85,7 @@ def _copy_of_rule_for_all(key: str) -> Rule:
 @admin.register(Rule)
 class RuleAdmin(AuditedAdmin):
     form = RuleForm
-    list_display = ["__str__", "enabled", "now", "lines"]
+    list_display = ["__str__", "enabled", "now", "thresholds"]
     readonly_fields = ["now"]
     actions = None
 
@@ -95,24 +101,24 @@ class RuleAdmin(AuditedAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Rule | None = None) -> Any:
         metric = obj.metric if obj else METRICS[request.GET["figure"]]
-        lines = [f"{tier}_threshold" for tier in metric.tiers]
+        tiers = [f"{tier}_threshold" for tier in metric.tiers]
         thresholds = {
-            "fields": ["enabled", "now" if obj else "agent", *lines],
+            "fields": ["enabled", "now" if obj else "agent", *tiers],
             "description": "A change applies at the next evaluation, within 5 seconds. "
-            "Leave a line empty to switch that tier off.",
+            "Leave a threshold empty to switch that tier off.",
         }
-        easing = ["margin_percent", "hold_seconds", "no_data_seconds"]
+        stepping_down = ["margin_percent", "hold_seconds", "no_data_seconds"]
         if isinstance(metric, Gauged):
             evidence = ["window_seconds"] if metric.window_means else []
         elif metric.streak:
             evidence = []
         else:
             evidence = ["window_seconds", "minimum", "oncall_minimum"]
-            easing.append("quiet_seconds")
+            stepping_down.append("quiet_seconds")
         return [
             (metric.title, thresholds),
             *([("Evidence", {"fields": evidence})] if evidence else []),
-            ("Stepping down", {"fields": easing}),
+            ("Stepping down", {"fields": stepping_down}),
             ("Paging", {"fields": ["repeat_minutes", "acknowledge_minutes", "own_runbook"]}),
         ]
 
@@ -156,11 +162,11 @@ class RuleAdmin(AuditedAdmin):
         ]
 
     def now(self, rule: Rule) -> str:
-        figures = for_display(rule, timezone.now()).values()
-        return "; ".join(dict.fromkeys(figure.words for figure in figures))
+        current_values = for_display(rule, timezone.now()).values()
+        return "; ".join(dict.fromkeys(each.words for each in current_values))
 
-    def lines(self, rule: Rule) -> str:
-        return ", ".join(wording.lines(rule)) or "none"
+    def thresholds(self, rule: Rule) -> str:
+        return ", ".join(wording.thresholds(rule)) or "none"
 
     def has_delete_permission(self, request: HttpRequest, obj: Rule | None = None) -> bool:
         return bool(obj and obj.agent_id) and super().has_delete_permission(request, obj)

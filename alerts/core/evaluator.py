@@ -1,7 +1,8 @@
-"""Decides what a rule's incident should do next.
+"""Decides what a rule's incident does next, from the rule, its evidence and the time.
 
-Raising looks at stretched evidence, so that a handful of calls cannot page anyone. Stepping down
-looks only at what is recent, or one bad quarter of an hour would keep an incident open all day.
+Opening and rising use a window that is stretched back until it holds enough samples, so that a
+handful of calls cannot page anyone. Stepping down uses only recent samples, or one bad quarter of
+an hour would keep an incident open all day. A margin and a hold give it hysteresis.
 """
 
 import math
@@ -14,6 +15,8 @@ GOOD_SAMPLES_NEEDED = 3
 
 
 class Tier(StrEnum):
+    """How grave an incident is, from the mildest to the gravest."""
+
     RECORD = "record"
     OPS = "ops"
     ONCALL = "oncall"
@@ -24,12 +27,12 @@ class Tier(StrEnum):
 
     @classmethod
     def is_known(cls, stored: str) -> bool:
-        """The database may hold a tier that only a newer release has."""
+        """Returns False for a tier that a newer release has stored and this one lacks."""
         return stored in _RANKS
 
     @classmethod
     def read(cls, stored: str) -> "Tier":
-        """Takes a tier that is not known for the gravest, so that it is never played down."""
+        """Parses a stored tier. An unknown tier is read as the gravest, to be on the safe side."""
         return cls(stored) if cls.is_known(stored) else cls.ONCALL
 
 
@@ -37,12 +40,14 @@ _RANKS = {tier: rank for rank, tier in enumerate(Tier)}
 
 
 class Reason(StrEnum):
+    """Why a decision was made. Incidents store the value, and messages carry it."""
+
     HEALTHY = "healthy"
     NO_DATA = "no_data"
     BREACHED = "breached"
     NOT_YET_CLEAR = "not_yet_clear"
-    MENDING = "mending"
-    HOLDING = "holding"
+    MENDING = "mending"  # the latest samples are good, but the figure is not clear yet
+    HOLDING = "holding"  # the figure is clear, and the hold has not run out
     RECOVERED = "recovered"
     SWITCHED_OFF = "switched_off"
     BY_HAND = "by_hand"
@@ -50,67 +55,73 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True)
 class Threshold:
-    threshold: float
-    minimum: int
+    value: float
+    minimum: int  # the number of samples to judge over
 
 
 @dataclass(frozen=True)
 class Policy:
-    """A rule, in the figure's own units: rates are 0 to 1."""
+    """A rule's settings, in the figure's own units, so that rates are 0 to 1."""
 
-    lines: Mapping[Tier, Threshold]
+    thresholds: Mapping[Tier, Threshold]  # of the tiers that are switched on
     is_rate: bool
     higher_is_worse: bool
     hold_seconds: float
-    margin: float  # how far inside a line is well inside, as a share of its distance from perfect
+    margin: float  # the hysteresis, as a share of the threshold's distance from a perfect value
     window_seconds: float
     quiet_seconds: float
     no_data_seconds: float
-    inclusive: bool = False  # a count of three reaches a line at three
+    inclusive: bool = False  # whether a value equal to the threshold crosses it
 
     def badness(self, value: float) -> float:
-        """The distance from perfect. Rounded, so that exactly 10% is never a hair over 10%."""
+        """Returns the distance from a perfect value, rounded so that 10% never exceeds 10%."""
         return round(value if self.higher_is_worse else 1 - value, 9)
 
     def crosses(self, value: float, tier: Tier) -> bool:
-        excess = self.badness(value) - self.badness(self.lines[tier].threshold)
+        excess = self.badness(value) - self.badness(self.thresholds[tier].value)
         return excess >= 0 if self.inclusive else excess > 0
 
 
-class Tally(NamedTuple):
+class Window(NamedTuple):
+    """The samples in a window that ends now."""
+
     samples: int = 0
     total: float = 0.0
     seconds: float = 0.0  # how far back it reaches
 
     @property
-    def mean(self) -> float | None:
+    def value(self) -> float | None:
+        """The mean of the samples. A gauge or a streak has a single sample."""
         return self.total / self.samples if self.samples else None
 
 
-class Lull(NamedTuple):
-    """The time since the last bad sample, and the good ones in it."""
+class QuietPeriod(NamedTuple):
+    """The time since the last bad sample, and the number of good samples in that time."""
 
     seconds: float = 0.0
     good: int = 0
 
 
-class Readings(Protocol):
-    """The evidence as it stood at a given time. Each tier may have a figure of its own."""
+class Timeline(Protocol):
+    """A rule's evidence, which can be read as it stood at any time.
+
+    Methods take a tier, because each tier has its own minimum and may watch its own gauge.
+    """
 
     def has_data(self, now: float) -> bool: ...
 
-    def stretched(self, tier: Tier, floor: float, now: float) -> Tally:
-        """The window, made long enough for the tier's minimum. No trouble before `floor` counts."""
+    def stretched(self, tier: Tier, cutoff: float, now: float) -> Window:
+        """Returns the window, lengthened to hold the tier's minimum but never past `cutoff`."""
 
-    def recent(self, tier: Tier, now: float) -> Tally:
-        """The plain window, less any sample that looks good and proves nothing."""
+    def recent(self, tier: Tier, now: float) -> Window:
+        """Returns the plain window, without the good samples that are no evidence of a recovery."""
 
-    def lull(self, tier: Tier, now: float) -> Lull: ...
+    def quiet_period(self, tier: Tier, now: float) -> QuietPeriod: ...
 
 
 @dataclass(frozen=True)
 class Standing:
-    """Where an open incident stands."""
+    """An open incident's tier, its highest tier so far, and since when each tier has been clear."""
 
     tier: Tier
     peak: Tier
@@ -118,76 +129,83 @@ class Standing:
 
 
 class Decision(NamedTuple):
-    standing: Standing | None
+    standing: Standing | None  # None means that no incident is open afterwards
     reason: Reason
-    eased: bool = False  # what came before now is never held against the rule again
+    eased: bool = (
+        False  # whether the rule's cutoff moves to now, so that earlier trouble is ignored
+    )
 
 
-def judged_value(policy: Policy, tier: Tier, tally: Tally) -> float | None:
-    """Samples that are missing from a rate count as healthy. A mean waits for its minimum."""
-    missing = max(policy.lines[tier].minimum - tally.samples, 0)
+def judged_value(policy: Policy, tier: Tier, window: Window) -> float | None:
+    """Returns the value to compare with a tier's threshold.
+
+    Below the tier's minimum, a rate counts the missing samples as healthy, and a mean has no value.
+    """
+    missing = max(policy.thresholds[tier].minimum - window.samples, 0)
     if not missing:
-        return tally.mean
+        return window.value
     if not policy.is_rate:
         return None
-    return (tally.total + (0 if policy.higher_is_worse else missing)) / (tally.samples + missing)
+    return (window.total + (0 if policy.higher_is_worse else missing)) / (window.samples + missing)
 
 
 def evaluate(
-    policy: Policy, standing: Standing | None, readings: Readings, floor: float, now: float
+    policy: Policy, standing: Standing | None, timeline: Timeline, cutoff: float, now: float
 ) -> Decision:
-    """`floor` is when the rule last eased."""
-    if not readings.has_data(now):
-        # An incident that lapses before anyone was told has settled nothing. Keeping its evidence
-        # is what lets a line with one call an hour, all failing, reach on-call.
+    """Decides one step. `cutoff` is when the rule last stepped down or resolved."""
+    if not timeline.has_data(now):
+        # An incident that never rose above `record` leaves the cutoff where it is. Its evidence
+        # is kept, so that a phone line with one call an hour, all failing, can reach on-call.
         return Decision(None, Reason.NO_DATA, bool(standing and standing.peak is not Tier.RECORD))
-    above = [tier for tier in policy.lines if not standing or tier.rank > standing.tier.rank]
-    if breached := highest(t for t in above if _breached(policy, t, readings, floor, now)):
+    above = [tier for tier in policy.thresholds if not standing or tier.rank > standing.tier.rank]
+    if breached := highest(t for t in above if _breached(policy, t, timeline, cutoff, now)):
         peak = highest([breached, standing.peak]) if standing else None
         return Decision(Standing(breached, peak or breached), Reason.BREACHED)
     if standing is None:
         return Decision(None, Reason.HEALTHY)
 
-    reached = [tier for tier in policy.lines if tier not in above]
+    reached = [tier for tier in policy.thresholds if tier not in above]
     calm_since = {
         tier: standing.calm_since.get(tier, now)
         for tier in reached
-        if _well_inside(policy, tier, readings, now)
+        if _is_clear(policy, tier, timeline, now)
     }
     cleared = [tier for tier, since in calm_since.items() if now - since >= policy.hold_seconds]
     tier = highest(tier for tier in reached if tier not in cleared)
     after = Standing(tier, standing.peak, calm_since) if tier else None
     if tier is not standing.tier:
-        reason = Reason.RECOVERED if standing.tier in policy.lines else Reason.SWITCHED_OFF
+        reason = Reason.RECOVERED if standing.tier in policy.thresholds else Reason.SWITCHED_OFF
         return Decision(after, reason, eased=True)
     if tier in calm_since:
         return Decision(after, Reason.HOLDING)
-    mending = _is_quiet(readings.lull(standing.tier, now), policy.window_seconds)
-    return Decision(after, Reason.MENDING if mending else Reason.NOT_YET_CLEAR)
+    improving = _is_quiet(timeline.quiet_period(standing.tier, now), policy.window_seconds)
+    return Decision(after, Reason.MENDING if improving else Reason.NOT_YET_CLEAR)
 
 
 def highest(tiers: Iterable[Tier]) -> Tier | None:
     return max(tiers, key=_RANKS.__getitem__, default=None)
 
 
-def _breached(policy: Policy, tier: Tier, readings: Readings, floor: float, now: float) -> bool:
-    value = judged_value(policy, tier, readings.stretched(tier, floor, now))
+def _breached(policy: Policy, tier: Tier, timeline: Timeline, cutoff: float, now: float) -> bool:
+    value = judged_value(policy, tier, timeline.stretched(tier, cutoff, now))
     return value is not None and policy.crosses(value, tier)
 
 
-def _well_inside(policy: Policy, tier: Tier, readings: Readings, now: float) -> bool:
-    line, recent = policy.lines[tier], readings.recent(tier, now)
-    allowed = policy.badness(line.threshold)
-    # One good call proves little. A window counts once one bad sample would not cross the line.
-    telling = math.ceil(1 / allowed) if policy.is_rate and allowed else 0
-    enough = min(line.minimum, max(GOOD_SAMPLES_NEEDED, telling))
+def _is_clear(policy: Policy, tier: Tier, timeline: Timeline, now: float) -> bool:
+    """Returns whether the figure is inside the threshold by the margin, or has long been quiet."""
+    threshold, recent = policy.thresholds[tier], timeline.recent(tier, now)
+    allowed = policy.badness(threshold.value)
+    # One good call proves little, so a window must be large enough that a single bad sample in it
+    # would not cross the threshold.
+    large_enough = math.ceil(1 / allowed) if policy.is_rate and allowed else 0
+    needed = min(threshold.minimum, max(GOOD_SAMPLES_NEEDED, large_enough))
     return (
-        recent.mean is not None
-        and recent.samples >= enough
-        and policy.badness(recent.mean) <= round(allowed * (1 - policy.margin), 9)
-        and not policy.crosses(recent.mean, tier)
-    ) or _is_quiet(readings.lull(tier, now), policy.quiet_seconds)
+        recent.value is not None
+        and recent.samples >= needed
+        and policy.badness(recent.value) <= round(allowed * (1 - policy.margin), 9)
+        and not policy.crosses(recent.value, tier)
+    ) or _is_quiet(timeline.quiet_period(tier, now), policy.quiet_seconds)
 
 
-def _is_quiet(lull: Lull, seconds: float) -> bool:
-    return lull.good >= GOOD_SAMPLES_NEEDED and lull.seconds >= seconds
+def _is_quiet(period: QuietPeriod, seconds: float) -> bool:
+    return period.good >= GOOD_SAMPLES_NEEDED and period.seconds >= seconds

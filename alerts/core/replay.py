@@ -1,44 +1,48 @@
-"""Runs the evaluator over a stretch of the past."""
+"""Runs the evaluator over a stretch of the past, for previews and benchmarks."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator
 
 from alerts.core.evaluator import Decision, Policy, Standing, Tier, evaluate
-from alerts.core.series import Levels, Series
+from alerts.core.series import GaugeTimeline, Series
 
 EVALUATE_SECONDS = 5
 
 
 def changes(
-    policy: Policy, evidence: Series | Levels, start: float, end: float
+    policy: Policy, timeline: Series | GaugeTimeline, start: float, end: float
 ) -> Iterator[tuple[float, Standing | None, Decision]]:
-    """Each change of tier: its time, what stood before, and the decision. An evaluation is left
-    out only where it would see just what the last one did."""
+    """Yields each change of tier: its time, the incident before it, and the decision.
+
+    For speed it skips each evaluation that would see exactly what the previous one saw.
+    """
     ticks = int((end - start) // EVALUATE_SECONDS) + 1
-    eventful = bytearray(ticks + 1)
-    for moment in evidence.moments():
-        if start <= moment <= end:
-            tick = int((moment - start) // EVALUATE_SECONDS)
-            eventful[tick] = eventful[tick + 1] = True
+    has_change = bytearray(ticks + 1)
+    for time in timeline.change_times():
+        if start <= time <= end:
+            tick = int((time - start) // EVALUATE_SECONDS)
+            has_change[tick] = has_change[tick + 1] = True
     standing: Standing | None = None
-    floor, restless = -math.inf, True
+    cutoff, unsettled = -math.inf, True
     for tick in range(ticks):
-        if restless or eventful[tick]:
+        if unsettled or has_change[tick]:
             now = start + tick * EVALUATE_SECONDS
-            decision = evaluate(policy, standing, evidence, floor, now)
+            decision = evaluate(policy, standing, timeline, cutoff, now)
             after = decision.standing
             moved = (standing and standing.tier) is not (after and after.tier)
             if moved:
                 yield now, standing, decision
-            standing, floor = after, now if decision.eased else floor
-            restless = moved or bool(after and after.calm_since)
+            standing, cutoff = after, now if decision.eased else cutoff
+            unsettled = moved or bool(after and after.calm_since)
 
 
-def count(policy: Policy, evidence: Series | Levels, start: float, end: float) -> Counter[Tier]:
-    """How often each tier was reached from below. For `record`, that is every incident."""
+def count(
+    policy: Policy, timeline: Series | GaugeTimeline, start: float, end: float
+) -> Counter[Tier]:
+    """Counts how often each tier was reached from below. Every incident counts for `record`."""
     reached: Counter[Tier] = Counter()
-    for _, before, (after, *_) in changes(policy, evidence, start, end):
+    for _, before, (after, *_) in changes(policy, timeline, start, end):
         old, new = before.tier.rank if before else -1, after.tier.rank if after else -1
         reached.update(tier for tier in Tier if old < tier.rank <= new)
     return reached

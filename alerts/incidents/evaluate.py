@@ -1,4 +1,7 @@
-"""Applies the evaluator's decisions. An evaluation and its messages are one transaction."""
+"""Evaluates every rule, and applies the evaluator's decisions to incidents.
+
+An evaluation and the messages that it queues are one transaction.
+"""
 
 import logging
 from datetime import datetime
@@ -7,7 +10,9 @@ from django.db import InterfaceError, OperationalError, transaction
 
 from alerts.core.evaluator import Decision, Reason, Tier, evaluate
 from alerts.incidents import lock, paging, wording
-from alerts.metrics.evidence import Evidence, Figure, FromGauges, gather
+from alerts.metrics import descriptions, readings
+from alerts.metrics.descriptions import Description
+from alerts.metrics.evidence import Evidence, GaugeEvidence, gather
 from alerts.metrics.gauges import EVALUATION
 from alerts.metrics.registry import MONITORING_DOWN
 from alerts.models import Incident, Rule
@@ -17,21 +22,23 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate_all(now: datetime) -> bool:
-    """Returns whether every rule was evaluated. Rules are read afresh, so that an admin's change
-    applies at once."""
+    """Evaluates the rules, and returns whether all of them could be evaluated.
+
+    The rules are read afresh each time, so that an admin's change applies at once.
+    """
     with transaction.atomic():
         if not lock.take(wait=False):
             return False
-        # A list, so that one rule that fails keeps no other from being evaluated.
-        whole = all([_try_to_evaluate(rule, now) for rule in Rule.known()])  # noqa: C419
+        # The list stops `all` from short-circuiting, so a rule that fails holds up no other.
+        complete = all([_try_to_evaluate(rule, now) for rule in Rule.known()])  # noqa: C419
         paging.bring_up_to_date(now)
-        if whole:
+        if complete:
             Routine.ran(EVALUATION, now)
-    return whole
+    return complete
 
 
 def move(incident: Incident, decision: Decision, summary: str, now: datetime) -> None:
-    """Records a change of tier."""
+    """Records an incident's change of tier, and passes it on to paging."""
     after = decision.standing
     incident.reason, incident.summary, incident.latest = decision.reason, summary, summary
     if decision.eased:
@@ -63,48 +70,52 @@ def _try_to_evaluate(rule: Rule, now: datetime) -> bool:
 def _evaluate(rule: Rule, now: datetime) -> None:
     incident = rule.incidents.filter(resolved_at=None).first()
     if incident is None and rule.key == MONITORING_DOWN:
-        return  # only a node can open it
+        return  # only a node's watchdog can open this incident
     if incident and not incident.is_known:
         return
-    if not rule.policy().lines:
-        # It reads nothing, so that switching off a rule that fails is a way out.
+    if not rule.policy().thresholds:
+        # No evidence is read, so that an admin can stop a rule that fails by switching it off.
         if incident:
             words = f"{rule}: closed, because an admin switched it off."
             move(incident, Decision(None, Reason.SWITCHED_OFF, eased=True), words, now)
         return
     evidence = gather(rule, now)
-    if isinstance(evidence, FromGauges):
-        evidence.keep()
+    if isinstance(evidence, GaugeEvidence):
+        readings.save(rule, evidence.reading, evidence.last_saved, now)
     before = incident.standing() if incident else None
-    decision = evaluate(evidence.policy, before, evidence.readings, evidence.floor, now.timestamp())
+    decision = evaluate(
+        evidence.policy, before, evidence.timeline, evidence.cutoff, now.timestamp()
+    )
     after = decision.standing
     if incident is None and after is None:
         return
 
     incident = incident or Incident(rule=rule, opened_at=now)
+    # A newer release may have stored tiers that this one lacks. They are kept for it.
     unknown = {tier: at for tier, at in incident.calm_since.items() if not Tier.is_known(tier)}
     incident.calm_since = unknown | dict(after.calm_since) if after else {}
     if after and after.tier is not Tier.ONCALL:
         incident.why_unpaged = wording.below_oncall(evidence)
     if after and decision.reason is Reason.BREACHED:
-        figure = evidence.judged(after.tier)
-        _take(incident, evidence, after.tier, figure)
-        move(incident, decision, f"{rule}: {figure.words}.", now)
+        found = descriptions.judged(evidence, after.tier)
+        _set_value(incident, evidence, after.tier, found)
+        move(incident, decision, f"{rule}: {found.words}.", now)
     elif before and after and after.tier is before.tier:
-        figure = evidence.judged(after.tier)
+        found = descriptions.judged(evidence, after.tier)
         if decision.reason is not Reason.NOT_YET_CLEAR or not evidence.crosses(
-            figure.value, after.tier
+            found.value, after.tier
         ):
-            figure = evidence.plain(after.tier)
-        _take(incident, evidence, after.tier, figure)
-        incident.reason, incident.latest = decision.reason, f"{rule}: {figure.words}."
+            found = descriptions.plain(evidence, after.tier)
+        _set_value(incident, evidence, after.tier, found)
+        incident.reason, incident.latest = decision.reason, f"{rule}: {found.words}."
         incident.save()
     elif before:
-        _take(incident, evidence, before.tier, evidence.plain(before.tier))
-        move(incident, decision, wording.easing(evidence, before.tier, decision), now)
+        _set_value(incident, evidence, before.tier, descriptions.plain(evidence, before.tier))
+        move(incident, decision, wording.step_down(evidence, before.tier, decision), now)
 
 
-def _take(incident: Incident, evidence: Evidence, tier: Tier, figure: Figure) -> None:
-    line = evidence.policy.lines.get(tier)
-    incident.value, incident.threshold = figure.value, line.threshold if line else None
-    incident.calls_path = incident.calls_path or figure.calls_path
+def _set_value(incident: Incident, evidence: Evidence, tier: Tier, found: Description) -> None:
+    """Copies a value and its threshold to the incident. It keeps its first link to the calls."""
+    threshold = evidence.policy.thresholds.get(tier)
+    incident.value, incident.threshold = found.value, threshold.value if threshold else None
+    incident.calls_path = incident.calls_path or found.calls_path

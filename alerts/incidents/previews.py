@@ -1,4 +1,7 @@
-"""What a rule would have done in the last week. The worker answers, because it takes seconds."""
+"""Previews: what a rule would have done in the last week.
+
+That takes seconds to work out, so the admin stores a request and the worker answers it.
+"""
 
 from collections import Counter
 from datetime import datetime, timedelta
@@ -8,26 +11,27 @@ from django.template.defaultfilters import pluralize
 
 from alerts.core import replay
 from alerts.core.evaluator import Tier
-from alerts.core.series import Level, Levels, Series
-from alerts.metrics import sampled
-from alerts.metrics.evidence import PREVIEW_SPAN
+from alerts.core.series import GaugeTimeline, Series
+from alerts.metrics import readings, sampled
+from alerts.metrics.readings import PREVIEW_SPAN
 from alerts.metrics.registry import METRICS, Gauged, Sampled
 from alerts.models import Preview, Rule
 from common.formatting import duration
 
-PATIENCE = timedelta(minutes=5)
+KEPT_FOR = timedelta(minutes=5)
 
 _FIELDS = [field.attname for field in Rule._meta.concrete_fields]
 
 
 def ask(rule: Rule, now: datetime) -> Preview:
-    Preview.objects.filter(asked_at__lt=now - PATIENCE).delete()
+    """Stores a request for a preview of a rule, which need not be saved."""
+    Preview.objects.filter(asked_at__lt=now - KEPT_FOR).delete()
     fields = {name: getattr(rule, name) for name in _FIELDS}
     return Preview.objects.create(fields=fields, asked_at=now)
 
 
 def answer_next(now: datetime) -> None:
-    """One at a time, so that previews cannot take the threads that alerts need."""
+    """Answers the oldest request. Only one runs at a time, which leaves threads for the alerts."""
     with transaction.atomic():
         known = Preview.objects.filter(answer="", fields__key__in=list(METRICS))
         waiting = list(known.select_for_update().order_by("id"))
@@ -44,6 +48,7 @@ def answer_next(now: datetime) -> None:
 
 
 def compare(rule: Rule, now: datetime) -> str:
+    """Says how often the rule would have alerted, beside how often its saved version would."""
     start = now - PREVIEW_SPAN
     span, notes = f"{PREVIEW_SPAN.days} days", ["Joining and silences are left out."]
     saved = Rule.objects.filter(id=rule.pk).first()
@@ -75,11 +80,9 @@ def compare(rule: Rule, now: datetime) -> str:
 
 def _count(rule: Rule, start: datetime, now: datetime) -> Counter[Tier]:
     policy, metric = rule.policy(), rule.metric
-    evidence: Series | Levels
+    timeline: Series | GaugeTimeline
     if isinstance(metric, Sampled):
-        evidence = sampled.series(metric, rule.agent_name, policy, start)
+        timeline = sampled.series(metric, rule.agent_name, policy, start)
     else:
-        rows = rule.readings.order_by("at").values_list("at", "values", "unproven")
-        levels = [Level(at.timestamp(), values, frozenset(tiers)) for at, values, tiers in rows]
-        evidence = Levels(policy, levels)
-    return replay.count(policy, evidence, start.timestamp(), now.timestamp())
+        timeline = GaugeTimeline(policy, readings.load(rule))
+    return replay.count(policy, timeline, start.timestamp(), now.timestamp())

@@ -1,21 +1,18 @@
-"""Reads a sampled metric's calls and outages from Postgres."""
+"""Loads a sampled metric's rows from Postgres into a timeline, and finds their commonest cause."""
 
 import math
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import (
     BooleanField,
     Count,
-    Exists,
     ExpressionWrapper,
     F,
     FloatField,
     Func,
     Max,
     Min,
-    OuterRef,
-    Q,
     QuerySet,
     Sum,
     Value,
@@ -25,23 +22,33 @@ from django.db.models.functions import Coalesce
 from alerts.core.evaluator import GOOD_SAMPLES_NEEDED, Policy
 from alerts.core.series import LONGEST_STRETCH_SECONDS, Sample, Series, Streak
 from alerts.metrics.registry import Sampled
-from monitoring.figures import current
+from monitoring.figures.definitions import CALLS, WENT_WELL
+from monitoring.figures.kinds import DisruptedShare, Duration, overlaps
 from monitoring.models import Call, Outage
 
 LONGEST_STRETCH = timedelta(seconds=LONGEST_STRETCH_SECONDS)
 
 
+class Culprit(NamedTuple):
+    """What most of a metric's bad samples have in common."""
+
+    name: str  # the cause of their outages, or their value in the column that the figure blames
+    samples: int
+    leg: str = ""  # of the outages
+
+
 def latest(metric: Sampled, agent_name: str | None, policy: Policy, now: datetime) -> Series:
-    """Just what an evaluation at `now` can look at."""
-    rows = _rows(metric, agent_name).filter(ended_at__range=(now - LONGEST_STRETCH, now))
-    ends = rows.order_by("-ended_at").values_list("ended_at", flat=True)
+    """Loads only as far back as an evaluation at `now` can look."""
+    dated_by = metric.figure.source.dated_by
+    rows = _rows(metric, agent_name).filter(**{f"{dated_by}__range": (now - LONGEST_STRETCH, now)})
+    times = rows.order_by(f"-{dated_by}").values_list(dated_by, flat=True)
     if metric.streak:
-        reach = ends.filter(value=0).values_list("started_at", flat=True)[:1]
+        oldest = times.filter(value=0).values_list("started_at", flat=True)[:1]
     else:
-        needed = max([GOOD_SAMPLES_NEEDED, *(line.minimum for line in policy.lines.values())])
-        reach = ends.exclude(metric.unproven)[needed - 1 : needed]
+        needed = max([GOOD_SAMPLES_NEEDED, *(each.minimum for each in policy.thresholds.values())])
+        oldest = times.exclude(metric.alerting.unproven)[needed - 1 : needed]
     lately = now - timedelta(seconds=max(policy.window_seconds, policy.quiet_seconds))
-    since = min(lately, next(iter(reach), now - LONGEST_STRETCH))
+    since = min(lately, next(iter(oldest), now - LONGEST_STRETCH))
     return series(metric, agent_name, policy, since, GOOD_SAMPLES_NEEDED)
 
 
@@ -50,65 +57,66 @@ def series(
     agent_name: str | None,
     policy: Policy,
     since: datetime,
-    most_witnesses: int | None = None,
+    most_good_calls: int | None = None,
 ) -> Series:
-    rows = _rows(metric, agent_name).filter(current.in_window(since))
-    proven = ExpressionWrapper(~metric.unproven, BooleanField())
+    """Loads every sample from `since` on."""
+    figure = metric.figure
+    rows = _rows(metric, agent_name).filter(figure.in_window(since))
+    time = _epoch(figure.source.dated_by)
+    proven = ExpressionWrapper(~metric.alerting.unproven, BooleanField())
     if metric.streak:
-        spans = rows.values_list(_epoch("started_at"), _epoch("ended_at"), "value")
+        spans = rows.values_list(_epoch("started_at"), time, "value")
         return Streak(policy, [Sample(start, end, value, end, end) for start, end, value in spans])
-    if metric.live:
+    if isinstance(figure, DisruptedShare):
         found = _with_their_outages(rows, proven)
     else:
-        points = rows.values_list(_epoch("ended_at"), "value", proven)
-        found = [Sample.at(*row) for row in points.iterator(10_000)]
-    witnesses: list[float] = []
+        found = [
+            Sample.at(*row) for row in rows.values_list(time, "value", proven).iterator(10_000)
+        ]
+    good_calls: list[float] = []
     if rows.model is Outage:
-        well = Call.objects.filter(outcome__in=current.WENT_WELL, ended_at__gte=since)
-        well = well.filter(_of(agent_name, "agent_name")).order_by("-ended_at")
-        witnesses = list(well.values_list(_epoch("ended_at"), flat=True)[:most_witnesses])
-    return Series(policy, found, witnesses)
+        well = CALLS.rows(agent_name).filter(CALLS.dated(since), outcome__in=WENT_WELL)
+        ends = well.order_by("-ended_at").values_list(_epoch("ended_at"), flat=True)
+        good_calls = list(ends[:most_good_calls])
+    return Series(policy, found, good_calls)
 
 
-def behind(metric: Sampled, during: Q) -> Q:
-    """Of calls: those that made the figure worse than perfect."""
-    bad = metric.samples().filter(metric.bad(), during)
-    return Q(Exists(bad.filter(**{"call" if bad.model is Outage else "pk": OuterRef("pk")})))
-
-
-def blame(metric: Sampled, agent_name: str | None, since: datetime, floor: datetime | None) -> str:
-    """The commonest cause, such as "8 on the model leg, close 1011"."""
-    bad = _bad(metric, agent_name, since).order_by()
-    if metric.blame:
-        causes = bad.values(cause_is=F(metric.blame)).annotate(calls=Count("pk"))
-        top = causes.order_by("-calls", "cause_is").first()
-        return f"{top['cause_is']} in {top['calls']:,}".replace("_", " ") if top else ""
-    outages: QuerySet[Any] = (
-        bad if bad.model is Outage else Outage.objects.filter(call__in=bad.values("pk"))
-    )
-    outages = outages.filter(current.in_window(floor)) if floor else outages
-    times = Count("pk") if bad.model is Outage else Count("call", distinct=True)
-    weight = Sum("value") if metric.unit == "s" else times
-    causes = outages.values("leg", "cause").annotate(times=times, weight=weight)
+def culprit(
+    metric: Sampled, agent_name: str | None, since: datetime, cutoff: datetime | None
+) -> Culprit | None:
+    """Finds what is commonest among the bad samples. For a duration, what took the most time."""
+    figure = metric.figure
+    bad = _rows(metric, agent_name).filter(figure.in_window(since), figure.bad)
+    if metric.alerting.blame:
+        column, _ = metric.alerting.blame
+        names = bad.values_list(column).annotate(samples=Count("pk"))
+        top = names.order_by("-samples", column).first()
+        return Culprit(*top) if top else None
+    outages: QuerySet[Any]
+    if bad.model is Outage:
+        outages, samples = bad, Count("pk")
+    elif bad.model is Call:
+        outages = Outage.objects.filter(call__in=bad.values("pk"))
+        samples = Count("call", distinct=True)
+    else:
+        return None
+    outages = outages.filter(overlaps(cutoff)) if cutoff else outages
+    weight = Sum("value") if isinstance(figure, Duration) and bad.model is Outage else samples
+    causes = outages.values("leg", "cause").annotate(samples=samples, weight=weight)
     top = causes.order_by("-weight", "cause").first()
-    return (
-        f"{top['times']:,} on the {top['leg']} leg, {top['cause']}".replace("_", " ") if top else ""
-    )
+    return Culprit(top["cause"], top["samples"], top["leg"]) if top else None
 
 
-def _rows(metric: Sampled, agent_name: str | None) -> current.Samples:
-    rows = metric.samples()
-    return rows.filter(
-        _of(agent_name, "call__agent_name" if rows.model is Outage else "agent_name")
-    )
+def _rows(metric: Sampled, agent_name: str | None) -> QuerySet[Any]:
+    """Returns the figure's samples, with any part of their value that the rule excuses removed."""
+    rows = metric.figure.samples(agent_name)
+    if metric.alerting.excused:
+        rows = rows.annotate(value=F("value") - metric.alerting.excused[0])
+    return rows
 
 
-def _bad(metric: Sampled, agent_name: str | None, since: datetime) -> current.Samples:
-    rows = _rows(metric, agent_name).filter(current.in_window(since))
-    return rows.filter(metric.bad())
-
-
-def _with_their_outages(calls: current.Samples, proven: Any) -> list[Sample]:
+def _with_their_outages(calls: QuerySet[Any], proven: Any) -> list[Sample]:
+    """Returns a sample for each call, which turns bad when its first outage is detected."""
     rows = (
         calls.values("pk")
         .annotate(
@@ -119,17 +127,14 @@ def _with_their_outages(calls: current.Samples, proven: Any) -> list[Sample]:
             _epoch("started_at"), _epoch_or_never("ended_at"), "bad_from", "bad_to", proven
         )
     )
-    # Nodes' clocks differ, and a call is dated as ended when its stream was, so times are clamped.
+    # An outage's times are clamped to its call's, because nodes' clocks differ and because a call's
+    # end is backdated to the end of its last stream.
     return [
         Sample(start, max(start, end), 0.0, start, start, is_proven)
         if bad_from is None
         else Sample(start, max(start, end), 1.0, max(start, min(bad_from, end)), min(bad_to, end))
         for start, end, bad_from, bad_to, is_proven in rows.iterator(10_000)
     ]
-
-
-def _of(agent_name: str | None, field: str) -> Q:
-    return Q() if agent_name is None else Q(**{field: agent_name})
 
 
 def _epoch(field: str) -> Func:

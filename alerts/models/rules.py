@@ -1,11 +1,13 @@
+"""Rules, and the two tables that serve their previews."""
+
 import math
 from itertools import pairwise
 
-from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import URLValidator
 from django.db import models
 
+from alerts import links
 from alerts.core.evaluator import Policy, Threshold, Tier
 from alerts.metrics.registry import METRICS, MONITORING_DOWN, Gauged, Sampled, title_of
 from bridge.models import Agent
@@ -18,7 +20,10 @@ TIERS = [(Tier.RECORD.value, "record"), (Tier.OPS.value, "ops"), (Tier.ONCALL.va
 
 
 class Rule(models.Model):
-    """Thresholds are in people's units: %, s or MB. A tier with none is switched off."""
+    """The settings with which one metric is watched, for all agents or for one.
+
+    Thresholds are in people's units, such as %, s or MB. A tier without one is switched off.
+    """
 
     key = models.TextField("figure")
     agent = models.ForeignKey(
@@ -112,7 +117,7 @@ class Rule(models.Model):
 
     @classmethod
     def known(cls) -> models.QuerySet["Rule"]:
-        """In mid-deploy, the database may hold rules of a newer release."""
+        """Returns the rules whose metric this release has. A newer one may have added others."""
         return cls.objects.filter(key__in=METRICS).select_related("agent")
 
     @property
@@ -129,7 +134,7 @@ class Rule(models.Model):
 
     @property
     def runbook_url(self) -> str:
-        return self.own_runbook or f"{settings.CONFIG.public_url}/runbooks/{self.key}/"
+        return links.runbook_url(self.key, self.own_runbook)
 
     def thresholds(self) -> dict[Tier, float]:
         values = {tier: getattr(self, f"{tier}_threshold") for tier in Tier}
@@ -137,7 +142,7 @@ class Rule(models.Model):
 
     def policy(self) -> Policy:
         metric = self.metric
-        lines = {
+        thresholds = {
             tier: Threshold(
                 threshold / formatting.scale(metric.unit_of(tier)),
                 self.oncall_minimum if tier is Tier.ONCALL else self.minimum,
@@ -146,7 +151,7 @@ class Rule(models.Model):
             if self.enabled
         }
         return Policy(
-            lines=lines,
+            thresholds=thresholds,
             is_rate=metric.unit == "%",
             higher_is_worse=metric.higher_is_worse,
             hold_seconds=self.hold_seconds,
@@ -159,12 +164,13 @@ class Rule(models.Model):
 
     def clean(self) -> None:
         metric, thresholds, errors = self.metric, self.thresholds(), {}
-        own_figure = isinstance(metric, Gauged) and metric.oncall is not None
+        own_gauge = isinstance(metric, Gauged) and metric.oncall is not None
         for (milder, low), (graver, high) in pairwise(thresholds.items()):
             out_of_order = high < low if metric.higher_is_worse else high > low
-            if out_of_order and not (own_figure and graver is Tier.ONCALL):
+            if out_of_order and not (own_gauge and graver is Tier.ONCALL):
                 side = "below" if metric.higher_is_worse else "above"
-                errors[f"{graver}_threshold"] = f"This cannot be {side} the {milder} line, {low:g}."
+                message = f"This cannot be {side} the {milder} threshold, {low:g}."
+                errors[f"{graver}_threshold"] = message
         least = SHORTEST_WATCH_SECONDS if self.key == MONITORING_DOWN else int(metric.inclusive)
         most = 100 if metric.unit == "%" else metric.most
         for tier, threshold in thresholds.items():
@@ -179,12 +185,12 @@ class Rule(models.Model):
 
 
 class Reading(models.Model):
-    """A gauged rule's figures from this time until the next row. Previews replay them."""
+    """A gauged rule's values, which hold from `at` until the next row. Previews replay them."""
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="readings", db_index=False)
     at = models.DateTimeField()
     values = models.JSONField()  # by tier
-    unproven = models.JSONField()
+    unproven = models.JSONField()  # the tiers whose value is no evidence of a recovery
 
     class Meta:
         indexes = [models.Index(fields=["rule", "at"])]
@@ -194,7 +200,7 @@ class Reading(models.Model):
 
 
 class Preview(models.Model):
-    """Asks the worker what a rule would have done."""
+    """A request to the worker to work out what a rule would have done, and then its answer."""
 
     fields = models.JSONField()  # of the rule as it would be saved
     asked_at = models.DateTimeField()

@@ -1,1 +1,1 @@
-"""What programs read: JSON and Prometheus series. A node serves them."""
+"""The endpoints for programs: JSON, Prometheus series and the probe. A node serves them."""

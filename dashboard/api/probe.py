@@ -1,4 +1,4 @@
-"""`/api/probe`: streams that do nothing but last, for `steadyline proxycheck` to watch."""
+"""Serves `/api/probe`: long test streams, with which `steadyline proxycheck` tests a proxy."""
 
 import asyncio
 import time
@@ -21,13 +21,18 @@ _SALT = "probe"
 
 
 def passes(seconds: float, every_seconds: float) -> str:
-    """Lets a stream be opened in the next few minutes. It proves either secret without sending it,
-    because the URL is whatever somebody typed. `every_seconds` is 0 for a quiet stream."""
+    """Returns signed tokens that allow a stream to be opened in the next few minutes.
+
+    They prove that the client has the secret key or the API token without revealing either, since
+    the URL is whatever somebody typed. `every_seconds` is 0 for a quiet stream.
+    """
     terms = [seconds, every_seconds]
     return ",".join(signing.dumps(terms, key=key, salt=_SALT) for key in _keys())
 
 
 class Probe:
+    """An ASGI app that sends a test stream as a WebSocket or as server-sent events."""
+
     def __init__(self) -> None:
         self._open = 0
 
@@ -58,7 +63,7 @@ async def _refuse(scope: Any, receive: Any, send: Any, status: int) -> None:
 
 
 async def _messages(seconds: float, every_seconds: float) -> AsyncIterator[dict[str, object]]:
-    """Each says when it was sent, so that one which was held back can be told."""
+    """Yields messages that say when they were sent, so that a client can detect buffering."""
     started_at, due = time.monotonic(), 0.0
     while due < seconds:
         yield {"probe": round(time.monotonic() - started_at, 3), "last": False}
@@ -68,6 +73,7 @@ async def _messages(seconds: float, every_seconds: float) -> AsyncIterator[dict[
 
 
 def _terms(offered: str) -> tuple[float, float] | None:
+    """Returns the stream's length and interval from the first valid token, or None."""
     for each in offered.split(",")[:2]:
         for key in _keys():
             with suppress(signing.BadSignature):

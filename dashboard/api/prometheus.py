@@ -1,13 +1,12 @@
-"""The fleet's figures for Prometheus. They come from Postgres, so any node gives the same."""
+"""Builds the whole deployment's Prometheus series. They come from Postgres, so nodes agree."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import accumulate, product
-from typing import Any
 
 from django.db import connection
-from django.db.models import Max, Sum
+from django.db.models import Sum
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -18,47 +17,48 @@ from prometheus_client.core import (
 from bridge import causes
 from bridge.models import Agent
 from bridge.records import Leg, Outcome, Result
-from monitoring.figures import current, facts, rollups
-from monitoring.figures.history import Span
-from monitoring.models import NODE_LIVE_FOR, Node, Sample, Total
+from monitoring.figures import current, definitions, rollups
+from monitoring.figures.definitions import FIGURES
+from monitoring.figures.facts import Fact, Sums
+from monitoring.figures.kinds import BOUNDS, Duration, RowFigure, Share
+from monitoring.models import Node
 from monitoring.privacy import retention
 
 
 def families(now: datetime) -> Iterator[Metric]:
-    yield from _gauges(now)
-    yield from _counters()
+    yield from _figure_gauges(now)
+    yield from _node_gauges(now)
+    # Every agent's counters start at 0, or Prometheus' `rate` would miss their first increase.
+    agents = {name: Sums({}) for name in Agent.objects.values_list("name", flat=True)}
+    agents |= rollups.totals_by_agent()
+    yield from _call_counters(agents)
+    yield from _outage_counters(agents)
+    yield from _figure_counters(agents)
+    yield from _node_counters()
 
 
-def _gauges(now: datetime) -> Iterator[Metric]:
-    """A figure with no data is left out, because a zero would read as good news."""
-    health = current.health(current.DEFAULT_WINDOW_SECONDS, now)
-    heap_bytes = health.heap_mb and health.heap_mb * current.BYTES_PER_MB
-    dropped = current.dropped_records(now)
-    lag = Sample.objects.filter(as_of__gte=now - NODE_LIVE_FOR).aggregate(
-        worst=Max("loop_lag_seconds")
-    )
-    lately = f"over the last {current.DEFAULT_WINDOW_SECONDS} s."
+def _figure_gauges(now: datetime) -> Iterator[Metric]:
+    """Yields each figure's gauges. One with no data has no sample, since 0 could look healthy."""
+    seconds = current.DEFAULT_WINDOW_SECONDS
+    figures = [f for f in FIGURES.values() if any(output.gauge for output in f.published)]
+    for figure, measured in current.measure(figures, seconds, now).items():
+        ending = f" over the last {seconds} s." if isinstance(figure, RowFigure) else "."
+        for output in figure.published:
+            if output.gauge:
+                name, value = f"steadyline_{output.gauge}", getattr(measured, output.quantity)
+                yield GaugeMetricFamily(name, output.meaning + ending, value=value)
+
+
+def _node_gauges(now: datetime) -> Iterator[Metric]:
     for name, value, meaning in (
-        ("active_calls", health.active_calls, "Calls in progress."),
-        ("recent_calls", health.calls, f"Calls in progress at any time {lately}"),
-        ("disconnect_ratio", health.disconnect_rate, f"Share of calls with an outage {lately}"),
+        ("active_calls", current.active_calls(), "Calls in progress."),
         (
-            "reconnect_success_ratio",
-            health.reconnect_success_rate,
-            f"Share of outages that recovered {lately}",
+            "dropped_records",
+            current.dropped_records(now),
+            "Records that live nodes could not keep.",
         ),
-        ("mean_recovery_seconds", health.mean_recovery_seconds, f"Mean recovery time {lately}"),
-        ("p95_recovery_seconds", health.p95_recovery_seconds, f"p95 of recovery time {lately}"),
-        ("recent_session_resets", health.session_resets, f"Planned resets done {lately}"),
-        ("heap_bytes", heap_bytes, "Anonymous resident memory of the largest live node."),
-        ("dropped_records", dropped, "Records that the live nodes could not keep."),
         ("live_nodes", Node.live(now).count(), "Nodes with a recent heartbeat."),
         ("ready_nodes", Node.live(now).filter(ready=True).count(), "Live nodes that take calls."),
-        (
-            "loop_lag_seconds",
-            lag["worst"],
-            "The longest that any node's event loop was late in the last 30 s.",
-        ),
     ):
         yield GaugeMetricFamily(f"steadyline_{name}", meaning, value=value)
     bad = GaugeMetricFamily(
@@ -73,41 +73,37 @@ def _gauges(now: datetime) -> Iterator[Metric]:
     yield bad
 
 
-def _counters() -> Iterator[Metric]:
-    """Each starts at 0, or a rate would miss its first increase."""
-    totals: dict[str, Any] = {
-        name: Counter() for name in Agent.objects.values_list("name", flat=True)
-    }
-    rows = Total.objects.filter(scope__startswith=rollups.AGENT).values_list(
-        "scope", "name", "value"
-    )
-    for scope, name, value in rows:
-        totals.setdefault(scope.removeprefix(rollups.AGENT), Counter())[name] = value
-    agents = {name: Span(found, 0, 0) for name, found in totals.items()}
+def _counter(
+    name: str, meaning: str, agents: dict[str, Sums], fact: Fact, **labels: Iterable[str]
+) -> Metric:
+    """Returns a fact as a counter. `labels` holds all the values of each of its dimensions."""
+    family = CounterMetricFamily(f"steadyline_{name}", meaning, labels=["agent", *labels])
+    for (agent, sums), values in product(agents.items(), product(*labels.values())):
+        family.add_metric([agent, *values], sums.get(fact, *values))
+    return family
 
-    def counter(name: str, meaning: str, fact: str, **labels: Iterable[str]) -> Metric:
-        family = CounterMetricFamily(f"steadyline_{name}", meaning, labels=["agent", *labels])
-        for (agent, span), values in product(agents.items(), product(*labels.values())):
-            family.add_metric([agent, *values], span.facts[":".join([fact, *values])])
-        return family
 
+def _call_counters(agents: dict[str, Sums]) -> Iterator[Metric]:
     outcomes = [outcome for outcome in Outcome if outcome is not Outcome.ACTIVE]
-    yield counter("calls", "Calls that have ended.", "outcome", outcome=outcomes)
-    yield counter("disrupted_calls", "Ended calls that had an outage.", "ended_disrupted")
-    yield counter("missed_tool_calls", "Calls that never ran the required tool.", "missed_tool")
-    yield counter("session_resets", "Planned resets.", "reset", result=["done", "failed"])
-    yield counter("tokens", "Tokens of calls that have ended.", "tokens", kind=["input", "output"])
-    yield from _outages(agents)
-    yield from _histograms(agents)
-    yield from _node_counters()
+    _, disrupted = definitions.DISCONNECT_RATE.ended_facts
+    ended, missed = definitions.CALLS_BY_OUTCOME, definitions.CALLS_THAT_MISSED_TOOL
+    yield _counter("calls", "Calls that have ended.", agents, ended, outcome=outcomes)
+    yield _counter("disrupted_calls", "Ended calls that had an outage.", agents, disrupted)
+    yield _counter("missed_tool_calls", "Calls that never ran the required tool.", agents, missed)
+    tokens = CounterMetricFamily(
+        "steadyline_tokens", "Tokens of calls that have ended.", labels=["agent", "kind"]
+    )
+    for (agent, sums), (kind, fact) in product(agents.items(), definitions.TOKENS.items()):
+        tokens.add_metric([agent, kind], sums.get(fact))
+    yield tokens
 
 
-def _outages(agents: dict[str, Span]) -> Iterator[Metric]:
+def _outage_counters(agents: dict[str, Sums]) -> Iterator[Metric]:
     results = [result for result in Result if result is not Result.OPEN]
     by_result: Counter[tuple[str, ...]] = Counter(dict.fromkeys(product(agents, Leg, results), 0))
     by_cause: Counter[tuple[str, ...]] = Counter()
-    for agent, span in agents.items():
-        for (leg, result, cause), count in span.parts("outage"):
+    for agent, sums in agents.items():
+        for (leg, result, cause), count in sums.breakdown(definitions.OUTAGES_BY_CAUSE):
             by_result[agent, leg, result] += int(count)
             by_cause[leg, causes.meaning(cause).label] += int(count)
     for name, labels, counts in (
@@ -122,29 +118,37 @@ def _outages(agents: dict[str, Span]) -> Iterator[Metric]:
         yield family
 
 
-def _histograms(agents: dict[str, Span]) -> Iterator[Metric]:
-    def add(
-        family: HistogramMetricFamily, labels: list[str], span: Span, name: str, part: str
-    ) -> None:
-        counts = (span.facts[f"{name}{part}:{index}"] for index in range(len(facts.BOUNDS) + 1))
-        bounds = [*(str(float(bound)) for bound in facts.BOUNDS), "+Inf"]
-        buckets = list(zip(bounds, accumulate(counts), strict=True))
-        family.add_metric(labels, buckets, span.facts[f"{name}_seconds{part}"])
+def _figure_counters(agents: dict[str, Sums]) -> Iterator[Metric]:
+    """Yields a histogram for each duration, and a counter for each share that has its own fact."""
+    for figure in FIGURES.values():
+        if isinstance(figure, Duration) and figure.is_rolled_up:
+            yield _histogram(figure, agents)
+        elif isinstance(figure, Share) and figure.is_rolled_up and not figure.read_from:
+            meaning = f"{figure.title}: {figure.noun} by result."
+            yield _counter(figure.key, meaning, agents, *figure.facts, result=figure.results)
 
-    recovery = HistogramMetricFamily(
-        "steadyline_recovery_seconds", "Recovery time.", labels=["agent", "leg"]
+
+def _histogram(figure: Duration, agents: dict[str, Sums]) -> Metric:
+    buckets, seconds = figure.facts
+    family = HistogramMetricFamily(
+        f"steadyline_{seconds.name}",
+        f"{figure.chart_title or figure.title}.",
+        labels=["agent", *figure.by],
     )
-    reply = HistogramMetricFamily("steadyline_reply_seconds", "Reply latency.", labels=["agent"])
-    for agent, span in agents.items():
-        add(reply, [agent], span, "reply", "")
-        for leg in Leg:
-            add(recovery, [agent, leg], span, "recovery", f":{leg}")
-    yield from (recovery, reply)
+    bounds = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
+    for (agent, sums), values in product(agents.items(), product(*figure.by.values())):
+        counts = accumulate(sums.get(buckets, *values, index) for index in range(len(bounds)))
+        cumulative = list(zip(bounds, counts, strict=True))
+        family.add_metric([agent, *values], cumulative, sums.get(seconds, *values))
+    return family
 
 
 def _node_counters() -> Iterator[Metric]:
-    """Of every node that there has ever been. It is one statement, so that a node that is being
-    deleted is counted exactly once."""
+    """Yields counts summed over every node that there has ever been.
+
+    One statement reads both the nodes and the deleted nodes' totals, so that a node that is being
+    deleted is counted exactly once.
+    """
     sums = (
         f"(SELECT coalesce(sum({name}), 0) FROM monitoring_node) + (SELECT coalesce(sum(value), 0) "
         f"FROM monitoring_total WHERE scope = '{retention.DELETED_NODES}' AND name = '{name}')"

@@ -1,4 +1,4 @@
-"""Where every rule stands, for the API and for Prometheus."""
+"""Reports each rule's thresholds, values and open incident, for the API and Prometheus."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from datetime import datetime
 from prometheus_client.core import GaugeMetricFamily
 
 from alerts.core.evaluator import Tier
-from alerts.metrics import evidence
+from alerts.metrics import descriptions
 from alerts.metrics.gauges import EVALUATION
 from alerts.models import Destination, Incident, Rule
-from monitoring.figures.current import BYTES_PER_MB
+from monitoring.figures.definitions import BYTES_PER_MB
 from monitoring.models import Routine
 
 # For each unit: its name in JSON, and Prometheus' suffix and factor.
@@ -23,7 +23,7 @@ _COUNT = ("count", "", 1)
 
 
 @dataclass(frozen=True)
-class Limit:
+class TierStatus:
     tier: Tier
     threshold: float
     value: float | None  # over the plain window
@@ -31,48 +31,52 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class RuleStanding:
+class RuleStatus:
+    """One entry of `/api/rules`. The names of its fields are the JSON keys."""
+
     rule: str
     agent: str | None
     enabled: bool
     tier: str | None  # of its open incident
-    lines: list[Limit]
+    lines: list[TierStatus]
 
 
-def of_all(now: datetime) -> list[RuleStanding]:
+def of_all(now: datetime) -> list[RuleStatus]:
     tiers = dict(Incident.objects.filter(resolved_at=None).values_list("rule", "tier"))
     found = []
     for rule in Rule.known():
-        figures = evidence.for_display(rule, now)
-        lines = [
-            Limit(
+        current = descriptions.for_display(rule, now)
+        by_tier = [
+            TierStatus(
                 tier,
-                line.threshold,
-                figures[tier].value,
+                threshold.value,
+                current[tier].value,
                 _UNITS.get(rule.metric.unit_of(tier), _COUNT)[0],
             )
-            for tier, line in rule.policy().lines.items()
+            for tier, threshold in rule.policy().thresholds.items()
         ]
         found.append(
-            RuleStanding(rule.key, rule.agent_name, rule.enabled, tiers.get(rule.pk), lines)
+            RuleStatus(rule.key, rule.agent_name, rule.enabled, tiers.get(rule.pk), by_tier)
         )
     return found
 
 
 def families(now: datetime) -> Iterator[GaugeMetricFamily]:
-    standings = of_all(now)
+    statuses = of_all(now)
     for unit, suffix, factor in (*_UNITS.values(), _COUNT):
         for name, meaning in (
             ("value", "What a rule's tier watches."),
-            ("threshold", "Its limit."),
+            ("threshold", "The threshold of a rule's tier."),
         ):
             family = GaugeMetricFamily(
                 f"steadyline_rule_{name}{suffix}", meaning, labels=["rule", "agent", "tier"]
             )
-            for each in standings:
-                for line in each.lines:
-                    if line.unit == unit and (number := getattr(line, name)) is not None:
-                        family.add_metric([each.rule, each.agent or "", line.tier], number * factor)
+            for each in statuses:
+                for status in each.lines:
+                    if status.unit == unit and (number := getattr(status, name)) is not None:
+                        family.add_metric(
+                            [each.rule, each.agent or "", status.tier], number * factor
+                        )
             yield family
     incidents = GaugeMetricFamily("steadyline_open_incidents", "Open incidents.", labels=["tier"])
     tiers = list(Incident.objects.filter(resolved_at=None).values_list("tier", flat=True))

@@ -1,4 +1,4 @@
-"""What programs read: JSON, and Prometheus' text."""
+"""Serves `/api/` and `/metrics`, to a login or to the API token."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -38,6 +38,8 @@ def _error(status: int, message: str, **headers: str) -> HttpResponse:
 
 
 def _for_programs(view: View) -> View:
+    """Makes a view require a login or the token, and answer 503 while Postgres is down."""
+
     @wraps(view)
     def guarded(request: HttpRequest, **parts: str) -> HttpResponse:
         try:
@@ -60,7 +62,7 @@ def health(request: HttpRequest) -> HttpResponse:
         return _error(
             400, f"window must be a number of seconds from 1 to {LONGEST_WINDOW_SECONDS}."
         )
-    return JsonResponse(asdict(current.health(window_seconds, timezone.now())))
+    return JsonResponse(vars(current.health(window_seconds, timezone.now())))
 
 
 @_for_programs
@@ -104,11 +106,13 @@ def incidents(request: HttpRequest) -> HttpResponse:
 
 
 def live(now: datetime, changed_since: datetime | None = None) -> dict[str, Any]:
-    """What `/api/live` sends. An incident that came and went while a client was reconnecting is
-    still in it."""
+    """Returns a snapshot for `/api/live`.
+
+    It includes recently resolved incidents, so that a client misses none while it reconnects.
+    """
     recent = Q(resolved_at=None) | Q(resolved_at__gte=changed_since or now - RECENT)
     health = current.health(current.DEFAULT_WINDOW_SECONDS, now)
-    return {"health": asdict(health), "incidents": _incidents(recent)}
+    return {"health": vars(health), "incidents": _incidents(recent)}
 
 
 def _incidents(which: Q) -> list[dict[str, Any]]:
@@ -145,10 +149,10 @@ def rules(request: HttpRequest) -> HttpResponse:
 
 @_for_programs
 def metrics(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(generate_latest(_Fleet()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(generate_latest(_Collector()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-class _Fleet(Collector):
+class _Collector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from prometheus.families(timezone.now())
         yield from rule_status.families(timezone.now())

@@ -1,4 +1,7 @@
-"""Finds calls. Every filter has an index behind it, and none counts past a thousand."""
+"""The form that searches for calls.
+
+Every filter has an index behind it, and every count has an upper limit, so a search stays fast.
+"""
 
 import re
 import unicodedata
@@ -12,41 +15,41 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import QueryDict
 from django.utils import timezone
 
-from alerts.metrics import sampled
-from alerts.metrics.registry import METRICS, Sampled
 from bridge.agents.phone_numbers import to_e164
 from bridge.models import Agent
-from bridge.records import Leg, MomentKind, Outcome
+from bridge.records import Leg, Outcome
 from bridge.twilio import parties
 from monitoring import callers
-from monitoring.figures import current, rollups
-from monitoring.models import UNANSWERED_TRANSFER, Call, Moment, Outage, Reset, Total
+from monitoring.figures import rollups
+from monitoring.figures.definitions import CALLS_BY_CAUSE, FIGURES, OUTAGES_BY_CAUSE, REPLY_LATENCY
+from monitoring.figures.kinds import RowFigure, overlaps
+from monitoring.models import UNANSWERED_TRANSFER, Call, Moment, Outage
 
 RING_BACK = "ring_back"
 TRANSFER_UNANSWERED = "transfer_unanswered"
-RESETS = "session_resets"
-ENDED = "ended"
-# What a link from each figure lists.
-HEADINGS = {
-    **{
-        key: f"Calls that count against “{m.title}”"
-        for key, m in METRICS.items()
-        if isinstance(m, Sampled)
-    },
-    "mean_recovery": "Calls that recovered from an outage",
-    RESETS: "Calls that had a session reset",
-    ENDED: "Calls that ended",
-}
-# No call lasts this long, and saying so lets a search for a time use the index on starts.
+# No call lasts this long. That bound lets a search by time use the index on `started_at`.
 LONGEST_CALL = timedelta(hours=3)
-# Without the permission, a few digits at a time would spell a masked number out.
+# A user who may not see numbers must type the last four digits or at least this many. Otherwise
+# they could work out a masked number one digit at a time.
 WHOLE_NUMBER_DIGITS = 8
 _NEWEST_FIRST = ("-started_at", "-id")
 _LATEST = datetime(3000, 1, 1, tzinfo=UTC)
 
 
+def headings() -> dict[str, str]:
+    """Returns the heading of the list of calls behind each figure, by its key."""
+    return {
+        key: figure.list_title or f"Calls that count against “{figure.title}”"
+        for key, figure in FIGURES.items()
+        if isinstance(figure, RowFigure)
+    }
+
+
+HEADINGS = headings()
+
+
 class TimeField(forms.DateTimeField):
-    """A date and time. Links have seconds since the epoch or, with a minus, before now."""
+    """Accepts a date and time or, as links use, a Unix time or a negative offset in seconds."""
 
     def to_python(self, value: Any) -> Any:
         if re.fullmatch(r"\d{1,10}", str(value), re.ASCII):
@@ -60,6 +63,8 @@ class TimeField(forms.DateTimeField):
 
 
 class Search(forms.Form):
+    """The filters of the list of calls. Times are read in the zone that `tz` names."""
+
     q = forms.CharField(label="Number or CallSid", required=False, max_length=100)
     outcome = forms.ChoiceField(
         required=False,
@@ -74,9 +79,9 @@ class Search(forms.Form):
     agent = forms.CharField(required=False, widget=forms.Select)
     missed_tool = forms.BooleanField(label="Missed its tool", required=False)
     to = TimeField(required=False)
-    # What links from a figure add
+    # Only links, such as those from figures, set these.
     figure = forms.ChoiceField(
-        required=False, choices=list(HEADINGS.items()), widget=forms.HiddenInput
+        required=False, choices=lambda: headings().items(), widget=forms.HiddenInput
     )
     leg = forms.ChoiceField(
         required=False, choices=[(leg, leg) for leg in Leg], widget=forms.HiddenInput
@@ -95,12 +100,10 @@ class Search(forms.Form):
             self.full_clean()
 
     def offer_choices(self) -> None:
-        """Whatever has ever occurred, and whatever is chosen now."""
-        names = Total.objects.filter(scope=rollups.ALL_AGENTS, name__regex="^(cause|outage):")
-        causes = {
-            name.split(":", 1 if name[0] == "c" else 3)[-1]
-            for name in names.values_list("name", flat=True)
-        }
+        """Fills the menus with every agent, each cause that has occurred, and what is chosen."""
+        facts = (CALLS_BY_CAUSE, OUTAGES_BY_CAUSE)
+        totals = rollups.totals_of(*facts)
+        causes = {cause for fact in facts for (*_, cause), _ in totals.breakdown(fact)}
         agents = set(Agent.objects.values_list("name", flat=True))
         for name, values in (("cause", causes), ("agent", agents)):
             values = (values | {self.data.get(name, "")}) - {""}
@@ -118,14 +121,15 @@ class Search(forms.Form):
         if re.search("[a-z]", text, re.IGNORECASE):
             return Q(id=text)
         digits = re.sub(r"[^0-9]", "", text)
-        if len(digits) < 4:
+        if len(digits) < parties.SHOWN_DIGITS:
             raise forms.ValidationError("Enter a CallSid, or at least a number's last four digits.")
-        with suppress(ValueError):  # which also drops the (0) of +44 (0)20
+        with suppress(ValueError):  # `to_e164` also drops the (0) of +44 (0)20
             return callers.same_as(to_e164(text))
-        # What is dialled before a number, at home or from abroad, is no part of it.
+        # A trunk prefix (0) or an international prefix (00, 010, 011) is not part of the number.
         ending = digits.lstrip("0") if len(digits) > WHOLE_NUMBER_DIGITS else digits
         abroad = ending[2:] if digits.startswith(("010", "011")) and len(ending) > 11 else ending
-        if len(digits) > 4 and len(ending) < (4 if self._may_see_numbers else WHOLE_NUMBER_DIGITS):
+        fewest = parties.SHOWN_DIGITS if self._may_see_numbers else WHOLE_NUMBER_DIGITS
+        if len(digits) > parties.SHOWN_DIGITS and len(ending) < fewest:
             raise forms.ValidationError("Enter the whole number, or its last four digits.")
         return callers.ending_in(abroad)
 
@@ -135,7 +139,7 @@ class Search(forms.Form):
             self.add_error("to", "This is before the start.")
 
     def calls(self, most: int, before: str = "") -> QuerySet[Call]:
-        """The newest first. `before` is a call's `cursor`."""
+        """Returns the matching calls, newest first. `before` is the last seen call's `cursor`."""
         return self._found(most, before, _NEWEST_FIRST)
 
     def count(self, most: int) -> int:
@@ -145,7 +149,7 @@ class Search(forms.Form):
         if not self.is_valid():
             return Call.objects.none()
         data = self.cleaned_data
-        during = current.in_window(data["from"]) if data["from"] else Q()
+        during = overlaps(data["from"]) if data["from"] else Q()
         if data["from"]:
             during &= Q(started_at__gte=data["from"] - LONGEST_CALL)
         if data["to"]:
@@ -162,44 +166,32 @@ class Search(forms.Form):
             calls = calls.filter(node=data["node"])
         if data["missed_tool"]:
             calls = calls.filter(missed_tool=True)
-        calls = calls.filter(self._figure(during)).order_by(*order)
+        calls = calls.filter(self._behind_figure()).order_by(*order)
         if not (data["cause"] or data["leg"]):
             return calls[:most]
         which = {name: data[name] for name in ("cause", "leg") if data[name]}
         had_one = calls.filter(Exists(Outage.objects.filter(during, call=OuterRef("pk"), **which)))
         if data["leg"]:
             return had_one[:most]
-        # As one condition with an OR, this could use the index of neither.
+        # A cause matches the call or any of its outages. A union can use the index of each, which
+        # an OR could not.
         either = had_one.values("id")[:most].union(calls.filter(**which).values("id")[:most])
         return Call.objects.filter(id__in=either).order_by(*order)[:most]
 
-    def _figure(self, during: Q) -> Q:
+    def _behind_figure(self) -> Q:
         data = self.cleaned_data
-        then = {
-            "call": OuterRef("pk"),
-            "as_of__gte": data["from"] or _LATEST.replace(1970),
-            "as_of__lt": data["to"] or _LATEST,
-        }
         if data["slower"] is not None:
-            return Q(
-                Exists(
-                    Moment.objects.filter(
-                        kind=MomentKind.REPLY, seconds__gte=data["slower"], **then
-                    )
-                )
+            return REPLY_LATENCY.calls_with(
+                Q(seconds__gte=data["slower"]), data["from"], data["to"]
             )
-        if data["figure"] == RESETS:
-            return Q(Exists(Reset.objects.filter(**then)))
-        if data["figure"] == ENDED:
-            return Q(ended_at__lt=data["to"] or _LATEST)
-        if data["figure"] == "disconnect_rate" and data["to"]:
-            return Q(Exists(Outage.objects.filter(call=OuterRef("pk"), started_at__lt=data["to"])))
-        metric = METRICS.get(data["figure"])
-        return sampled.behind(metric, during) if isinstance(metric, Sampled) else Q()
+        figure = FIGURES.get(data["figure"])
+        return (
+            figure.calls_behind(data["from"], data["to"]) if isinstance(figure, RowFigure) else Q()
+        )
 
 
 def cursor(call: Call) -> str:
-    """Pages go by the last call shown. An offset would slow down, and shift as calls come in."""
+    """Returns a call's place in the list. An offset would be slow, and shift as calls come in."""
     return f"{call.started_at.isoformat()}/{call.id}"
 
 

@@ -1,1 +1,1 @@
-"""The overview and set-up pages. A node serves them."""
+"""Builds the overview and the set-up page. A node serves them."""

@@ -1,17 +1,18 @@
-"""The two tables of outages under the overview's charts."""
+"""Builds the two tables of outages under the overview's charts."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from bridge.records import Result
-from monitoring.figures import facts
-from monitoring.figures.history import Span
+from monitoring.figures.definitions import OUTAGES_BY_CAUSE, OUTAGES_BY_WAIT, WAIT_BOUNDS
+from monitoring.figures.facts import Sums
 
 
-def causes(span: Span, link: Callable[..., str]) -> list[dict[str, Any]]:
+def causes(sums: Sums, link: Callable[..., str]) -> list[dict[str, Any]]:
+    """Returns a row for each leg and cause, the commonest first."""
     counts: dict[tuple[str, str], dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for (leg, result, cause), count in span.parts("outage"):
+    for (leg, result, cause), count in sums.breakdown(OUTAGES_BY_CAUSE):
         counts[leg, cause][result] += int(count)
     commonest = sorted(counts.items(), key=lambda row: (-sum(row[1].values()), row[0]))
     return [
@@ -26,10 +27,12 @@ def causes(span: Span, link: Callable[..., str]) -> list[dict[str, Any]]:
     ]
 
 
-def waits(span: Span) -> Sequence[dict[str, Any]]:
-    """Of the outages that lasted into each stretch, those in which the caller hung up in it."""
-    found = [(result, int(index), count) for (result, index), count in span.parts("wait")]
-    bounds = [0, *facts.WAITS]
+def waits(sums: Sums) -> Sequence[dict[str, Any]]:
+    """Returns, for each stretch of an outage, how many callers reached it and how many hung up."""
+    found = [
+        (result, int(index), count) for (result, index), count in sums.breakdown(OUTAGES_BY_WAIT)
+    ]
+    bounds = [0, *WAIT_BOUNDS]
     rows = []
     for index, low in enumerate(bounds):
         reached = sum(count for _, bucket, count in found if bucket >= index)

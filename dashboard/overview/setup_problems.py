@@ -1,4 +1,4 @@
-"""What stands between this deployment and answering calls, or telling anyone when it cannot."""
+"""Finds what in the set-up keeps this deployment from answering calls or from sending alerts."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -43,30 +43,34 @@ _AUDIENCES = {
 
 def find(now: datetime) -> list[SetupProblem]:
     config = settings.CONFIG
-    gaps = [
-        SetupProblem(f"{gap.subject} is not set.", gap.effect, gap.stops_calls)
-        for gap in _VARIABLES
-        if gap.subject not in config.given and not config.demo
+    problems = [
+        SetupProblem(f"{problem.subject} is not set.", problem.effect, problem.stops_calls)
+        for problem in _VARIABLES
+        if problem.subject not in config.given and not config.demo
     ]
     if not Agent.objects.filter(Q(answers_any_number=True) | Q(numbers__isnull=False)).exists():
-        gaps.append(
+        problems.append(
             SetupProblem("No agent answers a number.", "Add one under Settings.", stops_calls=True)
         )
     destinations = Destination.in_use()
-    told_first = {each.audience for each in destinations if not each.backup_after_minutes}
-    gaps += [gap for audience, gap in _AUDIENCES.items() if audience not in told_first]
-    gaps += [
+    with_primary = {each.audience for each in destinations if not each.backup_after_minutes}
+    problems += [
+        problem for audience, problem in _AUDIENCES.items() if audience not in with_primary
+    ]
+    problems += [
         SetupProblem(f"Messages to {each} are failing:", f"{each.error}.")
         for each in destinations
         if each.failing_since
     ]
     if dropped := current.dropped_records(now):
-        gaps.append(SetupProblem(f"{dropped} records were dropped.", "The figures leave them out."))
-    return gaps
+        problems.append(
+            SetupProblem(f"{dropped} records were dropped.", "The figures leave them out.")
+        )
+    return problems
 
 
 def alerts_are_running(now: datetime) -> bool:
-    """A node that has only just started gives the worker time to start too."""
+    """Returns whether the rules were evaluated lately, or the worker may still be starting up."""
     lately = now - Routine.LONGEST_GAP
     return (
         Routine.objects.filter(name=EVALUATION, ran_at__gte=lately).exists()

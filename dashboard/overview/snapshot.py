@@ -1,4 +1,7 @@
-"""The overview, as pieces of HTML. It holds nothing private, so one serves every viewer."""
+"""Renders the live sections of the overview as HTML.
+
+They hold nothing private, so every viewer is sent the same snapshot.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -31,6 +34,8 @@ _PROVIDER_CONDITIONS = {
 
 @dataclass(frozen=True)
 class Status:
+    """The sentence at the top of the overview."""
+
     level: str  # a tier, or "well"
     text: str
 
@@ -38,14 +43,16 @@ class Status:
 def sections(now: datetime) -> dict[str, str]:
     incidents = list(Incident.objects.filter(resolved_at=None).select_related("rule__agent"))
     incidents.sort(key=lambda incident: -Tier.read(incident.tier).rank)
-    found = setup_problems.find(now)
+    problems = setup_problems.find(now)
     live = Call.objects.filter(ended_at=None)
     per_node = dict(live.values_list("node").annotate(Count("id")))
     nodes = list(_nodes(now))
     answering = [node.id for node in nodes if not node.quiet]  # type: ignore[attr-defined]
     context = {
-        "status": _status(incidents, found, [n.name for n in nodes if n.id not in answering], now),
-        "gaps": found,
+        "status": _status(
+            incidents, problems, [n.name for n in nodes if n.id not in answering], now
+        ),
+        "gaps": problems,
         "tiles": tiles.headline(incidents, now),
         "incidents": incidents,
         "deliveries": Delivery.objects.order_by("-id")[:MOST_MESSAGES],
@@ -57,6 +64,7 @@ def sections(now: datetime) -> dict[str, str]:
 
 
 def _troubled_first(live: QuerySet[Call], answering: list[str]) -> list[Call]:
+    """Returns the live calls to list, with those in trouble or on a silent node first."""
     sessions = Moment.objects.filter(call=OuterRef("pk"), kind=MomentKind.SESSION).order_by(
         "-as_of"
     )
@@ -73,7 +81,7 @@ def _troubled_first(live: QuerySet[Call], answering: list[str]) -> list[Call]:
 
 
 def _nodes(now: datetime) -> QuerySet[Node]:
-    """Also those that have gone quiet, until they are judged dead."""
+    """Returns the live nodes, including those that have gone quiet but are not yet judged dead."""
     lag = Sample.objects.filter(node=OuterRef("pk")).order_by("-as_of").values("loop_lag_seconds")
     quiet = Q(as_of__lt=now - timedelta(seconds=3 * HEARTBEAT_SECONDS))
     nodes = Node.live(now, DEAD_AFTER).order_by("name")
@@ -82,10 +90,11 @@ def _nodes(now: datetime) -> QuerySet[Node]:
 
 def _status(
     incidents: list[Incident],
-    found: list[setup_problems.SetupProblem],
+    problems: list[setup_problems.SetupProblem],
     silent: list[str],
     now: datetime,
 ) -> Status:
+    """Returns the gravest thing that is wrong, or else that all is well."""
     if not setup_problems.alerts_are_running(now):
         return Status(
             Tier.ONCALL, "Alerts are not being evaluated. Check the worker, beat and Redis."
@@ -101,7 +110,7 @@ def _status(
     for kind, heading in _PROVIDER_CONDITIONS.items():
         if detail := next((each["detail"] for each in reported if each["kind"] == kind), ""):
             return Status(Tier.OPS, f"{heading}: {detail}.")
-    if any(gap.stops_calls for gap in found):
+    if any(problem.stops_calls for problem in problems):
         return Status(Tier.OPS, "Calls cannot be answered yet.")
     if diverted := Agent.objects.filter(diverts_calls=True).first():
         return Status(Tier.OPS, f"New calls for {diverted} are diverted to its transfer number.")

@@ -1,21 +1,22 @@
-"""The five headline figures, ready to be shown."""
+"""Builds the overview's tiles: each headline figure's value now, with its last hour."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+
+from django.urls import reverse
 
 from alerts.core.evaluator import Tier
 from alerts.incidents import wording
-from alerts.metrics.registry import Sampled
 from alerts.models import Incident, Rule
 from common.formatting import duration, show
 from dashboard.overview import charts
 from monitoring.figures import current
+from monitoring.figures.definitions import FIGURES, SESSION_RESETS
 from monitoring.figures.history import History
+from monitoring.figures.kinds import Count, Duration, Figure, Measurement, RowFigure
 
-RULES = ("disconnect_rate", "reconnect_success", "mean_recovery", "heap")
-# A figure within this share of the last hour's is steady.
+# A figure that is within this share of its value over the last hour is steady.
 STEADY = 0.15
 
 
@@ -27,94 +28,93 @@ class Tile:
     evidence: str
     href: str
     spark: str  # an SVG path, 100 wide and 20 high
-    trend: str = ""
-    lines: Sequence[str] = ()
-    tier: str = ""
-    note: str = ""
+    trend: str
+    thresholds: Sequence[str]
+    tier: str  # of its open incident, if it has one
+    note: str
 
 
 def headline(incidents: list[Incident], now: datetime) -> list[Tile]:
-    """Each is over its rule's own window, so that it and its alert tell the same story."""
-    tiers = {incident.rule_id: Tier.read(incident.tier) for incident in incidents}
-    health = cache(lambda seconds: current.health(seconds, now))
+    """Returns the tiles, with those that have a rule first."""
     hour = charts.past(charts.View("1h"), now)
-    rules = Rule.objects.filter(key__in=RULES, agent=None)
-    tiles = [_for_rule(r, tiers.get(r.pk), health(r.window_seconds), hour) for r in rules]
-    usual = health(current.DEFAULT_WINDOW_SECONDS)
-    resets = Tile(
-        key="session_resets",
-        title="Session resets",
-        value=f"{usual.session_resets:,}",
-        evidence=f"done in {duration(usual.window_seconds)}; {usual.failed_session_resets} failed",
-        href=_link("session_resets", usual),
-        spark=_spark(hour.line(lambda span: span.count("reset:done"))),
-        trend=f"last hour {hour.whole.count('reset:done'):,}",
-    )
-    overdue = [each.tier for each in incidents if each.rule.key == "session_overdue"]
-    return [
-        *tiles,
-        replace(resets, tier=overdue[0], note="A session is overdue") if overdue else resets,
-    ]
+    figures = [figure for figure in FIGURES.values() if figure.tile]
+    for_all = Rule.known().filter(key__in=[figure.key for figure in figures], agent=None)
+    rules = {rule.key: rule for rule in for_all}
+    figures.sort(key=lambda figure: figure.key not in rules)
+    return [_tile(figure, rules.get(figure.key), incidents, hour, now) for figure in figures]
 
 
-def _for_rule(rule: Rule, tier: Tier | None, health: current.Health, hour: History) -> Tile:
-    metric, policy, span = rule.metric, rule.policy(), duration(rule.window_seconds)
-    recovered, p95 = health.recovered_outages, charts.shown(health.p95_recovery_seconds, "s")
-    value, count, evidence = {
-        "disconnect_rate": (
-            health.disconnect_rate,
-            health.calls,
-            f"{health.disrupted_calls:,} of {show(health.calls, 'calls')} disrupted in {span}",
-        ),
-        "reconnect_success": (
-            health.reconnect_success_rate,
-            health.decided_outages,
-            f"{recovered:,} of {show(health.decided_outages, 'outages')} recovered in {span}",
-        ),
-        "mean_recovery": (
-            health.mean_recovery_seconds,
-            health.recovered_outages,
-            f"p95 {p95}; {recovered:,} recovered in {span}",
-        ),
-        "heap": (health.heap_mb, 1, "the largest live node" if health.heap_mb else "no live node"),
-    }[rule.key]
-    note = ""
-    if isinstance(metric, Sampled) and value is None:
-        evidence = f"no {metric.noun} in {span}"
-    elif isinstance(metric, Sampled) and value is not None:
-        for crossed, line in policy.lines.items():
-            unraised = tier is None or crossed.rank > tier.rank
-            if unraised and count < line.minimum and policy.crosses(value, crossed):
-                note = (
-                    f"Past the {wording.tier_name(crossed)} line, on too few {metric.noun} to alert"
-                )
-    figure = next(iter(next(each for each in charts.CHARTS if each.key == rule.key).lines.values()))
+def _tile(
+    figure: Figure, rule: Rule | None, incidents: list[Incident], hour: History, now: datetime
+) -> Tile:
+    """Measures over the rule's own window, so that the tile and the alert agree."""
+    seconds = rule.window_seconds if rule else current.DEFAULT_WINDOW_SECONDS
+    found = current.measure([figure], seconds, now)[figure]
+    tier = next((Tier.read(each.tier) for each in incidents if each.rule == rule), None)
+    note = _note(figure, found, rule, tier) if rule and isinstance(figure, RowFigure) else ""
+    if figure is SESSION_RESETS:
+        tier = next((Tier.read(i.tier) for i in incidents if i.rule.key == "session_overdue"), None)
+        note = "A session is overdue" if tier else ""
+    # The link is relative to now, so that it does not change and have to be sent every second.
+    query = {"figure": figure.key, "from": f"-{seconds}"}
     return Tile(
-        key=rule.key,
-        title=metric.title,
-        value="" if value is None else show(value, metric.unit),
-        evidence=evidence,
-        href=_link(rule.key, health) if isinstance(metric, Sampled) else "/calls/?outcome=active",
-        spark=_spark(hour.line(figure)),
-        trend=_trend(value, figure(hour.whole), rule),
-        lines=wording.lines(rule),
+        key=figure.key,
+        title=figure.title,
+        value="" if found.value is None else show(found.value, figure.unit).strip(),
+        evidence=_evidence(figure, found, duration(seconds)),
+        href=reverse(
+            "calls", query=query if isinstance(figure, RowFigure) else {"outcome": "active"}
+        ),
+        spark=_spark([window.measure(figure).value for window in hour.windows]),
+        trend=_trend(figure, found.value, hour.whole.measure(figure).value),
+        thresholds=wording.thresholds(rule) if rule else (),
         tier=tier or "",
         note=note,
     )
 
 
-def _link(key: str, health: current.Health) -> str:
-    """It is relative to now, so that the tile need not be sent again each second."""
-    return f"/calls/?figure={key}&from=-{health.window_seconds:.0f}"
+def _evidence(figure: Figure, found: Measurement, span: str) -> str:
+    """Returns the counts behind a tile's value."""
+    if not isinstance(figure, RowFigure):
+        return "the largest live node" if found.value else "no live node"
+    if found.value is None:
+        return f"no {figure.noun} in {span}"
+    words = f"{figure.describe(found.samples, found.total or 0)} in {span}"
+    return f"{words}; p95 {charts.shown(found.p95, 's')}" if isinstance(figure, Duration) else words
 
 
-def _trend(value: float | None, usual: float | None, rule: Rule) -> str:
+def _note(figure: RowFigure, found: Measurement, rule: Rule, tier: Tier | None) -> str:
+    """Explains why the rule may not be alerting on the value that the tile shows."""
+    if found.value is None:
+        return ""
+    policy, judged = rule.policy(), found.value - found.excused / found.samples
+    notes = []
+    if found.excused and figure.alerting and figure.alerting.excused:
+        notes.append(
+            f"Its rule sees {show(judged, figure.unit)}, without {figure.alerting.excused[1]}"
+        )
+    short_of_samples = [
+        wording.tier_name(each)
+        for each, threshold in policy.thresholds.items()
+        if (tier is None or each.rank > tier.rank)
+        and found.samples < threshold.minimum
+        and policy.crosses(judged, each)
+    ]
+    if short_of_samples:
+        notes.append(
+            f"Past the {short_of_samples[-1]} threshold, on too few {figure.noun} to alert"
+        )
+    return ". ".join(notes)
+
+
+def _trend(figure: Figure, value: float | None, usual: float | None) -> str:
+    """Compares a value with `usual`, which is the figure over the last hour."""
     if usual is None:
         return ""
-    words = f"{'peak' if rule.key == 'heap' else 'last hour'} {show(usual, rule.metric.unit)}"
-    if value is None:
-        return words
-    now, before = rule.policy().badness(value), rule.policy().badness(usual)
+    words = f"{'last hour' if isinstance(figure, RowFigure) else 'peak'} {show(usual, figure.unit)}"
+    if value is None or isinstance(figure, Count):
+        return words.strip()
+    now, before = (each if figure.higher_is_worse else 1 - each for each in (value, usual))
     if abs(now - before) <= STEADY * max(now, before):
         return f"→ steady; {words}"
     return f"{'↑ up' if value > usual else '↓ down'}; {words}"

@@ -1,3 +1,5 @@
+"""Serves the overview, and the page that helps to finish setting up."""
+
 from django.conf import settings
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
@@ -20,7 +22,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "view": view,
         "ranges": list(charts.RANGES),
         "agents": sorted(agents),
-        "charts": charts.CHARTS,
+        "charts": charts.charted(),
         "demo": settings.CONFIG.demo,
     }
     return render(request, "dashboard/overview.html", context)

@@ -1,1 +1,4 @@
-"""Turns records into figures. The worker writes the roll-ups, and any process reads them."""
+"""Turns records into figures. Start at `definitions`.
+
+The Celery worker writes the roll-ups. Nodes and the worker read them, and the records.
+"""

@@ -1,106 +1,169 @@
-"""What the records add up to, as SQL for rows of (at, agent, name, value).
+"""Facts: the named sums of records that roll-ups store, and the SQL that computes them.
 
-Charts, long windows and Prometheus' counters are all sums of these. A name's parts are parted by
-colons. Names are stored in `Period` and `Total`, so one must never change its meaning.
+Charts, long windows and Prometheus' counters are all read from facts. `definitions` declares which
+facts there are.
 """
 
-# The upper bounds of a histogram's buckets, in seconds. A name holds the index of its bucket.
-BOUNDS = (
-    0.1,
-    0.2,
-    0.3,
-    0.4,
-    0.5,
-    0.6,
-    0.8,
-    1,
-    1.25,
-    1.5,
-    2,
-    2.5,
-    3,
-    4,
-    5,
-    6,
-    8,
-    10,
-    12,
-    15,
-    20,
-    30,
-)
-# Of how long an outage had lasted when it ended.
-WAITS = (1, 3, 5, 10)
-# Facts whose name starts with this are the largest of their values, and not the sum.
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache, cached_property
+from typing import Any
+
+from django.db import connection
+from django.db.models import Case, F, FloatField, Func, Q, QuerySet, TextField, Value, When
+from django.db.models.functions import Cast
+
+from monitoring.models import Call, Recorded
+
+EVERY_ROW = Q()
+# A fact whose name starts with this keeps the largest of its values instead of their sum.
 LARGEST = "largest:"
+AGGREGATE_SQL = f"CASE WHEN starts_with(name, '{LARGEST}') THEN max(value) ELSE sum(value) END"
+# Picks some of a fact's sums, by the index of a dimension and the values allowed for it.
+Selection = Sequence[tuple[int, Container[str]]]
 
 
-def _bucket(seconds: str, bounds: tuple[float, ...]) -> str:
-    """A value that equals a bound belongs below it."""
-    return f"width_bucket({seconds} - 1e-9, ARRAY{list(bounds)}::float8[])"
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A kind of row that figures count, and the time by which each row is dated."""
+
+    model: type[Recorded]
+    dated_by: str  # the name of an indexed column
+    noun: str  # in the plural
+    where: Q = EVERY_ROW
+
+    def rows(self, agent_name: str | None = None) -> QuerySet[Any]:
+        rows = self.model._default_manager.filter(self.where).order_by()
+        if agent_name is None:
+            return rows
+        return rows.filter(**{f"{'' if self.model is Call else 'call__'}agent_name": agent_name})
+
+    def dated(self, since: datetime | None, until: datetime | None = None) -> Q:
+        """Selects the rows dated from `since` and before `until`. Either bound may be missing."""
+        bounds = {"gte": since, "lt": until}
+        lookups = {f"{self.dated_by}__{name}": at for name, at in bounds.items() if at}
+        return Q(**lookups) if lookups else Q(**{f"{self.dated_by}__isnull": False})
 
 
-def _between(column: str) -> str:
-    return f"{column} >= %(since)s AND {column} < %(until)s"
+@dataclass(frozen=True, eq=False)
+class Fact:
+    """The sum of `value` over the rows of `source` that match `where`.
+
+    There is a separate sum for each combination of the dimensions in `by`. Each is stored under
+    `name` and those values, joined by colons, as in `outage:model:recovered:frozen`. Only the last
+    dimension may contain a colon, and `name` may only if there are no dimensions. A stored name
+    must never change its meaning.
+    """
+
+    name: str
+    source: Source
+    where: Q = EVERY_ROW
+    value: Any = 1.0  # a number or an ORM expression
+    by: Mapping[str, Any] = field(default_factory=dict)  # an ORM expression for each dimension
+
+    def select(self, where: Q) -> Selection:
+        """Translates a filter on rows, which may only test dimensions with `exact` or `in`."""
+        allowed = []
+        for child in where.children:
+            if isinstance(child, tuple) and not where.negated and where.connector == Q.AND:
+                column, _, lookup = child[0].partition("__")
+                if column in self.by and lookup in ("", "in"):
+                    allowed.append(
+                        (list(self.by).index(column), child[1] if lookup else [child[1]])
+                    )
+                    continue
+            raise ValueError(f"The dimensions of the fact {self.name} cannot answer {where}.")
+        return allowed
 
 
-ENDED = f"""
-    SELECT c.ended_at AS at, c.agent_name AS agent, f.name, f.value
-    FROM monitoring_call c, LATERAL (VALUES
-        ('ended', 1.0::float8),
-        ('ended_disrupted', EXISTS(SELECT FROM monitoring_outage WHERE call_id = c.id)::int),
-        ('outcome:' || c.outcome, 1),
-        ('cause:' || c.cause, (c.cause <> '')::int),
-        ('missed_tool', c.missed_tool::int),
-        ('tokens:input', c.input_tokens),
-        ('tokens:output', c.output_tokens)
-    ) f(name, value)
-    WHERE {_between("c.ended_at")} AND f.value > 0
-"""
-_STARTED = f"""
-    SELECT started_at, agent_name, 'started', 1 FROM monitoring_call WHERE {_between("started_at")}
-    UNION ALL
-    SELECT o.started_at, c.agent_name, 'disrupted', 1
-    FROM monitoring_outage o JOIN monitoring_call c ON c.id = o.call_id
-    WHERE {_between("o.started_at")} AND NOT EXISTS (
-        SELECT FROM monitoring_outage earlier
-        WHERE earlier.call_id = o.call_id
-            AND (earlier.started_at, earlier.id) < (o.started_at, o.id)
-    )
-"""
-_OUTAGES = f"""
-    SELECT o.ended_at, c.agent_name, f.name, f.value
-    FROM monitoring_outage o LEFT JOIN monitoring_call c ON c.id = o.call_id, LATERAL (VALUES
-        ('outage:' || o.leg || ':' || o.result || ':' || o.cause, 1.0::float8),
-        ('recovery:' || o.leg || ':' || {_bucket("o.recovery_seconds", BOUNDS)}, 1),
-        ('recovery_seconds:' || o.leg, o.recovery_seconds),
-        (
-            'wait:' || o.result || ':'
-                || {_bucket("date_part('epoch', o.ended_at - o.started_at)", WAITS)},
-            (o.leg = 'model')::int
+class Sums:
+    """The values of facts over one span of time, by stored name."""
+
+    def __init__(self, values: dict[str, float]) -> None:
+        self.values = values
+
+    @cached_property
+    def _by_first_part(self) -> dict[str, list[tuple[str, float]]]:
+        grouped = defaultdict(list)
+        for name, value in self.values.items():
+            first, _, rest = name.partition(":")
+            grouped[first].append((rest, value))
+        return grouped
+
+    def get(self, fact: Fact, *dimensions: object) -> float:
+        return self.values.get(":".join([fact.name, *map(str, dimensions)]), 0)
+
+    def breakdown(self, fact: Fact) -> list[tuple[list[str], float]]:
+        """Returns each sum of a fact that has dimensions, with the values of those dimensions."""
+        found = self._by_first_part.get(fact.name, ())
+        return [(rest.split(":", len(fact.by) - 1), value) for rest, value in found]
+
+    def total(self, fact: Fact, allowed: Selection = ()) -> float:
+        """Adds up a fact's sums, or only those that `Fact.select` has picked."""
+        if not fact.by:
+            return self.get(fact)
+        return sum(
+            value
+            for dimensions, value in self.breakdown(fact)
+            if all(dimensions[index] in values for index, values in allowed)
         )
-    ) f(name, value)
-    WHERE {_between("o.ended_at")} AND f.name IS NOT NULL AND f.value > 0
-"""
-_RESETS = f"""
-    SELECT r.as_of, c.agent_name, CASE WHEN r.done THEN 'reset:done' ELSE 'reset:failed' END, 1
-    FROM monitoring_reset r LEFT JOIN monitoring_call c ON c.id = r.call_id
-    WHERE {_between("r.as_of")}
-"""
-_REPLIES = f"""
-    SELECT m.as_of, c.agent_name, f.name, f.value
-    FROM monitoring_moment m LEFT JOIN monitoring_call c ON c.id = m.call_id, LATERAL (VALUES
-        ('reply:' || {_bucket("m.seconds", BOUNDS)}, 1.0::float8), ('reply_seconds', m.seconds)
-    ) f(name, value)
-    WHERE {_between("m.as_of")} AND m.kind = 'reply'
-"""
-NODES = f"""
-    SELECT s.as_of AS at, NULL::text AS agent, f.name, f.value
-    FROM monitoring_sample s, LATERAL (VALUES
-        ('{LARGEST}heap_bytes', s.heap_bytes::float8), ('{LARGEST}lag_seconds', s.loop_lag_seconds)
-    ) f(name, value)
-    WHERE {_between("s.as_of")}
-"""
-ALL = " UNION ALL ".join([ENDED, _STARTED, _OUTAGES, _RESETS, _REPLIES, NODES])
 
-COMBINED = f"CASE WHEN starts_with(name, '{LARGEST}') THEN max(value) ELSE sum(value) END"
+
+def columns(*names: str) -> dict[str, F]:
+    """Returns the `by` of a fact whose dimensions are plain columns."""
+    return {name: F(name) for name in names}
+
+
+def bucket(seconds: Any, bounds: tuple[float, ...]) -> Func:
+    """Returns the index of a value's histogram bucket. The upper bounds are inclusive."""
+    template = f"width_bucket(%(expressions)s - 1e-9, ARRAY{list(bounds)}::float8[])"
+    return Func(seconds, template=template, output_field=FloatField())
+
+
+def merge(into: dict[str, float], values: Iterable[tuple[str, float]]) -> None:
+    """Adds the values of facts over another span of time, as `AGGREGATE_SQL` does in Postgres."""
+    for name, value in values:
+        had = into.get(name, 0)
+        into[name] = max(had, value) if name.startswith(LARGEST) else had + value
+
+
+def as_sql(facts: Iterable[Fact]) -> str:
+    """Returns a query for rows of (at, agent, name, value), which reads each source once.
+
+    Its parameters are `since` and `until`.
+    """
+    by_source: dict[Source, list[Fact]] = defaultdict(list)
+    for fact in dict.fromkeys(facts):
+        by_source[fact.source].append(fact)
+    return " UNION ALL ".join(_sql_for(source, *found) for source, found in by_source.items())
+
+
+@cache
+def _sql_for(source: Source, *facts: Fact) -> str:
+    selected: dict[str, Any] = {"at": F(source.dated_by)}
+    agent, join = "NULL::text", ""
+    if source.model is Call:
+        selected["agent"], agent = F("agent_name"), "r.agent"
+    elif hasattr(source.model, "call"):
+        # A row can be stored before its call. It then counts for all agents, and for no single one.
+        selected["sid"], agent = F("call_id"), "c.agent_name"
+        join = "LEFT JOIN monitoring_call c ON c.id = r.sid"
+    for number, fact in enumerate(facts):
+        parts = [Value(fact.name), *(Cast(each, TextField()) for each in fact.by.values())]
+        name = Func(*parts, template="%(expressions)s", arg_joiner=" || ':' || ")
+        value = Cast(fact.value, FloatField())
+        selected[f"name_{number}"] = Cast(name, TextField())
+        selected[f"value_{number}"] = Case(When(fact.where, then=value)) if fact.where else value
+    rows = connection.ops.compose_sql(  # type: ignore[attr-defined]
+        *source.rows().values(**selected).query.sql_with_params()
+    )
+    pairs = ", ".join(f"(r.name_{number}, r.value_{number})" for number in range(len(facts)))
+    # A sum of 0 need not be stored, but a largest value of 0 differs from no data.
+    least = ">= 0" if any(fact.name.startswith(LARGEST) for fact in facts) else "> 0"
+    return f"""
+        SELECT r.at, {agent} AS agent, f.name, f.value
+        FROM ({rows.replace("%", "%%")}) r {join}, LATERAL (VALUES {pairs}) f(name, value)
+        WHERE r.at >= %(since)s AND r.at < %(until)s AND f.value {least} AND f.name IS NOT NULL
+    """

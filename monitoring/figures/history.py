@@ -1,125 +1,61 @@
-"""The figures over time, for charts."""
+"""Measures the figures at each step of a range of time, for charts and sparklines."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
-from itertools import accumulate
 
-from bridge.records import Result
 from monitoring.figures import current, facts, rollups
+from monitoring.figures.definitions import FIGURES, HEARTBEATS, rolled_up_facts
+from monitoring.figures.facts import Sums
+from monitoring.figures.kinds import DisruptedShare, Figure, Measurement
 
-# A chart's rates look back over the rules' usual window, or over one step if that is longer.
+# A point on a rate's chart looks back over the rules' usual window, or one step if that is longer.
 WINDOW = timedelta(seconds=current.DEFAULT_WINDOW_SECONDS)
 
 
 @dataclass(frozen=True)
 class Span:
-    """What happened in a stretch of time."""
+    """What happened in one stretch of time."""
 
-    facts: Counter[str]
-    calls: int  # in progress at any time in it
-    disrupted: int  # of those, the ones that had had an outage by its end
+    sums: Sums
+    overlapping: dict[str, Measurement]  # by key, the figures that need more than this span's sums
 
-    def count(self, name: str) -> int:
-        return int(self.facts[name])
-
-    def parts(self, kind: str) -> list[tuple[list[str], float]]:
-        """The facts of one kind, each with the rest of its name."""
-        return self._by_kind.get(kind, [])
-
-    @cached_property
-    def _by_kind(self) -> dict[str, list[tuple[list[str], float]]]:
-        kinds: dict[str, list[tuple[list[str], float]]] = defaultdict(list)
-        for name, value in self.facts.items():
-            kind, *parts = name.split(":", 3)
-            kinds[kind].append((parts, value))
-        return kinds
-
-    def outages(self, *results: Result) -> int:
-        return int(sum(count for parts, count in self.parts("outage") if parts[1] in results))
-
-    @property
-    def decided(self) -> int:
-        return self.outages(Result.RECOVERED, Result.FAILED, Result.ABANDONED)
-
-    @property
-    def disconnect_rate(self) -> float | None:
-        return min(self.disrupted / self.calls, 1.0) if self.calls else None
-
-    @property
-    def reconnect_success(self) -> float | None:
-        return self.outages(Result.RECOVERED) / self.decided if self.decided else None
-
-    def mean(self, histogram: str) -> float | None:
-        count = sum(self.buckets(histogram))
-        return (
-            sum(total for _, total in self.parts(f"{histogram}_seconds")) / count if count else None
-        )
-
-    def p95(self, histogram: str) -> float | None:
-        """Estimated within its bucket, as Prometheus does."""
-        counts = self.buckets(histogram)
-        rank, bounds = 0.95 * sum(counts), [0, *facts.BOUNDS, facts.BOUNDS[-1]]
-        for index, (count, reached) in enumerate(zip(counts, accumulate(counts), strict=True)):
-            if count and reached >= rank:
-                low, high = bounds[index : index + 2]
-                return float(high - (high - low) * (reached - rank) / count)
-        return None
-
-    def buckets(self, histogram: str) -> list[float]:
-        counts = [0.0] * (len(facts.BOUNDS) + 1)
-        for parts, count in self.parts(histogram):
-            counts[int(parts[-1])] += count
-        return counts
-
-    def largest(self, name: str, unit: float = 1) -> float | None:
-        value = self.facts.get(facts.LARGEST + name)
-        return None if value is None else value / unit
+    def measure(self, figure: Figure) -> Measurement:
+        return self.overlapping.get(figure.key) or figure.from_sums(self.sums)
 
 
 @dataclass(frozen=True)
 class History:
+    """A range of time: as a whole, step by step, and as a window that ends with each step."""
+
     since: datetime
     step: timedelta
     whole: Span
     steps: list[Span]  # the last is still going on
-    windows: list[Span]  # each ends where its step does
-
-    def line(self, figure: Callable[[Span], float | None]) -> list[float | None]:
-        return [figure(window) for window in self.windows]
+    windows: list[Span]
 
 
 def read(span: timedelta, step: timedelta, agent: str | None, now: datetime) -> History:
+    """Reads the `span` up to now, for one agent or for all."""
+    # The first windows reach back `behind` steps before the first step that is shown.
     shown, behind = span // step, max(WINDOW // step, 1) - 1
     since = rollups.floor(now, step) - (shown - 1) * step
     origin, until = since - behind * step, since + shown * step
     found = rollups.read(origin, until, step, agent)
-    if agent is not None:  # nodes are shared
-        for index, largest in rollups.read(origin, until, step, None, facts.NODES).items():
+    if agent is not None:  # every agent shares the nodes
+        of_nodes = [fact for fact in rolled_up_facts() if fact.source is HEARTBEATS]
+        for index, largest in rollups.read(origin, until, step, None, of_nodes).items():
             found[index].update(largest)
-    steps = [found[index] for index in range(behind + shown)]
-    live = current.disconnects().filter(ended_at=None)
-    live = live if agent is None else live.filter(agent_name=agent)
-    live_calls, live_disrupted = current.count_and_total(live, now)
-
-    def from_each_on(name: str, at_the_end: float = 0) -> list[float]:
-        return list(accumulate((each[name] for each in reversed(steps)), initial=at_the_end))[::-1]
-
-    # A call was in progress in a span if it ended after its start, unless it began after its end.
-    ended, started = from_each_on("ended", live_calls), from_each_on("started")
-    ended_disrupted, disrupted = (
-        from_each_on("ended_disrupted", live_disrupted),
-        from_each_on("disrupted"),
-    )
+    steps = [Sums(found[index]) for index in range(behind + shown)]
+    overlapping = {
+        key: figure.overlapping(steps, agent)
+        for key, figure in FIGURES.items()
+        if isinstance(figure, DisruptedShare)
+    }
 
     def between(first: int, after: int) -> Span:
-        return Span(
-            _combined(steps[first:after]),
-            max(int(ended[first] - started[after]), 0),
-            max(int(ended_disrupted[first] - disrupted[after]), 0),
-        )
+        measured = {key: measure(first, after) for key, measure in overlapping.items()}
+        return Span(steps[first] if after == first + 1 else _combined(steps[first:after]), measured)
 
     indexes = range(behind, len(steps))
     each = [between(index, index + 1) for index in indexes]
@@ -127,10 +63,8 @@ def read(span: timedelta, step: timedelta, agent: str | None, now: datetime) -> 
     return History(since, step, between(behind, len(steps)), each, windows)
 
 
-def _combined(steps: Iterable[Counter[str]]) -> Counter[str]:
-    total: Counter[str] = Counter()
+def _combined(steps: Iterable[Sums]) -> Sums:
+    total: dict[str, float] = {}
     for step in steps:
-        for name, value in step.items():
-            had = total.get(name, 0)
-            total[name] = max(had, value) if name.startswith(facts.LARGEST) else had + value
-    return total
+        facts.merge(total, step.values.items())
+    return Sums(total)

@@ -1,8 +1,12 @@
-"""Sums the facts by the quarter of an hour, so that a month is read as quickly as a morning."""
+"""Rolls the facts up by the quarter of an hour, so that a month is read as quickly as a morning.
+
+This module owns `Period`, which holds each quarter's sums, and the facts in `Total`, which holds
+their sums over all time.
+"""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -11,26 +15,28 @@ from django.db.models import Min
 
 from common import db
 from monitoring.figures import facts
-from monitoring.models import Call, Routine, Sample, StalePeriod
+from monitoring.figures.definitions import rolled_up_facts
+from monitoring.models import Call, Routine, Sample, StalePeriod, Total
 
 PERIOD = timedelta(minutes=15)
 # Spans up to this are read from the records themselves.
 LONGEST_UNROLLED = timedelta(hours=3)
-# A call's end is provisional for a while, and a counter cannot take anything back.
+# Records wait this long, because a call's end is provisional and a counter cannot go back down.
 SETTLED_AFTER = timedelta(seconds=20)
-# The last whole period is summed again at each run, so only older records have to ask for that.
+# Each run sums the last whole period again, so only records older than this need `note_late`.
 LATE_SECONDS = 300
 LONGEST_STEP = timedelta(hours=12)
 LONGEST_IDLE_SECONDS = 15
 WORK_SECONDS = 8.0
-ALL_AGENTS, AGENT = "all", "agent:"
+ALL_AGENTS, AGENT = "all", "agent:"  # the `scope` of a stored sum; an agent's name follows
 
 _ROUTINE = "periods"  # its `ran_at` is how far the periods reach
+# Recomputes the periods in a range, and adds to the totals what has not been counted yet.
 _ROLL = f"""
     WITH fresh AS (
-        SELECT start, name, {facts.COMBINED} AS value,
+        SELECT start, name, {facts.AGGREGATE_SQL} AS value,
             CASE WHEN grouping(agent) = 1 THEN '{ALL_AGENTS}' ELSE '{AGENT}' || agent END AS scope
-        FROM ({facts.ALL}) f, date_bin('{PERIOD.seconds} s', at, 'epoch') AS start
+        FROM ({{facts}}) f, date_bin('{PERIOD.seconds} s', at, 'epoch') AS start
         GROUP BY GROUPING SETS ((start, name), (start, name, agent))
     ), old AS (
         SELECT * FROM monitoring_period WHERE start >= %(since)s AND start < %(until)s
@@ -53,12 +59,17 @@ _ROLL = f"""
 
 
 def floor(at: datetime, step: timedelta = PERIOD) -> datetime:
+    """Returns the start of the step that holds a time."""
     epoch = datetime.fromtimestamp(0, UTC)
     return epoch + (at - epoch) // step * step
 
 
 def note_late(times: Iterable[float]) -> None:
-    """It updates, so that its lock keeps the period from being summed before the record is in."""
+    """Marks the periods that hold these Unix times, so that the worker sums them again.
+
+    An existing mark is updated to lock it. The worker then skips that period until the caller's
+    transaction has committed the late record.
+    """
     starts = sorted({floor(datetime.fromtimestamp(at, UTC)) for at in times})
     if starts:
         with connection.cursor() as cursor:
@@ -70,17 +81,23 @@ def note_late(times: Iterable[float]) -> None:
 
 
 def roll_up(now: datetime, kept_for: timedelta) -> None:
-    """After an upgrade or a long stop there is much to do, and it takes several runs."""
+    """Brings the roll-ups up to date. After an upgrade or a long stop, that takes several runs."""
     deadline = time.monotonic() + WORK_SECONDS
     while _roll_some(now - SETTLED_AFTER, now - kept_for) and time.monotonic() < deadline:
         pass
 
 
 def read(
-    since: datetime, until: datetime, step: timedelta, agent: str | None, which: str = facts.ALL
-) -> dict[int, Counter[str]]:
-    """The facts of each step from `since`, by its number. Periods are used where they fit the
-    steps, and the records for the rest."""
+    since: datetime,
+    until: datetime,
+    step: timedelta,
+    agent: str | None,
+    only: Sequence[facts.Fact] = (),
+) -> dict[int, dict[str, float]]:
+    """Returns the values of all the facts, or `only` some, for each step from `since`, by index.
+
+    A long span is read from the periods that fit its steps, and from the records for the rest.
+    """
     spans, rolled = [(since, until)], (since, since)
     fits = not step % PERIOD and since == floor(since)
     if until - since > LONGEST_UNROLLED and (fits or step >= until - since):
@@ -88,52 +105,63 @@ def read(
         if first < last:
             spans, rolled = [(since, first), (last, until)], (first, last)
     number = "floor(date_part('epoch', at - %(origin)s) / %(step)s)::int"
-    summed = f"SELECT {number}, name, {facts.COMBINED} FROM ({{}}) f WHERE {{}} GROUP BY 1, 2"
+    summed = f"SELECT {number}, name, {facts.AGGREGATE_SQL} FROM ({{}}) f WHERE {{}} GROUP BY 1, 2"
     of_agent = "true" if agent is None else "agent = %(agent)s"
     of_periods = (
         "SELECT start AS at, name, value FROM monitoring_period "
         "WHERE scope = %(scope)s AND start >= %(since)s AND start < %(until)s AND value > 0"
     )
-    queries = [(summed.format(which, of_agent), span) for span in spans]
-    wanted = {
-        facts.ENDED: "starts_with(name, 'ended')",
-        facts.NODES: f"starts_with(name, '{facts.LARGEST}')",
-    }
-    queries.append((summed.format(of_periods, wanted.get(which, "true")), rolled))
+    of_records = facts.as_sql(only or rolled_up_facts())
+    queries = [(summed.format(of_records, of_agent), span) for span in spans]
+    wanted = "split_part(name, ':', 1) = ANY(%(names)s)" if only else "true"
+    queries.append((summed.format(of_periods, wanted), rolled))
     scope = ALL_AGENTS if agent is None else AGENT + agent
     known: dict[str, Any] = {
         "origin": since,
         "step": step.total_seconds(),
         "agent": agent,
         "scope": scope,
+        "names": [fact.name.partition(":")[0] for fact in only],
     }
-    steps: dict[int, Counter[str]] = defaultdict(Counter)
+    steps: dict[int, dict[str, float]] = defaultdict(dict)
     with connection.cursor() as cursor:
         for query, (start, end) in queries:
             if start < end:
                 cursor.execute(query, known | {"since": start, "until": end})
                 for index, name, value in cursor.fetchall():
-                    had, largest = steps[index][name], name.startswith(facts.LARGEST)
-                    steps[index][name] = max(had, value) if largest else had + value
+                    facts.merge(steps[index], [(name, value)])
     return steps
 
 
-def totals(since: datetime, until: datetime, which: str) -> Counter[str]:
-    return read(since, until, until - since, None, which)[0]
+def totals_by_agent() -> dict[str, facts.Sums]:
+    """Returns each agent's sums over all time."""
+    found: dict[str, dict[str, float]] = defaultdict(dict)
+    rows = Total.objects.filter(scope__startswith=AGENT).values_list("scope", "name", "value")
+    for scope, name, value in rows:
+        found[scope.removeprefix(AGENT)][name] = value
+    return {agent: facts.Sums(values) for agent, values in found.items()}
+
+
+def totals_of(*wanted: facts.Fact) -> facts.Sums:
+    """Returns the sums over all time and all agents of some facts that have dimensions."""
+    pattern = f"^({'|'.join(fact.name for fact in wanted)}):"
+    rows = Total.objects.filter(scope=ALL_AGENTS, name__regex=pattern)
+    return facts.Sums(dict(rows.values_list("name", "value")))
 
 
 def reach() -> datetime:
-    """How far the records have been summed."""
+    """Returns the time up to which the records have been rolled up."""
     routine = Routine.objects.filter(name=_ROUTINE).first()
     return routine.ran_at if routine else datetime.fromtimestamp(0, UTC)
 
 
 @transaction.atomic
 def _roll_some(settled: datetime, oldest_kept: datetime) -> bool:
-    """Returns whether there is more to do."""
+    """Sums one stale period, or else the next new ones. Returns whether there is more to do."""
     db.end_transaction_if_idle(LONGEST_IDLE_SECONDS)
     if not db.try_lock("periods"):
         return False
+    roll = _ROLL.format(facts=facts.as_sql(rolled_up_facts()))
     with connection.cursor() as cursor:
         routine = Routine.objects.filter(name=_ROUTINE).first()
         reached = routine.ran_at if routine else _first_record() or settled
@@ -142,12 +170,12 @@ def _roll_some(settled: datetime, oldest_kept: datetime) -> bool:
         if stale is not None:
             start = stale.start
             stale.delete()
-            # One that has begun to lose its records to retention has to stay as it is.
+            # Retention may have deleted some records of an old period, so its sums must stay.
             if oldest_kept <= start < since:
-                cursor.execute(_ROLL, {"since": start, "until": start + PERIOD})
+                cursor.execute(roll, {"since": start, "until": start + PERIOD})
             return True
         until = max(reached, min(reached + LONGEST_STEP, settled))
-        cursor.execute(_ROLL, {"since": since, "until": until})
+        cursor.execute(roll, {"since": since, "until": until})
     Routine.ran(_ROUTINE, until)
     return until < settled
 

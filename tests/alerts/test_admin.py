@@ -43,8 +43,12 @@ def test_thresholds_as_people_type_them(admin_client, typed):
 @pytest.mark.parametrize(
     ("key", "fields", "reason"),
     [
-        ("disconnect_rate", {"ops_threshold": "25"}, "cannot be below the ops line, 25"),
-        ("reconnect_success", {"oncall_threshold": "99"}, "cannot be above the record line, 95"),
+        ("disconnect_rate", {"ops_threshold": "25"}, "cannot be below the ops threshold, 25"),
+        (
+            "reconnect_success",
+            {"oncall_threshold": "99"},
+            "cannot be above the record threshold, 95",
+        ),
         ("disconnect_rate", {"oncall_threshold": "120"}, "from 0 to 100"),
         ("mean_recovery", {"record_threshold": "1,5"}, "with a point"),
         ("mean_recovery", {"record_threshold": "0,005"}, "with a point"),
@@ -81,7 +85,7 @@ def test_current_value_is_beside_each_threshold_and_history_says_from_what(
     assert history() == ["Record: above (%): 5 → none; Ops: above (%): 10 → 12."]
 
 
-def test_lines_with_figures_of_their_own_need_not_be_in_order(admin_client):
+def test_thresholds_with_gauges_of_their_own_need_not_be_in_order(admin_client):
     assert edit_rule(admin_client, "provider_down", ops_threshold="300 s").status_code == 302
 
 
@@ -97,7 +101,7 @@ def test_rule_for_one_agent_starts_from_the_rule_for_all(admin_client):
     assert Rule.objects.count() == 16
 
 
-def test_new_metric_is_one_definition(admin_client, monkeypatch):
+def test_new_metric_gets_a_rule_that_the_admin_and_the_api_show(admin_client, monkeypatch):
     monkeypatch.setattr(timezone, "now", lambda: at(20))
     metric = replace(registry.METRICS["abandonment"], key="mine", title="My figure")
     monkeypatch.setitem(registry.METRICS, "mine", metric)

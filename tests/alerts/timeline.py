@@ -1,3 +1,5 @@
+"""Helpers that evaluate the rules at chosen times, and read what came of it."""
+
 from alerts.incidents.evaluate import evaluate_all
 from alerts.models import Delivery, Destination, Incident, Rule
 from tests.forms import admin_form
@@ -5,6 +7,7 @@ from tests.records import at
 
 
 def evaluate(*times):
+    """Evaluates at each time, and returns the tier of each open incident by its rule's key."""
     for seconds in times:
         assert evaluate_all(at(seconds))
         # As if every destination took its messages at once.

@@ -30,12 +30,12 @@ def test_overview_says_what_is_missing(viewer):
     assert page.count(">No data<") == 4
 
 
-def test_overview_says_when_a_figure_is_over_a_line_on_too_few_calls(viewer, with_keys):
+def test_overview_says_when_a_figure_is_past_a_threshold_on_too_few_calls(viewer, with_keys):
     add_calls(0, good=1, disrupted=1)
     page = viewer.get("/").text
     assert "All is well." in page
     assert "1 of 2 calls disrupted in 5 min" in page
-    assert "Past the on-call line, on too few calls to alert" in page
+    assert "Past the on-call threshold, on too few calls to alert" in page
 
 
 def test_overview_is_not_well_when_calls_are_lost_or_alerts_have_stopped(viewer, with_keys):

@@ -1,11 +1,11 @@
-// Draws the history. Lines differ in their dashes and marks in their shapes, not only in colour.
+// Draws the overview's charts. Series differ in their dashes and marks in their shapes, so that colour is never the only cue.
 
 import { clock } from "./times.js";
 
 const HEIGHT = 150;
 const FONT = "11px system-ui, sans-serif";
 const SHAPES = { oncall: "◆", ops: "▲", deploy: "▽" };
-const LIMIT_DASHES = { record: [1, 3], ops: [4, 3], oncall: [9, 3] };
+const THRESHOLD_DASHES = { record: [1, 3], ops: [4, 3], oncall: [9, 3] };
 
 const plots = new Map();
 let latest;
@@ -30,13 +30,13 @@ const withUnit = (value, unit) => {
   return unit === "%" ? `${number}%` : `${number} ${unit}`.trim();
 };
 
-// It reaches to the first limit beyond the data, so that it shows how much room is left.
+// The axis reaches the first threshold beyond the data, to show how much room is left.
 function verticalRange(chart) {
   const values = Object.values(chart.series).flat().filter((value) => value !== null);
-  const limits = chart.limits.map((limit) => limit.value).sort((a, b) => a - b);
-  if (chart.key === "reconnect_success") return [Math.max(0, Math.min(...values, ...limits, 90) - 5), 101];
+  const thresholds = chart.thresholds.map((threshold) => threshold.value).sort((a, b) => a - b);
+  if (!chart.higher_is_worse) return [Math.max(0, Math.min(...values, ...thresholds, 90) - 5), 101];
   const top = Math.max(...values, 0);
-  const reach = Math.max(top, limits.find((limit) => limit > top) ?? 0);
+  const reach = Math.max(top, thresholds.find((threshold) => threshold > top) ?? 0);
   return [0, Math.max(reach * 1.15, chart.counts ? 4 : 1)];
 }
 
@@ -66,18 +66,18 @@ function annotate(plot, chart) {
   context.textAlign = "left";
   context.textBaseline = "middle";
   let labelledAt = Infinity;
-  for (const limit of chart.limits.toReversed()) {
-    const y = plot.valToPos(limit.value, "y", true);
+  for (const threshold of chart.thresholds.toReversed()) {
+    const y = plot.valToPos(threshold.value, "y", true);
     if (y < bbox.top || y > bbox.top + bbox.height) continue;
-    context.strokeStyle = context.fillStyle = colours[limit.tier];
-    line([bbox.left, y], [bbox.left + bbox.width, y], LIMIT_DASHES[limit.tier]);
+    context.strokeStyle = context.fillStyle = colours[threshold.tier];
+    line([bbox.left, y], [bbox.left + bbox.width, y], THRESHOLD_DASHES[threshold.tier]);
     if (Math.abs(y - labelledAt) < 10 * ratio) continue;
-    context.fillText(limit.label, bbox.left + bbox.width + 3 * ratio, (labelledAt = y));
+    context.fillText(threshold.label, bbox.left + bbox.width + 3 * ratio, (labelledAt = y));
   }
   context.restore();
 }
 
-// The line above the chart: the range's total, or what is under the pointer.
+// Writes the caption above a chart: the range's total, or the values under the pointer.
 function describe(plot, card, chart) {
   const index = plot.cursor.idx;
   let words = chart.total;
@@ -106,7 +106,7 @@ function series(label, index, chart) {
     const paths = uPlot.paths.bars({ size: [0.8, 20] });
     return { label, paths, stroke: colour, fill: index ? colour : colour.replace(")", ", 0.4)"), width: 0, points: { show: false } };
   }
-  // A value with a gap on each side has no line, so it needs a dot.
+  // A value with a gap on each side is joined to nothing, so it needs a dot.
   const alone = (plot, number) =>
     plot.data[number].flatMap((value, at, all) => (value !== null && all[at - 1] == null && all[at + 1] == null ? [at] : []));
   const points = { show: false, size: 4, fill: colour, filter: alone };

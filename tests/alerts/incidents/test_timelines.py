@@ -48,7 +48,8 @@ def test_message_gives_the_plain_figure_and_the_judged_one():
     body = Delivery.objects.get(audience="oncall").body
     assert body["summary"] == (
         "Disconnect rate: 10 of 12 calls disrupted in 5 min (83.3%, or 25% over the minimum of 40, "
-        "limit 20%); 10 on the model leg, close 1011; since 03:00 UTC."
+        "limit 20%); the model leg failed in 10 calls because the provider closed the session with "
+        "code 1011; since 03:00 UTC."
     )
     assert (body["rule"], body["value"], body["threshold"]) == ("disconnect_rate", 0.25, 0.2)
     assert body["url"] == f"http://127.0.0.1:8000/incidents/{body['incident']}/"
@@ -86,9 +87,9 @@ def test_incident_rises_at_once_and_steps_down_after_its_hold():
     assert Incident.objects.get().peak_tier == "oncall"
 
 
-def test_figure_that_hovers_at_a_line_is_one_incident_and_one_message():
-    for spell, disrupted in enumerate([11, 9, 11, 9]):
-        traffic(spell * 480, (spell + 1) * 480, 100, disrupted)
+def test_figure_that_hovers_at_a_threshold_is_one_incident_and_one_message():
+    for phase, disrupted in enumerate([11, 9, 11, 9]):
+        traffic(phase * 480, (phase + 1) * 480, 100, disrupted)
     assert (Incident.objects.count(), told("ops")) == (1, [("firing", "ops")])
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from django.db.models import Q
 
 from alerts.incidents import actions
 from alerts.incidents.evaluate import evaluate_all
@@ -16,6 +17,7 @@ from tests.alerts.timeline import bodies, edit_rule, evaluate, incident, told
 from tests.records import add_calls, add_heartbeat, at, call_record, condition, epoch, outage_record
 
 pytestmark = pytest.mark.usefixtures("webhooks")
+MISSED_BOOKING = {"required_tool": "book_table", "missed_tool": True, "caller_turns": 3}
 
 
 def ended(seconds, calls=1, **fields):
@@ -39,7 +41,7 @@ def test_three_lost_in_a_row_page_and_a_served_call_between_them_does_not():
     assert evaluate(3705) == {"lost_in_a_row": "oncall"}
     assert bodies("oncall")[0]["summary"] == (
         "Calls lost in a row: the last 3 could not be served (alerts at 3 calls); "
-        "provider down in 2; since 03:30 UTC."
+        "2 calls failed because the provider was already known to be down; since 03:30 UTC."
     )
     assert evaluate(4500) == {"lost_in_a_row": "oncall"}
     ended(4510)
@@ -81,7 +83,7 @@ def test_provider_down_is_for_ops_while_the_fallback_serves():
     assert beat(100, condition("first_down", 90)) == {"provider_down": "ops"}
     assert beat(200, condition("all_down", 140)) == {"provider_down": "ops"}
     assert beat(201, condition("all_down", 140)) == {"provider_down": "oncall"}
-    # A new node has counted for only a few seconds, which is no recovery.
+    # A new node has seen the provider down for only a few seconds. That is no recovery.
     for seconds in (210, 340):
         assert beat(seconds, condition("all_down", seconds - 10)) == {"provider_down": "oncall"}
     for seconds in (350, 470):
@@ -89,7 +91,7 @@ def test_provider_down_is_for_ops_while_the_fallback_serves():
     assert (found, told("oncall")[-1]) == ({"provider_down": "ops"}, ("resolved", "oncall"))
 
 
-def test_ops_hears_of_a_rate_limit_while_the_caller_is_still_on_hold():
+def test_ops_is_told_of_a_rate_limit_while_the_caller_is_still_on_hold():
     call = call_record(0)
     held = replace(outage_record(call, 5, result="open"), cause="rate_limited")
     store([call, held, replace(outage_record(call, 1), cause="http_429")])
@@ -100,7 +102,7 @@ def test_ops_hears_of_a_rate_limit_while_the_caller_is_still_on_hold():
     assert "rate_limited" not in [beat(seconds) for seconds in (310, 430)][-1]
 
 
-def test_provider_that_no_node_can_vouch_for_is_not_called_recovered():
+def test_provider_that_no_live_node_reports_on_is_not_called_recovered():
     beat(100, condition("all_down", 0))
     assert evaluate(200, 1000, 3700)["provider_down"] == "oncall"
     assert "provider_down" not in evaluate(3801)
@@ -146,7 +148,7 @@ def test_bad_signatures_count_across_nodes_and_only_without_a_good_one():
     assert beat(10, *two[:1]) == {}
     assert beat(11, *two, signed_at=epoch(-500)) == {}
     assert beat(101, *two, signed_at=epoch(-500)) == {"webhooks_refused": "ops"}
-    # That Twilio has stopped trying shows nothing.
+    # It is no recovery that Twilio has stopped trying.
     assert [beat(seconds, *two) for seconds in (700, 900)][-1] == {"webhooks_refused": "ops"}
     assert [beat(seconds, signed_at=epoch(950)) for seconds in (960, 1080)][-1] == {}
 
@@ -187,7 +189,8 @@ def test_failed_outages_clear_once_calls_go_well_even_if_none_has_an_outage():
 def test_rule_that_fails_stops_no_other_and_is_not_passed_off_as_an_evaluation(
     monkeypatch, admin_client
 ):
-    broken = replace(registry.METRICS["disconnect_rate"], samples=lambda: 1 / 0)
+    metric = registry.METRICS["disconnect_rate"]
+    broken = replace(metric, figure=replace(metric.figure, where=Q(no_such_column=1)))
     monkeypatch.setitem(registry.METRICS, "disconnect_rate", broken)
     add_heartbeat(0, 2000)
     assert not evaluate_all(at(0))
@@ -214,11 +217,45 @@ def test_fallback_that_dies_too_is_no_recovery_for_ops():
     }
 
 
-def test_message_blames_only_what_has_happened_since_the_rule_last_eased():
+def test_message_blames_only_what_has_happened_since_the_rule_last_resolved():
     calls = [call_record(0) for _ in range(42)]
     store([*calls, *(outage_record(call, 5, leg="caller") for call in calls[:30])])
     evaluate(10)
     actions.resolve(incident("disconnect_rate"), "admin", at(100))
     store([outage_record(call, 121) for call in calls[30:]])
     evaluate(125)
-    assert "12 on the model leg, close 1011; since 03:02" in bodies("oncall")[-1]["summary"]
+    assert bodies("oncall")[-1]["summary"].endswith(
+        "; the model leg failed in 12 calls because the provider closed the session with code 1011"
+        "; since 03:02 UTC."
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "calls", "fields", "sentence"),
+    [
+        (
+            "lost_in_a_row",
+            3,
+            {"outcome": "lost", "cause": "never_reached_completed"},
+            "3 calls never reached Steadyline",
+        ),
+        (
+            "lost_in_a_row",
+            3,
+            {"outcome": "lost", "cause": "no_agent"},
+            "3 calls failed because no agent answers the number",
+        ),
+        ("missed_tool", 16, MISSED_BOOKING, "book_table did not run in 16 calls"),
+        ("missed_tool", 1, MISSED_BOOKING, "book_table did not run in 1 call"),
+    ],
+)
+def test_message_names_the_commonest_cause_in_a_sentence(key, calls, fields, sentence):
+    ended(10, calls, **fields)
+    evaluate(15)
+    assert f"; {sentence}; since" in incident(key).summary
+
+
+def test_message_about_outages_counts_outages():
+    add_calls(0, disrupted=7, result="failed")
+    evaluate(20)
+    assert "; the model leg failed 7 times because the" in incident("reconnect_success").summary

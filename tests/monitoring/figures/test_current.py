@@ -52,8 +52,12 @@ def test_recovery_time_is_of_recovered_outages_and_also_by_leg():
     add_calls(0, disrupted=1, seconds=60, result="failed")
     health = current.health(300, at(100))
     assert (health.mean_recovery_seconds, health.p95_recovery_seconds) == (11, 20)
-    assert health.recovery_by_leg["caller"] == current.Recovery(1, 21, 21)
-    assert health.recovery_by_leg["model"].mean_seconds == 10.5
+    assert health.recovery_by_leg["caller"] == {
+        "recovered": 1,
+        "mean_seconds": 21,
+        "p95_seconds": 21,
+    }
+    assert health.recovery_by_leg["model"]["mean_seconds"] == 10.5
 
 
 def test_heap_is_of_the_largest_live_node():

@@ -1,4 +1,4 @@
-"""Sums over time: they agree with the records, and their totals never go back."""
+"""Roll-ups agree with the records, and their totals never go down."""
 
 import random
 from dataclasses import replace
@@ -13,6 +13,12 @@ from bridge.ownership import queries
 from bridge.records import ResetRecord, TurnRecord
 from dashboard.api import prometheus
 from monitoring.figures import current, history, rollups
+from monitoring.figures.definitions import (
+    CALLS_BY_OUTCOME,
+    DISCONNECT_RATE,
+    REPLY_LATENCY,
+)
+from monitoring.figures.kinds import overlaps
 from monitoring.ingest.store import store
 from monitoring.models import Call, Moment, Node, Outage, Period, StalePeriod, Turn
 from monitoring.privacy import erasure, retention
@@ -62,8 +68,14 @@ def test_long_window_is_exact_however_far_the_periods_reach(rolled_to):
     roll(rolled_to)
     for window in (4 * HOUR + 13, 20 * HOUR + 421, 30 * DAY):
         health = current.health(window, at(DAY))
-        exact = current.count_and_total(current.disconnects(), at(DAY - window))
-        assert (health.calls, health.disrupted_calls) == exact
+        exact = DISCONNECT_RATE.from_records(at(DAY - window), at(DAY))
+        assert (health.calls, health.disrupted_calls) == (exact.samples, exact.total)
+        ended = Outage.objects.filter(ended_at__range=(at(DAY - window), at(DAY)))
+        recovered = ended.filter(result="recovered")
+        assert (health.decided_outages, health.recovered_outages) == (
+            ended.count(),
+            recovered.count(),
+        )
 
 
 @pytest.mark.parametrize(("hours", "step_seconds"), [(1, 60), (24, 900), (168, 7200)])
@@ -76,16 +88,18 @@ def test_each_point_of_a_chart_is_the_figure_as_it_stood_then(hours, step_second
     calls = Call.objects.filter(agent_name__in=[agent] if agent else "AB")
     for index, window in enumerate(found.windows):
         end = found.since + (index + 1) * step
-        then = calls.filter(current.in_window(end - max(step, history.WINDOW)), started_at__lt=end)
+        then = calls.filter(overlaps(end - max(step, history.WINDOW)), started_at__lt=end)
         disrupted = then.filter(outages__started_at__lt=end).distinct()
-        assert (window.calls, window.disrupted) == (then.count(), disrupted.count())
+        point = window.measure(DISCONNECT_RATE)
+        assert (point.samples, point.total) == (then.count(), disrupted.count())
     if hours > 24:
         seconds = sorted(Moment.objects.filter(call__in=calls).values_list("seconds", flat=True))
-        assert found.whole.mean("reply") == pytest.approx(sum(seconds) / len(seconds))
-        assert found.whole.p95("reply") == pytest.approx(seconds[int(0.95 * len(seconds))], abs=0.1)
+        replies = found.whole.measure(REPLY_LATENCY)
+        assert replies.value == pytest.approx(sum(seconds) / len(seconds))
+        assert replies.p95 == pytest.approx(seconds[int(0.95 * len(seconds))], abs=0.1)
 
 
-def test_record_from_a_spool_reaches_a_period_that_had_been_summed():
+def test_late_record_reaches_a_period_that_was_already_rolled_up():
     add_calls(0, good=1)
     roll(DAY)
     add_calls(HOUR, disrupted=1)
@@ -120,7 +134,7 @@ def test_counters_survive_a_correction_retention_and_their_nodes():
     store([replace(lost, as_of=epoch(20), outcome="completed", cause="")])
     roll(HOUR + 10)
     whole = history.read(timedelta(days=1), rollups.PERIOD, None, at(HOUR + 10)).whole
-    assert (whole.count("outcome:lost"), whole.count("outcome:completed")) == (0, 1)
+    assert whole.sums.breakdown(CALLS_BY_OUTCOME) == [(["completed"], 1)]
     roll(4 * DAY)
     retention.delete_old(at(4 * DAY), 1, 2)
     assert [table.objects.count() for table in (Call, Outage, Node, Period)] == [0] * 4

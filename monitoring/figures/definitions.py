@@ -1,0 +1,315 @@
+"""Defines every figure, once.
+
+To add a figure, add one definition to this file. It then has a tile and a chart on the overview, a
+list of the calls behind it, keys in `/api/health` and Prometheus series. With `alerting` it also
+has a rule, which `migrate` creates and which needs a runbook in docs/alerts.md. A new figure is
+rolled up from its release on. To chart older records too, pass their times to `rollups.note_late`.
+
+Every surface gives the same number for the same records and the same span of time, except that:
+
+- A call counts in the disconnect rate of every span that it overlaps, so a chart's steps do not add
+  up to its total. Every other row counts once, at the time by which its source dates it.
+- Charts and lists date a disruption from the leg's last sign of life. A rule dates it from its
+  detection, so that a preview knows only what a live evaluation would have known.
+- A chart's p95 is estimated from a histogram. The p95 of a window that ends now is exact.
+- A rule leaves out what its definition marks as `excused`. The tile then shows both numbers.
+"""
+
+from datetime import datetime
+from typing import TypeVar
+
+from django.db.models import Case, F, FloatField, Func, Max, Q, When
+
+from bridge import causes
+from bridge.call.caller_leg import SILENT_SECONDS
+from bridge.records import Leg, MomentKind, Outcome, Result
+from monitoring.figures.facts import Fact, Source, bucket, columns
+from monitoring.figures.kinds import (
+    Alerting,
+    Count,
+    DisruptedShare,
+    Duration,
+    Figure,
+    Output,
+    Peak,
+    Share,
+    Streak,
+)
+from monitoring.models import NODE_LIVE_FOR, Call, Moment, Node, Outage, Reset, Sample
+
+BYTES_PER_MB = 1024 * 1024
+WENT_WELL = (Outcome.COMPLETED, Outcome.TRANSFERRED)
+
+# What is counted, and by which time it is dated
+
+CALLS = Source(Call, "ended_at", "calls")
+OUTAGES = Source(Outage, "ended_at", "outages")
+RESETS = Source(Reset, "as_of", "resets")
+REPLIES = Source(Moment, "as_of", "replies", Q(kind=MomentKind.REPLY))
+HEARTBEATS = Source(Sample, "as_of", "heartbeats")
+
+# Facts that belong to no single figure. Tables, filters and Prometheus' counters read them.
+
+# The upper bounds, in seconds, of the buckets for how long an outage had lasted when it ended.
+WAIT_BOUNDS = (1, 3, 5, 10)
+_OUTAGE_SECONDS = Func(
+    F("ended_at") - F("started_at"),
+    template="date_part('epoch', %(expressions)s)",
+    output_field=FloatField(),
+)
+
+CALLS_BY_OUTCOME = Fact("outcome", CALLS, by=columns("outcome"))
+CALLS_BY_CAUSE = Fact("cause", CALLS, ~Q(cause=""), by=columns("cause"))
+CALLS_THAT_MISSED_TOOL = Fact("missed_tool", CALLS, Q(missed_tool=True))
+TOKENS = {
+    kind: Fact(f"tokens:{kind}", CALLS, value=F(f"{kind}_tokens")) for kind in ("input", "output")
+}
+OUTAGES_BY_CAUSE = Fact("outage", OUTAGES, by=columns("leg", "result", "cause"))
+OUTAGES_BY_WAIT = Fact(
+    "wait",
+    OUTAGES,
+    Q(leg=Leg.MODEL),
+    by=columns("result") | {"bucket": bucket(_OUTAGE_SECONDS, WAIT_BOUNDS)},
+)
+_SHARED_FACTS = (
+    CALLS_BY_OUTCOME,
+    CALLS_BY_CAUSE,
+    CALLS_THAT_MISSED_TOOL,
+    *TOKENS.values(),
+    OUTAGES_BY_CAUSE,
+    OUTAGES_BY_WAIT,
+)
+
+# The figures, in the order of the overview's charts
+
+FIGURES: dict[str, Figure] = {}
+_Kind = TypeVar("_Kind", bound=Figure)
+
+
+def define(figure: _Kind) -> _Kind:
+    FIGURES[figure.key] = figure
+    return figure
+
+
+def rolled_up_facts() -> list[Fact]:
+    figures = (figure for figure in FIGURES.values() if figure.is_rolled_up)
+    return [*_SHARED_FACTS, *(fact for figure in figures for fact in figure.facts)]
+
+
+CALLS_ENDED = define(
+    Count(
+        key="ended",
+        title="Calls ended",
+        source=CALLS,
+        matches=Q(outcome__in=[Outcome.LOST, Outcome.ABANDONED]),
+        read_from=CALLS_BY_OUTCOME,
+        label="lost or abandoned",
+        phrase="{samples}, of which {total} lost or abandoned",
+        list_title="Calls that ended",
+        tile=False,
+        outputs=(),
+    )
+)
+
+DISCONNECT_RATE = define(
+    DisruptedShare(
+        key="disconnect_rate",
+        title="Disconnect rate",
+        source=CALLS,
+        label="disrupted",
+        phrase="{total} of {samples} {noun} disrupted",
+        alerting=Alerting(
+            record=5,
+            ops=10,
+            oncall=20,
+            minimum=100,
+            oncall_minimum=40,
+            unproven=Q(outcome=Outcome.LOST),
+        ),
+        outputs=[
+            Output("samples", "calls", "recent_calls", "Calls in progress at any time"),
+            Output("total", "disrupted_calls"),
+            Output("value", "disconnect_rate", "disconnect_ratio", "Share of calls with an outage"),
+        ],
+    )
+)
+
+RECONNECT_SUCCESS = define(
+    Share(
+        key="reconnect_success",
+        title="Reconnect success",
+        source=OUTAGES,
+        where=Q(result__in=[Result.RECOVERED, Result.FAILED, Result.ABANDONED]),
+        matches=Q(result=Result.RECOVERED),
+        read_from=OUTAGES_BY_CAUSE,
+        higher_is_worse=False,
+        label="recovered",
+        phrase="{total} of {samples} {noun} recovered",
+        alerting=Alerting(record=95, oncall=80, minimum=30, oncall_minimum=30),
+        outputs=[
+            Output("samples", "decided_outages"),
+            Output("total", "recovered_outages"),
+            Output(
+                "value",
+                "reconnect_success_rate",
+                "reconnect_success_ratio",
+                "Share of outages that recovered",
+            ),
+        ],
+    )
+)
+
+RECOVERY_TIME = define(
+    Duration(
+        key="mean_recovery",
+        title="Mean recovery time",
+        chart_title="Recovery time",
+        source=OUTAGES,
+        where=Q(result=Result.RECOVERED, recovery_seconds__isnull=False),
+        seconds=F("recovery_seconds"),
+        stored_as="recovery",
+        by={"leg": Leg},
+        own_noun="recoveries",
+        phrase="mean of {samples} {noun}",
+        list_title="Calls that recovered from an outage",
+        alerting=Alerting(
+            record=3,
+            ops=5,
+            minimum=10,
+            oncall_minimum=10,
+            # A stream is known to be silent only after this wait, so a healthy line has it too.
+            excused=(
+                Case(When(cause=causes.STREAM_SILENT, then=float(SILENT_SECONDS)), default=0.0),
+                f"the {SILENT_SECONDS:g} s wait on a silent stream",
+            ),
+        ),
+        outputs=[
+            Output("value", "mean_recovery_seconds", "mean_recovery_seconds", "Mean recovery time"),
+            Output("p95", "p95_recovery_seconds", "p95_recovery_seconds", "p95 of recovery time"),
+        ],
+    )
+)
+
+REPLY_LATENCY = define(
+    Duration(
+        key="reply",
+        title="Reply latency",
+        source=REPLIES,
+        seconds=F("seconds"),
+        phrase="mean of {samples} {noun}",
+        list_title="Calls in which the agent replied",
+        tile=False,
+        outputs=(),
+    )
+)
+
+SESSION_RESETS = define(
+    Count(
+        key="session_resets",
+        title="Session resets",
+        source=RESETS,
+        matches=Q(done=False),
+        stored_as="reset",
+        results=("failed", "done"),
+        label="failed",
+        phrase="{rest} done, {total} failed",
+        list_title="Calls that had a session reset",
+        outputs=[
+            Output("value", "session_resets", "recent_session_resets", "Planned resets done"),
+            Output("total", "failed_session_resets"),
+        ],
+    )
+)
+
+
+def largest_node(now: datetime) -> Node | None:
+    """Returns the live node with the largest heap."""
+    return Node.live(now).only("name", "heap_bytes").order_by("-heap_bytes").first()
+
+
+HEAP = define(
+    Peak(
+        key="heap",
+        title="Heap usage",
+        chart_title="Heap of the largest node",
+        unit="MB",
+        source=HEARTBEATS,
+        column="heap_bytes",
+        stored_as="heap_bytes",
+        per_unit=BYTES_PER_MB,
+        latest=lambda now: node.heap_bytes if (node := largest_node(now)) else None,
+        label="largest",
+        outputs=[
+            Output("value", "heap_mb"),
+            Output("total", "", "heap_bytes", "Anonymous resident memory of the largest live node"),
+        ],
+    )
+)
+
+
+def _recent_lag_seconds(now: datetime) -> float | None:
+    recent = HEARTBEATS.rows().filter(HEARTBEATS.dated(now - NODE_LIVE_FOR))
+    worst: float | None = recent.aggregate(worst=Max("loop_lag_seconds"))["worst"]
+    return worst
+
+
+LOOP_LAG = define(
+    Peak(
+        key="lag",
+        title="Event-loop lag",
+        unit="ms",
+        source=HEARTBEATS,
+        column="loop_lag_seconds",
+        stored_as="lag_seconds",
+        per_unit=0.001,
+        latest=_recent_lag_seconds,
+        label="worst",
+        tile=False,
+        outputs=[
+            Output("total", "", "loop_lag_seconds", "The worst event-loop lag in the last 30 s")
+        ],
+    )
+)
+
+MISSED_TOOL = define(
+    Share(
+        key="missed_tool",
+        title="Missed tool",
+        source=CALLS,
+        # A caller with fewer turns has probably only asked a question.
+        where=Q(outcome=Outcome.COMPLETED, caller_turns__gte=3) & ~Q(required_tool=""),
+        matches=Q(missed_tool=True),
+        phrase="{total} of {samples} {noun} ended without the required tool",
+        alerting=Alerting(record=0, blame=("required_tool", "{name} did not run in {count}")),
+        tile=False,
+        chart=False,
+        outputs=(),
+    )
+)
+
+ABANDONMENT = define(
+    Share(
+        key="abandonment",
+        title="Abandonment",
+        source=CALLS,
+        matches=Q(outcome=Outcome.ABANDONED),
+        phrase="{total} of {samples} callers hung up during an outage",
+        alerting=Alerting(ops=5, minimum=100, oncall_minimum=100, unproven=Q(outcome=Outcome.LOST)),
+        tile=False,
+        chart=False,
+        outputs=(),
+    )
+)
+
+LOST_IN_A_ROW = define(
+    Streak(
+        key="lost_in_a_row",
+        title="Calls lost in a row",
+        source=CALLS,
+        # The other outcomes do not show whether a call can be served.
+        where=Q(outcome__in=[*WENT_WELL, Outcome.LOST]),
+        matches=Q(outcome=Outcome.LOST),
+        phrase="the last {total} could not be served",
+        alerting=Alerting(oncall=3, blame=("cause", "{count} failed because {name}")),
+    )
+)

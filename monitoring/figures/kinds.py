@@ -1,0 +1,420 @@
+"""The kinds of figure: a share, a count, a streak, a duration and a peak.
+
+A definition says which rows count, and what each is worth. From that, its kind derives the live
+query, the samples that a rule judges, the filter for the list of calls, and the facts to roll up.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple
+
+from django.db import models
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Sum, Value, When
+
+from monitoring.figures.facts import (
+    EVERY_ROW,
+    LARGEST,
+    Fact,
+    Selection,
+    Source,
+    Sums,
+    bucket,
+    columns,
+)
+from monitoring.models import Call, Outage
+
+NO_ROW = Q(pk="")
+# The upper bounds of a duration's histogram buckets, in seconds. Stored names hold their indexes.
+BOUNDS = (
+    0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12, 15, 20, 30,
+)  # fmt: skip
+
+
+class Measurement(NamedTuple):
+    """A figure over one span of time."""
+
+    value: float | None  # None means no data
+    samples: int
+    total: float | None  # of the samples' values; for a share, the number of rows that match
+    p95: float | None = None
+    excused: float = 0.0  # the part of `total` that the figure's rule leaves out
+
+
+class Output(NamedTuple):
+    """One number of a measurement, and the names under which programs read it."""
+
+    quantity: Literal["value", "samples", "total", "p95"]
+    api_key: str = ""  # in /api/health
+    gauge: str = ""  # in Prometheus, after "steadyline_"
+    meaning: str = ""  # the gauge's help text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alerting:
+    """How a rule watches a figure. Thresholds and minimums are defaults that admins can change."""
+
+    # Thresholds are in people's units, such as 5 for 5%. A tier without one is off.
+    record: float | None = None
+    ops: float | None = None
+    oncall: float | None = None
+    minimum: int = 1
+    oncall_minimum: int = 1
+    # Rows that count as good in the figure, but are no evidence that an incident is over.
+    unproven: Q = NO_ROW
+    # A column whose commonest value among the bad rows is named in messages, and a sentence for it
+    # with {name} and {count}. Without one, a message names the commonest cause of their outages.
+    blame: tuple[str, str] | None = None
+    # An expression for the part of a row's value that nobody could improve, and words for it.
+    excused: tuple[Any, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Figure(ABC):
+    """What every kind of figure has. It is shown everywhere unless its definition says not."""
+
+    key: str  # also the key of its rule, and the `figure` parameter of /calls/
+    title: str
+    unit: str
+    source: Source
+    higher_is_worse: bool = True
+    tile: bool = True
+    chart: bool = True
+    chart_title: str = ""  # if it differs from `title`
+    label: str = ""  # of its series in the chart
+    outputs: Sequence[Output] | None = None  # None gives the defaults that `published` returns
+
+    @property
+    def published(self) -> Sequence[Output]:
+        if self.outputs is not None:
+            return self.outputs
+        suffix = {"%": "_ratio", "s": "_mean_seconds"}.get(self.unit, "")
+        return [
+            Output("value", self.key, self.key + suffix, self.title),
+            Output("samples", f"{self.key}_samples"),
+        ]
+
+    @property
+    def is_rolled_up(self) -> bool:
+        """A figure that only a rule watches is always read from the records."""
+        return self.tile or self.chart or bool(self.published)
+
+    @property
+    @abstractmethod
+    def facts(self) -> Sequence[Fact]:
+        """The facts that `from_sums` reads."""
+
+    @abstractmethod
+    def from_sums(self, sums: Sums) -> Measurement:
+        """Measures the figure over the span of time whose facts are given."""
+
+    @abstractmethod
+    def from_records(self, since: datetime, now: datetime) -> Measurement:
+        """Measures the figure over the window that began at `since` and ends now."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RowFigure(Figure):
+    """A figure made of samples. Each row of its source that matches `where` is one sample."""
+
+    where: Q = EVERY_ROW
+    phrase: str  # describes a measurement, from its {samples}, {noun}, {total} and the {rest}
+    own_noun: str = ""  # for its samples, in the plural, if the source's noun does not fit
+    list_title: str = ""  # of the list of calls behind it, if the usual heading does not fit
+    alerting: Alerting | None = None  # without this it has no rule
+
+    @property
+    @abstractmethod
+    def sample_value(self) -> Any:
+        """An ORM expression for what one row is worth."""
+
+    @property
+    def bad(self) -> Q:
+        """Selects the rows that count against the figure, in a form that an index can serve."""
+        return EVERY_ROW
+
+    @property
+    def noun(self) -> str:
+        return self.own_noun or self.source.noun
+
+    def samples(self, agent_name: str | None = None) -> QuerySet[Any]:
+        """Returns the rows that count, each with its `value`."""
+        rows: QuerySet[Any] = self.source.rows(agent_name).filter(self.where)
+        return rows.annotate(value=self.sample_value)  # type: ignore[no-any-return]
+
+    def in_window(self, since: datetime) -> Q:
+        return self.source.dated(since)
+
+    def from_records(self, since: datetime, now: datetime) -> Measurement:
+        return self.aggregate(self.samples().filter(self.in_window(since)))
+
+    def aggregate(self, samples: QuerySet[Any]) -> Measurement:
+        found = samples.aggregate(samples=models.Count("pk"), total=Sum("value"))
+        return self.measurement(found["samples"], int(found["total"] or 0))
+
+    def measurement(self, samples: float, total: float) -> Measurement:
+        return Measurement(total / samples if samples else None, int(samples), total)
+
+    def calls_behind(self, since: datetime | None, until: datetime | None) -> Q:
+        """Selects the calls that counted against the figure between two times."""
+        return self.calls_with(self.bad, since, until)
+
+    def calls_with(self, which: Q, since: datetime | None, until: datetime | None) -> Q:
+        """Selects the calls that have a sample matching `which` between two times."""
+        which = self.where & which & self.source.dated(since, until)
+        if self.source.model is Call:
+            return self.source.where & which
+        return Q(Exists(self.source.rows().filter(which, call=OuterRef("pk"))))
+
+    def describe(self, samples: int, total: float) -> str:
+        numbers = {"samples": samples, "total": total, "rest": samples - total}
+        words = {name: f"{number:,.0f}" for name, number in numbers.items()}
+        return self.phrase.format(noun=self.noun_for(samples), **words)
+
+    def noun_for(self, count: int) -> str:
+        return re.sub("ie$", "y", self.noun.removesuffix("s")) if count == 1 else self.noun
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Share(RowFigure):
+    """The share of rows that match a condition."""
+
+    unit: str = "%"
+    matches: Q
+    # A fact whose dimensions can answer both `where` and `matches`. Without one, the share is
+    # stored as a fact of its own, which Prometheus also gets as a counter.
+    read_from: Fact | None = None
+    stored_as: str = ""  # the name of its own fact, if that is not its key followed by "_share"
+    results: tuple[str, str] = ("yes", "no")  # that fact's names for rows that match, and the rest
+
+    @property
+    def sample_value(self) -> Case:
+        return _one_if(self.matches)
+
+    @property
+    def bad(self) -> Q:
+        return self.matches if self.higher_is_worse else ~self.matches
+
+    @cached_property
+    def facts(self) -> Sequence[Fact]:
+        if self.read_from:
+            return [self.read_from]
+        yes, no = map(Value, self.results)
+        by = {"result": Case(When(self.matches, then=yes), default=no)}
+        return [Fact(self.stored_as or f"{self.key}_share", self.source, self.where, by=by)]
+
+    @cached_property
+    def _selections(self) -> tuple[Selection, Selection]:
+        """Which of its fact's sums are samples, and which of them match."""
+        if self.read_from:
+            return self.read_from.select(self.where), self.read_from.select(
+                self.where & self.matches
+            )
+        return (), self.facts[0].select(Q(result=self.results[0]))
+
+    def from_sums(self, sums: Sums) -> Measurement:
+        samples, total = (sums.total(self.facts[0], each) for each in self._selections)
+        return self.measurement(samples, int(total))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Count(Share):
+    """The number of rows that went well. `matches` selects the others. A count has no rule."""
+
+    unit: str = ""
+
+    def measurement(self, samples: float, total: float) -> Measurement:
+        return Measurement(int(samples - total), int(samples), total)
+
+    def calls_behind(self, since: datetime | None, until: datetime | None) -> Q:
+        return self.calls_with(EVERY_ROW, since, until)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Streak(Share):
+    """The number of calls in a row that match a condition. Only its rule computes it."""
+
+    unit: str = "calls"
+    tile: bool = False
+    chart: bool = False
+    outputs: Sequence[Output] | None = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DisruptedShare(RowFigure):
+    """Of the calls in progress at any time in a span, the share that had an outage by its end.
+
+    A call belongs to every span that it overlaps, so spans cannot be added up. The roll-ups count
+    when calls start, are first disrupted and end, and `overlapping` works any span out from those.
+    """
+
+    unit: str = "%"
+
+    @property
+    def sample_value(self) -> Case:
+        return _one_if(self.bad)
+
+    @property
+    def bad(self) -> Q:
+        return self.calls_behind(None, None)
+
+    def in_window(self, since: datetime) -> Q:
+        return overlaps(since)
+
+    def calls_behind(self, since: datetime | None, until: datetime | None) -> Q:
+        by_then = Q(started_at__lt=until) if until else EVERY_ROW
+        return Q(Exists(Outage.objects.filter(by_then, call=OuterRef("pk"))))
+
+    @cached_property
+    def facts(self) -> Sequence[Fact]:
+        earlier = Outage.objects.filter(
+            Q(started_at__lt=OuterRef("started_at"))
+            | Q(started_at=OuterRef("started_at"), id__lt=OuterRef("id")),
+            call=OuterRef("call"),
+        )
+        # An outage whose call is not stored yet must not count before that call does.
+        first_outages = ~Exists(earlier) & Q(call__started_at__isnull=False)
+        return [
+            Fact("ended", self.source),
+            Fact("ended_disrupted", self.source, self.bad),
+            Fact("started", Source(Call, "started_at", "calls")),
+            Fact("disrupted", Source(Outage, "started_at", "outages", first_outages)),
+        ]
+
+    @property
+    def ended_facts(self) -> Sequence[Fact]:
+        """The facts that count the calls that have ended: all, and the disrupted ones."""
+        return self.facts[:2]
+
+    def from_sums(self, sums: Sums) -> Measurement:
+        """Covers only the calls that ended in the span. `overlapping` covers them all."""
+        calls, disrupted = map(sums.get, self.ended_facts)
+        return self.measurement(calls, int(disrupted))
+
+    def overlapping(
+        self, steps: Sequence[Sums], agent_name: str | None
+    ) -> Callable[[int, int], Measurement]:
+        """Takes consecutive steps up to now, and returns a function that measures a slice of them.
+
+        A call overlaps a span if it ended after the span's start, or is live, unless it started
+        after the span's end. The disrupted calls are counted in the same way.
+        """
+        live = self.aggregate(self.samples(agent_name).filter(ended_at=None))
+        ended, ended_disrupted, started, disrupted = (
+            list(accumulate((step.get(fact) for step in reversed(steps)), initial=still_live))[::-1]
+            for fact, still_live in zip(
+                self.facts, (live.samples, live.total or 0, 0, 0), strict=True
+            )
+        )
+
+        def measure(first: int, after: int) -> Measurement:
+            calls = max(ended[first] - started[after], 0)
+            total = max(ended_disrupted[first] - disrupted[after], 0)
+            return self.measurement(calls, int(min(total, calls)))
+
+        return measure
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Duration(RowFigure):
+    """The mean and the p95 of a number of seconds. Prometheus gets a histogram of it."""
+
+    unit: str = "s"
+    seconds: Any  # an ORM expression
+    stored_as: str = ""  # the name of its histogram, if that is not its key
+    by: Mapping[str, Iterable[str]] = field(default_factory=dict)  # columns, with all their values
+
+    @property
+    def sample_value(self) -> Any:
+        return self.seconds
+
+    @cached_property
+    def facts(self) -> Sequence[Fact]:
+        name, by = self.stored_as or self.key, columns(*self.by)
+        return [
+            Fact(name, self.source, self.where, by=by | {"bucket": bucket(self.seconds, BOUNDS)}),
+            Fact(f"{name}_seconds", self.source, self.where, self.seconds, by),
+        ]
+
+    def aggregate(self, samples: QuerySet[Any]) -> Measurement:
+        excused = self.alerting.excused[0] if self.alerting and self.alerting.excused else 0.0
+        return self._measurement(**samples.aggregate(**_duration_sums(), excused=Sum(excused)))
+
+    def from_records_by(self, column: str, since: datetime) -> dict[str, Measurement]:
+        """Measures the window that began at `since`, for each value of a column in `by`."""
+        groups = self.samples().filter(self.in_window(since)).values(column)
+        found = {row.pop(column): row for row in groups.annotate(**_duration_sums())}
+        return {str(each): self._measurement(**found.get(each, {})) for each in self.by[column]}
+
+    def _measurement(
+        self,
+        samples: int = 0,
+        total: float | None = None,
+        p95: float | None = None,
+        excused: float | None = None,
+    ) -> Measurement:
+        return self.measurement(samples, total or 0)._replace(p95=p95, excused=excused or 0)
+
+    def from_sums(self, sums: Sums) -> Measurement:
+        histogram, seconds = self.facts
+        counts = [0.0] * (len(BOUNDS) + 1)
+        for dimensions, count in sums.breakdown(histogram):
+            counts[int(dimensions[-1])] += count
+        return self._measurement(int(sum(counts)), sums.total(seconds), _estimate_p95(counts))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Peak(Figure):
+    """The highest value that any node reported. A measurement's `total` is in the column's unit."""
+
+    column: str
+    stored_as: str
+    per_unit: float  # how many of the column's units make one of the figure's
+    latest: Callable[[datetime], float | None]  # returns its value now, in the column's unit
+
+    @cached_property
+    def facts(self) -> Sequence[Fact]:
+        return [Fact(LARGEST + self.stored_as, self.source, value=F(self.column))]
+
+    def from_sums(self, sums: Sums) -> Measurement:
+        return self._measurement(sums.values.get(self.facts[0].name))
+
+    def from_records(self, since: datetime, now: datetime) -> Measurement:
+        return self._measurement(self.latest(now))
+
+    def _measurement(self, highest: float | None) -> Measurement:
+        if highest is None:
+            return Measurement(None, 0, None)
+        return Measurement(highest / self.per_unit, 1, highest)
+
+
+def overlaps(since: datetime) -> Q:
+    """Selects the calls or outages that were in progress at any time from `since`."""
+    return Q(ended_at=None) | Q(ended_at__gte=since)
+
+
+def _one_if(condition: Q) -> Case:
+    return Case(When(condition, then=1.0), default=0.0)
+
+
+class _P95(models.Aggregate):
+    template = "percentile_cont(0.95) WITHIN GROUP (ORDER BY %(expressions)s)"
+    output_field = models.FloatField()
+
+
+def _duration_sums() -> dict[str, models.Aggregate]:
+    return {"samples": models.Count("pk"), "total": Sum("value"), "p95": _P95("value")}
+
+
+def _estimate_p95(counts: Sequence[float]) -> float | None:
+    """Interpolates within a histogram's bucket, as Prometheus does."""
+    rank, bounds = 0.95 * sum(counts), [0, *BOUNDS, BOUNDS[-1]]
+    for index, (count, reached) in enumerate(zip(counts, accumulate(counts), strict=True)):
+        if count and reached >= rank:
+            low, high = bounds[index : index + 2]
+            return float(high - (high - low) * (reached - rank) / count)
+    return None
