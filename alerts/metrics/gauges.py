@@ -13,7 +13,7 @@ from django.apps import apps
 
 from alerts.core.evaluator import Tier
 from bridge import causes
-from bridge.runtime.conditions import Condition, Kind
+from bridge.conditions import Condition, Kind
 from common.formatting import duration, show
 from monitoring.figures.definitions import BYTES_PER_MB, largest_node
 from monitoring.models import Node, Outage, Routine
@@ -57,10 +57,10 @@ class Scope:
     def conditions(self, kind: Kind, nodes: Iterable[Node]) -> list[Condition]:
         """Returns the conditions of one kind that the nodes report, the oldest first."""
         found = (
-            Condition(kind, fields["since"], fields["agent_name"], fields["detail"])
+            condition
             for node in nodes
-            for fields in node.conditions
-            if fields["kind"] == kind and self.agent_name in (None, fields["agent_name"])
+            for condition in node.reported_conditions
+            if condition.kind is kind and self.agent_name in (None, condition.agent_name)
         )
         return sorted(found, key=lambda condition: condition.since)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from alerts.core.evaluator import Tier
 from alerts.metrics import gauges
-from bridge.runtime.conditions import BAD_SIGNATURES_KEPT
+from bridge.conditions import BAD_SIGNATURES_KEPT
 from monitoring.figures.definitions import FIGURES, HEAP
 from monitoring.figures.kinds import Alerting, RowFigure, Streak
 

@@ -58,7 +58,9 @@ async def _refuse(scope: Any, receive: Any, send: Any, status: int) -> None:
         await receive()
         await send({"type": "websocket.close"})
     else:
-        reason = "This is for `steadyline proxycheck`." if status == 401 else "Too many probes."
+        reason = (
+            "This is for `steadyline proxycheck`." if status == 401 else "Too many test streams."
+        )
         await asgi.refuse(send, status, reason)
 
 

@@ -12,9 +12,9 @@ from django.template.loader import render_to_string
 
 from alerts.core.evaluator import Tier
 from alerts.models import Delivery, Incident
+from bridge.conditions import Kind
 from bridge.models import Agent
 from bridge.records import Activity, MomentKind, Outcome
-from bridge.runtime.conditions import Kind
 from common.formatting import duration
 from dashboard.overview import setup_problems, tiles
 from monitoring.figures.current import DEFAULT_WINDOW_SECONDS
@@ -106,9 +106,9 @@ def _status(
         )
     if silent:
         return Status(Tier.OPS, f"Node {silent[0]} has gone silent. Its calls have to resume.")
-    reported = [each for node in Node.live(now) for each in node.conditions]
+    reported = [each for node in Node.live(now) for each in node.reported_conditions]
     for kind, heading in _PROVIDER_CONDITIONS.items():
-        if detail := next((each["detail"] for each in reported if each["kind"] == kind), ""):
+        if detail := next((each.detail for each in reported if each.kind is kind), ""):
             return Status(Tier.OPS, f"{heading}: {detail}.")
     if any(problem.stops_calls for problem in problems):
         return Status(Tier.OPS, "Calls cannot be answered yet.")

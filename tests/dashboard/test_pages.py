@@ -4,8 +4,8 @@ import pytest
 
 from alerts.incidents import evaluate
 from alerts.models import Incident
+from bridge.conditions import Condition, Kind
 from bridge.records import TurnRecord
-from bridge.runtime.conditions import Condition, Kind
 from monitoring.ingest.store import store
 from tests.records import add_calls, add_heartbeat, at, call_record, epoch
 

@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 from bridge.call.checkpoint import Checkpoint, SavedDialogue, decode
 from bridge.models import CallState
 from bridge.ownership import queries
+from bridge.ownership.state import SharedState
 from bridge.records import ResetRecord, TurnRecord
 from dashboard.api import prometheus
 from monitoring.figures import current, history, rollups
@@ -170,7 +171,7 @@ def test_erased_caller_stays_erased_and_in_the_figures(admin_client):
         turn(other, 1),
         replace(outage_record(live, 2), detail="x"),
     ]
-    saved = queries.SharedState(
+    saved = SharedState(
         live.id,
         1,
         epoch(1),
@@ -191,7 +192,7 @@ def test_erased_caller_stays_erased_and_in_the_figures(admin_client):
         kept = CallState.objects.get().checkpoint
         assert ("My card" in kept, live.caller in kept) == (False, False)
         assert decode(kept).ran_required_tool
-        # The call goes on, before and after its node has heard of this.
+        # The call goes on, before and after its node has learnt of the erasure.
         store(records)
         queries.write("node", [saved], [], knows)
     assert current.health(300, at(60)) == before
