@@ -1,7 +1,5 @@
 """The tables that nodes share calls through. Only `bridge.ownership` reads and writes them."""
 
-from datetime import timedelta
-
 from django.db import models
 from django.db.models.functions import Now
 
@@ -34,9 +32,6 @@ class CallState(models.Model):
 
 class CallOrder(models.Model):
     """An operator's order to a live call. The row is kept afterwards, to show who gave it."""
-
-    # By Postgres' clock. An order that no node has taken by then would only be a surprise.
-    LIFE = timedelta(seconds=10)
 
     sid = models.TextField(db_index=True)
     order = models.TextField(choices=[(order.value, order.value) for order in Order])

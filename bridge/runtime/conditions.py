@@ -2,20 +2,15 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from bridge.call.events import Failure
 from bridge.call.profile import Profile
-from bridge.conditions import BAD_SIGNATURES_KEPT, Condition, Kind
-
-if TYPE_CHECKING:  # a worker needs only the types here, and not all that carries calls
-    from bridge.realtime.pool import Pool, Route
-    from bridge.runtime.call_runner import CallRunner
-
-__all__ = ["BAD_SIGNATURES_KEPT", "Condition", "Kind"]
+from bridge.conditions import Condition, Kind
+from bridge.realtime.pool import Pool, Route
+from bridge.runtime.call_runner import CallRunner
 
 
-def of_providers(pool: "Pool", agents: dict[str, Profile]) -> Iterator[Condition]:
+def of_providers(pool: Pool, agents: dict[str, Profile]) -> Iterator[Condition]:
     """Yields, for each agent, the providers that refuse it and those that are down.
 
     A provider without a key is left out, because that is a set-up problem and not a fault.
@@ -40,7 +35,7 @@ def of_providers(pool: "Pool", agents: dict[str, Profile]) -> Iterator[Condition
             )
 
 
-def of_sessions(runners: Iterable["CallRunner"]) -> Iterator[Condition]:
+def of_sessions(runners: Iterable[CallRunner]) -> Iterator[Condition]:
     """Yields, for each agent, the session that is longest overdue for its reset."""
     late = [
         Condition(Kind.OVERDUE, due_at, runner.profile.name, runner.sid)
@@ -51,7 +46,7 @@ def of_sessions(runners: Iterable["CallRunner"]) -> Iterator[Condition]:
     yield from {condition.agent_name: condition for condition in late}.values()
 
 
-def _describe(route: "Route", failure: Failure | None) -> str:
+def _describe(route: Route, failure: Failure | None) -> str:
     """Describes a failure in printable characters. The provider's own text may hold anything."""
     assert failure is not None
     detail = f" ({failure.detail})" if failure.detail else ""

@@ -96,7 +96,7 @@ class Node:
         memory.tune_interpreter()
         self._supervision.start_keepalives()
         becoming_ready = asyncio.create_task(self._become_ready())
-        await asyncio.sleep(0)  # A node that has its agents becomes ready before it logs the line.
+        await asyncio.sleep(0)  # Lets a node that has its agents become ready before it logs.
         Watchdog(self._config.home.path, self._heartbeat.name).start()
         logger.info(
             "node=%s in process %d takes calls for %s",
