@@ -84,7 +84,10 @@ def past(view: View, now: datetime) -> History:
 
 
 def parts(view: View, now: datetime) -> dict[str, Any]:
-    """Returns the data that charts.js draws, and the two tables as HTML."""
+    """Returns the data that charts.js draws, and the two tables as HTML.
+
+    A page that stays open through a deploy keeps its old script, so no key may be renamed.
+    """
     found, figures = past(view, now), charted()
     # An agent's own rule is newer than the rule for all agents, so it comes later and wins.
     rules = Rule.known().filter(Q(agent=None) | Q(agent__name=view.agent or ""))
@@ -101,7 +104,7 @@ def parts(view: View, now: datetime) -> dict[str, Any]:
         points = [span.measure(figure) for span in (found.steps if by_step else found.windows)]
         whole, factor = found.whole.measure(figure), scale(figure.unit)
         return {
-            "key": figure.key,
+            "key": figure.chart_key or figure.key,
             "unit": figure.unit,
             "counts": isinstance(figure, Count),
             "higher_is_worse": figure.higher_is_worse,
@@ -112,7 +115,7 @@ def parts(view: View, now: datetime) -> dict[str, Any]:
                 label: [None if value is None else round(value * factor, 3) for value in values]
                 for label, values in _series(figure, points).items()
             },
-            "thresholds": [
+            "limits": [
                 {"tier": tier, "label": wording.tier_name(tier), "value": threshold.value * factor}
                 for tier, threshold in thresholds.get(figure.key, {}).items()
             ],

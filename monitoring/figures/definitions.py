@@ -4,6 +4,7 @@ To add a figure, add one definition to this file. It then has a tile and a chart
 list of the calls behind it, keys in `/api/health` and Prometheus series. With `alerting` it also
 has a rule, which `migrate` creates and which needs a runbook in docs/alerts.md. A new figure is
 rolled up from its release on. To chart older records too, pass their times to `rollups.note_late`.
+For a condition on a call's other rows, such as its tool runs, use `Source.for_call`.
 
 Every surface gives the same number for the same records and the same span of time, except that:
 
@@ -87,6 +88,12 @@ _Kind = TypeVar("_Kind", bound=Figure)
 
 
 def define(figure: _Kind) -> _Kind:
+    """Registers a figure. It refuses a stored name that is taken, whose sums it would corrupt."""
+    taken = {fact.name: fact for fact in rolled_up_facts()}
+    if figure.key in FIGURES or any(
+        taken.get(fact.name, fact) is not fact for fact in figure.facts
+    ):
+        raise ValueError(f"The key or the stored name of the figure {figure.key} is taken.")
     FIGURES[figure.key] = figure
     return figure
 
@@ -99,6 +106,7 @@ def rolled_up_facts() -> list[Fact]:
 CALLS_ENDED = define(
     Count(
         key="ended",
+        chart_key="calls",
         title="Calls ended",
         source=CALLS,
         matches=Q(outcome__in=[Outcome.LOST, Outcome.ABANDONED]),

@@ -5,14 +5,27 @@ facts there are.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, cached_property
 from typing import Any
 
 from django.db import connection
-from django.db.models import Case, F, FloatField, Func, Q, QuerySet, TextField, Value, When
+from django.db.models import (
+    Case,
+    Exists,
+    Expression,
+    F,
+    FloatField,
+    Func,
+    OuterRef,
+    Q,
+    QuerySet,
+    TextField,
+    Value,
+    When,
+)
 from django.db.models.functions import Cast
 
 from monitoring.models import Call, Recorded
@@ -23,6 +36,22 @@ LARGEST = "largest:"
 AGGREGATE_SQL = f"CASE WHEN starts_with(name, '{LARGEST}') THEN max(value) ELSE sum(value) END"
 # Picks some of a fact's sums, by the index of a dimension and the values allowed for it.
 Selection = Sequence[tuple[int, Container[str]]]
+
+
+class _Deferred(Expression):
+    """A condition that is built only when a query uses it.
+
+    Figures are defined while Django is loading the models, when no subquery can be built yet.
+    """
+
+    conditional = True
+
+    def __init__(self, build: Callable[[], Exists]) -> None:
+        super().__init__()
+        self._build = build
+
+    def resolve_expression(self, *args: Any, **kwargs: Any) -> Any:
+        return self._build().resolve_expression(*args, **kwargs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +68,13 @@ class Source:
         if agent_name is None:
             return rows
         return rows.filter(**{f"{'' if self.model is Call else 'call__'}agent_name": agent_name})
+
+    def for_call(self, where: Q = EVERY_ROW, call: str = "pk") -> Q:
+        """Returns a condition on calls: that one has such a row matching `where`.
+
+        For a condition on other rows, `call` names their column that holds the call's id.
+        """
+        return Q(_Deferred(lambda: Exists(self.rows().filter(where, call=OuterRef(call)))))
 
     def dated(self, since: datetime | None, until: datetime | None = None) -> Q:
         """Selects the rows dated from `since` and before `until`. Either bound may be missing."""

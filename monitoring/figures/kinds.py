@@ -7,14 +7,14 @@ query, the samples that a rule judges, the filter for the list of calls, and the
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from django.db import models
-from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Sum, Value, When
+from django.db.models import Case, F, OuterRef, Q, QuerySet, Sum, Value, When
 
 from monitoring.figures.facts import (
     EVERY_ROW,
@@ -29,6 +29,7 @@ from monitoring.figures.facts import (
 from monitoring.models import Call, Outage
 
 NO_ROW = Q(pk="")
+_OUTAGE_STARTS = Source(Outage, "started_at", "outages")
 # The upper bounds of a duration's histogram buckets, in seconds. Stored names hold their indexes.
 BOUNDS = (
     0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12, 15, 20, 30,
@@ -84,6 +85,7 @@ class Figure(ABC):
     higher_is_worse: bool = True
     tile: bool = True
     chart: bool = True
+    chart_key: str = ""  # if it differs from `key`
     chart_title: str = ""  # if it differs from `title`
     label: str = ""  # of its series in the chart
     outputs: Sequence[Output] | None = None  # None gives the defaults that `published` returns
@@ -168,7 +170,7 @@ class RowFigure(Figure):
         which = self.where & which & self.source.dated(since, until)
         if self.source.model is Call:
             return self.source.where & which
-        return Q(Exists(self.source.rows().filter(which, call=OuterRef("pk"))))
+        return self.source.for_call(which)
 
     def describe(self, samples: int, total: float) -> str:
         numbers = {"samples": samples, "total": total, "rest": samples - total}
@@ -266,23 +268,19 @@ class DisruptedShare(RowFigure):
         return overlaps(since)
 
     def calls_behind(self, since: datetime | None, until: datetime | None) -> Q:
-        by_then = Q(started_at__lt=until) if until else EVERY_ROW
-        return Q(Exists(Outage.objects.filter(by_then, call=OuterRef("pk"))))
+        return _OUTAGE_STARTS.for_call(_OUTAGE_STARTS.dated(None, until) if until else EVERY_ROW)
 
     @cached_property
     def facts(self) -> Sequence[Fact]:
-        earlier = Outage.objects.filter(
-            Q(started_at__lt=OuterRef("started_at"))
-            | Q(started_at=OuterRef("started_at"), id__lt=OuterRef("id")),
-            call=OuterRef("call"),
-        )
+        start = OuterRef("started_at")
+        earlier = Q(started_at__lt=start) | Q(started_at=start, id__lt=OuterRef("id"))
         # An outage whose call is not stored yet must not count before that call does.
-        first_outages = ~Exists(earlier) & Q(call__started_at__isnull=False)
+        is_first = ~_OUTAGE_STARTS.for_call(earlier, "call") & Q(call__started_at__isnull=False)
         return [
             Fact("ended", self.source),
             Fact("ended_disrupted", self.source, self.bad),
             Fact("started", Source(Call, "started_at", "calls")),
-            Fact("disrupted", Source(Outage, "started_at", "outages", first_outages)),
+            Fact("disrupted", replace(_OUTAGE_STARTS, where=is_first)),
         ]
 
     @property

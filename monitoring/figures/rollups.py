@@ -1,7 +1,7 @@
 """Rolls the facts up by the quarter of an hour, so that a month is read as quickly as a morning.
 
-This module owns `Period`, which holds each quarter's sums, and the facts in `Total`, which holds
-their sums over all time.
+`Period` holds each quarter's sums, and `Total` their sums over all time. Only this module writes
+facts to them.
 """
 
 import time
@@ -113,7 +113,8 @@ def read(
     )
     of_records = facts.as_sql(only or rolled_up_facts())
     queries = [(summed.format(of_records, of_agent), span) for span in spans]
-    wanted = "split_part(name, ':', 1) = ANY(%(names)s)" if only else "true"
+    prefixes = {fact.name.partition(":")[0] for fact in only}
+    wanted = " OR ".join(f"starts_with(name, '{prefix}')" for prefix in sorted(prefixes)) or "true"
     queries.append((summed.format(of_periods, wanted), rolled))
     scope = ALL_AGENTS if agent is None else AGENT + agent
     known: dict[str, Any] = {
@@ -121,7 +122,6 @@ def read(
         "step": step.total_seconds(),
         "agent": agent,
         "scope": scope,
-        "names": [fact.name.partition(":")[0] for fact in only],
     }
     steps: dict[int, dict[str, float]] = defaultdict(dict)
     with connection.cursor() as cursor:

@@ -1,4 +1,5 @@
-// Draws the overview's charts. Series differ in their dashes and marks in their shapes, so that colour is never the only cue.
+// Draws the overview's charts. Series differ in their dashes and marks in their shapes,
+// so that colour is never the only cue.
 
 import { clock } from "./times.js";
 
@@ -33,8 +34,8 @@ const withUnit = (value, unit) => {
 // The axis reaches the first threshold beyond the data, to show how much room is left.
 function verticalRange(chart) {
   const values = Object.values(chart.series).flat().filter((value) => value !== null);
-  const thresholds = chart.thresholds.map((threshold) => threshold.value).sort((a, b) => a - b);
-  if (!chart.higher_is_worse) return [Math.max(0, Math.min(...values, ...thresholds, 90) - 5), 101];
+  const thresholds = chart.limits.map((threshold) => threshold.value).sort((a, b) => a - b);
+  if (chart.higher_is_worse === false) return [Math.max(0, Math.min(...values, ...thresholds, 90) - 5), 101];
   const top = Math.max(...values, 0);
   const reach = Math.max(top, thresholds.find((threshold) => threshold > top) ?? 0);
   return [0, Math.max(reach * 1.15, chart.counts ? 4 : 1)];
@@ -66,7 +67,7 @@ function annotate(plot, chart) {
   context.textAlign = "left";
   context.textBaseline = "middle";
   let labelledAt = Infinity;
-  for (const threshold of chart.thresholds.toReversed()) {
+  for (const threshold of chart.limits.toReversed()) {
     const y = plot.valToPos(threshold.value, "y", true);
     if (y < bbox.top || y > bbox.top + bbox.height) continue;
     context.strokeStyle = context.fillStyle = colours[threshold.tier];
@@ -160,6 +161,7 @@ export function draw(history) {
   if (!colours) readColours();
   for (const chart of history.charts) {
     const card = document.querySelector(`[data-chart=${chart.key}]`);
+    if (!card) continue; // a release newer than this page has added the figure
     if (!plots.has(chart.key)) plots.set(chart.key, create(card, chart.key));
     const plot = plots.get(chart.key);
     const values = Object.values(chart.series);

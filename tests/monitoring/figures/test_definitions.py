@@ -72,11 +72,12 @@ def surfaces(admin_client, monkeypatch):
 
 
 @pytest.fixture
-def define(monkeypatch):
+def define(monkeypatch, request):
     """Adds a definition, and redoes what importing the code and `migrate` do at a deploy."""
 
     def add(figure):
-        monkeypatch.setitem(definitions.FIGURES, figure.key, figure)
+        definitions.define(figure)
+        request.addfinalizer(lambda: definitions.FIGURES.pop(figure.key))
         monkeypatch.setitem(registry.METRICS, figure.key, registry.all_metrics()[figure.key])
         monkeypatch.setitem(search.HEADINGS, figure.key, search.headings()[figure.key])
         call_command("migrate", verbosity=0)
@@ -123,7 +124,7 @@ def test_new_share_appears_on_every_surface(surfaces, define):
     tile, chart = surfaces.tile("repeats"), surfaces.chart("repeats")
     assert (tile.value, tile.thresholds) == ("25%", ["ops > 20%"])
     assert (chart["total"], chart["series"]["Repeated runs"][-1]) == ("25%: 1 of 4 tool runs", 25)
-    assert [threshold["value"] for threshold in chart["thresholds"]] == [20]
+    assert [threshold["value"] for threshold in chart["limits"]] == [20]
     for href in (tile.href, chart["href"], incident.calls_path):
         assert surfaces.calls(href) == {bad.id}
     assert "count against “Repeated runs”" in surfaces.client.get(tile.href).text
@@ -153,6 +154,23 @@ def test_new_share_is_read_from_roll_ups_which_can_cover_older_records(
     assert surfaces.chart("repeats", "7d", "Another")["total"] == "no data"
 
 
+def test_new_share_of_calls_can_depend_on_their_other_rows(surfaces, define):
+    tool_failed = REPEATS.source.for_call(Q(result="failed"))
+    alerting = Alerting(ops=20)
+    define(
+        replace(
+            REPEATS, source=definitions.CALLS, where=Q(), matches=tool_failed, alerting=alerting
+        )
+    )
+    good, bad = add_calls(0, good=2)
+    store([tool_run(good, 1, "done"), tool_run(bad, 1, "failed"), tool_run(bad, 2, "failed")])
+    roll_up(NOW)
+    assert evaluate_all(at(NOW))
+    assert Incident.objects.get(rule__key="repeats").value == 0.5
+    assert surfaces.health()["repeats"] == surfaces.health(DAY)["repeats"] == 0.5
+    assert surfaces.calls(surfaces.tile("repeats").href) == {bad.id}
+
+
 def test_new_duration_appears_on_every_surface(surfaces, define):
     define(
         Duration(
@@ -175,6 +193,12 @@ def test_new_duration_appears_on_every_surface(surfaces, define):
     assert surfaces.calls(tile.href) == {call.id for call in calls[1:]}
     assert surfaces.health()["transcribed"] == found["transcribed_mean_seconds",] == 3
     assert found["transcribed_seconds_sum", "Default"] == 6
+
+
+@pytest.mark.parametrize("fields", [{"key": "heap"}, {"stored_as": "outage"}])
+def test_definition_cannot_take_a_key_or_a_stored_name_that_is_in_use(fields):
+    with pytest.raises(ValueError, match="is taken"):
+        definitions.define(replace(REPEATS, **fields))
 
 
 def test_every_surface_gives_the_same_numbers(surfaces):
