@@ -107,7 +107,10 @@ class RealtimeSocket(WSListener):
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
         kind = frame.msg_type
-        if kind == WSMsgType.CLOSE:
+        if kind == WSMsgType.CLOSE and transport.is_close_frame_sent:
+            # This only answers our own close, so its code says nothing of why the session ended.
+            transport.disconnect()
+        elif kind == WSMsgType.CLOSE:
             payload = frame.get_payload_as_bytes()
             code, reason = int.from_bytes(payload[:2]) or 1005, payload[2:].decode(errors="replace")
             self._end(SessionEnded(errors.from_close(code, reason), clean=True))
