@@ -58,8 +58,8 @@ INSIDE = f"""
 import json, time
 from django.core.cache import cache
 from django.utils import timezone
-from alerts import incidents
-from dashboard import charts
+from alerts.incidents.evaluate import evaluate_all
+from dashboard.overview import charts
 
 def timed(work):
     cache.clear()
@@ -69,7 +69,7 @@ def timed(work):
 views = [charts.View(each, agent) for each in charts.RANGES for agent in (None, "Clinic")]
 cold = [[timed(lambda: charts.parts(v, timezone.now())) for _ in range({RUNS})] for v in views]
 busy_at = Call.objects.filter(node_id="past").latest("started_at").started_at
-evaluations = [timed(lambda: incidents.evaluate_all(busy_at)) for _ in range({RUNS})]
+evaluations = [timed(lambda: evaluate_all(busy_at)) for _ in range({RUNS})]
 print(json.dumps([cold, list(filter(None, evaluations))]))
 """
 SHOWS_OUTAGES = """([sid, count]) =>

@@ -9,7 +9,7 @@ from simulator import until
 
 BREACHES = 20
 RESOLVE = """
-from alerts import actions
+from alerts.incidents import actions
 from django.utils import timezone
 for incident in Incident.objects.filter(resolved_at=None):
     actions.resolve(incident, "benchmark", timezone.now())

@@ -29,7 +29,7 @@ def create_application(runtime: Runtime, account: Account, stats: RequestStats) 
     }
     websocket = {
         STREAM_PATH: StreamConsumer.as_asgi(router=runtime.router, account=account, stats=stats),
-        "/live": LiveConsumer.as_asgi(feed=live_cache),
+        "/live": LiveConsumer.as_asgi(cache=live_cache),
         probe.PATH: probes,
     }
     return ProtocolTypeRouter(

@@ -13,7 +13,7 @@ _FIELD = re.compile(r"(call|incident|node)=(\S+) ")
 _NUMBER = re.compile(r"(?:\+|%2B)\d{7,}\b|(?<![\w./-])\d{10,15}(?![\w.])")
 
 
-class Structured(logging.Formatter):
+class StructuredFormatter(logging.Formatter):
     """Formats each record as one line. A leading `call=…`, `incident=…` or `node=…` is a field."""
 
     def __init__(self, as_json: bool) -> None:

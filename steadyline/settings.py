@@ -135,7 +135,10 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "structured": {"()": "steadyline.logs.Structured", "as_json": CONFIG.log_format == "json"}
+        "structured": {
+            "()": "steadyline.logs.StructuredFormatter",
+            "as_json": CONFIG.log_format == "json",
+        }
     },
     "filters": {"repeats": {"()": "steadyline.logs.RepeatFilter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "structured"}},

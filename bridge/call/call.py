@@ -115,7 +115,7 @@ class Call:
         self._last_frame_at = now
         return self._dialogue.on_audio(audio)
 
-    def takes_in_passing(self, session: int, event: events.SessionEvent, now: float) -> bool:
+    def try_fast_path(self, session: int, event: events.SessionEvent, now: float) -> bool:
         """The fast path for session events that need no command and bring no deadline forward.
         Returns whether the event was handled. If it was not, pass it to `on_session`."""
         on_time = self.deadline is not None and now < self.deadline

@@ -119,9 +119,9 @@ class Route:
                 del self.refusals[agent]
             elif now >= refusal.retry_at:
                 refusal.retry_at = now + REFUSAL_PROBE_SECONDS
-                self.try_out(profiles[agent])
+                self.probe_agent(profiles[agent])
 
-    def try_out(self, profile: Profile) -> None:
+    def probe_agent(self, profile: Profile) -> None:
         """Probes an agent's configuration in the background, and notes whether it is refused."""
 
         async def run() -> None:
@@ -184,7 +184,7 @@ class Pool:
         self.bad_messages += 1
 
     def track(self, task: asyncio.Task[None]) -> None:
-        """Keeps a reference to a task until it ends, so that `closed` can wait for it."""
+        """Keeps a reference to a task until it ends, so that `wait_closed` can wait for it."""
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -197,7 +197,7 @@ class Pool:
         finally:
             self._maintain({}, time.monotonic())
 
-    async def closed(self) -> None:
+    async def wait_closed(self) -> None:
         """Waits briefly for closed sessions to finish their closing handshakes."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2 * CLOSE_SECONDS)

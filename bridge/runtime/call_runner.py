@@ -129,7 +129,7 @@ class CallRunner:
 
     def _on_session_event(self, number: int, event: events.SessionEvent) -> None:
         if number in self._sessions:
-            if self._call.takes_in_passing(number, event, self._now()):
+            if self._call.try_fast_path(number, event, self._now()):
                 return
             if isinstance(event, events.SessionError):
                 self._log(logging.INFO, "the provider reported %r", event.failure.cause)

@@ -13,9 +13,9 @@ from bridge.call.events import BadMessage
 from bridge.runtime.router import Router
 from bridge.twilio import messages, tokens
 from bridge.twilio.account import Account
-from bridge.twilio.shortcut import EXTENSION, Shortcut
 from bridge.twilio.stats import RequestStats
 from bridge.twilio.stream import Send, Stream
+from common.shortcut import EXTENSION, Shortcut
 
 logger = logging.getLogger(__name__)
 

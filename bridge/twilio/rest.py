@@ -14,7 +14,7 @@ import aiohttp
 from yarl import URL
 
 from bridge.twilio.account import API_URLS, Account, Credential
-from bridge.twilio.dial_status import ENDED
+from bridge.twilio.statuses import ENDED
 
 CALL_SECONDS = 3.0  # The deadline of a request that a caller may be waiting for.
 PAGE_SECONDS = 30.0  # The deadline of any other, such as for one page of a list.

@@ -8,7 +8,7 @@ from bridge.call.profile import Identity
 from bridge.runtime.decisions import Decision, OfferStream, Ticket
 from bridge.twilio import parties, tokens
 from bridge.twilio.account import RESUME_PATH, STATUS_PATH, Account
-from bridge.twilio.dial_status import ANSWERED
+from bridge.twilio.statuses import ANSWERED
 
 HANG_UP = "<Response><Hangup/></Response>"
 # By default Twilio retries a webhook once, and only if it could not connect. This asks for more,

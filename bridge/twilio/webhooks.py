@@ -19,8 +19,8 @@ from bridge.call.profile import Identity
 from bridge.runtime.router import Router
 from bridge.twilio import parties, transfers, twiml
 from bridge.twilio.account import RESUME_PATH, STATUS_PATH, VOICE_PATH, Account
-from bridge.twilio.dial_status import ENDED
 from bridge.twilio.stats import RequestStats
+from bridge.twilio.statuses import ENDED
 from common.asgi import respond
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ A call is labelled “transferred” only once Twilio has reported that somebody
 from typing import NamedTuple
 
 from bridge.records import Outcome
-from bridge.twilio.dial_status import ANSWERED
+from bridge.twilio.statuses import ANSWERED
 from monitoring.models import Call
 
 

@@ -8,7 +8,7 @@ from django.template.defaultfilters import capfirst, pluralize
 from bridge import causes
 from bridge.causes import STEADYLINE, TWILIO, meaning
 from bridge.records import Activity, Leg, MomentKind, Outcome, Result, ToolResult
-from bridge.twilio.dial_status import ANSWERED
+from bridge.twilio.statuses import ANSWERED
 from common.formatting import show
 from dashboard.calls import transfers
 from monitoring.models import Call, Moment, Outage, ToolRun

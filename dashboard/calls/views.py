@@ -16,7 +16,7 @@ from bridge.call.events import Order
 from bridge.models import Agent
 from bridge.ownership import orders
 from bridge.records import MomentKind, Outcome
-from bridge.twilio.dial_status import ANSWERED, UNANSWERED
+from bridge.twilio.statuses import ANSWERED, UNANSWERED
 from dashboard.calls import export, verdict
 from dashboard.calls.search import HEADINGS, RING_BACK, TRANSFER_UNANSWERED, Search, cursor
 from dashboard.calls.timeline import Timeline

@@ -34,8 +34,8 @@ class LiveConsumer(AsyncConsumer):
     thread on every message.
     """
 
-    def __init__(self, feed: LiveCache) -> None:
-        self._cache, self._logins = feed, feed.logins
+    def __init__(self, cache: LiveCache) -> None:
+        self._cache, self._logins = cache, cache.logins
         self._answered_at = time.monotonic()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:

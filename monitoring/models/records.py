@@ -18,7 +18,7 @@ from django.urls import reverse
 from bridge.conditions import Condition
 from bridge.records import Activity, Leg, MomentKind, Outcome, Result, Speaker, ToolResult
 from bridge.twilio import parties
-from bridge.twilio.dial_status import UNANSWERED
+from bridge.twilio.statuses import UNANSWERED
 
 NODE_LIVE_FOR = timedelta(seconds=30)
 

@@ -10,7 +10,7 @@ from django.core.management.base import OutputWrapper
 from django.utils import timezone
 
 from bridge.agents.cache import AgentCache
-from steadyline.checks import calls, destinations, names, public_url, services, streams, twilio
+from steadyline.checks import destinations, names, public_url, services, sessions, streams, twilio
 from steadyline.checks.result import Grade, Result
 from steadyline.config import Config
 
@@ -64,11 +64,11 @@ class Doctor:
             agents = agent_cache.agents().values()
             self._show(names.in_use(agents, config.providers, timezone.localdate()))
             for profile in agents:
-                sessions = (
-                    calls.session(provider, bool(number), profile)
+                checks = (
+                    sessions.check(provider, bool(number), profile)
                     for number, provider in enumerate(config.providers)
                 )
-                self._show(await asyncio.gather(*sessions))
+                self._show(await asyncio.gather(*checks))
             self._show(await twilio.check(http, config.account, agent_cache.profiles))
 
     def _run_on_thread(self, subject: str, check: Callable[[], Iterable[Result]]) -> bool:

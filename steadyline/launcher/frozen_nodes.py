@@ -13,20 +13,20 @@ class FrozenNodes:
     """Tracks when each node last said that it is alive, from the first time that it does."""
 
     def __init__(self) -> None:
-        self._heard_at: dict[int, float] = {}
+        self._alive_at: dict[int, float] = {}
         self._checked_at = 0.0
 
-    def heard(self, pid: int, now: float) -> None:
-        self._heard_at[pid] = now
+    def mark_alive(self, pid: int, now: float) -> None:
+        self._alive_at[pid] = now
 
     def frozen(self, now: float) -> list[int]:
         """Returns the process ids that have newly gone silent, including any that exited."""
         if now - self._checked_at > OWN_PAUSE_SECONDS:
             # The launcher itself was paused, as on a suspended machine. The nodes were probably
             # paused too, so their timers start again.
-            self._heard_at = dict.fromkeys(self._heard_at, now)
+            self._alive_at = dict.fromkeys(self._alive_at, now)
         self._checked_at = now
-        pids = [pid for pid, at in self._heard_at.items() if now - at >= FROZEN_SECONDS]
+        pids = [pid for pid, at in self._alive_at.items() if now - at >= FROZEN_SECONDS]
         for pid in pids:
-            del self._heard_at[pid]
+            del self._alive_at[pid]
         return pids

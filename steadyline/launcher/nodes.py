@@ -50,7 +50,7 @@ class Nodes:
             elif kind == link.READY:
                 self._ready_pids.add(pid)
             elif kind == link.ALIVE:
-                self._frozen_nodes.heard(pid, time.monotonic())
+                self._frozen_nodes.mark_alive(pid, time.monotonic())
         self._kill_frozen()
         self._ready_pids &= {child.pid for child in self._supervisor.children}
         if self._replacement and self._replacement.pid in self._ready_pids:

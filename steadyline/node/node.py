@@ -75,7 +75,7 @@ class Node:
             task.cancel()
         self._send_heartbeat(stopped=True)
         await asyncio.to_thread(self._writer.stop)
-        await self._pool.closed()
+        await self._pool.wait_closed()
         return self._supervision.exit_status
 
     def _jobs(self) -> list[Job]:

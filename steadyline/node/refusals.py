@@ -29,4 +29,4 @@ async def recheck(agent_cache: AgentCache, pool: Pool) -> None:
         for name, profile in agent_cache.agents().items():
             if name in refused:
                 for route in pool.routes(profile.model):
-                    route.try_out(profile)
+                    route.probe_agent(profile)

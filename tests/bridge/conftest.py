@@ -77,7 +77,7 @@ class Node:
         for task in self._tasks:
             task.cancel()
         await self._serving
-        await self.pool.closed()
+        await self.pool.wait_closed()
 
 
 class Bridge:

@@ -10,7 +10,7 @@ from django.test import Client
 from django.utils import timezone
 
 from dashboard.live import logins
-from steadyline.logs import Structured
+from steadyline.logs import StructuredFormatter
 
 pytestmark = pytest.mark.django_db
 
@@ -71,10 +71,10 @@ def test_log_lines_are_structured_and_hold_no_number():
         (sid, '"+12025550123"\nx=1'),
         (ValueError, error, None),
     )
-    fields = json.loads(Structured(as_json=True).format(record))
+    fields = json.loads(StructuredFormatter(as_json=True).format(record))
     assert (fields["call"], fields["message"]) == (sid, 'said "…0123"\nx=1')
     assert fields["error"] == "ValueError: From=…5678 or …5678"
-    line = Structured(as_json=False).format(record)
+    line = StructuredFormatter(as_json=False).format(record)
     assert (
         f' level=warning logger=bridge call={sid} message="said \\"…0123\\"\\nx=1" error=' in line
     )

@@ -13,7 +13,7 @@ from typing import Any
 
 from twisted.internet import asyncioreactor
 
-from bridge.twilio.shortcut import EXTENSION, Shortcut
+from common.shortcut import EXTENSION, Shortcut
 from steadyline.node.servers.body_limits import Head
 from steadyline.node.servers.guard import MESSAGE_BYTES, Guard
 

@@ -11,7 +11,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.frames import Frame
 from websockets.http11 import Request
 
-from bridge.twilio.shortcut import EXTENSION, Shortcut
+from common.shortcut import EXTENSION, Shortcut
 from steadyline.node.servers.body_limits import Head
 from steadyline.node.servers.guard import MESSAGE_BYTES, Guard
 

@@ -148,7 +148,7 @@ class Rig:
     def provider(self, *session_events, session=None):
         session = session or self.session
         for event in session_events:
-            if not self.call.takes_in_passing(session, event, self.now):  # as `CallRunner` does
+            if not self.call.try_fast_path(session, event, self.now):  # as `CallRunner` does
                 self._run(self.call.on_session(session, event, self.now))
 
     def session_ready(self, expires_at=None):

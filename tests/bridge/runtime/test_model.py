@@ -13,7 +13,7 @@ from simulator.demo import faults
 from simulator.demo.caller import Caller
 from simulator.demo.plan import Plan
 from simulator.provider.behaviour import FILTERED
-from steadyline.checks import calls
+from steadyline.checks import sessions
 from steadyline.checks.result import Grade
 from tests.bridge.call.rig import BOOK, PROFILE
 
@@ -257,7 +257,7 @@ async def test_booking_in_flight_finishes_after_the_caller_has_hung_up(bridge, m
 async def test_doctor_sends_real_speech(change, grade, words, language):
     async with Realtime("key", **change) as realtime:
         profile = replace(PROFILE, language=language)
-        result = await calls.session(Provider(realtime.url, "key"), False, profile)
+        result = await sessions.check(Provider(realtime.url, "key"), False, profile)
     assert (result.grade, words in str(result)) == (grade, True)
 
 

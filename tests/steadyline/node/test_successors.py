@@ -54,8 +54,8 @@ async def test_failing_postgres_never_rules_out_a_successor(successors, monkeypa
 
 def test_launcher_names_a_silent_node_once_and_allows_for_its_own_pause():
     frozen_nodes, named = FrozenNodes(), []
-    frozen_nodes.heard(1, 100)
+    frozen_nodes.mark_alive(1, 100)
     for now in [100, 101, *range(200, 220)]:
-        frozen_nodes.heard(2, now)
+        frozen_nodes.mark_alive(2, now)
         named += [(now, pid) for pid in frozen_nodes.frozen(now)]
     assert named == [(206, 1)]

@@ -9,7 +9,7 @@ from bridge.realtime.provider import Provider
 from steadyline.checks.result import Grade, Result
 
 
-async def session(provider: Provider, is_fallback: bool, profile: Profile) -> Result:
+async def check(provider: Provider, is_fallback: bool, profile: Profile) -> Result:
     """Probes one provider with one agent's settings, and grades the result."""
     subject = f"Agent {profile.name}{', fallback' if is_fallback else ''}"
     model = provider.model or profile.model
