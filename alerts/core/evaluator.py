@@ -131,9 +131,8 @@ class Standing:
 class Decision(NamedTuple):
     standing: Standing | None  # None means that no incident is open afterwards
     reason: Reason
-    eased: bool = (
-        False  # whether the rule's cutoff moves to now, so that earlier trouble is ignored
-    )
+    # Whether the rule's cutoff moves to now, so that it ignores earlier trouble.
+    eased: bool = False
 
 
 def judged_value(policy: Policy, tier: Tier, window: Window) -> float | None:

@@ -20,10 +20,10 @@ DEFAULT_WINDOW_SECONDS = 300
 def measure(
     figures: Iterable[Figure], window_seconds: float, now: datetime
 ) -> dict[Figure, Measurement]:
-    """Measures each figure. A long window is read from the roll-ups wherever they are exact."""
+    """Measures each figure. A long window is read from the roll-ups where that is as exact."""
     window = timedelta(seconds=window_seconds)
     is_long, since = window > rollups.LONGEST_UNROLLED, now - window
-    needs = {figure: _exact_facts(figure) if is_long else [] for figure in figures}
+    needs = {figure: _facts_to_read(figure) if is_long else [] for figure in figures}
     facts = [fact for each in needs.values() for fact in each]
     sums = Sums(rollups.read(since, now, window, None, facts)[0] if facts else {})
     return {
@@ -59,14 +59,16 @@ def dropped_records(now: datetime) -> int | None:
     return dropped
 
 
-def _exact_facts(figure: Figure) -> list[Fact]:
-    """Returns the facts that give a figure's exact value over a window, if any do.
+def _facts_to_read(figure: Figure) -> list[Fact]:
+    """Returns the facts from which to read a figure over a long window, or none to use records.
 
     A duration has none, because facts only estimate its p95. A peak is read as it is now.
     """
     if isinstance(figure, DisruptedShare):
         return list(figure.ended_facts)
-    return list(figure.facts) if isinstance(figure, Share) and figure.is_rolled_up else []
+    if isinstance(figure, Share) and figure.is_rolled_up and not figure.source.is_sparse:
+        return list(figure.facts)
+    return []
 
 
 def _from_rollups(figure: Figure, sums: Sums) -> Measurement:

@@ -44,8 +44,8 @@ WENT_WELL = (Outcome.COMPLETED, Outcome.TRANSFERRED)
 # What is counted, and by which time it is dated
 
 CALLS = Source(Call, "ended_at", "calls")
-OUTAGES = Source(Outage, "ended_at", "outages")
-RESETS = Source(Reset, "as_of", "resets")
+OUTAGES = Source(Outage, "ended_at", "outages", is_sparse=True)
+RESETS = Source(Reset, "as_of", "resets", is_sparse=True)
 REPLIES = Source(Moment, "as_of", "replies", Q(kind=MomentKind.REPLY))
 HEARTBEATS = Source(Sample, "as_of", "heartbeats")
 

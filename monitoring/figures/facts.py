@@ -62,6 +62,7 @@ class Source:
     dated_by: str  # the name of an indexed column
     noun: str  # in the plural
     where: Q = EVERY_ROW
+    is_sparse: bool = False  # its rows are so few that a month of them reads faster than roll-ups
 
     def rows(self, agent_name: str | None = None) -> QuerySet[Any]:
         rows = self.model._default_manager.filter(self.where).order_by()

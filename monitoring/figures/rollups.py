@@ -107,15 +107,9 @@ def read(
     number = "floor(date_part('epoch', at - %(origin)s) / %(step)s)::int"
     summed = f"SELECT {number}, name, {facts.AGGREGATE_SQL} FROM ({{}}) f WHERE {{}} GROUP BY 1, 2"
     of_agent = "true" if agent is None else "agent = %(agent)s"
-    of_periods = (
-        "SELECT start AS at, name, value FROM monitoring_period "
-        "WHERE scope = %(scope)s AND start >= %(since)s AND start < %(until)s AND value > 0"
-    )
     of_records = facts.as_sql(only or rolled_up_facts())
     queries = [(summed.format(of_records, of_agent), span) for span in spans]
-    prefixes = {fact.name.partition(":")[0] for fact in only}
-    wanted = " OR ".join(f"starts_with(name, '{prefix}')" for prefix in sorted(prefixes)) or "true"
-    queries.append((summed.format(of_periods, wanted), rolled))
+    queries.append((summed.format(_periods_sql(only), "true"), rolled))
     scope = ALL_AGENTS if agent is None else AGENT + agent
     known: dict[str, Any] = {
         "origin": since,
@@ -153,6 +147,21 @@ def reach() -> datetime:
     """Returns the time up to which the records have been rolled up."""
     routine = Routine.objects.filter(name=_ROUTINE).first()
     return routine.ran_at if routine else datetime.fromtimestamp(0, UTC)
+
+
+def _periods_sql(only: Sequence[facts.Fact]) -> str:
+    """Returns a query for the stored sums of some facts, or of all if none is given.
+
+    Each prefix has its own query, because the index can test one prefix but not an OR of several.
+    """
+    names = {fact.name.partition(":")[0] for fact in only} or {""}
+    prefixes = [name for name in names if not name.startswith(tuple(names - {name}))]
+    return " UNION ALL ".join(
+        "SELECT start AS at, name, value FROM monitoring_period WHERE scope = %(scope)s "
+        "AND start >= %(since)s AND start < %(until)s AND value > 0"
+        + (f" AND starts_with(name, '{prefix}')" if prefix else "")
+        for prefix in sorted(prefixes)
+    )
 
 
 @transaction.atomic
