@@ -33,14 +33,14 @@ def fill(calls, days, now):
         cursor.execute("VACUUM ANALYZE monitoring_period")
 
     rule, week = Rule.objects.get(key="disconnect_rate", agent=None), now - timedelta(days=7)
-    evidence = sampled.series(rule.metric, None, rule.policy(), week)
+    evidence = sampled.load(rule.metric, None, rule.policy(), week)
     for at, before, decision in replay.changes(
         rule.policy(), evidence, week.timestamp(), now.timestamp()
     ):
         at = week + timedelta(seconds=at - week.timestamp())
         if before is None:
             opened_at = at
-        elif decision.standing is None:
+        elif decision.state is None:
             Incident.objects.create(
                 rule=rule,
                 tier=before.tier,

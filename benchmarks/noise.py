@@ -46,7 +46,7 @@ def healthy_calls(per_day, start, end, dice):
 def healthy_month(per_day, seed):
     """Replays each rule alone, so pages that would have been grouped are counted separately."""
     from alerts.core import replay
-    from alerts.core.series import Sample, Series, Streak
+    from alerts.core.timelines import Sample, SampleTimeline, StreakTimeline
     from alerts.models import Rule
 
     calls = list(healthy_calls(per_day, START, START + 30 * DAY, random.Random(seed)))
@@ -70,8 +70,12 @@ def healthy_month(per_day, seed):
     reached = Counter()
     for rule in Rule.objects.filter(key__in=samples):
         policy, found = rule.policy(), samples[rule.key]()
-        witnesses = () if rule.metric.noun == "calls" else well
-        evidence = Streak(policy, found) if rule.metric.streak else Series(policy, found, witnesses)
+        good_calls = () if rule.metric.noun == "calls" else well
+        evidence = (
+            StreakTimeline(policy, found)
+            if rule.metric.streak
+            else SampleTimeline(policy, found, good_calls)
+        )
         reached += replay.count(policy, evidence, START, START + 30 * DAY)
     return reached["oncall"], reached["ops"]
 

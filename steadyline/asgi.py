@@ -19,7 +19,7 @@ from dashboard.live.websocket import LiveConsumer
 
 
 def create_application(runtime: Runtime, account: Account, stats: RequestStats) -> Any:
-    live_cache, probes = LiveCache(), probe.Probe()
+    live_cache, probes = LiveCache(), probe.ProxyTestStreams()
     http = {
         **Webhooks(runtime.router, account, stats).routes(),
         "/healthz": _health_check(lambda: True),

@@ -46,7 +46,7 @@ class Reason(StrEnum):
     NO_DATA = "no_data"
     BREACHED = "breached"
     NOT_YET_CLEAR = "not_yet_clear"
-    MENDING = "mending"  # the latest samples are good, but the figure is not clear yet
+    IMPROVING = "mending"  # the latest samples are good, but the figure is not clear yet
     HOLDING = "holding"  # the figure is clear, and the hold has not run out
     RECOVERED = "recovered"
     SWITCHED_OFF = "switched_off"
@@ -120,7 +120,7 @@ class Timeline(Protocol):
 
 
 @dataclass(frozen=True)
-class Standing:
+class TierState:
     """An open incident's tier, its highest tier so far, and since when each tier has been clear."""
 
     tier: Tier
@@ -129,10 +129,10 @@ class Standing:
 
 
 class Decision(NamedTuple):
-    standing: Standing | None  # None means that no incident is open afterwards
+    state: TierState | None  # None means that no incident is open afterwards
     reason: Reason
     # Whether the rule's cutoff moves to now, so that it ignores earlier trouble.
-    eased: bool = False
+    moves_cutoff: bool = False
 
 
 def judged_value(policy: Policy, tier: Tier, window: Window) -> float | None:
@@ -149,36 +149,36 @@ def judged_value(policy: Policy, tier: Tier, window: Window) -> float | None:
 
 
 def evaluate(
-    policy: Policy, standing: Standing | None, timeline: Timeline, cutoff: float, now: float
+    policy: Policy, state: TierState | None, timeline: Timeline, cutoff: float, now: float
 ) -> Decision:
     """Decides one step. `cutoff` is when the rule last stepped down or resolved."""
     if not timeline.has_data(now):
         # An incident that never rose above `record` leaves the cutoff where it is. Its evidence
         # is kept, so that a phone line with one call an hour, all failing, can reach on-call.
-        return Decision(None, Reason.NO_DATA, bool(standing and standing.peak is not Tier.RECORD))
-    above = [tier for tier in policy.thresholds if not standing or tier.rank > standing.tier.rank]
+        return Decision(None, Reason.NO_DATA, bool(state and state.peak is not Tier.RECORD))
+    above = [tier for tier in policy.thresholds if not state or tier.rank > state.tier.rank]
     if breached := highest(t for t in above if _breached(policy, t, timeline, cutoff, now)):
-        peak = highest([breached, standing.peak]) if standing else None
-        return Decision(Standing(breached, peak or breached), Reason.BREACHED)
-    if standing is None:
+        peak = highest([breached, state.peak]) if state else None
+        return Decision(TierState(breached, peak or breached), Reason.BREACHED)
+    if state is None:
         return Decision(None, Reason.HEALTHY)
 
     reached = [tier for tier in policy.thresholds if tier not in above]
     calm_since = {
-        tier: standing.calm_since.get(tier, now)
+        tier: state.calm_since.get(tier, now)
         for tier in reached
         if _is_clear(policy, tier, timeline, now)
     }
     cleared = [tier for tier, since in calm_since.items() if now - since >= policy.hold_seconds]
     tier = highest(tier for tier in reached if tier not in cleared)
-    after = Standing(tier, standing.peak, calm_since) if tier else None
-    if tier is not standing.tier:
-        reason = Reason.RECOVERED if standing.tier in policy.thresholds else Reason.SWITCHED_OFF
-        return Decision(after, reason, eased=True)
+    after = TierState(tier, state.peak, calm_since) if tier else None
+    if tier is not state.tier:
+        reason = Reason.RECOVERED if state.tier in policy.thresholds else Reason.SWITCHED_OFF
+        return Decision(after, reason, moves_cutoff=True)
     if tier in calm_since:
         return Decision(after, Reason.HOLDING)
-    improving = _is_quiet(timeline.quiet_period(standing.tier, now), policy.window_seconds)
-    return Decision(after, Reason.MENDING if improving else Reason.NOT_YET_CLEAR)
+    improving = _is_quiet(timeline.quiet_period(state.tier, now), policy.window_seconds)
+    return Decision(after, Reason.IMPROVING if improving else Reason.NOT_YET_CLEAR)
 
 
 def highest(tiers: Iterable[Tier]) -> Tier | None:

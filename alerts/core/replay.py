@@ -4,15 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from alerts.core.evaluator import Decision, Policy, Standing, Tier, evaluate
-from alerts.core.series import GaugeTimeline, Series
+from alerts.core.evaluator import Decision, Policy, Tier, TierState, evaluate
+from alerts.core.timelines import GaugeTimeline, SampleTimeline
 
 EVALUATE_SECONDS = 5
 
 
 def changes(
-    policy: Policy, timeline: Series | GaugeTimeline, start: float, end: float
-) -> Iterator[tuple[float, Standing | None, Decision]]:
+    policy: Policy, timeline: SampleTimeline | GaugeTimeline, start: float, end: float
+) -> Iterator[tuple[float, TierState | None, Decision]]:
     """Yields each change of tier: its time, the incident before it, and the decision.
 
     For speed it skips each evaluation that would see exactly what the previous one saw.
@@ -23,22 +23,22 @@ def changes(
         if start <= time <= end:
             tick = int((time - start) // EVALUATE_SECONDS)
             has_change[tick] = has_change[tick + 1] = True
-    standing: Standing | None = None
+    state: TierState | None = None
     cutoff, unsettled = -math.inf, True
     for tick in range(ticks):
         if unsettled or has_change[tick]:
             now = start + tick * EVALUATE_SECONDS
-            decision = evaluate(policy, standing, timeline, cutoff, now)
-            after = decision.standing
-            moved = (standing and standing.tier) is not (after and after.tier)
+            decision = evaluate(policy, state, timeline, cutoff, now)
+            after = decision.state
+            moved = (state and state.tier) is not (after and after.tier)
             if moved:
-                yield now, standing, decision
-            standing, cutoff = after, now if decision.eased else cutoff
+                yield now, state, decision
+            state, cutoff = after, now if decision.moves_cutoff else cutoff
             unsettled = moved or bool(after and after.calm_since)
 
 
 def count(
-    policy: Policy, timeline: Series | GaugeTimeline, start: float, end: float
+    policy: Policy, timeline: SampleTimeline | GaugeTimeline, start: float, end: float
 ) -> Counter[Tier]:
     """Counts how often each tier was reached from below. Every incident counts for `record`."""
     reached: Counter[Tier] = Counter()

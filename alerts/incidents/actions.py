@@ -49,7 +49,7 @@ def resolve(incident: Incident, who: str, now: datetime) -> None:
     if incident.resolved_at is None:
         if incident.is_known:
             incident.value = evidence.gather(incident.rule, now).plain(Tier(incident.tier)).value
-        decision = Decision(None, Reason.BY_HAND, eased=True)
+        decision = Decision(None, Reason.BY_HAND, moves_cutoff=True)
         evaluate.move(incident, decision, f"{incident.rule}: resolved by {who}.", now)
         paging.bring_up_to_date(now)
 

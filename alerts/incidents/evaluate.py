@@ -39,9 +39,9 @@ def evaluate_all(now: datetime) -> bool:
 
 def move(incident: Incident, decision: Decision, summary: str, now: datetime) -> None:
     """Records an incident's change of tier, and passes it on to paging."""
-    after = decision.standing
+    after = decision.state
     incident.reason, incident.summary, incident.latest = decision.reason, summary, summary
-    if decision.eased:
+    if decision.moves_cutoff:
         incident.eased_at = now
     if after:
         incident.tier, incident.peak_tier = after.tier, after.peak
@@ -77,16 +77,16 @@ def _evaluate(rule: Rule, now: datetime) -> None:
         # No evidence is read, so that an admin can stop a rule that fails by switching it off.
         if incident:
             words = f"{rule}: closed, because an admin switched it off."
-            move(incident, Decision(None, Reason.SWITCHED_OFF, eased=True), words, now)
+            move(incident, Decision(None, Reason.SWITCHED_OFF, moves_cutoff=True), words, now)
         return
     evidence = gather(rule, now)
     if isinstance(evidence, GaugeEvidence):
         readings.save(rule, evidence.reading, evidence.last_saved, now)
-    before = incident.standing() if incident else None
+    before = incident.tier_state() if incident else None
     decision = evaluate(
         evidence.policy, before, evidence.timeline, evidence.cutoff, now.timestamp()
     )
-    after = decision.standing
+    after = decision.state
     if incident is None and after is None:
         return
 

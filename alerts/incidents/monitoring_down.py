@@ -8,7 +8,7 @@ from datetime import datetime
 
 from django.db import transaction
 
-from alerts.core.evaluator import Decision, Reason, Standing, Tier
+from alerts.core.evaluator import Decision, Reason, Tier, TierState
 from alerts.delivery import outbox
 from alerts.delivery.senders import Body
 from alerts.incidents import evaluate, lock
@@ -27,7 +27,7 @@ def open_incident(summary: str, at: datetime) -> Incident:
             return incident
         rule = Rule.objects.get(key=MONITORING_DOWN)
         incident = Incident(rule=rule, opened_at=at, threshold=rule.oncall_threshold)
-        decision = Decision(Standing(Tier.ONCALL, Tier.ONCALL), Reason.BREACHED)
+        decision = Decision(TierState(Tier.ONCALL, Tier.ONCALL), Reason.BREACHED)
         evaluate.move(incident, decision, summary, at)
         return incident
 

@@ -11,7 +11,7 @@ from django.template.defaultfilters import pluralize
 
 from alerts.core import replay
 from alerts.core.evaluator import Tier
-from alerts.core.series import GaugeTimeline, Series
+from alerts.core.timelines import GaugeTimeline, SampleTimeline
 from alerts.metrics import readings, sampled
 from alerts.metrics.readings import PREVIEW_SPAN
 from alerts.metrics.registry import METRICS, Gauged, Sampled
@@ -80,9 +80,9 @@ def compare(rule: Rule, now: datetime) -> str:
 
 def _count(rule: Rule, start: datetime, now: datetime) -> Counter[Tier]:
     policy, metric = rule.policy(), rule.metric
-    timeline: Series | GaugeTimeline
+    timeline: SampleTimeline | GaugeTimeline
     if isinstance(metric, Sampled):
-        timeline = sampled.series(metric, rule.agent_name, policy, start)
+        timeline = sampled.load(metric, rule.agent_name, policy, start)
     else:
         timeline = GaugeTimeline(policy, readings.load(rule))
     return replay.count(policy, timeline, start.timestamp(), now.timestamp())

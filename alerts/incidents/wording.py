@@ -27,7 +27,7 @@ def step_down(evidence: Evidence, left: Tier, decision: Decision) -> str:
     if decision.reason is Reason.NO_DATA:
         lack = descriptions.lack_of_data(evidence)
         return f"{rule}: closed for lack of data, not because it recovered. {lack}."
-    change = f"Down to {tier_name(decision.standing.tier)}" if decision.standing else "Resolved"
+    change = f"Down to {tier_name(decision.state.tier)}" if decision.state else "Resolved"
     if decision.reason is Reason.SWITCHED_OFF:
         change += ", because an admin switched its threshold off"
     return f"{change}. {rule}: {descriptions.plain(evidence, left).words}."

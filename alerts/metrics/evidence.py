@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db.models import Max
 
 from alerts.core.evaluator import Tier, Window
-from alerts.core.series import GaugeReading, GaugeTimeline
+from alerts.core.timelines import GaugeReading, GaugeTimeline
 from alerts.metrics import gauges, readings, sampled
 from alerts.metrics.registry import Gauged, Sampled
 from alerts.models import Rule

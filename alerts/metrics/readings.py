@@ -6,7 +6,7 @@ A sampled metric needs none, because its records can be replayed.
 import math
 from datetime import datetime, timedelta
 
-from alerts.core.series import GaugeReading
+from alerts.core.timelines import GaugeReading
 from alerts.models import Reading, Rule
 
 PREVIEW_SPAN = timedelta(days=7)

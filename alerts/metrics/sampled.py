@@ -20,7 +20,7 @@ from django.db.models import (
 from django.db.models.functions import Coalesce
 
 from alerts.core.evaluator import GOOD_SAMPLES_NEEDED, Policy
-from alerts.core.series import LONGEST_STRETCH_SECONDS, Sample, Series, Streak
+from alerts.core.timelines import LONGEST_STRETCH_SECONDS, Sample, SampleTimeline, StreakTimeline
 from alerts.metrics.registry import Sampled
 from monitoring.figures.definitions import CALLS, WENT_WELL
 from monitoring.figures.kinds import DisruptedShare, Duration, overlaps
@@ -37,7 +37,9 @@ class Culprit(NamedTuple):
     leg: str = ""  # of the outages
 
 
-def latest(metric: Sampled, agent_name: str | None, policy: Policy, now: datetime) -> Series:
+def latest(
+    metric: Sampled, agent_name: str | None, policy: Policy, now: datetime
+) -> SampleTimeline:
     """Loads only as far back as an evaluation at `now` can look."""
     dated_by = metric.figure.source.dated_by
     rows = _rows(metric, agent_name).filter(**{f"{dated_by}__range": (now - LONGEST_STRETCH, now)})
@@ -49,16 +51,16 @@ def latest(metric: Sampled, agent_name: str | None, policy: Policy, now: datetim
         oldest = times.exclude(metric.alerting.unproven)[needed - 1 : needed]
     lately = now - timedelta(seconds=max(policy.window_seconds, policy.quiet_seconds))
     since = min(lately, next(iter(oldest), now - LONGEST_STRETCH))
-    return series(metric, agent_name, policy, since, GOOD_SAMPLES_NEEDED)
+    return load(metric, agent_name, policy, since, GOOD_SAMPLES_NEEDED)
 
 
-def series(
+def load(
     metric: Sampled,
     agent_name: str | None,
     policy: Policy,
     since: datetime,
     most_good_calls: int | None = None,
-) -> Series:
+) -> SampleTimeline:
     """Loads every sample from `since` on."""
     figure = metric.figure
     rows = _rows(metric, agent_name).filter(figure.in_window(since))
@@ -66,7 +68,9 @@ def series(
     proven = ExpressionWrapper(~metric.alerting.unproven, BooleanField())
     if metric.streak:
         spans = rows.values_list(_epoch("started_at"), time, "value")
-        return Streak(policy, [Sample(start, end, value, end, end) for start, end, value in spans])
+        return StreakTimeline(
+            policy, [Sample(start, end, value, end, end) for start, end, value in spans]
+        )
     if isinstance(figure, DisruptedShare):
         found = _with_their_outages(rows, proven)
     else:
@@ -78,7 +82,7 @@ def series(
         well = CALLS.rows(agent_name).filter(CALLS.dated(since), outcome__in=WENT_WELL)
         ends = well.order_by("-ended_at").values_list(_epoch("ended_at"), flat=True)
         good_calls = list(ends[:most_good_calls])
-    return Series(policy, found, good_calls)
+    return SampleTimeline(policy, found, good_calls)
 
 
 def culprit(

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import models
 
 from alerts import links
-from alerts.core.evaluator import Reason, Standing, Tier
+from alerts.core.evaluator import Reason, Tier, TierState
 from alerts.core.notifications import AlertState
 from alerts.models.rules import TIERS, Rule
 from common.formatting import clock
@@ -90,17 +90,17 @@ class Incident(models.Model):
     @property
     def is_recovering(self) -> bool:
         """Whether the metric is healthy again, though not yet for long enough to step down."""
-        return self.reason in (Reason.MENDING, Reason.HOLDING)
+        return self.reason in (Reason.IMPROVING, Reason.HOLDING)
 
     @property
     def has_joined(self) -> bool:
         """Whether the incident is in a group that another incident began."""
         return self.page_id not in (None, self.pk)
 
-    def standing(self) -> Standing:
+    def tier_state(self) -> TierState:
         """Returns the incident as the evaluator sees it, without a newer release's tiers."""
         calm_since = {Tier(tier): at for tier, at in self.calm_since.items() if Tier.is_known(tier)}
-        return Standing(Tier(self.tier), Tier(self.peak_tier), calm_since)
+        return TierState(Tier(self.tier), Tier(self.peak_tier), calm_since)
 
     def acknowledge(self, by: str, at: datetime | None, until: datetime | None) -> None:
         self.acknowledged_by, self.acknowledged_at, self.acknowledged_until = by, at, until

@@ -16,11 +16,11 @@ PATH = "/api/probe"
 LONGEST_SECONDS = 2 * 60 * 60
 SHORTEST_GAP_SECONDS = 0.2
 MOST_AT_ONCE = 30
-PASS_SECONDS = 300
+TOKEN_SECONDS = 300
 _SALT = "probe"
 
 
-def passes(seconds: float, every_seconds: float) -> str:
+def sign_tokens(seconds: float, every_seconds: float) -> str:
     """Returns signed tokens that allow a stream to be opened in the next few minutes.
 
     They prove that the client has the secret key or the API token without revealing either, since
@@ -30,7 +30,7 @@ def passes(seconds: float, every_seconds: float) -> str:
     return ",".join(signing.dumps(terms, key=key, salt=_SALT) for key in _keys())
 
 
-class Probe:
+class ProxyTestStreams:
     """An ASGI app that sends a test stream as a WebSocket or as server-sent events."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ def _terms(offered: str) -> tuple[float, float] | None:
     for each in offered.split(",")[:2]:
         for key in _keys():
             with suppress(signing.BadSignature):
-                seconds, every = signing.loads(each, key=key, salt=_SALT, max_age=PASS_SECONDS)
+                seconds, every = signing.loads(each, key=key, salt=_SALT, max_age=TOKEN_SECONDS)
                 return min(seconds, LONGEST_SECONDS), every and max(every, SHORTEST_GAP_SECONDS)
     return None
 

@@ -10,7 +10,7 @@ from alerts.models import Incident
 from common.formatting import show
 from dashboard.calls import transfers
 from dashboard.calls.search import Search
-from monitoring.figures.current import BYTES_PER_MB
+from monitoring.figures.definitions import BYTES_PER_MB
 from monitoring.models import Call
 
 register = template.Library()

@@ -8,7 +8,6 @@ from typing import Any
 from django.db.models import Sum
 
 from monitoring.figures import rollups
-from monitoring.figures.definitions import BYTES_PER_MB as BYTES_PER_MB
 from monitoring.figures.definitions import FIGURES, RECOVERY_TIME
 from monitoring.figures.facts import Fact, Sums
 from monitoring.figures.kinds import DisruptedShare, Figure, Measurement, Share

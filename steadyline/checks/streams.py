@@ -48,7 +48,7 @@ async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds
     await asyncio.sleep(stream.starts_after_seconds)
     seconds -= stream.starts_after_seconds
     started_at = time.monotonic()
-    headers = {"Authorization": f"Bearer {probe.passes(seconds, stream.every_seconds)}"}
+    headers = {"Authorization": f"Bearer {probe.sign_tokens(seconds, stream.every_seconds)}"}
     read = _events if stream.protocol == "sse" else _messages
     fate = Fate.CUT
     try:

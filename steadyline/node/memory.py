@@ -7,7 +7,7 @@ import logging
 import sys
 from contextlib import suppress
 
-from monitoring.figures.current import BYTES_PER_MB
+from monitoring.figures.definitions import BYTES_PER_MB
 from monitoring.ingest.heartbeat import heap_bytes
 from steadyline.node.supervision import Supervision
 

@@ -174,9 +174,9 @@ def test_replay_makes_the_very_decisions_that_live_evaluation_did():
         evaluate(seconds)
 
     for rule in Rule.objects.all():
-        evidence = sampled.series(rule.metric, None, rule.policy(), at(0))
+        evidence = sampled.load(rule.metric, None, rule.policy(), at(0))
         found = replay.changes(rule.policy(), evidence, at(0).timestamp(), at(895).timestamp())
-        replayed = [(time, d.standing.tier if d.standing else "", d.reason) for time, _, d in found]
+        replayed = [(time, d.state.tier if d.state else "", d.reason) for time, _, d in found]
         live = Change.objects.filter(incident__rule=rule, is_note=False)
         assert replayed == [(c.at.timestamp(), c.tier, c.reason) for c in live]
         assert len(replayed) >= 4

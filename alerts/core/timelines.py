@@ -56,7 +56,7 @@ class _Sums:
         return Window(count, round(count * self._perfect + begun - over - ignored, 9), now - since)
 
 
-class Series:
+class SampleTimeline:
     """The timeline of a figure that is the mean of its samples.
 
     `good_calls` are the times at which calls ended well. A figure that counts outages gets no
@@ -135,7 +135,7 @@ class Series:
             yield from (sample.bad_from, sample.bad_to + policy.quiet_seconds)
 
 
-class Streak(Series):
+class StreakTimeline(SampleTimeline):
     """The timeline of a count of bad samples in a row, in the order in which they ended."""
 
     def __init__(self, policy: Policy, samples: Sequence[Sample]) -> None:
