@@ -75,7 +75,7 @@ async def test_bad_messages_from_twilio_are_counted_and_the_call_goes_on(bridge)
     await other.wait_answers(2)
 
 
-async def test_flood_of_frames_closes_its_own_stream_only(bridge):
+async def test_flood_of_frames_closes_its_own_stream_only(bridge, caplog):
     other, _ = await bridge.greeted_call()
     socket = await open_stream(bridge, await token_for(bridge))
     await socket.receive_json(timeout=10)
@@ -84,6 +84,7 @@ async def test_flood_of_frames_closes_its_own_stream_only(bridge):
             await socket.send_json({"event": "media", "media": {"payload": "////" * 200_000}})
     await until(lambda: [runner.sid for runner in bridge.calls.carried()
                          if runner._stream] == [other.sid])  # fmt: skip
+    assert "messages a second" in caplog.text, "it was closed only for going silent"
     await other.say()
     await other.wait_answers(2)
     assert bridge.outages(other) == []

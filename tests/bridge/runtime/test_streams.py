@@ -328,6 +328,21 @@ async def test_call_stays_when_postgres_stalls_just_as_it_is_handed_over(bridge,
 
 
 @pytest.mark.parametrize("nodes", [2])
+async def test_call_stays_only_once_while_postgres_stalls(bridge, monkeypatch):
+    call = await talked(bridge)
+    runner, first = node_of(bridge, call).calls[call.sid], await bridge.realtime.session_for(call)
+    next_goes_elsewhere(bridge, call)
+    for name in ("read", "write", "poll"):
+        monkeypatch.setattr(queries, name, away)
+    runner.handle(events.HandOver())
+    await until(lambda: first.closed)
+    await bridge.realtime.session_for(call)
+    assert call.streams == 1
+    runner.handle(events.HandOver())
+    await until(lambda: call.streams == 2, 20)
+
+
+@pytest.mark.parametrize("nodes", [2])
 async def test_late_request_to_a_closing_node_does_not_end_a_call_that_has_gone_on(bridge):
     call = await talked(bridge)
     first = node_of(bridge, call)
