@@ -8,7 +8,7 @@ from bridge.call.events import Order
 from bridge.call.profile import Profile
 
 # A rescuer's claim lasts this long. Meanwhile no other node may rescue the call, and its owner may
-# send no write.
+# send no tool request that has side effects.
 CLAIM_SECONDS = 8.0
 
 
