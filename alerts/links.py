@@ -3,12 +3,19 @@
 The dashboard owns the paths. This module knows only the names of its routes.
 """
 
+from urllib.parse import urlencode
+
 from django.conf import settings
 from django.core import signing
-from django.urls import reverse
+from django.urls import get_resolver
 
 ACKNOWLEDGE_LINK_SECONDS = 12 * 60 * 60
 _SALT = "acknowledge"
+
+
+def load_routes() -> None:
+    """Imports the routes and their views, which Django would otherwise do for the first link."""
+    _path("overview")
 
 
 def absolute(path: str) -> str:
@@ -16,11 +23,11 @@ def absolute(path: str) -> str:
 
 
 def overview_url() -> str:
-    return absolute(reverse("overview"))
+    return absolute(_path("overview"))
 
 
 def incident_path(incident_id: int) -> str:
-    return reverse("incident", args=[incident_id])
+    return _path("incident", incident_id)
 
 
 def incident_url(incident_id: int) -> str:
@@ -28,25 +35,26 @@ def incident_url(incident_id: int) -> str:
 
 
 def call_path(sid: str) -> str:
-    return reverse("call", args=[sid])
+    return _path("call", sid)
 
 
 def calls_path(figure: str, since_seconds: int, agent: str | None) -> str:
     """Returns the path of the list of calls since a Unix time. An empty filter is left out."""
     filters = {"figure": figure, "from": since_seconds, "agent": agent}
-    return reverse("calls", query={name: value for name, value in filters.items() if value})
+    query = urlencode({name: value for name, value in filters.items() if value})
+    return f"{_path('calls')}?{query}"
 
 
 def runbook_url(rule_key: str, own_runbook: str) -> str:
     """Returns the runbook that an admin has set for the rule, or else the built-in one."""
-    return own_runbook or absolute(reverse("runbook", args=[rule_key]))
+    return own_runbook or absolute(_path("runbook", rule_key))
 
 
 def acknowledge_url(incident_id: int, destination_name: str) -> str:
     """Returns a signed link with which anyone can acknowledge the incident without a login."""
     token = signing.dumps([incident_id, destination_name], salt=_SALT)
     # Chat and SMS programs end a link at some punctuation, but never at a slash.
-    return absolute(reverse("acknowledge", args=[token.replace(":", "/")]))
+    return absolute(_path("acknowledge", token.replace(":", "/")))
 
 
 def read_acknowledge_token(token: str) -> tuple[int, str]:
@@ -55,3 +63,12 @@ def read_acknowledge_token(token: str) -> tuple[int, str]:
         token.replace("/", ":"), salt=_SALT, max_age=ACKNOWLEDGE_LINK_SECONDS
     )
     return incident_id, destination_name
+
+
+def _path(route: str, *arguments: object) -> str:
+    """Returns a route's path.
+
+    Django's `reverse` would prefix it with the root path of the current request. Daphne takes that
+    from a header, so whoever acknowledges an incident could change the links in its messages.
+    """
+    return "/" + get_resolver().reverse(route, *arguments)

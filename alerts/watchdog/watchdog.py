@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
+from alerts import links
 from alerts.incidents import monitoring_down
 from alerts.watchdog import queries
 from alerts.watchdog.files import ConfigCache, SentMessages
@@ -27,6 +28,8 @@ class Watchdog:
     """Polls for the time of the latest evaluation, and pages when that time stops changing."""
 
     def __init__(self, folder: Path, node_name: str) -> None:
+        # By the time of a stall, an upgrade may have replaced the code that a link would import.
+        links.load_routes()
         self._node_name = node_name
         self._config = ConfigCache(folder)
         self._sent = SentMessages(folder)

@@ -16,6 +16,8 @@ class Body(TypedDict):
 
     docs/destinations.md explains the keys, and `alerts.delivery.payload` fills them in. `tier`,
     `state`, `audience` and `reason` are plain strings, because a newer release may add values.
+    A new key has to be `NotRequired`, because the outbox and the watchdog's files hold messages
+    that older releases have built.
     """
 
     id: str

@@ -8,6 +8,7 @@ import pytest
 from django.contrib.auth.models import Group
 from django.db.models import ProtectedError
 from django.test import Client
+from django.test.utils import override_script_prefix
 from django.utils import timezone
 
 from alerts import links
@@ -239,6 +240,16 @@ def test_links_in_a_message_work_and_only_the_button_acknowledges(admin_client, 
     for _ in range(2):
         assert "Acknowledged by someone at" in phone.post(link, follow=True).text
     assert notes("disconnect_rate") == ["acknowledged"]
+
+
+def test_links_in_a_message_ignore_the_root_path_of_the_request_that_queues_it():
+    """Daphne takes the root path from a request's header, so any client can choose it."""
+    heap(2000, 0)
+    with override_script_prefix("/elsewhere/"):
+        acknowledge("heap", 10)
+    page, acknowledged = bodies("oncall")
+    for key in ("url", "runbook_url"):
+        assert acknowledged[key] == page[key]
 
 
 def test_link_that_is_old_or_altered_acknowledges_nothing(client, monkeypatch):

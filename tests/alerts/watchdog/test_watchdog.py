@@ -1,10 +1,12 @@
 """A node's watchdog, driven by a clock that the test passes in."""
 
+import sys
 import time
 from unittest.mock import Mock
 
 import pytest
 from django.db import OperationalError
+from django.urls import clear_url_caches
 from django.utils import timezone
 
 from alerts.delivery import outbox
@@ -134,3 +136,16 @@ async def test_destinations_that_could_not_be_cached_are_written_at_the_next_pol
         await node.passes(5)
     await node.passes(5)
     assert (tmp_path / "destinations.json").exists()
+
+
+async def test_pages_after_an_upgrade_has_replaced_the_code_on_disk(
+    receiver, tmp_path, monkeypatch
+):
+    clear_url_caches()  # This node has served no page.
+    node = Node(tmp_path)
+    monkeypatch.setitem(sys.modules, "steadyline.urls", None)
+    lose_postgres(monkeypatch)
+    await node.passes(70)
+    await until(lambda: sent_files(tmp_path))
+    [page] = receiver.messages("oncall")
+    assert page["runbook_url"].endswith("/runbooks/monitoring_down/")
