@@ -1,8 +1,10 @@
 """Loads a sampled metric's rows from Postgres into a timeline, and finds their commonest cause."""
 
 import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import (
     BooleanField,
@@ -22,9 +24,12 @@ from django.db.models.functions import Coalesce
 from alerts.core.evaluator import GOOD_SAMPLES_NEEDED, Policy
 from alerts.core.timelines import LONGEST_STRETCH_SECONDS, Sample, SampleTimeline, StreakTimeline
 from alerts.metrics.registry import Sampled
+from bridge import causes
 from monitoring.figures.definitions import CALLS, WENT_WELL
 from monitoring.figures.kinds import DisruptedShare, Duration, overlaps
-from monitoring.models import Call, Outage
+from monitoring.models import Outage
+
+T = TypeVar("T")
 
 LONGEST_STRETCH = timedelta(seconds=LONGEST_STRETCH_SECONDS)
 
@@ -88,27 +93,56 @@ def load(
 def culprit(
     metric: Sampled, agent_name: str | None, since: datetime, cutoff: datetime | None
 ) -> Culprit | None:
-    """Finds what is commonest among the bad samples. For a duration, what took the most time."""
+    """Finds what is commonest among the bad samples. For a duration, what took the most time.
+
+    Causes that have the same words in a message count as one.
+    """
     figure = metric.figure
     bad = _rows(metric, agent_name).filter(figure.in_window(since), figure.bad)
     if metric.alerting.blame:
         column, _ = metric.alerting.blame
-        names = bad.values_list(column).annotate(samples=Count("pk"))
-        top = names.order_by("-samples", column).first()
-        return Culprit(*top) if top else None
+        counts = bad.values_list(column).annotate(samples=Count("pk")).order_by(column)
+        names, samples = _heaviest(counts, _cause_words if column == "cause" else str)
+        return Culprit(names[0], int(samples)) if names else None
+    if not metric.alerting.blames_outages:
+        return None
     outages: QuerySet[Any]
     if bad.model is Outage:
-        outages, samples = bad, Count("pk")
-    elif bad.model is Call:
-        outages = Outage.objects.filter(call__in=bad.values("pk"))
-        samples = Count("call", distinct=True)
+        outages, count = bad, Count("pk")
     else:
-        return None
+        outages = Outage.objects.filter(call__in=bad.values("pk"))
+        count = Count("call", distinct=True)
     outages = outages.filter(overlaps(cutoff)) if cutoff else outages
-    weight = Sum("value") if isinstance(figure, Duration) and bad.model is Outage else samples
-    causes = outages.values("leg", "cause").annotate(samples=samples, weight=weight)
-    top = causes.order_by("-weight", "cause").first()
-    return Culprit(top["cause"], top["samples"], top["leg"]) if top else None
+    weight = Sum("value") if isinstance(figure, Duration) and bad.model is Outage else count
+    rows = outages.values_list("cause", "leg").annotate(samples=count, weight=weight)
+    found = {(cause, leg): numbers for cause, leg, *numbers in rows.order_by("cause", "leg")}
+    weights = ((key, amount) for key, (_, amount) in found.items())
+    keys, _ = _heaviest(weights, lambda key: (_cause_words(key[0]), key[1]))
+    if not keys:
+        return None
+    cause, leg = keys[0]
+    if len(keys) == 1:
+        return Culprit(cause, found[cause, leg][0], leg)
+    # The counts cannot be added up, because one call may have had outages with several causes.
+    alike = outages.filter(leg=leg, cause__in=[each for each, _ in keys])
+    return Culprit(cause, alike.aggregate(samples=count)["samples"], leg)
+
+
+def _heaviest(
+    weights: Iterable[tuple[T, float]], group_of: Callable[[T], Hashable]
+) -> tuple[list[T], float]:
+    """Groups some weighted keys, and returns the keys and the weight of the heaviest group."""
+    groups: dict[Hashable, dict[T, float]] = defaultdict(dict)
+    for key, weight in weights:
+        groups[group_of(key)][key] = weight
+    top = max(groups.values(), key=lambda group: sum(group.values()), default={})
+    return list(top), sum(top.values())
+
+
+def _cause_words(cause: str) -> str:
+    """Returns the same text for all the causes that a message does not tell apart."""
+    is_missed_call = cause.startswith(causes.NEVER_REACHED_PREFIX)
+    return causes.NEVER_REACHED_PREFIX if is_missed_call else causes.meaning(cause).words
 
 
 def _rows(metric: Sampled, agent_name: str | None) -> QuerySet[Any]:

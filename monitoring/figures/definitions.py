@@ -132,6 +132,7 @@ DISCONNECT_RATE = define(
             oncall=20,
             minimum=100,
             oncall_minimum=40,
+            blames_outages=True,
             unproven=Q(outcome=Outcome.LOST),
         ),
         outputs=[
@@ -153,7 +154,7 @@ RECONNECT_SUCCESS = define(
         higher_is_worse=False,
         label="recovered",
         phrase="{total} of {samples} {noun} recovered",
-        alerting=Alerting(record=95, oncall=80, minimum=30, oncall_minimum=30),
+        alerting=Alerting(record=95, oncall=80, minimum=30, oncall_minimum=30, blames_outages=True),
         outputs=[
             Output("samples", "decided_outages"),
             Output("total", "recovered_outages"),
@@ -185,6 +186,7 @@ RECOVERY_TIME = define(
             ops=5,
             minimum=10,
             oncall_minimum=10,
+            blames_outages=True,
             # A stream is known to be silent only after this wait, so a healthy line has it too.
             excused=(
                 Case(When(cause=causes.STREAM_SILENT, then=float(SILENT_SECONDS)), default=0.0),
@@ -302,7 +304,13 @@ ABANDONMENT = define(
         source=CALLS,
         matches=Q(outcome=Outcome.ABANDONED),
         phrase="{total} of {samples} callers hung up during an outage",
-        alerting=Alerting(ops=5, minimum=100, oncall_minimum=100, unproven=Q(outcome=Outcome.LOST)),
+        alerting=Alerting(
+            ops=5,
+            minimum=100,
+            oncall_minimum=100,
+            blames_outages=True,
+            unproven=Q(outcome=Outcome.LOST),
+        ),
         tile=False,
         chart=False,
         outputs=(),

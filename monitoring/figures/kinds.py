@@ -68,8 +68,10 @@ class Alerting:
     # Rows that count as good in the figure, but are no evidence that an incident is over.
     unproven: Q = NO_ROW
     # A column whose commonest value among the bad rows is named in messages, and a sentence for it
-    # with {name} and {count}. Without one, a message names the commonest cause of their outages.
+    # with {name} and {count}.
     blame: tuple[str, str] | None = None
+    # Whether messages instead name the commonest cause of outages. Rows must be calls or outages.
+    blames_outages: bool = False
     # An expression for the part of a row's value that nobody could improve, and words for it.
     excused: tuple[Any, str] | None = None
 
@@ -322,7 +324,7 @@ class Duration(RowFigure):
     """The mean and the p95 of a number of seconds. Prometheus gets a histogram of it."""
 
     unit: str = "s"
-    seconds: Any  # an ORM expression
+    seconds: Any  # an ORM expression; `where` has to leave out the rows in which it is null
     stored_as: str = ""  # the name of its histogram, if that is not its key
     by: Mapping[str, Iterable[str]] = field(default_factory=dict)  # columns, with all their values
 

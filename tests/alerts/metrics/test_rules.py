@@ -259,3 +259,23 @@ def test_message_about_outages_counts_outages():
     add_calls(0, disrupted=7, result="failed")
     evaluate(20)
     assert "; the model leg failed 7 times because the" in incident("reconnect_success").summary
+
+
+def test_calls_that_never_arrived_count_together_whatever_twilio_lists_them_as():
+    for cause in ("never_reached_busy", "never_reached_failed", "never_reached_no_answer"):
+        ended(10, outcome="lost", cause=cause)
+    ended(10, 2, outcome="lost", cause="no_agent")
+    evaluate(15)
+    assert "; 3 calls never reached Steadyline; since" in incident("lost_in_a_row").summary
+
+
+def test_causes_with_the_same_words_count_together_and_each_call_once():
+    failed, timed_out = ["connect_failed"], ["connect_timeout"]
+    for codes in [failed, failed, timed_out, timed_out, failed + timed_out, *[["frozen"]] * 4]:
+        call = call_record(0, 10)
+        outages = [replace(outage_record(call, 1, result="failed"), cause=c) for c in codes]
+        store([call, *outages])
+    evaluate(20)
+    because = "because no session could be opened;"
+    assert f"failed in 5 calls {because}" in incident("disconnect_rate").summary
+    assert f"failed 6 times {because}" in incident("reconnect_success").summary

@@ -171,6 +171,16 @@ def test_new_share_of_calls_can_depend_on_their_other_rows(surfaces, define):
     assert surfaces.calls(surfaces.tile("repeats").href) == {bad.id}
 
 
+def test_new_share_of_calls_is_not_put_down_to_an_outage_that_one_of_them_had(define):
+    transferred = Q(outcome="transferred")
+    fields = {"where": Q(), "matches": transferred, "alerting": Alerting(ops=20)}
+    define(replace(REPEATS, source=definitions.CALLS, **fields))
+    call = call_record(0, 10, outcome="transferred")
+    store([call, outage_record(call, 1)])
+    assert evaluate_all(at(NOW))
+    assert "(100%, limit 20%); since" in Incident.objects.get(rule__key="repeats").summary
+
+
 def test_new_duration_appears_on_every_surface(surfaces, define):
     define(
         Duration(
