@@ -25,9 +25,10 @@ from monitoring.repair.dead_nodes import DEAD_AFTER
 SECTIONS = ("status", "figures", "incidents", "messages", "calls", "nodes")
 MOST_CALLS = 12
 MOST_MESSAGES = 3
+# The gravest comes first. While one provider refuses us, the other may still be serving the calls.
 _PROVIDER_CONDITIONS = {
-    Kind.REFUSED: "Calls are being refused",
     Kind.ALL_DOWN: "No provider is up",
+    Kind.REFUSED: "A provider refuses us",
     Kind.FIRST_DOWN: "Calls go to the fallback",
 }
 

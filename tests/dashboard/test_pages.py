@@ -6,6 +6,8 @@ from alerts.incidents import evaluate
 from alerts.models import Incident
 from bridge.conditions import Condition, Kind
 from bridge.records import TurnRecord
+from monitoring.figures.definitions import FIGURES
+from monitoring.figures.kinds import Count
 from monitoring.ingest.store import store
 from tests.records import add_calls, add_heartbeat, at, call_record, epoch
 
@@ -27,7 +29,9 @@ def test_overview_says_what_is_missing(viewer):
     assert "Calls cannot be answered yet." in page
     for name in ("OPENAI_API_KEY", "TWILIO_AUTH_TOKEN"):
         assert f"{name} is not set." in page
-    assert page.count(">No data<") == 4
+    # Only a count can be 0 without data.
+    tiles = [each for each in FIGURES.values() if each.tile and not isinstance(each, Count)]
+    assert page.count(">No data<") == len(tiles) >= 4
 
 
 def test_overview_says_when_a_figure_is_past_a_threshold_on_too_few_calls(viewer, with_keys):
@@ -51,6 +55,15 @@ def test_overview_names_a_provider_that_is_down_before_any_incident_opens(viewer
     down = Condition(Kind.ALL_DOWN, epoch(50), "Default", "the provider: http 503")
     add_heartbeat(56, conditions=[asdict(down)])
     assert "No provider is up: the provider: http 503." in viewer.get("/").text
+
+
+def test_overview_does_not_say_that_calls_fail_when_only_the_fallback_refuses(viewer, with_keys):
+    evaluate.evaluate_all(at(55))
+    refused = Condition(Kind.REFUSED, epoch(50), "Default", "the fallback provider: http 401")
+    add_heartbeat(56, conditions=[asdict(refused)])
+    assert "A provider refuses us: the fallback provider: http 401." in viewer.get("/").text
+    add_heartbeat(57, conditions=[asdict(refused), asdict(refused) | {"kind": Kind.ALL_DOWN}])
+    assert "No provider is up: " in viewer.get("/").text
 
 
 def test_incident_is_on_every_page_that_should_show_it(admin_client):
