@@ -1,6 +1,8 @@
 import json
 import random
+import re
 from dataclasses import replace
+from importlib.resources import files
 
 import pytest
 from django.contrib.admin.models import LogEntry
@@ -68,7 +70,9 @@ def history():
 
 
 def test_every_rule_has_a_page_that_saves_unchanged_and_a_runbook(admin_client):
-    assert len(registry.METRICS) == Rule.objects.count() == 16
+    manual = files("alerts").joinpath("manual.md").read_text(encoding="utf-8")
+    documented = sorted(re.findall(r"^### `(\w+)`$", manual, re.MULTILINE))
+    assert sorted(registry.METRICS) == sorted(r.key for r in Rule.objects.all()) == documented
     for key in registry.METRICS:
         assert edit_rule(admin_client, key).status_code == 302
         assert "<li>" in runbooks.html(key)
@@ -98,7 +102,7 @@ def test_rule_for_one_agent_starts_from_the_rule_for_all(admin_client):
     assert (rule.key, rule.oncall_threshold, rule.oncall_minimum) == ("disconnect_rate", 20, 40)
     assert "already has a rule" in admin_client.post(url, form).text
     admin_client.post(f"/admin/alerts/rule/{rule.pk}/delete/", {"post": "yes"})
-    assert Rule.objects.count() == 16
+    assert Rule.objects.count() == len(registry.METRICS)
 
 
 def test_new_metric_gets_a_rule_that_the_admin_and_the_api_show(admin_client, monkeypatch):

@@ -8,6 +8,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from alerts.delivery import outbox
 from alerts.delivery.senders.base import Body, headline, plain_text
+from alerts.metrics.registry import METRICS
 from alerts.models import Destination, Incident, Rule
 from tests.alerts.timeline import bodies, evaluate, told
 from tests.records import add_heartbeat, at
@@ -44,7 +45,8 @@ def test_first_releases_rules_incidents_and_messages_carry_on(transactional_db, 
     incident.deliveries.create(audience="oncall", body=body, created_at=at(0), due_at=at(0))
 
     call_command("migrate", verbosity=0)
-    assert (Rule.objects.count(), Rule.objects.get(key="heap").oncall_threshold) == (16, 800)
+    assert Rule.objects.count() == len(METRICS)
+    assert Rule.objects.get(key="heap").oncall_threshold == 800
     assert outbox.destinations_waiting() == {Destination.objects.get(audience="oncall").pk}
     assert Incident.objects.get().latest == "Heap usage is 900 MB."
     [migrated] = bodies("oncall")
