@@ -67,7 +67,7 @@ class Call:
         self._too_long_at = identity.started_at + LONGEST_CALL_SECONDS
         self._leaving_as = Outcome.LOST, ""  # the outcome and cause, once the phase is LEAVING
         self._hand_over_by: float | None = None
-        # The caller leg is given this with each event, which is cheaper than a call for each frame.
+        # This is passed to the caller leg at each event, to save a method call for each frame.
         self._last_frame_at = 0.0
 
         out: list[Command] = []
@@ -211,7 +211,7 @@ class Call:
         if self.phase is CallPhase.ENDED or caller.hung_up:
             self._tools.advance(now)  # the writes that the caller asked for are still sent
 
-        self._hold_music.record(now)
+        self._hold_music.record_length(now)
         self.deadline = None
         if self.phase is not CallPhase.ENDED:
             self._report(now)
@@ -246,7 +246,7 @@ class Call:
         and is corrected if more evidence arrives in time."""
         caller = self._caller
         if caller.seems_over or caller.wait_is_over(now):
-            outcome, cause = caller.verdict(self._recorder.outage_leg)
+            outcome, cause = caller.outcome_and_cause(self._recorder.outage_leg)
             if caller.state is StreamState.CLOSED and outcome is not Outcome.COMPLETED:
                 self._open_caller_outage()
             self._record_end(outcome, cause, now)
@@ -322,7 +322,7 @@ class Call:
             self._recorder.moment(MomentKind.IGNORED, now, order)
 
     def _last_resort(self, cause: str, now: float, outcome: Outcome = Outcome.LOST) -> None:
-        """Plays a prompt to the caller, after which the call is transferred or ended."""
+        """Plays a prompt, and then transfers or ends the call. An operator's order does so too."""
         if self.phase is CallPhase.SERVING:
             self.phase, self._leaving_as = CallPhase.LEAVING, (outcome, cause)
             prompt: PromptKind = "transfer" if self._transfer_number(outcome) else "goodbye"

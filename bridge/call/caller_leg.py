@@ -158,7 +158,7 @@ class CallerLeg:
             if not self.seems_over:
                 self._out.append(AskTwilio())
 
-    def verdict(self, outage: Leg | None) -> tuple[Outcome, str]:
+    def outcome_and_cause(self, outage: Leg | None) -> tuple[Outcome, str]:
         """Returns the outcome and cause of a call that we did not end ourselves. `outage` is the
         leg of the outage that is open, if any."""
         if outage == Leg.MODEL:

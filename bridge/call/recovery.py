@@ -1,7 +1,8 @@
 """Connects the model leg to the dialogue, and decides what the caller hears while the leg is down.
 
-When the leg loses a session, this module opens the outage and schedules hold music. When the leg
-has a new session, it plays any apology, attaches the session and closes the outage.
+Every event of a session passes through here on its way to the dialogue, in a healthy call too. When
+the leg loses a session, this module opens the outage and schedules hold music. When the leg has a
+new session, it plays any apology, attaches the session and closes the outage.
 """
 
 from bridge.call import events
@@ -239,7 +240,7 @@ class Recovery:
                     model.stop()
                     model.discard_notices()
                     dialogue.detach()
-                    self._hold_music.end(now)
+                    self._hold_music.stop_and_clear(now)
                 case model_leg.Lost(failure, since):
                     self._recorder.open_outage(Leg.MODEL, failure, since, now)
                     # If the call was to end, a tool is running whose result the caller needs.
@@ -266,10 +267,10 @@ class Recovery:
         # A rival is about to answer, so an apology would only keep the caller waiting.
         raced = session.stage is Stage.RACING
         if raced:
-            self._hold_music.end(now)
+            self._hold_music.stop_and_clear(now)
         apologised = self._prompt.playing  # an apology that is still playing covers this outage too
         in_outage = self._recorder.outage is not None
-        was_on_hold = self._hold_music.stop()
+        was_on_hold = self._hold_music.stop_sending()
         noticed = was_on_hold or dialogue.briefing.answer_was_cut or self._stream_was_lost
         self._stream_was_lost = False
         if noticed and not (apologised or raced):

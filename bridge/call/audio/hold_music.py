@@ -1,4 +1,7 @@
-"""Loops hold music. It is sent only just ahead of playback, so that it can stop at any moment."""
+"""Loops hold music. It is sent only just ahead of playback, so that it can stop at any moment.
+
+The music itself is the agent's own, or else the one that `tools/render_audio.py` renders.
+"""
 
 from bridge.call.audio.playback import Clip, Playback, PlaybackState
 from bridge.call.profile import BYTES_PER_SECOND
@@ -27,18 +30,18 @@ class HoldMusic:
         if self.deadline is None or (not self.playing and at < self.deadline):
             self.deadline = at
 
-    def stop(self) -> bool:
+    def stop_sending(self) -> bool:
         """Sends no more music, and returns whether any was playing. Twilio's queue plays on."""
         played = self.playing
         self.deadline = self._clip = None
         return played
 
-    def end(self, now: float) -> None:
+    def stop_and_clear(self, now: float) -> None:
         """Stops the music, and clears Twilio's queue if any was playing."""
-        if self.stop():
+        if self.stop_sending():
             self._playback.interrupt(now)
 
-    def record(self, now: float) -> None:
+    def record_length(self, now: float) -> None:
         """Records a moment with the length of the hold, once the music has stopped."""
         if self._clip is not None:
             self._on_hold_since = self._on_hold_since or now

@@ -9,10 +9,11 @@ from bridge.call.audio.loudness import has_sound
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND
 
 RECENT_BYTES = 5 * BYTES_PER_SECOND  # always kept
-REPLAY_LIMIT_BYTES = 20 * BYTES_PER_SECOND  # kept at most, however much is still unanswered
+# This is the most that is kept, even if more is unanswered.
+REPLAY_LIMIT_BYTES = 20 * BYTES_PER_SECOND
 # Speech that began this recently may not have been reported yet.
 DETECTION_LAG_BYTES = BYTES_PER_SECOND // 2
-LONGEST_PAUSE_BYTES = 2 * BYTES_PER_SECOND
+LONGEST_SILENCE_BYTES = 2 * BYTES_PER_SECOND
 REPLAY_SETTLE_SECONDS = 1.0
 
 
@@ -33,7 +34,7 @@ class ReplayBuffer:
         self._unreported_from: int | None = None
         self._audio = bytearray()
         self._examined = 0  # the session has reported any speech before this position
-        self._pause_bytes = 0
+        self._silence_bytes = 0
 
     def __len__(self) -> int:
         return len(self._audio)
@@ -69,7 +70,7 @@ class ReplayBuffer:
         """Appends the caller's audio, and drops old audio that is no longer needed."""
         self._audio += audio
         if not self.live:
-            self._shorten_pause(audio)
+            self._shorten_silence(audio)
         size = len(self._audio)
         if size > RECENT_BYTES:
             unneeded = min(size - RECENT_BYTES, self.needed_from - self.start)
@@ -102,7 +103,7 @@ class ReplayBuffer:
     def pause(self) -> None:
         """Holds the caller's audio back until `resume`, because no session is listening."""
         self._examined = self.needed_from
-        self._pause_bytes = 0
+        self._silence_bytes = 0
         self.live = False
 
     def resume(self, now: float, given: Excerpt | None = None) -> bytes:
@@ -115,11 +116,11 @@ class ReplayBuffer:
         self.live = True
         return self.between(rest_from, self.end)
 
-    def _shorten_pause(self, audio: bytes) -> None:
+    def _shorten_silence(self, audio: bytes) -> None:
         """Cuts the middle out of a long silence, so that a wait on hold cannot push speech out."""
-        self._pause_bytes = 0 if has_sound(audio) else self._pause_bytes + len(audio)
-        excess = self._pause_bytes - LONGEST_PAUSE_BYTES
+        self._silence_bytes = 0 if has_sound(audio) else self._silence_bytes + len(audio)
+        excess = self._silence_bytes - LONGEST_SILENCE_BYTES
         if excess > 0:
-            middle = len(self._audio) - LONGEST_PAUSE_BYTES // 2
+            middle = len(self._audio) - LONGEST_SILENCE_BYTES // 2
             del self._audio[middle - excess : middle]
-            self._pause_bytes = LONGEST_PAUSE_BYTES
+            self._silence_bytes = LONGEST_SILENCE_BYTES

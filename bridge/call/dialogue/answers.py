@@ -7,7 +7,7 @@ from bridge.call.commands import Command, ToolOutput
 from bridge.call.dialogue import model_messages
 from bridge.call.dialogue.dialogue import Dialogue
 from bridge.call.dialogue.ending import EndReason
-from bridge.call.dialogue.responses import Responses, Verdict
+from bridge.call.dialogue.responses import ResponseResult, Responses
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.chosen_silence import ChosenSilence
 from bridge.call.profile import BYTES_PER_SECOND, END_CALL, TRANSFER_CALL, WAIT_FOR_USER, Profile
@@ -68,23 +68,23 @@ class Answers:
                 responses.request_limited(failure, now)
 
     def _response_done(self, responses: Responses, done: events.ResponseDone, now: float) -> None:
-        verdict = responses.done(done, self._tools.running_since is not None, now)
-        if verdict in (Verdict.WAITED, Verdict.EMPTY, Verdict.DISOBEYED):
-            self._stayed_silent(responses, verdict, now)
-        elif verdict is Verdict.ANSWERED:
+        result = responses.done(done, self._tools.running_since is not None, now)
+        if result in (ResponseResult.WAITED, ResponseResult.EMPTY, ResponseResult.DISOBEYED):
+            self._stayed_silent(responses, result, now)
+        elif result is ResponseResult.ANSWERED:
             self._silence.note_answer()
-        elif verdict is Verdict.FILTERED:
+        elif result is ResponseResult.FILTERED:
             self._recorder.moment(MomentKind.FILTERED, now)
             self._dialogue.inform(model_messages.FILTERED)
-        if verdict is not None:
+        if result is not None:
             self._transcript.answer_finished(now)
 
-    def _stayed_silent(self, responses: Responses, verdict: Verdict, now: float) -> None:
-        dialogue, waited = self._dialogue, verdict is Verdict.WAITED
+    def _stayed_silent(self, responses: Responses, result: ResponseResult, now: float) -> None:
+        dialogue, waited = self._dialogue, result is ResponseResult.WAITED
         dialogue.model_stayed_silent(now)
         if self._ending.reason is not None:
             return
-        if verdict is Verdict.DISOBEYED:
+        if result is ResponseResult.DISOBEYED:
             responses.fail(self._silence.note_refusal_to_speak(), now)
         elif waited and dialogue.must_speak:
             # A cough or a noise interrupted the model, which then chose to ignore that turn.
@@ -93,7 +93,7 @@ class Answers:
             dialogue.instruct(model_messages.SPEAK_UP, now)
 
     def _play(self, responses: Responses, item_id: str, audio: bytes, now: float) -> None:
-        self._hold_music.end(now)
+        self._hold_music.stop_and_clear(now)
         self._dialogue.reply_audio_arrived(now)
         room_bytes = max(UNPLAYED_LIMIT_BYTES - self._playback.unplayed_bytes, 0)
         if responses.audio_arrived(item_id, now):

@@ -183,7 +183,7 @@ class Dialogue:
     def stream_lost(self, now: float) -> None:
         """Detaches the session, and counts all the audio that Twilio had queued as unheard."""
         self.detach()
-        self._hold_music.stop()
+        self._hold_music.stop_sending()
         if self.transcript.cut(self._playback.abandon(now), now):
             self.briefing.owe_answer(was_cut=True)
 
@@ -243,7 +243,7 @@ class Dialogue:
     def stop_playback(self, now: float) -> list[Turn]:
         """Stops whatever is playing, and tells the session how much of its answers was heard.
         Returns the answers that were cut short."""
-        self._hold_music.stop()
+        self._hold_music.stop_sending()
         cut = self.transcript.cut(self._playback.interrupt(now), now)
         for turn in cut:
             if turn.item_id is None:

@@ -29,7 +29,7 @@ class ResponseState(Enum):
     ACTIVE = auto()
 
 
-class Verdict(Enum):
+class ResponseResult(Enum):
     """The result of a whole response."""
 
     ANSWERED = auto()
@@ -265,7 +265,7 @@ class Responses:
     def note_call_ending(self) -> None:
         self._current.ends_call = True
 
-    def done(self, done: ResponseDone, tools_running: bool, now: float) -> Verdict | None:
+    def done(self, done: ResponseDone, tools_running: bool, now: float) -> ResponseResult | None:
         """Judges a finished response, and requests another if the reply is incomplete. Returns None
         for a response that the caller was not hearing."""
         if not self.accept(done.response_id, now) or self._state is not ResponseState.ACTIVE:
@@ -276,7 +276,7 @@ class Responses:
         if failure := failure or self._check_for_audio(response, done.has_words):
             self._retry(failure, now)
             filtered = failure.cause == causes.CONTENT_FILTER
-            return Verdict.FILTERED if filtered else Verdict.UNFINISHED
+            return ResponseResult.FILTERED if filtered else ResponseResult.UNFINISHED
         self._failures.clear()
         self._rate_limit.lifted()
         self._timer.finish()
@@ -287,7 +287,7 @@ class Responses:
             self.request(now)
         if self._has_new_input or awaits_tools:
             self._reply.asked_again = 0
-            return Verdict.UNFINISHED
+            return ResponseResult.UNFINISHED
         return self._judge(response, tools_running, now)
 
     def request_limited(self, failure: Failure, now: float) -> None:
@@ -315,22 +315,22 @@ class Responses:
         self._reply.words_only |= looping
         return Failure(causes.NO_AUDIO) if looping or (has_words and not acted) else None
 
-    def _judge(self, response: _Response, tools_running: bool, now: float) -> Verdict:
+    def _judge(self, response: _Response, tools_running: bool, now: float) -> ResponseResult:
         reply, chose_silence = self._reply, response.waits and not response.ends_call
         if not (response.answered or chose_silence):
             if tools_running:
-                return Verdict.UNFINISHED
+                return ResponseResult.UNFINISHED
             if reply.asked_again < (ASKS_AFTER_PREAMBLE if response.spoken else ASKS_AFTER_NOTHING):
                 reply.asked_again += 1
                 reply.words_only |= response.ends_call
                 self.request(now)
-                return Verdict.UNFINISHED
+                return ResponseResult.UNFINISHED
         self._reply = _Reply()
         if response.answered or (response.spoken and (chose_silence or reply.words_only)):
-            return Verdict.ANSWERED
+            return ResponseResult.ANSWERED
         if reply.words_only:
-            return Verdict.DISOBEYED
-        return Verdict.WAITED if chose_silence else Verdict.EMPTY
+            return ResponseResult.DISOBEYED
+        return ResponseResult.WAITED if chose_silence else ResponseResult.EMPTY
 
     def _retry(self, failure: Failure, now: float) -> None:
         if failure.remedy is Remedy.WAIT:

@@ -57,7 +57,7 @@ class Silences:
         self._filler_said = waiting and (self._filler_said or responses.has_spoken)
         self._waiting_since = (self._waiting_since or now) if waiting else 0.0
         if not (waiting and self._hold_music.playing):
-            self._hold_music.end(now)
+            self._hold_music.stop_and_clear(now)
         busy = responses.caller_speaking or self._playback.state is not PlaybackState.IDLE
         if busy or dialogue.caller_keying or self._hold_music.playing:
             return
