@@ -29,7 +29,7 @@ class NodeRecord:
 
 @dataclass(frozen=True, slots=True)
 class SampleRecord:
-    """One measurement of a node's memory, lag and load, for the charts."""
+    """One measurement of a node's memory, lag and load, taken at every fifth heartbeat."""
 
     id: str
     as_of: float

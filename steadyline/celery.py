@@ -8,12 +8,13 @@ from celery import Celery, Task
 from django.conf import settings
 from django.db import OperationalError
 
-from alerts.core.replay import EVALUATE_SECONDS
+from alerts.core.evaluator import EVALUATE_SECONDS
 from steadyline.errors import first_line
 
 logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 10
+ROLL_UP_SECONDS = 10
 ADMIN_WORK_SECONDS = 2
 MISSED_CALLS_SECONDS = 300
 RETENTION_SECONDS = 60
@@ -58,7 +59,7 @@ def create_app() -> "Celery[Any]":
             for task, seconds in (
                 ("alerts.tasks.evaluate", EVALUATE_SECONDS),
                 ("monitoring.tasks.sweep_dead_nodes", SWEEP_SECONDS),
-                ("monitoring.tasks.roll_up", SWEEP_SECONDS),
+                ("monitoring.tasks.roll_up", ROLL_UP_SECONDS),
                 ("monitoring.tasks.delete_old_records", RETENTION_SECONDS),
                 ("alerts.tasks.delete_old_incidents", RETENTION_SECONDS),
                 ("bridge.tasks.prepare_prompts", ADMIN_WORK_SECONDS),

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from alerts.admin.audit import AuditedAdmin
-from alerts.core.replay import EVALUATE_SECONDS
+from alerts.core.evaluator import EVALUATE_SECONDS
 from alerts.delivery import outbox
 from alerts.delivery.senders import DEADLINE_SECONDS, KINDS, email, webhook
 from alerts.models import Delivery, Destination, Incident

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+EVALUATE_SECONDS = 5  # The worker evaluates every rule this often.
 GOOD_SAMPLES_NEEDED = 3
 
 

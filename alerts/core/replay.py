@@ -4,10 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from alerts.core.evaluator import Decision, Policy, Tier, TierState, evaluate
+from alerts.core.evaluator import EVALUATE_SECONDS, Decision, Policy, Tier, TierState, evaluate
 from alerts.core.timelines import GaugeTimeline, SampleTimeline
-
-EVALUATE_SECONDS = 5
 
 
 def changes(

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable
 import aiohttp
 from django.db import Error, connection
 
-from alerts.core.replay import EVALUATE_SECONDS
+from alerts.core.evaluator import EVALUATE_SECONDS
 from alerts.delivery import outbox
 from alerts.delivery.senders.base import TIMEOUT_SECONDS
 

@@ -65,7 +65,7 @@ def _alert(firing: Sequence[Incident], audience: Tier) -> Alert:
 
 
 def _should_start_again(last: Delivery | None, destination: Destination) -> bool:
-    """Returns whether the last message was skipped, or failed and the destination works again."""
+    """Returns whether to notify afresh, because the last message never arrived and now could."""
     if last is not None and last.state == Delivery.Status.FAILED and destination.sent_at:
         return destination.sent_at > last.due_at
     return last is not None and last.state == Delivery.Status.SKIPPED

@@ -95,7 +95,7 @@ def _apply_silences(incident: Incident, silences: Sequence[Silence], now: dateti
 
 
 def _assign_group(incident: Incident, incidents: Sequence[Incident], now: datetime) -> None:
-    """Has an unsilenced incident that is in no group join one, or else begin its own."""
+    """Puts an incident that is neither silenced nor grouped in a group, or starts one."""
     if incident.page_id or incident.silenced:
         return
     found = _group_to_join(incident, incidents)

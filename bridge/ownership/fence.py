@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 TICK_SECONDS = 0.25
 # A longer pause counts as a freeze. No rescuer claims a call after a shorter one.
 FROZEN_SECONDS = 2.0
-# Within this time the node learns of a rescue, or finds that a stream Twilio has left is silent.
+# Within this time the node learns of a rescue, or notices that its old stream has gone silent.
 FENCED_SECONDS = 10.0
 
 

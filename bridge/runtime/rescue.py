@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 SCAN_SECONDS = 0.5
 # An owner renews its leases each second. How long a lease may be stale before the call is claimed
 # depends on what other evidence there is.
-SILENT_SECONDS = 5.0  # There is none.
+SILENT_SECONDS = 5.0  # The stale lease is the only evidence.
 SILENT_IN_BOTH_SECONDS = 2.5  # The owner has also stopped announcing itself through Redis.
 SILENT_AFTER_ERROR_SECONDS = 2.0  # Twilio has reported that the stream is broken.
 CONFIRM_SECONDS = 1.0  # From the claim to the offer of a stream.

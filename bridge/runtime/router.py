@@ -43,7 +43,7 @@ class Router:
     def answer(self, identity: Identity) -> Decision:
         """Decides about a new call. A repeated request gets the same decision."""
         if self._admission.mode is Mode.STARTING:
-            # The stream may go to a node that has the agents.
+            # This node has no agents yet. It offers a stream, which may reach a node that has.
             return OfferStream(Ticket(identity, 1))
         if identity.sid not in self._calls and not self._calls.ending_of(identity.sid):
             profile = self._agent_cache.find(identity.called)
@@ -55,19 +55,19 @@ class Router:
             return OfferStream(Ticket(runner.identity, 1))
         return self._end(identity)
 
-    async def resume(self, identity: Identity, ended: int | None) -> Decision:
-        """Decides about a caller who is still on the line after the stream `ended` has closed.
+    async def resume(self, identity: Identity, ended_stream: int | None) -> Decision:
+        """Decides about a caller who is still on the line after a stream has closed.
 
-        `ended` is None if the request does not name the stream.
+        `ended_stream` is None if the request does not name the stream.
         """
         sid, coordinator = identity.sid, self._coordinator
-        state = await coordinator.state_after(sid, ended)
+        state = await coordinator.state_after(sid, ended_stream)
         if finish := self._calls.finish_of(sid, state) or coordinator.unwritten_finish(sid, state):
             return self._end(identity, finish)
         runner, latest = self._calls.get(sid), self._calls.latest_stream(sid, state)
-        ended = max(latest, 1) if ended is None else ended
-        ticket = Ticket(runner.identity if runner else identity, ended + 1)
-        if ended < latest:  # A late request must not end a call that has gone on.
+        ended_stream = max(latest, 1) if ended_stream is None else ended_stream
+        ticket = Ticket(runner.identity if runner else identity, ended_stream + 1)
+        if ended_stream < latest:  # A late request must not end a call that has gone on.
             return OfferStream(ticket)
         if cause := self._admission.reason_to_refuse_resume(ticket, state):
             if runner := self._take_over(ticket, state):
@@ -101,7 +101,7 @@ class Router:
         return runner
 
     def stream_failed(self, sid: str, number: int | None, stream_sid: str) -> None:
-        """Reports an error on a stream. Without its `number`, only the call's node can place it."""
+        """Reports an error on a stream. Without `number`, only the owner can tell which one."""
         runner = self._calls.get(sid)
         if number is None and runner and runner.stream_sid in ("", stream_sid):
             number = max(runner.stream_number, 1)

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 START_SECONDS = 5.0
 # The limit on a stream's rate. Twilio sends 50 small frames a second, and sends them in a burst
-# after a delay. A message counts once for each kilobyte that it has begun.
+# after a delay. A message counts as one, plus one for each full kilobyte in it.
 MESSAGES_PER_SECOND = 500
 BURST_MESSAGES = 5000
 

@@ -17,7 +17,7 @@ from django.http import QueryDict
 
 from bridge.call.profile import Identity
 from bridge.runtime.router import Router
-from bridge.twilio import parties, transfers, twiml
+from bridge.twilio import caller_id, parties, twiml
 from bridge.twilio.account import RESUME_PATH, STATUS_PATH, VOICE_PATH, Account
 from bridge.twilio.stats import RequestStats
 from bridge.twilio.statuses import ENDED
@@ -69,7 +69,7 @@ class Webhooks:
         return twiml.render(self._account, self._router.answer(request.identity))
 
     async def _resume(self, request: Request) -> str:
-        """Handles the end of a stream, and the end of a transfer."""
+        """Handles the end of a stream or of a transfer, and redials with another caller ID."""
         if request.number_to_dial or "DialCallStatus" in request.form:
             return await self._after_dial(request)
         if request.call_has_ended:
@@ -88,8 +88,8 @@ class Webhooks:
             self._router.hung_up(identity.sid)
         elif request.number_to_dial and result == "failed":
             tried = parties.number_of(identity.called)
-            if caller_id := await transfers.other_caller_id(self._account, identity.sid, tried):
-                return twiml.dial(self._account, request.number_to_dial, caller_id)
+            if other := await caller_id.find_other(self._account, identity.sid, tried):
+                return twiml.dial(self._account, request.number_to_dial, other)
         self._router.transfer_ended(identity.sid, result)
         return twiml.after_transfer(result, self._router.language_of(identity))
 

@@ -18,9 +18,8 @@ from bridge.records import Activity, MomentKind, Outcome
 from common.formatting import duration
 from dashboard.overview import setup_problems, tiles
 from monitoring.figures.current import DEFAULT_WINDOW_SECONDS
-from monitoring.ingest.heartbeat import HEARTBEAT_SECONDS
 from monitoring.models import Call, Moment, Node, Sample
-from monitoring.repair.dead_nodes import DEAD_AFTER
+from monitoring.node_liveness import DEAD_AFTER, SILENT_AFTER_SECONDS
 
 SECTIONS = ("status", "figures", "incidents", "messages", "calls", "nodes")
 MOST_CALLS = 12
@@ -84,7 +83,7 @@ def _troubled_first(live: QuerySet[Call], answering: list[str]) -> list[Call]:
 def _nodes(now: datetime) -> QuerySet[Node]:
     """Returns the live nodes, including those that have gone quiet but are not yet judged dead."""
     lag = Sample.objects.filter(node=OuterRef("pk")).order_by("-as_of").values("loop_lag_seconds")
-    quiet = Q(as_of__lt=now - timedelta(seconds=3 * HEARTBEAT_SECONDS))
+    quiet = Q(as_of__lt=now - timedelta(seconds=SILENT_AFTER_SECONDS))
     nodes = Node.live(now, DEAD_AFTER).order_by("name")
     return nodes.annotate(lag_seconds=Subquery(lag[:1]), quiet=quiet)
 

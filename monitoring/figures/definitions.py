@@ -36,7 +36,8 @@ from monitoring.figures.kinds import (
     Share,
     Streak,
 )
-from monitoring.models import NODE_LIVE_FOR, Call, Moment, Node, Outage, Reset, Sample
+from monitoring.models import Call, Moment, Node, Outage, Reset, Sample
+from monitoring.node_liveness import NODE_LIVE_FOR
 
 BYTES_PER_MB = 1024 * 1024
 WENT_WELL = (Outcome.COMPLETED, Outcome.TRANSFERRED)

@@ -21,7 +21,8 @@ from monitoring.models import Call, Routine, Sample, StalePeriod, Total
 PERIOD = timedelta(minutes=15)
 # Spans up to this are read from the records themselves.
 LONGEST_UNROLLED = timedelta(hours=3)
-# Records wait this long, because a call's end is provisional and a counter cannot go back down.
+# Records are rolled up only once they are this old, because a call's end is provisional and a
+# counter cannot go back down.
 SETTLED_AFTER = timedelta(seconds=20)
 # Each run sums the last whole period again, so only records older than this need `note_late`.
 LATE_SECONDS = 300

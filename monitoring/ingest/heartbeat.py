@@ -15,9 +15,9 @@ from bridge.realtime.pool import Pool
 from bridge.runtime.runtime import Runtime
 from bridge.twilio.stats import RequestStats
 from monitoring.ingest.writer import Writer
+from monitoring.node_liveness import HEARTBEAT_SECONDS
 from monitoring.records import NodeRecord, SampleRecord
 
-HEARTBEAT_SECONDS = 2.0
 HEARTBEATS_PER_SAMPLE = 5
 LAG_PROBE_SECONDS = 0.25
 

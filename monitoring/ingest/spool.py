@@ -103,7 +103,7 @@ class Spool:
                 self._set_aside(path)
 
     def _set_aside(self, path: Path) -> None:
-        """Keeps a file from being replayed until a node next starts."""
+        """Keeps a file that could not be read or stored from replay until a node next starts."""
         with suppress(FileNotFoundError):
             path.replace(path.with_suffix(".unreadable"))
 

@@ -105,7 +105,7 @@ def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[st
     """
     name, columns = table._meta.db_table, ", ".join(f'"{column}"' for column in rows[0])
     incoming = ", ".join(f'excluded."{column}"' for column in rows[0])
-    age = "({0}.stream, {0}.as_of)" if "stream" in rows[0] else "{0}.as_of"
+    newness = "({0}.stream, {0}.as_of)" if "stream" in rows[0] else "{0}.as_of"
     try:
         document = orjson.dumps(rows).decode()
     except orjson.JSONEncodeError as error:  # A TypeError, which would be taken for a bug.
@@ -116,7 +116,7 @@ def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[st
             INSERT INTO {name} AS stored ({columns})
             SELECT {columns} FROM json_populate_recordset(NULL::{name}, %s::json)
             ON CONFLICT (id) DO UPDATE SET ({columns}) = ({incoming})
-            WHERE {age.format("excluded")} >= {age.format("stored")}
+            WHERE {newness.format("excluded")} >= {newness.format("stored")}
             RETURNING id
             """,
             [document],

@@ -108,7 +108,7 @@ class Writer:
         while not self._stopping:
             self._wake.wait(BATCH_SECONDS)
             self._wake.clear()
-            # The spool goes first, so that new records cannot keep a slow Postgres to themselves.
+            # The spool goes first, so that new records cannot starve its replay.
             for step in (self.replay, self.retry_held, self.flush):
                 try:
                     step()

@@ -2,7 +2,6 @@
 
 from monitoring.models.records import (
     CALLER_KEY,
-    NODE_LIVE_FOR,
     UNANSWERED_TRANSFER,
     Call,
     Moment,
@@ -18,7 +17,6 @@ from monitoring.models.upkeep import Erasure, Period, Routine, StalePeriod, Tota
 
 __all__ = [
     "CALLER_KEY",
-    "NODE_LIVE_FOR",
     "UNANSWERED_TRANSFER",
     "Call",
     "Erasure",

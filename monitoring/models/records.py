@@ -19,8 +19,7 @@ from bridge.conditions import Condition
 from bridge.records import Activity, Leg, MomentKind, Outcome, Result, Speaker, ToolResult
 from bridge.twilio import parties
 from bridge.twilio.statuses import UNANSWERED
-
-NODE_LIVE_FOR = timedelta(seconds=30)
+from monitoring.node_liveness import NODE_LIVE_FOR
 
 
 def _text(function: str, *arguments: Any) -> models.Func:

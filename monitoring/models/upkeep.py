@@ -72,7 +72,10 @@ class WatchedNumber(models.Model):
 
 
 class Routine(models.Model):
-    """When a periodic task last ran, and since when it has run without a break."""
+    """When a periodic task last ran, and since when it has run without a break.
+
+    For the roll-ups, `ran_at` is instead the time up to which records have been rolled up.
+    """
 
     LONGEST_GAP = timedelta(seconds=25)
 

@@ -16,9 +16,8 @@ from bridge.ownership import cleanup
 from bridge.records import Activity, CallRecord, Leg, Outcome, Result, ToolResult
 from monitoring.figures import rollups
 from monitoring.models import Call, Node, Outage, Routine
+from monitoring.node_liveness import DEAD_AFTER
 
-# A node is dead once it has sent no heartbeat for this long.
-DEAD_AFTER = timedelta(seconds=60)
 # A node that has been silent for longer than this is not marked as lost, so it raises no alert.
 REPORT_LOST_WITHIN = timedelta(hours=24)
 # A call's row in the shared state is deleted this long after a node last wrote it.
@@ -45,8 +44,8 @@ def reconcile(stored: Sequence[CallRecord]) -> None:
     """Corrects the presumed outages of calls whose newest records have just been stored.
 
     A call that no stream reached gets an outage here, and not from the node that gave up waiting.
-    That node cannot know whether another took the stream, but if its record is the newest, none
-    did.
+    That node cannot know whether another took the stream, but if its record is still the newest,
+    then no other node did.
     """
     Outage.objects.filter(id__in=[_outage_id(call.id) for call in stored]).delete()
     unreached = [

@@ -8,7 +8,7 @@ from django.db import Error, connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
-from alerts.core.replay import EVALUATE_SECONDS
+from alerts.core.evaluator import EVALUATE_SECONDS
 from alerts.metrics.gauges import EVALUATION
 from monitoring.models import Node, Routine
 from monitoring.tasks import ROLL_CALL

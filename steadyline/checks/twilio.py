@@ -15,7 +15,7 @@ from bridge.agents.cache import ANY_NUMBER
 from bridge.conditions import Kind
 from bridge.twilio.account import Account
 from bridge.twilio.rest import Rest, RestError
-from monitoring import nodes
+from monitoring import heartbeat_queries
 from monitoring.models import Node
 from steadyline.checks.result import Grade, Result
 
@@ -48,7 +48,7 @@ def signatures() -> list[Result]:
     Only a real request shows which key Twilio signs with, so `doctor` sends no webhook itself."""
     passed_at = Node.objects.aggregate(at=Max("signed_at"))["at"]
     since = timezone.now() - REFUSED_WITHIN
-    conditions = nodes.conditions(Kind.BAD_SIGNATURE, since)
+    conditions = heartbeat_queries.conditions(Kind.BAD_SIGNATURE, since)
     since = max(since, passed_at or since)
     refused = sum(datetime.fromtimestamp(each.since, UTC) > since for each in conditions)
     found = "no request from Twilio has passed yet"

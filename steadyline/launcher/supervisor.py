@@ -16,7 +16,8 @@ from steadyline.errors import SetupError
 from steadyline.launcher import reaper
 
 POLL_SECONDS = 0.02
-FIRST_RESTART_SECONDS = 0.25
+# A child that had run for STABLE_SECONDS is restarted at once. Otherwise the delay doubles.
+FIRST_RESTART_SECONDS = 0.5
 LONGEST_RESTART_SECONDS = 5.0
 STABLE_SECONDS = 10.0
 
@@ -24,9 +25,9 @@ STABLE_SECONDS = 10.0
 class Stage(IntEnum):
     """The order in which children are stopped, so that none stops while another still needs it."""
 
-    CALLERS = auto()
-    ROLES = auto()
-    SERVICES = auto()
+    FIRST = auto()  # the demo's simulator, and nodes that have been replaced
+    STEADYLINE = auto()  # nodes, the worker and beat
+    SERVICES = auto()  # Postgres and Redis
 
 
 class InterruptedStartError(Exception):
@@ -128,7 +129,7 @@ class Supervisor:
         """Signals a child that is not to be restarted. It stays supervised until it has exited."""
         # At shutdown a retired node is stopped first. Twilio can no longer reach it, so it needs
         # its successor to be running and to answer for its calls.
-        child.retired, child.restart_at, child.stage = True, None, Stage.CALLERS
+        child.retired, child.restart_at, child.stage = True, None, Stage.FIRST
         child.send(number)
 
     def run(self, on_poll: Callable[[], None]) -> None:
@@ -155,7 +156,8 @@ class Supervisor:
             elif child.process and (status := child.process.poll()) is not None:
                 stable = now - child.started_at >= STABLE_SECONDS
                 child.quick_exits = 0 if stable else min(child.quick_exits + 1, 10)
-                delay = min(FIRST_RESTART_SECONDS * 2**child.quick_exits, LONGEST_RESTART_SECONDS)
+                backoff = FIRST_RESTART_SECONDS * 2 ** (child.quick_exits - 1)
+                delay = min(backoff, LONGEST_RESTART_SECONDS)
                 child.process, child.restart_at = None, now + (0 if stable else delay)
                 self._update_reaper()
                 if announce:

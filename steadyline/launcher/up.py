@@ -100,7 +100,7 @@ def _start_services(config: Config, supervisor: Supervisor) -> dict[str, str]:
 def _role(name: str, *arguments: str, **options: Any) -> Child:
     """Returns a child that runs the command `steadyline NAME`."""
     command = [sys.executable, "-P", "-m", "steadyline", name, *arguments]
-    return Child(name, command, Stage.ROLES, options=options)
+    return Child(name, command, Stage.STEADYLINE, options=options)
 
 
 def _node(config: Config, server: str, listener: socket.socket, link_fd: int) -> Child:
@@ -120,7 +120,7 @@ def _simulator(config: Config, listener: socket.socket, bridge_url: str) -> Chil
     return Child(
         "simulator",
         [sys.executable, "-P", "-m", "simulator", *arguments],
-        Stage.CALLERS,
+        Stage.FIRST,
         options={"pass_fds": [descriptor], "env": os.environ | keys},
     )
 

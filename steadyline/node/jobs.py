@@ -1,6 +1,7 @@
 """Keeps a node's background jobs running.
 
-A node that had lost one would look healthy, and yet keep no checkpoints or spares.
+If a job died unnoticed, the node would look healthy, but might stop saving checkpoints or keeping
+spares.
 """
 
 import asyncio

@@ -13,7 +13,7 @@ from bridge.agents.cache import AgentCache
 from bridge.conditions import Kind
 from bridge.realtime.pool import Pool
 from common.db import QueryThreads
-from monitoring import nodes
+from monitoring import heartbeat_queries
 
 REPORTED_WITHIN = timedelta(hours=1)
 
@@ -21,7 +21,7 @@ REPORTED_WITHIN = timedelta(hours=1)
 async def recheck(agent_cache: AgentCache, pool: Pool) -> None:
     def refused_agents() -> set[str]:
         agent_cache.refreshed.wait()
-        refusals = nodes.conditions(Kind.REFUSED, timezone.now() - REPORTED_WITHIN)
+        refusals = heartbeat_queries.conditions(Kind.REFUSED, timezone.now() - REPORTED_WITHIN)
         return {each.agent_name for each in refusals}
 
     with suppress(Error):

@@ -10,10 +10,9 @@ from django.utils import timezone
 from bridge.ownership.peers import Peers
 from bridge.ownership.staleness import LONGEST_GAP_SECONDS, Staleness
 from common.db import QueryThreads
-from monitoring import nodes
-from monitoring.ingest.heartbeat import HEARTBEAT_SECONDS
+from monitoring import heartbeat_queries
+from monitoring.node_liveness import SILENT_AFTER_SECONDS
 
-GONE_AFTER_SECONDS = 3 * HEARTBEAT_SECONDS
 # A heartbeat this old is a dead node's. No clock error or delay in storing it would explain it.
 LONG_GONE = timedelta(minutes=10)
 
@@ -50,12 +49,12 @@ class Successors:
             return True if self._beating or any(announced.values()) else None
         self._first_seen = heartbeats | self._first_seen
         seconds = self._staleness.observe(heartbeats, time.monotonic())
-        maybe_alive = {node_id for node_id in heartbeats if seconds[node_id] < GONE_AFTER_SECONDS}
+        maybe_alive = {node_id for node_id in heartbeats if seconds[node_id] < SILENT_AFTER_SECONDS}
         self._beating = {each for each in maybe_alive if heartbeats[each] != self._first_seen[each]}
         if self._beating:
             return True
         return None if maybe_alive else False
 
     def _read_heartbeats(self) -> dict[str, datetime]:
-        heartbeats = nodes.ready_heartbeats(timezone.now() - LONG_GONE)
+        heartbeats = heartbeat_queries.ready_heartbeats(timezone.now() - LONG_GONE)
         return {node_id: at for node_id, at in heartbeats.items() if node_id != self._node_id}

@@ -39,7 +39,7 @@ async def test_heartbeat_counts_once_it_changes(successors, clock_error_seconds)
 async def test_heartbeat_that_has_stopped_is_no_successor(successors, monkeypatch):
     await beat()
     assert await successors.any_is_ready() is None
-    monkeypatch.setattr(successors_module, "GONE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(successors_module, "SILENT_AFTER_SECONDS", 0)
     assert await successors.any_is_ready() is False
 
 
