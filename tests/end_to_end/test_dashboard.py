@@ -96,7 +96,6 @@ async def test_operator_follows_figures_to_calls_and_ends_one(
     assert not re.search(r"\d{3}55501\d\d|Caller turn|Traceback", product.output)
 
 
-@pytest.mark.shared
 async def test_prometheus_scrapes_it_and_answers_every_query_of_the_grafana_dashboard(
     product, history, twilio, realtime, tmp_path
 ):

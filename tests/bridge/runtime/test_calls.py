@@ -192,6 +192,10 @@ async def test_hang_ups_leave_nothing_behind(bridge, monkeypatch):
         bridge.realtime.refuse(503, times=30 * (wave % 4 == 3))
         await asyncio.gather(*(call_for(number / 20) for number in range(25)))
     assert bridge.restaurant.requests
+    # After the refusals, the pool has a probe's socket until the provider has proved itself.
+    bridge.realtime.accept()
+    [route] = bridge.pool.routes(PROFILE.model)
+    await until(lambda: route.health.failure is None and not route.spares)
     await until(lambda: not bridge.calls and not bridge.realtime.open_sessions)
     await until(lambda: len(asyncio.all_tasks()) <= before)
     await until(lambda: psutil.Process().num_fds() <= descriptors + 4)  # Postgres connections
