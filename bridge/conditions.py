@@ -14,6 +14,7 @@ BAD_SIGNATURES_KEPT = 20
 class Kind(StrEnum):
     REFUSED = "refused"  # A provider refuses our key, or an agent's settings.
     FIRST_DOWN = "first_down"  # The first provider is down, and the fallback serves.
+    FALLBACK_DOWN = "fallback_down"  # The fallback is down, and the first provider serves.
     ALL_DOWN = "all_down"  # Every provider is down.
     OVERDUE = "overdue"  # A session is past the time for its reset. `detail` is the call's sid.
     BAD_SIGNATURE = "bad_signature"  # A webhook that may be Twilio's failed the signature check.

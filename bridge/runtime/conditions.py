@@ -25,10 +25,10 @@ def of_providers(pool: Pool, agents: dict[str, Profile]) -> Iterator[Condition]:
             elif refusal := route.refusals.get(agent):
                 since = epoch + refusal.since
                 yield Condition(Kind.REFUSED, since, agent, _describe(route, refusal.failure))
-        if routes and routes[0].health.down:
-            down = [route for route in routes if route.health.down]
+        if down := [route for route in routes if route.health.down]:
+            partly = Kind.FIRST_DOWN if routes[0] in down else Kind.FALLBACK_DOWN
             yield Condition(
-                Kind.ALL_DOWN if down == routes else Kind.FIRST_DOWN,
+                Kind.ALL_DOWN if down == routes else partly,
                 epoch + max(route.health.failing_since for route in down),
                 agent,
                 "; ".join(_describe(route, route.health.failure) for route in down),

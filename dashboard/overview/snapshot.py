@@ -29,6 +29,7 @@ _PROVIDER_CONDITIONS = {
     Kind.ALL_DOWN: "No provider is up",
     Kind.REFUSED: "A provider refuses us",
     Kind.FIRST_DOWN: "Calls go to the fallback",
+    Kind.FALLBACK_DOWN: "The fallback is down",
 }
 
 

@@ -57,6 +57,13 @@ def test_overview_names_a_provider_that_is_down_before_any_incident_opens(viewer
     assert "No provider is up: the provider: http 503." in viewer.get("/").text
 
 
+def test_overview_is_not_well_while_the_fallback_is_down(viewer, with_keys):
+    evaluate.evaluate_all(at(55))
+    down = Condition(Kind.FALLBACK_DOWN, epoch(50), "Default", "the fallback provider: http 503")
+    add_heartbeat(56, conditions=[asdict(down)])
+    assert "The fallback is down: the fallback provider: http 503." in viewer.get("/").text
+
+
 def test_overview_does_not_say_that_calls_fail_when_only_the_fallback_refuses(viewer, with_keys):
     evaluate.evaluate_all(at(55))
     refused = Condition(Kind.REFUSED, epoch(50), "Default", "the fallback provider: http 401")

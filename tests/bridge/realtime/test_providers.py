@@ -123,6 +123,8 @@ async def test_node_reports_which_providers_are_down(bridge, quickly_down):
             session.abort()
         await until(lambda kind=kind: conditions(bridge) == {(kind, PROFILE.name)})
     bridge.realtime.accept()
+    await until(lambda: conditions(bridge) == {("fallback_down", PROFILE.name)})
+    bridge.fallback.accept()
     await until(lambda: not conditions(bridge))
 
 
