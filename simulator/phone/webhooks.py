@@ -33,6 +33,9 @@ class Reply:
     body: bytes
 
 
+_BAD_GATEWAY = Reply(502, "text/plain", b"Bad Gateway")
+
+
 def _policy(url: str) -> tuple[dict[str, int], frozenset[str]]:
     """Returns the time limits that a URL's fragment sets, and the failures that are retried."""
     given = dict(parse_qsl(urlsplit(url).fragment, keep_blank_values=True))
@@ -109,6 +112,9 @@ class Webhooks(Balancer, Interpretations, Account):
                 outcome, failure = error, "ct"
             except (aiohttp.SocketTimeoutError, aiohttp.ServerDisconnectedError) as error:
                 outcome, failure = error, "rt"
+            except aiohttp.ClientOSError as error:
+                # A balancer answers for a node that has taken the connection and then died.
+                outcome, failure = (_BAD_GATEWAY, "5xx") if self.nodes else (error, "final")
             except (aiohttp.ClientError, TimeoutError) as error:
                 outcome, failure = error, "final"
             if failure not in retried:

@@ -1,6 +1,8 @@
 """Twilio's requests, spread over several nodes."""
 
+import asyncio
 import socket
+import struct
 
 import pytest
 
@@ -73,3 +75,21 @@ async def test_a_refused_connection_moves_on(server, nodes, dead_node):
     twilio.nodes = [dead_node]
     with pytest.raises(Problem, match="11200"):
         await spread(twilio, nodes)
+
+
+async def test_node_that_dies_with_a_request_unread_is_a_bad_gateway(server, nodes):
+    async def reset(reader, writer):
+        await reader.read(1)
+        no_linger = struct.pack("ii", 1, 0)
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+        writer.transport.abort()
+
+    twilio = server.twilio
+    async with await asyncio.start_server(reset, "127.0.0.1") as dying:
+        twilio.checks_readiness = False
+        twilio.nodes = [f"http://127.0.0.1:{dying.sockets[0].getsockname()[1]}"]
+        assert (await twilio.request(f"{PUBLIC}/ping#rc=0", {})).status == 502
+        twilio.nodes.append(nodes[0].url)
+        for _ in range(2):
+            await twilio.request(f"{PUBLIC}/ping#rp=5xx", {})
+    assert len(nodes[0].forms("/ping")) == 2
