@@ -25,8 +25,14 @@ def _add_missing_rows(**arguments: Any) -> None:
     executor = MigrationExecutor(connection)
     if executor.migration_plan(executor.loader.graph.leaf_nodes()):
         return  # some migrations are unapplied, so the tables may not match the models
+    # In a new database, this migration has just made four rules from fixed numbers. They are
+    # overwritten, or a change to their defaults would never reach a new install.
+    applied = {(step.app_label, step.name) for step, _ in arguments.get("plan") or ()}
+    is_new = ("alerts", "0002_default_rules") in applied
     for key, metric in METRICS.items():
-        Rule.objects.get_or_create(key=key, agent=None, defaults=dict(metric.defaults))
+        rule, _ = Rule.objects.get_or_create(key=key, agent=None, defaults=dict(metric.defaults))
+        if is_new:
+            Rule(pk=rule.pk, key=key, **metric.defaults).save()
     for audience, _ in TIERS[1:]:
         defaults = {"name": environment_name(audience), "kind": "webhook"}
         Destination.objects.get_or_create(defaults, audience=audience, from_environment=True)

@@ -1,4 +1,4 @@
-"""The rows that version 0.1.0 stored still open, and its messages are still sent."""
+"""What `migrate` makes of a new database, and of the rows that version 0.1.0 stored."""
 
 from uuid import uuid4
 
@@ -61,3 +61,17 @@ def test_first_releases_rules_incidents_and_messages_carry_on(transactional_db, 
     assert told("oncall") == [("firing", "oncall"), ("resolved", "oncall")]
     dedup_keys = {each["dedup_key"] for each in bodies("oncall")}
     assert dedup_keys == {f"steadyline/127.0.0.1/oncall/{incident.pk}"}
+
+
+def test_new_database_takes_every_default_from_the_definitions(transactional_db, monkeypatch):
+    monkeypatch.setitem(METRICS["disconnect_rate"].defaults, "ops_threshold", 12)
+    call_command("migrate", verbosity=0)
+    assert Rule.objects.get(key="disconnect_rate").ops_threshold == 10  # an existing rule is kept
+
+    with connection.cursor() as cursor:
+        tables = [t for t in connection.introspection.table_names() if t.startswith("alerts_")]
+        cursor.execute(f"DROP TABLE {', '.join(tables)}")
+        cursor.execute("DELETE FROM django_migrations WHERE app = 'alerts'")
+    call_command("migrate", verbosity=0)
+    assert Rule.objects.get(key="disconnect_rate").ops_threshold == 12
+    assert Rule.objects.count() == len(METRICS)
