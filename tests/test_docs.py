@@ -26,7 +26,7 @@ def test_every_file_that_the_architecture_names_exists():
     named = []
     for line in (ROOT / "docs/architecture.md").read_text().splitlines():
         folder = "".join(re.findall(r"In `([\w/]+/)`:", line))
-        for path in re.findall(r"`(\w[\w/]*(?:/|\.py|\.md))`", line):
+        for path in re.findall(r"`(\w[\w/]*(?:/|\.py|\.js|\.md))`", line):
             named.append(path if "/" in path else folder + path)
     assert len(named) > 100
     assert [path for path in named if not (ROOT / path).exists()] == []

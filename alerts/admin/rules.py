@@ -19,7 +19,7 @@ from alerts.admin.audit import AuditedAdmin
 from alerts.core.evaluator import Tier
 from alerts.incidents import previews, wording
 from alerts.metrics.descriptions import for_display
-from alerts.metrics.registry import METRICS, Gauged
+from alerts.metrics.registry import METRICS, GaugeMetric
 from alerts.models import Preview, Rule
 from common.formatting import show
 
@@ -59,14 +59,14 @@ class RuleForm(forms.ModelForm[Rule]):
             if isinstance(field := self.fields.get(f"{tier}_threshold"), ThresholdField):
                 field.unit, now = metric.unit_of(tier), current_values[tier].value
                 side = "above" if metric.higher_is_worse else "below"
-                gauge = metric.gauge(tier).label if isinstance(metric, Gauged) else ""
+                gauge = metric.gauge(tier).label if isinstance(metric, GaugeMetric) else ""
                 words = [f"{field.label}:", gauge, "at" if metric.inclusive else side]
                 field.label = " ".join([*filter(None, words), f"({field.unit})"])
                 current = "no data" if now is None else show(now, field.unit)
                 field.help_text = format_html(
                     "<strong>Now: {}.</strong> {}", current, field.help_text
                 )
-        if isinstance(metric, Gauged) and "window_seconds" in self.fields:
+        if isinstance(metric, GaugeMetric) and "window_seconds" in self.fields:
             self.fields["window_seconds"].help_text = f"Seconds {metric.window_means}."
         if "agent" in self.fields:
             self.fields["agent"].required = True
@@ -108,7 +108,7 @@ class RuleAdmin(AuditedAdmin):
             "Leave a threshold empty to switch that tier off.",
         }
         stepping_down = ["margin_percent", "hold_seconds", "no_data_seconds"]
-        if isinstance(metric, Gauged):
+        if isinstance(metric, GaugeMetric):
             evidence = ["window_seconds"] if metric.window_means else []
         elif metric.streak:
             evidence = []

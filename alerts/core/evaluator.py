@@ -1,8 +1,8 @@
 """Decides what a rule's incident does next, from the rule, its evidence and the time.
 
-Opening and rising use a window that is stretched back until it holds enough samples, so that a
-handful of calls cannot page anyone. Stepping down uses only recent samples, or one bad quarter of
-an hour would keep an incident open all day. A margin and a hold give it hysteresis.
+Opening and rising use a window that is stretched back until it holds enough samples, so that a rate
+or a mean is never judged on a handful of calls. Stepping down uses only recent samples, or one bad
+quarter of an hour would keep an incident open all day. A margin and a hold give it hysteresis.
 """
 
 import math
@@ -115,7 +115,7 @@ class Timeline(Protocol):
         """Returns the window, lengthened to hold the tier's minimum but never past `cutoff`."""
 
     def recent(self, tier: Tier, now: float) -> Window:
-        """Returns the plain window, without the good samples that are no evidence of a recovery."""
+        """Returns the unstretched window, less good samples that do not prove a recovery."""
 
     def quiet_period(self, tier: Tier, now: float) -> QuietPeriod: ...
 

@@ -18,7 +18,7 @@ class AlertState(StrEnum):
 
 
 class Notification(StrEnum):
-    """Why a message is due. From BACKUP to ACKNOWLEDGED, the value is the message's `reason`."""
+    """Why a message is due. BACKUP, REPEAT, LAPSED and ACKNOWLEDGED are sent as its `reason`."""
 
     FIRST = "first"
     TIER_CHANGED = "tier"

@@ -22,9 +22,9 @@ def changes(
             tick = int((time - start) // EVALUATE_SECONDS)
             has_change[tick] = has_change[tick + 1] = True
     state: TierState | None = None
-    cutoff, unsettled = -math.inf, True
+    cutoff, must_evaluate_next = -math.inf, True
     for tick in range(ticks):
-        if unsettled or has_change[tick]:
+        if must_evaluate_next or has_change[tick]:
             now = start + tick * EVALUATE_SECONDS
             decision = evaluate(policy, state, timeline, cutoff, now)
             after = decision.state
@@ -32,7 +32,7 @@ def changes(
             if moved:
                 yield now, state, decision
             state, cutoff = after, now if decision.moves_cutoff else cutoff
-            unsettled = moved or bool(after and after.calm_since)
+            must_evaluate_next = moved or bool(after and after.calm_since)
 
 
 def count(

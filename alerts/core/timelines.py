@@ -16,9 +16,9 @@ LONGEST_STRETCH_SECONDS = 24 * 60 * 60
 
 
 class Sample(NamedTuple):
-    """One row that counts in a figure. It belongs to every window that its start to end overlaps.
+    """One row that counts in a figure. It counts in every window that it overlaps.
 
-    A row that is judged only once it is over has the same time in all four fields. Use `at`.
+    For a row that counts at one instant, use `Sample.at`, which sets all four times.
     """
 
     start: float

@@ -50,7 +50,7 @@ def resolve(incident: Incident, who: str, now: datetime) -> None:
         if incident.is_known:
             incident.value = evidence.gather(incident.rule, now).plain(Tier(incident.tier)).value
         decision = Decision(None, Reason.BY_HAND, moves_cutoff=True)
-        evaluate.move(incident, decision, f"{incident.rule}: resolved by {who}.", now)
+        evaluate.change_tier(incident, decision, f"{incident.rule}: resolved by {who}.", now)
         paging.bring_up_to_date(now)
 
 

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate_all(now: datetime) -> bool:
-    """Evaluates the rules, and returns whether all of them could be evaluated.
+    """Evaluates the rules. Returns False if one fails, or if another process holds the lock.
 
     The rules are read afresh each time, so that an admin's change applies at once.
     """
@@ -37,7 +37,7 @@ def evaluate_all(now: datetime) -> bool:
     return complete
 
 
-def move(incident: Incident, decision: Decision, summary: str, now: datetime) -> None:
+def change_tier(incident: Incident, decision: Decision, summary: str, now: datetime) -> None:
     """Records an incident's change of tier, and passes it on to paging."""
     after = decision.state
     incident.reason, incident.summary, incident.latest = decision.reason, summary, summary
@@ -51,7 +51,7 @@ def move(incident: Incident, decision: Decision, summary: str, now: datetime) ->
     incident.changes.create(
         at=now, tier=after.tier if after else "", reason=decision.reason, summary=summary
     )
-    paging.after_move(incident, rose=decision.reason is Reason.BREACHED, now=now)
+    paging.after_tier_change(incident, rose=decision.reason is Reason.BREACHED, now=now)
     logger.info("incident=%s %s", incident.pk, summary)
 
 
@@ -77,7 +77,9 @@ def _evaluate(rule: Rule, now: datetime) -> None:
         # No evidence is read, so that an admin can stop a rule that fails by switching it off.
         if incident:
             words = f"{rule}: closed, because an admin switched it off."
-            move(incident, Decision(None, Reason.SWITCHED_OFF, moves_cutoff=True), words, now)
+            change_tier(
+                incident, Decision(None, Reason.SWITCHED_OFF, moves_cutoff=True), words, now
+            )
         return
     evidence = gather(rule, now)
     if isinstance(evidence, GaugeEvidence):
@@ -99,7 +101,7 @@ def _evaluate(rule: Rule, now: datetime) -> None:
     if after and decision.reason is Reason.BREACHED:
         found = descriptions.judged(evidence, after.tier)
         _set_value(incident, evidence, after.tier, found)
-        move(incident, decision, f"{rule}: {found.words}.", now)
+        change_tier(incident, decision, f"{rule}: {found.words}.", now)
     elif before and after and after.tier is before.tier:
         found = descriptions.judged(evidence, after.tier)
         if decision.reason is not Reason.NOT_YET_CLEAR or not evidence.crosses(
@@ -111,7 +113,7 @@ def _evaluate(rule: Rule, now: datetime) -> None:
         incident.save()
     elif before:
         _set_value(incident, evidence, before.tier, descriptions.plain(evidence, before.tier))
-        move(incident, decision, wording.step_down(evidence, before.tier, decision), now)
+        change_tier(incident, decision, wording.step_down(evidence, before.tier, decision), now)
 
 
 def _set_value(incident: Incident, evidence: Evidence, tier: Tier, found: Description) -> None:

@@ -28,7 +28,7 @@ def open_incident(summary: str, at: datetime) -> Incident:
         rule = Rule.objects.get(key=MONITORING_DOWN)
         incident = Incident(rule=rule, opened_at=at, threshold=rule.oncall_threshold)
         decision = Decision(TierState(Tier.ONCALL, Tier.ONCALL), Reason.BREACHED)
-        evaluate.move(incident, decision, summary, at)
+        evaluate.change_tier(incident, decision, summary, at)
         return incident
 
 

@@ -11,7 +11,7 @@ from datetime import datetime
 from alerts.core.evaluator import Tier
 from alerts.delivery import payload
 from alerts.delivery.queue import queue_messages
-from alerts.metrics.registry import Gauged
+from alerts.metrics.registry import GaugeMetric
 from alerts.models import Destination, Incident, Silence
 from common.formatting import clock
 
@@ -19,7 +19,7 @@ _ACKNOWLEDGEMENT = ("acknowledged_by", "acknowledged_at", "acknowledged_until")
 _NO_DESTINATION = "On-call has no destination, so nobody can be paged."
 
 
-def after_move(incident: Incident, rose: bool, now: datetime) -> None:
+def after_tier_change(incident: Incident, rose: bool, now: datetime) -> None:
     """Updates the group and the acknowledgement of an incident whose tier has just changed."""
     if incident.page_id and (incident.resolved_at or incident.tier != Tier.ONCALL):
         Incident.objects.filter(id=incident.page_id).update(all_clear=payload.ending(incident))
@@ -54,7 +54,9 @@ def bring_up_to_date(now: datetime) -> None:
         _apply_silences(incident, silences, now)
     # Rules for all agents come first, so that the rules for one agent can join their groups. Next,
     # gauges come before sampled metrics, so that a group begins with a cause and not its symptom.
-    firing.sort(key=lambda each: (bool(each.rule.agent), not isinstance(each.rule.metric, Gauged)))
+    firing.sort(
+        key=lambda each: (bool(each.rule.agent), not isinstance(each.rule.metric, GaugeMetric))
+    )
     for incident in firing:
         if incident.tier == Tier.ONCALL:
             _assign_group(incident, incidents, now)
@@ -158,4 +160,4 @@ def _group_to_join(
 
 
 def _can_be_grouped(incident: Incident) -> bool:
-    return incident.is_known and incident.rule.metric.joins
+    return incident.is_known and incident.rule.metric.can_be_grouped

@@ -14,7 +14,7 @@ from alerts.core.evaluator import Tier
 from alerts.core.timelines import GaugeTimeline, SampleTimeline
 from alerts.metrics import readings, sampled
 from alerts.metrics.readings import PREVIEW_SPAN
-from alerts.metrics.registry import METRICS, Gauged, Sampled
+from alerts.metrics.registry import METRICS, GaugeMetric, SampledMetric
 from alerts.models import Preview, Rule
 from common.formatting import duration
 
@@ -52,7 +52,7 @@ def compare(rule: Rule, now: datetime) -> str:
     start = now - PREVIEW_SPAN
     span, notes = f"{PREVIEW_SPAN.days} days", ["Joining and silences are left out."]
     saved = Rule.objects.filter(id=rule.pk).first()
-    if isinstance(rule.metric, Gauged):
+    if isinstance(rule.metric, GaugeMetric):
         first = saved.readings.order_by("at").first() if saved else None
         if saved is None or first is None:
             return "This figure is kept from when its rule is saved, so there is nothing to replay."
@@ -81,7 +81,7 @@ def compare(rule: Rule, now: datetime) -> str:
 def _count(rule: Rule, start: datetime, now: datetime) -> Counter[Tier]:
     policy, metric = rule.policy(), rule.metric
     timeline: SampleTimeline | GaugeTimeline
-    if isinstance(metric, Sampled):
+    if isinstance(metric, SampledMetric):
         timeline = sampled.load(metric, rule.agent_name, policy, start)
     else:
         timeline = GaugeTimeline(policy, readings.load(rule))

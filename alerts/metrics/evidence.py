@@ -8,7 +8,7 @@ from django.db.models import Max
 from alerts.core.evaluator import Tier, Window
 from alerts.core.timelines import GaugeReading, GaugeTimeline
 from alerts.metrics import gauges, readings, sampled
-from alerts.metrics.registry import Gauged, Sampled
+from alerts.metrics.registry import GaugeMetric, SampledMetric
 from alerts.models import Rule
 
 
@@ -27,7 +27,7 @@ class _Evidence:
 class SampleEvidence(_Evidence):
     """The recent samples of a sampled metric."""
 
-    def __init__(self, rule: Rule, metric: Sampled, now: datetime) -> None:
+    def __init__(self, rule: Rule, metric: SampledMetric, now: datetime) -> None:
         super().__init__(rule, now)
         self.metric = metric
         self.timeline = sampled.latest(metric, rule.agent_name, self.policy, now)
@@ -40,7 +40,7 @@ class SampleEvidence(_Evidence):
 class GaugeEvidence(_Evidence):
     """What a gauged metric reads now, for each tier."""
 
-    def __init__(self, rule: Rule, metric: Gauged, now: datetime) -> None:
+    def __init__(self, rule: Rule, metric: GaugeMetric, now: datetime) -> None:
         super().__init__(rule, now)
         scope = gauges.Scope(now, rule.window_seconds, self.cutoff_at, rule.agent_name)
         reads = {tier: metric.gauge(tier).read for tier in Tier}
@@ -64,6 +64,6 @@ Evidence = SampleEvidence | GaugeEvidence
 
 def gather(rule: Rule, now: datetime) -> Evidence:
     metric = rule.metric
-    if isinstance(metric, Sampled):
+    if isinstance(metric, SampledMetric):
         return SampleEvidence(rule, metric, now)
     return GaugeEvidence(rule, metric, now)

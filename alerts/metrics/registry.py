@@ -30,17 +30,17 @@ class Metric:
     tiers: tuple[Tier, ...] = tuple(Tier)
     higher_is_worse: bool = True
     inclusive: bool = False  # whether a value equal to the threshold crosses it
-    most: float | None = None  # the highest threshold that could be reached
+    highest_threshold: float | None = None  # the metric cannot exceed this
     # Whether its incidents can be grouped with others. Trouble with the alerts themselves pages
     # alone, so that it neither hides another incident nor is hidden by one.
-    joins: bool = True
+    can_be_grouped: bool = True
 
     def unit_of(self, tier: Tier) -> str:
         return self.unit
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sampled(Metric):
+class SampledMetric(Metric):
     """A metric that is a figure over rows of records, each of which is a sample."""
 
     figure: RowFigure
@@ -59,7 +59,7 @@ Read = Callable[[gauges.Scope], gauges.Finding | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gauge:
+class TierGauge:
     """What one tier of a gauged metric watches."""
 
     label: str  # says in the admin what the threshold applies to
@@ -68,16 +68,16 @@ class Gauge:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gauged(Metric):
+class GaugeMetric(Metric):
     """A metric that is read as it stands, by a function in `gauges`."""
 
     read: Read
     label: str = ""
-    oncall: Gauge | None = None  # set if the on-call tier watches another gauge than the rest
+    oncall: TierGauge | None = None  # set if the on-call tier watches another gauge than the rest
     window_means: str = ""  # completes "Seconds …" in the admin; empty if the window is unused
 
-    def gauge(self, tier: Tier) -> Gauge:
-        usual = Gauge(label=self.label, unit=self.unit, read=self.read)
+    def gauge(self, tier: Tier) -> TierGauge:
+        usual = TierGauge(label=self.label, unit=self.unit, read=self.read)
         return self.oncall if tier is Tier.ONCALL and self.oncall else usual
 
     def unit_of(self, tier: Tier) -> str:
@@ -90,8 +90,8 @@ def _defaults(
     return {"record_threshold": record, "ops_threshold": ops, "oncall_threshold": oncall, **more}
 
 
-def _sampled(figure: RowFigure, alerting: Alerting) -> Sampled:
-    return Sampled(
+def _sampled(figure: RowFigure, alerting: Alerting) -> SampledMetric:
+    return SampledMetric(
         key=figure.key,
         title=figure.title,
         unit=figure.unit,
@@ -110,7 +110,7 @@ def _sampled(figure: RowFigure, alerting: Alerting) -> Sampled:
 
 
 _GAUGES = (
-    Gauged(
+    GaugeMetric(
         key=HEAP.key,
         title=HEAP.title,
         unit=HEAP.unit,
@@ -118,7 +118,7 @@ _GAUGES = (
         read=gauges.heap,
         per_agent=False,
     ),
-    Gauged(
+    GaugeMetric(
         key="session_overdue",
         title="Session overdue",
         unit="s",
@@ -126,7 +126,7 @@ _GAUGES = (
         read=gauges.session_overdue,
         label="time past its reset",
     ),
-    Gauged(
+    GaugeMetric(
         key="provider_refused",
         title="Provider refuses us",
         unit="s",
@@ -134,18 +134,18 @@ _GAUGES = (
         read=gauges.provider_refused,
         label="time refused",
     ),
-    Gauged(
+    GaugeMetric(
         key="provider_down",
         title="Provider down",
         unit="s",
         defaults=_defaults(ops=0, oncall=60),
         read=gauges.first_provider_down,
         label="time on the fallback",
-        oncall=Gauge(
+        oncall=TierGauge(
             label="time with every provider down", unit="s", read=gauges.every_provider_down
         ),
     ),
-    Gauged(
+    GaugeMetric(
         key="rate_limited",
         title="Rate limit reached",
         unit="calls",
@@ -154,18 +154,18 @@ _GAUGES = (
         label="calls held up",
         window_means="for which a call that was held up counts",
     ),
-    Gauged(
+    GaugeMetric(
         key="node_lost",
         title="Node lost",
         unit="nodes",
         defaults=_defaults(ops=0, oncall=60),
         read=gauges.vanished_nodes,
         label="nodes that vanished",
-        oncall=Gauge(label="time with no node ready", unit="s", read=gauges.no_node_ready),
+        oncall=TierGauge(label="time with no node ready", unit="s", read=gauges.no_node_ready),
         window_means="for which a node that has vanished counts",
         per_agent=False,
     ),
-    Gauged(
+    GaugeMetric(
         key="webhooks_refused",
         title="Twilio's webhooks refused",
         unit="bad signatures",
@@ -174,9 +174,9 @@ _GAUGES = (
         window_means="in which there has to be no good signature",
         per_agent=False,
         inclusive=True,
-        most=BAD_SIGNATURES_KEPT,
+        highest_threshold=BAD_SIGNATURES_KEPT,
     ),
-    Gauged(
+    GaugeMetric(
         key="records_dropped",
         title="Records dropped",
         unit="records",
@@ -185,7 +185,7 @@ _GAUGES = (
         window_means="for which a node that has dropped a record counts",
         per_agent=False,
     ),
-    Gauged(
+    GaugeMetric(
         key=MONITORING_DOWN,
         title="Monitoring down",
         unit="s",
@@ -194,34 +194,34 @@ _GAUGES = (
         label="time without an evaluation",
         tiers=(Tier.ONCALL,),
         per_agent=False,
-        joins=False,
+        can_be_grouped=False,
     ),
-    Gauged(
+    GaugeMetric(
         key="destination_failing",
         title="Destination failing",
         unit="destinations",
         defaults=_defaults(ops=0, oncall=0, window_seconds=120, hold_seconds=0, repeat_minutes=0),
         read=gauges.failing_destinations,
         label="destinations failing",
-        oncall=Gauge(
+        oncall=TierGauge(
             label="given up on, with no way to tell ops",
             unit="destinations",
             read=gauges.ops_cut_off,
         ),
         window_means="for which a destination may fail while it is being retried",
         per_agent=False,
-        joins=False,
+        can_be_grouped=False,
     ),
 )
 
 
-def all_metrics() -> dict[str, Sampled | Gauged]:
+def all_metrics() -> dict[str, SampledMetric | GaugeMetric]:
     sampled = [
         _sampled(figure, figure.alerting)
         for figure in FIGURES.values()
         if isinstance(figure, RowFigure) and figure.alerting
     ]
-    metrics: list[Sampled | Gauged] = [*sampled, *_GAUGES]
+    metrics: list[SampledMetric | GaugeMetric] = [*sampled, *_GAUGES]
     return {metric.key: metric for metric in metrics}
 
 

@@ -23,7 +23,7 @@ from django.db.models.functions import Coalesce
 
 from alerts.core.evaluator import GOOD_SAMPLES_NEEDED, Policy
 from alerts.core.timelines import LONGEST_STRETCH_SECONDS, Sample, SampleTimeline, StreakTimeline
-from alerts.metrics.registry import Sampled
+from alerts.metrics.registry import SampledMetric
 from bridge import causes
 from monitoring.figures.definitions import CALLS, WENT_WELL
 from monitoring.figures.kinds import DisruptedShare, Duration, overlaps
@@ -43,7 +43,7 @@ class Culprit(NamedTuple):
 
 
 def latest(
-    metric: Sampled, agent_name: str | None, policy: Policy, now: datetime
+    metric: SampledMetric, agent_name: str | None, policy: Policy, now: datetime
 ) -> SampleTimeline:
     """Loads only as far back as an evaluation at `now` can look."""
     dated_by = metric.figure.source.dated_by
@@ -60,7 +60,7 @@ def latest(
 
 
 def load(
-    metric: Sampled,
+    metric: SampledMetric,
     agent_name: str | None,
     policy: Policy,
     since: datetime,
@@ -91,7 +91,7 @@ def load(
 
 
 def culprit(
-    metric: Sampled, agent_name: str | None, since: datetime, cutoff: datetime | None
+    metric: SampledMetric, agent_name: str | None, since: datetime, cutoff: datetime | None
 ) -> Culprit | None:
     """Finds what is commonest among the bad samples. For a duration, what took the most time.
 
@@ -145,7 +145,7 @@ def _cause_words(cause: str) -> str:
     return causes.NEVER_REACHED_PREFIX if is_missed_call else causes.meaning(cause).words
 
 
-def _rows(metric: Sampled, agent_name: str | None) -> QuerySet[Any]:
+def _rows(metric: SampledMetric, agent_name: str | None) -> QuerySet[Any]:
     """Returns the figure's samples, with any part of their value that the rule excuses removed."""
     rows = metric.figure.samples(agent_name)
     if metric.alerting.excused:

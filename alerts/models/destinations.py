@@ -53,6 +53,11 @@ class Destination(models.Model):
     def in_use(cls) -> list["Destination"]:
         return [each for each in cls.objects.all() if each.enabled and each.is_addressable]
 
+    @staticmethod
+    def audiences_covered(in_use: list["Destination"]) -> set[str]:
+        """Returns the audiences that have a destination which is not only a backup."""
+        return {each.audience for each in in_use if not each.backup_after_minutes}
+
     @property
     def is_known(self) -> bool:
         """False if only a newer release has this kind or audience. Only that release can send."""

@@ -39,12 +39,13 @@ class Incident(models.Model):
     latest = models.TextField(default="", db_default="")  # the metric, in a sentence
     value = models.FloatField(null=True)
     threshold = models.FloatField(null=True)
-    calls_path = models.TextField(default="", db_default="")
     why_unpaged = models.TextField(default="", db_default="")
+    # The link to the calls behind the incident. The first evaluation that has one sets it.
+    calls_path = models.TextField(default="", db_default="")
 
     # The first incident of this incident's group, which may be itself. Set only at `oncall`.
     page = models.ForeignKey("self", models.SET_NULL, null=True, related_name="members")
-    # A group's first incident keeps here how the last member to leave ended, for the all-clear.
+    # On a group's first incident: how its last member ended, which the all-clear reports.
     all_clear = models.JSONField(null=True)
     acknowledged_by = models.TextField(default="", db_default="")
     acknowledged_at = models.DateTimeField(null=True)

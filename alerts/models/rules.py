@@ -9,7 +9,7 @@ from django.db import models
 
 from alerts import links
 from alerts.core.evaluator import Policy, Threshold, Tier
-from alerts.metrics.registry import METRICS, MONITORING_DOWN, Gauged, Sampled, title_of
+from alerts.metrics.registry import METRICS, MONITORING_DOWN, GaugeMetric, SampledMetric, title_of
 from bridge.models import Agent
 from common import formatting
 from common.validators import between
@@ -125,7 +125,7 @@ class Rule(models.Model):
         return self.key in METRICS
 
     @property
-    def metric(self) -> Sampled | Gauged:
+    def metric(self) -> SampledMetric | GaugeMetric:
         return METRICS[self.key]
 
     @property
@@ -164,7 +164,7 @@ class Rule(models.Model):
 
     def clean(self) -> None:
         metric, thresholds, errors = self.metric, self.thresholds(), {}
-        own_gauge = isinstance(metric, Gauged) and metric.oncall is not None
+        own_gauge = isinstance(metric, GaugeMetric) and metric.oncall is not None
         for (milder, low), (graver, high) in pairwise(thresholds.items()):
             out_of_order = high < low if metric.higher_is_worse else high > low
             if out_of_order and not (own_gauge and graver is Tier.ONCALL):
@@ -172,12 +172,12 @@ class Rule(models.Model):
                 message = f"This cannot be {side} the {milder} threshold, {low:g}."
                 errors[f"{graver}_threshold"] = message
         least = SHORTEST_WATCH_SECONDS if self.key == MONITORING_DOWN else int(metric.inclusive)
-        most = 100 if metric.unit == "%" else metric.most
+        most = 100 if metric.unit == "%" else metric.highest_threshold
         for tier, threshold in thresholds.items():
             if not least <= threshold <= (most or math.inf):
                 span = f"from {least} to {most:g}" if most else f"of {least} or more"
                 errors[f"{tier}_threshold"] = f"Enter a number {span}."
-        windowed = isinstance(metric, Sampled) and not metric.streak
+        windowed = isinstance(metric, SampledMetric) and not metric.streak
         if windowed and self.no_data_seconds < self.window_seconds:
             errors["no_data_seconds"] = "This cannot be shorter than the window."
         if errors:

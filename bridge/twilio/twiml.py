@@ -75,7 +75,7 @@ def _transfer(response: VoiceResponse, account: Account, identity: Identity, num
     number, a SIP address or a browser. Those calls show the number that was called instead.
 
     If there is no such number, or it may not be the account's, the callback's URL names the number
-    to dial, so that `bridge.twilio.caller_id` can find another caller ID.
+    to dial, so that `bridge.twilio.redial` can find another caller ID.
     """
     called = parties.parse(identity.called)
     if parties.parse(identity.caller).is_phone:

@@ -17,7 +17,7 @@ from django.http import QueryDict
 
 from bridge.call.profile import Identity
 from bridge.runtime.router import Router
-from bridge.twilio import caller_id, parties, twiml
+from bridge.twilio import parties, redial, twiml
 from bridge.twilio.account import RESUME_PATH, STATUS_PATH, VOICE_PATH, Account
 from bridge.twilio.stats import RequestStats
 from bridge.twilio.statuses import ENDED
@@ -88,7 +88,7 @@ class Webhooks:
             self._router.hung_up(identity.sid)
         elif request.number_to_dial and result == "failed":
             tried = parties.number_of(identity.called)
-            if other := await caller_id.find_other(self._account, identity.sid, tried):
+            if other := await redial.find_caller_id(self._account, identity.sid, tried):
                 return twiml.dial(self._account, request.number_to_dial, other)
         self._router.transfer_ended(identity.sid, result)
         return twiml.after_transfer(result, self._router.language_of(identity))

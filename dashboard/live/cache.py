@@ -29,6 +29,7 @@ SNAPSHOT_SECONDS = 1.0
 NO_POSTGRES = "Postgres cannot be reached, so alerts are not being evaluated"
 # A build that takes this long counts as failed, because a frozen Postgres raises no error.
 LATE_SECONDS = 5.0
+LATE = "Postgres is not answering, or this node is overloaded"
 
 
 class CachedParts:
@@ -64,7 +65,7 @@ class CachedParts:
             and not self._task.done()
             and time.monotonic() > self._asked_at + LATE_SECONDS
         )
-        return NO_POSTGRES if late else self._problem
+        return LATE if late else self._problem
 
     def refresh(self) -> asyncio.Task[None]:
         """Schedules a rebuild unless one is under way, and returns its task."""

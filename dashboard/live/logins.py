@@ -88,6 +88,6 @@ class Logins:
 
     async def _check(self) -> None:
         keys = set(self._watched)
-        # Without Postgres no login is ended. All that a viewer can then see is that it is away.
+        # While Postgres is down, viewers stay connected. They get only the notice that it is down.
         with suppress(Error):
             self._ended = keys.difference(await look_up(lambda: users(keys)))

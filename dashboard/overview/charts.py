@@ -20,7 +20,15 @@ from dashboard.overview import outage_tables
 from monitoring.figures import history
 from monitoring.figures.definitions import FIGURES, REPLY_LATENCY
 from monitoring.figures.history import History
-from monitoring.figures.kinds import BOUNDS, Count, Duration, Figure, Measurement, Peak, RowFigure
+from monitoring.figures.kinds import (
+    BOUNDS,
+    Duration,
+    Figure,
+    Measurement,
+    Peak,
+    RowFigure,
+    SuccessCount,
+)
 from monitoring.models import Node
 
 
@@ -100,13 +108,13 @@ def parts(view: View, now: datetime) -> dict[str, Any]:
         return reverse("calls", query={k: v for k, v in query.items() if v is not None})
 
     def chart(figure: Figure) -> dict[str, Any]:
-        by_step = isinstance(figure, Count | Peak)
+        by_step = isinstance(figure, SuccessCount | Peak)
         points = [span.measure(figure) for span in (found.steps if by_step else found.windows)]
         whole, factor = found.whole.measure(figure), scale(figure.unit)
         return {
             "key": figure.chart_key or figure.key,
             "unit": figure.unit,
-            "counts": isinstance(figure, Count),
+            "counts": isinstance(figure, SuccessCount),
             "higher_is_worse": figure.higher_is_worse,
             "total": _summary(figure, whole),
             "href": link(**_calls_filter(figure, whole)),
@@ -140,7 +148,7 @@ def parts(view: View, now: datetime) -> dict[str, Any]:
 
 def _series(figure: Figure, points: list[Measurement]) -> dict[str, list[float | None]]:
     """Returns the values of each of a chart's series, by its label."""
-    if isinstance(figure, Count):
+    if isinstance(figure, SuccessCount):
         return {"all": [p.samples for p in points], figure.label: [p.total for p in points]}
     if isinstance(figure, Duration):
         return {"mean": [p.value for p in points], "p95": [p.p95 for p in points]}
@@ -152,7 +160,7 @@ def _summary(figure: Figure, whole: Measurement) -> str:
     if whole.value is None:
         return "no data"
     value = show(whole.value, figure.unit)
-    if isinstance(figure, Count):
+    if isinstance(figure, SuccessCount):
         return figure.describe(whole.samples, whole.total or 0)
     if isinstance(figure, Duration):
         return f"mean {value}, p95 about {whole.p95:.1f} s"

@@ -53,10 +53,8 @@ def find(now: datetime) -> list[SetupProblem]:
             SetupProblem("No agent answers a number.", "Add one under Settings.", stops_calls=True)
         )
     destinations = Destination.in_use()
-    with_primary = {each.audience for each in destinations if not each.backup_after_minutes}
-    problems += [
-        problem for audience, problem in _AUDIENCES.items() if audience not in with_primary
-    ]
+    covered = Destination.audiences_covered(destinations)
+    problems += [problem for audience, problem in _AUDIENCES.items() if audience not in covered]
     problems += [
         SetupProblem(f"Messages to {each} are failing:", f"{each.error}.")
         for each in destinations

@@ -48,30 +48,30 @@ def sections(now: datetime) -> dict[str, str]:
     live = Call.objects.filter(ended_at=None)
     per_node = dict(live.values_list("node").annotate(Count("id")))
     nodes = list(_nodes(now))
-    answering = [node.id for node in nodes if not node.quiet]  # type: ignore[attr-defined]
+    nodes_up = [node.id for node in nodes if not node.silent]  # type: ignore[attr-defined]
     context = {
         "status": _status(
-            incidents, problems, [n.name for n in nodes if n.id not in answering], now
+            incidents, problems, [n.name for n in nodes if n.id not in nodes_up], now
         ),
-        "gaps": problems,
-        "tiles": tiles.headline(incidents, now),
+        "setup_problems": problems,
+        "tiles": tiles.build(incidents, now),
         "incidents": incidents,
         "deliveries": Delivery.objects.order_by("-id")[:MOST_MESSAGES],
-        "calls": _troubled_first(live, answering),
+        "calls": _troubled_first(live, nodes_up),
         "live_count": sum(per_node.values()),
         "nodes": [(node, per_node.get(node.id, 0)) for node in nodes],
     }
     return {name: render_to_string(f"dashboard/sections/{name}.html", context) for name in SECTIONS}
 
 
-def _troubled_first(live: QuerySet[Call], answering: list[str]) -> list[Call]:
+def _troubled_first(live: QuerySet[Call], nodes_up: list[str]) -> list[Call]:
     """Returns the live calls to list, with those in trouble or on a silent node first."""
     sessions = Moment.objects.filter(call=OuterRef("pk"), kind=MomentKind.SESSION).order_by(
         "-as_of"
     )
-    heard = Q(node__in=[*answering, ""])
-    calm = heard & ~Q(activity__in=[Activity.RECOVERING, Activity.ON_HOLD])
-    ranked = live.annotate(outage_count=Count("outages"), heard=heard, calm=calm)
+    node_is_up = Q(node__in=[*nodes_up, ""])
+    calm = node_is_up & ~Q(activity__in=[Activity.RECOVERING, Activity.ON_HOLD])
+    ranked = live.annotate(outage_count=Count("outages"), node_is_up=node_is_up, calm=calm)
     first = ranked.order_by("calm", "-outage_count", "started_at")[:MOST_CALLS]
     node_name = Node.objects.filter(id=OuterRef("node")).values("name")
     return list(
@@ -82,11 +82,11 @@ def _troubled_first(live: QuerySet[Call], answering: list[str]) -> list[Call]:
 
 
 def _nodes(now: datetime) -> QuerySet[Node]:
-    """Returns the live nodes, including those that have gone quiet but are not yet judged dead."""
+    """Returns the nodes that have not been judged dead, and marks those that are silent."""
     lag = Sample.objects.filter(node=OuterRef("pk")).order_by("-as_of").values("loop_lag_seconds")
-    quiet = Q(as_of__lt=now - timedelta(seconds=SILENT_AFTER_SECONDS))
+    silent = Q(as_of__lt=now - timedelta(seconds=SILENT_AFTER_SECONDS))
     nodes = Node.live(now, DEAD_AFTER).order_by("name")
-    return nodes.annotate(lag_seconds=Subquery(lag[:1]), quiet=quiet)
+    return nodes.annotate(lag_seconds=Subquery(lag[:1]), silent=silent)
 
 
 def _status(

@@ -14,9 +14,10 @@ from dashboard.overview import charts
 from monitoring.figures import current
 from monitoring.figures.definitions import FIGURES, SESSION_RESETS
 from monitoring.figures.history import History
-from monitoring.figures.kinds import Count, Duration, Figure, Measurement, RowFigure
+from monitoring.figures.kinds import Duration, Figure, Measurement, RowFigure, SuccessCount
 
-# A figure that is within this share of its value over the last hour is steady.
+# A figure is steady if its distance from perfect, now and over the last hour, differs by no more
+# than this share of the larger.
 STEADY = 0.15
 
 
@@ -34,7 +35,7 @@ class Tile:
     note: str
 
 
-def headline(incidents: list[Incident], now: datetime) -> list[Tile]:
+def build(incidents: list[Incident], now: datetime) -> list[Tile]:
     """Returns the tiles, with those that have a rule first."""
     hour = charts.past(charts.View("1h"), now)
     figures = [figure for figure in FIGURES.values() if figure.tile]
@@ -47,7 +48,7 @@ def headline(incidents: list[Incident], now: datetime) -> list[Tile]:
 def _tile(
     figure: Figure, rule: Rule | None, incidents: list[Incident], hour: History, now: datetime
 ) -> Tile:
-    """Measures over the rule's own window, so that the tile and the alert agree."""
+    """Measures over the rule's window, unstretched. `_note` explains where the rule differs."""
     seconds = rule.window_seconds if rule else current.DEFAULT_WINDOW_SECONDS
     found = current.measure([figure], seconds, now)[figure]
     tier = next((Tier.read(each.tier) for each in incidents if each.rule == rule), None)
@@ -112,7 +113,7 @@ def _trend(figure: Figure, value: float | None, usual: float | None) -> str:
     if usual is None:
         return ""
     words = f"{'last hour' if isinstance(figure, RowFigure) else 'peak'} {show(usual, figure.unit)}"
-    if value is None or isinstance(figure, Count):
+    if value is None or isinstance(figure, SuccessCount):
         return words.strip()
     now, before = (each if figure.higher_is_worse else 1 - each for each in (value, usual))
     if abs(now - before) <= STEADY * max(now, before):

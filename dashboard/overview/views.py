@@ -34,7 +34,7 @@ def set_up(request: HttpRequest) -> HttpResponse:
     signed = Node.objects.exclude(signed_at=None).order_by("-signed_at")
     context = {
         "public_url": settings.CONFIG.public_url,
-        "gaps": setup_problems.find(timezone.now()),
+        "setup_problems": setup_problems.find(timezone.now()),
         "agents": Agent.objects.prefetch_related("numbers").order_by("name"),
         "signed_at": signed.values_list("signed_at", flat=True).first(),
     }

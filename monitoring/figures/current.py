@@ -19,7 +19,7 @@ DEFAULT_WINDOW_SECONDS = 300
 def measure(
     figures: Iterable[Figure], window_seconds: float, now: datetime
 ) -> dict[Figure, Measurement]:
-    """Measures each figure. A long window is read from the roll-ups where that is as exact."""
+    """Measures each figure. A long window uses the roll-ups, if they give the same answer."""
     window = timedelta(seconds=window_seconds)
     is_long, since = window > rollups.LONGEST_UNROLLED, now - window
     needs = {figure: _facts_to_read(figure) if is_long else [] for figure in figures}

@@ -4,7 +4,7 @@ To add a figure, add one definition to this file. It then has a tile and a chart
 list of the calls behind it, keys in `/api/health` and Prometheus series. With `alerting` it also
 has a rule, which `migrate` creates and which needs a runbook in docs/alerts.md. A new figure is
 rolled up from its release on. To chart older records too, pass their times to `rollups.note_late`.
-For a condition on a call's other rows, such as its tool runs, use `Source.for_call`.
+For a condition on a call's other rows, such as its tool runs, use `Source.call_has`.
 
 Every surface gives the same number for the same records and the same span of time, except that:
 
@@ -27,7 +27,6 @@ from bridge.records import Leg, MomentKind, Outcome, Result
 from monitoring.figures.facts import Fact, Source, bucket, columns
 from monitoring.figures.kinds import (
     Alerting,
-    Count,
     DisruptedShare,
     Duration,
     Figure,
@@ -35,6 +34,7 @@ from monitoring.figures.kinds import (
     Peak,
     Share,
     Streak,
+    SuccessCount,
 )
 from monitoring.models import Call, Moment, Node, Outage, Reset, Sample
 from monitoring.node_liveness import NODE_LIVE_FOR
@@ -89,7 +89,7 @@ _Kind = TypeVar("_Kind", bound=Figure)
 
 
 def define(figure: _Kind) -> _Kind:
-    """Registers a figure. It refuses a stored name that is taken, whose sums it would corrupt."""
+    """Registers a figure. Raises if a name is in use, or two facts would add to the same sums."""
     taken = {fact.name: fact for fact in rolled_up_facts()}
     if figure.key in FIGURES or any(
         taken.get(fact.name, fact) is not fact for fact in figure.facts
@@ -105,7 +105,7 @@ def rolled_up_facts() -> list[Fact]:
 
 
 CALLS_ENDED = define(
-    Count(
+    SuccessCount(
         key="ended",
         chart_key="calls",
         title="Calls ended",
@@ -215,7 +215,7 @@ REPLY_LATENCY = define(
 )
 
 SESSION_RESETS = define(
-    Count(
+    SuccessCount(
         key="session_resets",
         title="Session resets",
         source=RESETS,

@@ -70,11 +70,8 @@ class Source:
             return rows
         return rows.filter(**{f"{'' if self.model is Call else 'call__'}agent_name": agent_name})
 
-    def for_call(self, where: Q = EVERY_ROW, call: str = "pk") -> Q:
-        """Returns a condition on calls: that one has such a row matching `where`.
-
-        For a condition on other rows, `call` names their column that holds the call's id.
-        """
+    def call_has(self, where: Q = EVERY_ROW, call: str = "pk") -> Q:
+        """Selects the calls that have a row of this source which matches `where`."""
         return Q(_Deferred(lambda: Exists(self.rows().filter(where, call=OuterRef(call)))))
 
     def dated(self, since: datetime | None, until: datetime | None = None) -> Q:

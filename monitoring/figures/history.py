@@ -9,7 +9,7 @@ from monitoring.figures.definitions import FIGURES, HEARTBEATS, rolled_up_facts
 from monitoring.figures.facts import Sums
 from monitoring.figures.kinds import DisruptedShare, Figure, Measurement
 
-# A point on a rate's chart looks back over the rules' usual window, or one step if that is longer.
+# A point on a rate's chart looks back over the API's default window, or one step if that is longer.
 WINDOW = timedelta(seconds=current.DEFAULT_WINDOW_SECONDS)
 
 

@@ -172,7 +172,7 @@ class RowFigure(Figure):
         which = self.where & which & self.source.dated(since, until)
         if self.source.model is Call:
             return self.source.where & which
-        return self.source.for_call(which)
+        return self.source.call_has(which)
 
     def describe(self, samples: int, total: float) -> str:
         numbers = {"samples": samples, "total": total, "rest": samples - total}
@@ -226,7 +226,7 @@ class Share(RowFigure):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Count(Share):
+class SuccessCount(Share):
     """The number of rows that went well. `matches` selects the others. A count has no rule."""
 
     unit: str = ""
@@ -270,14 +270,14 @@ class DisruptedShare(RowFigure):
         return overlaps(since)
 
     def calls_behind(self, since: datetime | None, until: datetime | None) -> Q:
-        return _OUTAGE_STARTS.for_call(_OUTAGE_STARTS.dated(None, until) if until else EVERY_ROW)
+        return _OUTAGE_STARTS.call_has(_OUTAGE_STARTS.dated(None, until) if until else EVERY_ROW)
 
     @cached_property
     def facts(self) -> Sequence[Fact]:
         start = OuterRef("started_at")
         earlier = Q(started_at__lt=start) | Q(started_at=start, id__lt=OuterRef("id"))
         # An outage whose call is not stored yet must not count before that call does.
-        is_first = ~_OUTAGE_STARTS.for_call(earlier, "call") & Q(call__started_at__isnull=False)
+        is_first = ~_OUTAGE_STARTS.call_has(earlier, "call") & Q(call__started_at__isnull=False)
         return [
             Fact("ended", self.source),
             Fact("ended_disrupted", self.source, self.bad),

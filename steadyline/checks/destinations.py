@@ -18,7 +18,7 @@ def check() -> Iterator[Result]:
     """Checks the destinations without sending a message, which would page somebody."""
     in_use = Destination.in_use()
     for audience, grade in ((Tier.ONCALL, Grade.FAIL), (Tier.OPS, Grade.WARN)):
-        if not any(each.audience == audience and not each.backup_after_minutes for each in in_use):
+        if audience not in Destination.audiences_covered(in_use):
             found = f"{wording.tier_name(audience)} has none"
             yield Result(grade, "Destinations", found, "Add one under Settings → Destinations.")
     for each in in_use:

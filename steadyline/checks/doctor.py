@@ -62,7 +62,7 @@ class Doctor:
                 self._show([Result(Grade.SKIP, "Agents and numbers", "they need Postgres")])
                 return
             agents = agent_cache.agents().values()
-            self._show(names.in_use(agents, config.providers, timezone.localdate()))
+            self._show(names.check(agents, config.providers, timezone.localdate()))
             for profile in agents:
                 checks = (
                     sessions.check(provider, bool(number), profile)

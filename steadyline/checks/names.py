@@ -11,7 +11,7 @@ from bridge.realtime.provider import Provider
 from steadyline.checks.result import Grade, Result
 
 
-def in_use(
+def check(
     agents: Iterable[Profile], providers: Sequence[Provider], today: date
 ) -> Iterator[Result]:
     """Yields one result for each problem, naming all the agents that have it."""

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from steadyline.config import Config
-from steadyline.database.first_run import ADMIN
+from steadyline.database.admin_and_demo import ADMIN
 from steadyline.errors import SetupError
 from steadyline.launcher import lock, postgres, redis, sockets
 from steadyline.launcher.nodes import Nodes

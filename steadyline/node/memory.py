@@ -24,7 +24,7 @@ def tune_interpreter() -> None:
     # The event loop releases the GIL at each read and write. While a thread renders a page, the
     # loop would by default wait 5 ms to get it back every time.
     sys.setswitchinterval(0.0002)
-    gc.enable()
+    gc.enable()  # `steadyline.cli` turned it off, to start faster.
 
 
 async def watch_heap(node_id: str, limit_mb: float, supervision: Supervision) -> None:
@@ -38,6 +38,6 @@ async def watch_heap(node_id: str, limit_mb: float, supervision: Supervision) ->
 
 
 def _release_free_memory() -> None:
-    """Returns the holes in glibc's heap to the system. 2,000 calls leave about 1 MB of them."""
+    """Gives glibc's free memory back to the system. 2,000 calls leave about 1 MB of it."""
     with suppress(AttributeError):  # Other C libraries have no `malloc_trim`.
         ctypes.CDLL(None).malloc_trim(0)

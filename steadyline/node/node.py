@@ -122,7 +122,7 @@ class Node:
 
     async def _leave(self, stop_accepting: Callable[[], object]) -> None:
         """Goes on serving until any replacement is ready, and then drains."""
-        await self._supervision.wait_for_replacement()
+        await self._supervision.request_and_await_replacement()
         if self._supervision.is_replaced:
             stop_accepting()
         self._runtime.stop_serving()

@@ -1,4 +1,4 @@
-"""Has a new node check again the agents that providers have lately refused on other nodes.
+"""At start-up, probes each agent that a provider has lately refused on any node.
 
 Otherwise only a call would reveal a refused configuration, and a restart would look like a cure.
 """

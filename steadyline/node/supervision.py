@@ -63,7 +63,7 @@ class Supervision:
     async def wait_for_stop(self) -> None:
         await self._stopping.wait()
 
-    async def wait_for_replacement(self) -> None:
+    async def request_and_await_replacement(self) -> None:
         """Asks the launcher for a new node, and waits a limited time for it to be ready.
 
         It returns at once if there is no launcher, or if the launcher is itself stopping.

@@ -7,7 +7,7 @@ from alerts.models import Incident
 from bridge.conditions import Condition, Kind
 from bridge.records import TurnRecord
 from monitoring.figures.definitions import FIGURES
-from monitoring.figures.kinds import Count
+from monitoring.figures.kinds import SuccessCount
 from monitoring.ingest.store import store
 from tests.records import add_calls, add_heartbeat, at, call_record, epoch
 
@@ -30,7 +30,7 @@ def test_overview_says_what_is_missing(viewer):
     for name in ("OPENAI_API_KEY", "TWILIO_AUTH_TOKEN"):
         assert f"{name} is not set." in page
     # Only a count can be 0 without data.
-    tiles = [each for each in FIGURES.values() if each.tile and not isinstance(each, Count)]
+    tiles = [each for each in FIGURES.values() if each.tile and not isinstance(each, SuccessCount)]
     assert page.count(">No data<") == len(tiles) >= 4
 
 

@@ -248,7 +248,7 @@ def hard_limit(request, product):
 
 
 @pytest.mark.parametrize("hard_limit", [4096, 1024], indirect=True)
-async def test_idle_connections_leave_descriptors_for_calls(hard_limit, twilio, product):
+async def test_idle_connections_leave_descriptors_call_hass(hard_limit, twilio, product):
     call, node = await greeted(twilio), product.child("web")
     async with AsyncExitStack() as stack:
         for _ in range(1050):

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.core.management.commands import migrate
 
 from common import db
-from steadyline.database import first_run
+from steadyline.database import admin_and_demo
 
 LOCK_POLL_SECONDS = 0.2
 
@@ -23,4 +23,4 @@ class Command(migrate.Command):
             time.sleep(LOCK_POLL_SECONDS)
         super().handle(*args, **options)
         if not any(options[name] for name in ("app_label", "plan", "check_unapplied", "prune")):
-            first_run.prepare(settings.CONFIG)
+            admin_and_demo.prepare(settings.CONFIG)

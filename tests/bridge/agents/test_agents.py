@@ -119,7 +119,7 @@ def test_cache_of_another_release_opens(db, tmp_path):
     assert from_cache(path).find("+12025550100") == Agent.objects.get().profile()
 
 
-def test_replaced_audio_is_kept_for_calls_that_began_with_it(db, tmp_path, monkeypatch):
+def test_replaced_audio_is_kept_call_hass_that_began_with_it(db, tmp_path, monkeypatch):
     prompt = Agent.objects.get().prompts.create(kind="hold", audio=b"old", digest="old")
     agent_cache = AgentCache(path := tmp_path / "agents.json")
     agent_cache.refresh()

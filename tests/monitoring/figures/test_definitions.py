@@ -55,7 +55,7 @@ class Surfaces:
         return next(rule for rule in rules if rule["rule"] == key)["lines"][0]["value"]
 
     def tile(self, key):
-        return next(tile for tile in tiles.headline([], timezone.now()) if tile.key == key)
+        return next(tile for tile in tiles.build([], timezone.now()) if tile.key == key)
 
     def chart(self, key, range_="1h", agent=None):
         drawn = charts.parts(charts.View(range_, agent), timezone.now())["charts"]["charts"]
@@ -155,7 +155,7 @@ def test_new_share_is_read_from_roll_ups_which_can_cover_older_records(
 
 
 def test_new_share_of_calls_can_depend_on_their_other_rows(surfaces, define):
-    tool_failed = REPEATS.source.for_call(Q(result="failed"))
+    tool_failed = REPEATS.source.call_has(Q(result="failed"))
     alerting = Alerting(ops=20)
     define(
         replace(

@@ -15,7 +15,7 @@ from common import http_client
 logger = logging.getLogger(__name__)
 
 
-async def find_other(account: Account, sid: str, tried: str) -> str:
+async def find_caller_id(account: Account, sid: str, tried: str) -> str:
     """Returns one of the account's numbers, preferably one that we answer.
 
     It returns an empty string if there is none, or if `tried` is itself one of them, because then

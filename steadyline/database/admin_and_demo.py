@@ -1,4 +1,7 @@
-"""Creates the rows that depend on the configuration, and so cannot come from a migration."""
+"""Creates the first user and the demo's data, which depend on the configuration.
+
+The default rules are created by `alerts.apps`, and the default agent by a migration.
+"""
 
 from django.contrib.auth.models import User
 from django.db import transaction
