@@ -24,7 +24,7 @@ def render(account: Account, decision: Decision) -> str:
 
 def dial(account: Account, number: str, caller_id: str) -> str:
     response = VoiceResponse()
-    response.dial(number, action=_after_dial(account), caller_id=caller_id)
+    _dial(response, number, _after_dial(account), caller_id)
     return str(response)
 
 
@@ -74,17 +74,22 @@ def _transfer(response: VoiceResponse, account: Account, identity: Identity, num
     Twilio passes the caller's ID on by default, and fails the transfer if that is a withheld
     number, a SIP address or a browser. Those calls show the number that was called instead.
 
-    If there is no such number, or it may not be the account's, the callback's URL names the number
-    to dial, so that `bridge.twilio.redial` can find another caller ID.
+    The called party may have no number, or one that the account does not own. The callback's URL
+    then carries the transfer number, so that `bridge.twilio.redial` can find another caller ID.
     """
     called = parties.parse(identity.called)
     if parties.parse(identity.caller).is_phone:
-        response.dial(number, action=_after_dial(account))
+        _dial(response, number, _after_dial(account))
     elif called.number:
         action = _after_dial(account, number if called.scheme else "")
-        response.dial(number, action=action, caller_id=called.number)
+        _dial(response, number, action, called.number)
     else:
         response.redirect(_after_dial(account, number))
+
+
+def _dial(response: VoiceResponse, number: str, action: str, caller_id: str | None = None) -> None:
+    """Adds the `<Dial>` of every transfer. It rings for Twilio's default time."""
+    response.dial(number, action=action, caller_id=caller_id)
 
 
 def _after_dial(account: Account, number_to_dial: str = "") -> str:

@@ -41,11 +41,11 @@ class SilenceForm(forms.Form):
 @login_required
 def incidents(request: HttpRequest) -> HttpResponse:
     newest = Incident.objects.select_related("rule__agent")
-    if hide_recorded := "all" not in request.GET:
+    if hide_record_tier := "all" not in request.GET:
         newest = newest.exclude(peak_tier=Tier.RECORD, settled=True)
     context = {
         "page": Paginator(newest, PAGE_ROWS).get_page(request.GET.get("page")),
-        "hide_recorded": hide_recorded,
+        "hide_record_tier": hide_record_tier,
         "silences": Silence.objects.filter(ends_at__gt=timezone.now()).select_related("agent"),
     }
     return render(request, "dashboard/incidents.html", context)

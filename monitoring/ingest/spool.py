@@ -103,7 +103,7 @@ class Spool:
                 self._set_aside(path)
 
     def _set_aside(self, path: Path) -> None:
-        """Keeps a file that could not be read or stored from replay until a node next starts."""
+        """Excludes a file from replay until a node next starts. It could not be read or stored."""
         with suppress(FileNotFoundError):
             path.replace(path.with_suffix(".unreadable"))
 

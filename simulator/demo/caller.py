@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from simulator import watermark
 from simulator.demo import faults
-from simulator.demo.plan import Plan, Report
+from simulator.demo.call_plan import Plan, Report
 from simulator.phone.call import Call
 from simulator.provider.server import Realtime
 from simulator.waiting import until

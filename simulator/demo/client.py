@@ -9,7 +9,7 @@ import aiohttp
 
 from simulator import loopback, ulaw
 from simulator.demo import control
-from simulator.demo.plan import Plan, Report
+from simulator.demo.call_plan import Plan, Report
 
 # Calls start this far apart, as callers do not all dial in the same instant.
 STAGGER_SECONDS = 0.1

@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from aiohttp import web
 
+from simulator.demo.call_plan import MAX_CALLS, Plan
 from simulator.demo.caller import Caller
-from simulator.demo.plan import MAX_CALLS, Plan
 from simulator.phone.exchange import Twilio
 from simulator.provider.server import Realtime
 from simulator.receiver import read_json

@@ -9,7 +9,7 @@ import soundfile
 import soxr
 
 from simulator import ulaw
-from simulator.demo.plan import MAX_SPEECH_SECONDS
+from simulator.demo.call_plan import MAX_SPEECH_SECONDS
 from simulator.provider import settings
 from simulator.provider.vad import Vad
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from aiohttp import web
 
 from simulator import loopback
+from simulator.demo.call_plan import Plan
 from simulator.demo.caller import Caller
 from simulator.demo.control import Control
-from simulator.demo.plan import Plan
 from simulator.demo.traffic import schedule
 from simulator.phone.balancer import is_ready
 from simulator.phone.exchange import Twilio

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from simulator.demo.plan import Plan
+from simulator.demo.call_plan import Plan
 
 CALL_SECONDS = 14
 LONG_CALL_SECONDS = 45
 LONG_CALL_EVERY = 20
 BARGE_IN_EVERY = 6
-FAULTS = (("close", 1011), ("abort", 1006), ("close", 1001), ("abort", 1006), ("close", 1000))
+DISCONNECTS = (("close", 1011), ("abort", 1006), ("close", 1001), ("abort", 1006), ("close", 1000))
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ CYCLE = (Phase(80, 15), Phase(50, 50), Phase(110, 0))
 
 def schedule() -> Iterator[tuple[Phase, Plan]]:
     """Yields one call for each second of the cycle, and repeats the cycle for ever."""
-    numbers, faults = itertools.count(1), itertools.cycle(FAULTS)
+    numbers, faults = itertools.count(1), itertools.cycle(DISCONNECTS)
     for phase in itertools.cycle(CYCLE):
         for second in range(phase.seconds):
             number = next(numbers)

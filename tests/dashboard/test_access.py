@@ -26,7 +26,9 @@ def test_five_wrong_passwords_lock_a_user_for_five_minutes(client, django_user_m
         return client.post("/login/", form, **elsewhere).status_code
 
     assert [log_in("wrong", number) for number in range(5)] == [200] * 4 + [429]
-    assert log_in("password") == 429
+    locked = client.post("/login/", {"username": "kim", "password": "password"})
+    assert locked.status_code == 429
+    assert ("had 5 wrong passwords" in locked.text, "in 5 minutes" in locked.text) == (True, True)
     assert client.post("/admin/login/", {"username": "kim", "password": "password"}).url.startswith(
         "/login/"
     )

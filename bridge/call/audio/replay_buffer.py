@@ -82,7 +82,7 @@ class ReplayBuffer:
         """Converts a time in the session's own audio to a position."""
         return min(self.session_start + session_ms * BYTES_PER_MS, self.end)
 
-    def session_is_alive(self, now: float) -> None:
+    def note_session_alive(self, now: float) -> None:
         """Counts all but the newest audio as examined, because a live session would have reported
         any speech in it. After a replay this waits for the session to work through that burst."""
         if self.live and now >= self.settled_at:
@@ -91,7 +91,7 @@ class ReplayBuffer:
     def examined_to(self, position: int) -> None:
         self._examined = max(self._examined, position)
 
-    def last(self, seconds: float) -> bytes:
+    def latest_audio(self, seconds: float) -> bytes:
         return bytes(self._audio[-round(seconds * BYTES_PER_SECOND) :])
 
     def between(self, start: int, end: int) -> bytes:

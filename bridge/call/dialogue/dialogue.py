@@ -211,7 +211,7 @@ class Dialogue:
         responses = self.responses
         if responses is None:
             return
-        self.replay_buffer.session_is_alive(now)
+        self.replay_buffer.note_session_alive(now)
         # Until the session is open to the caller it has heard nobody, whatever it reports.
         if self.replay_buffer.live and (
             not self.ending.is_final

@@ -45,5 +45,5 @@ class TurnEnd:
 
         # A faulty session may never report the end of the turn.
         overdue = now >= dialogue.caller_active_at + pause_seconds
-        if overdue and not has_sound(self._replay_buffer.last(pause_seconds)):
+        if overdue and not has_sound(self._replay_buffer.latest_audio(pause_seconds)):
             responses.turn_ended(now)

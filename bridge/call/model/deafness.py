@@ -137,7 +137,7 @@ class DeafnessDetector:
         return (
             self._profile.turn_detection == "server_vad"
             and now >= self._dialogue.caller_active_at + seconds
-            and not loudness.has_sound(self._replay_buffer.last(seconds))
+            and not loudness.has_sound(self._replay_buffer.latest_audio(seconds))
         )
 
     def _suspect(self, position: int, now: float, mid_turn: bool) -> None:

@@ -1,6 +1,7 @@
-// Shows each time in the viewer's zone, and keeps ages counting.
+// Shows each time in the viewer's zone, and keeps ages counting. charts.js formats its own axes.
 
-// Ages go by the server's clock, because the viewer's may be wrong.
+// Ages go by the server's clock, because the viewer's may be wrong. The page's time is cut to
+// a whole second, so on average it is 500 ms early.
 let aheadMs = Date.now() - document.body.dataset.now * 1000 - 500;
 
 export function syncClock(seconds) {

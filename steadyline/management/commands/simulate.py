@@ -9,15 +9,9 @@ from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 
 from simulator.demo import files
+from simulator.demo.call_plan import MAX_CALL_SECONDS, MAX_CALLS, MAX_SPEECH_SECONDS, Plan, Report
 from simulator.demo.client import SimulationError, place_calls
 from simulator.demo.faults import FAULTS
-from simulator.demo.plan import (
-    MAX_CALL_SECONDS,
-    MAX_CALLS,
-    MAX_SPEECH_SECONDS,
-    Plan,
-    Report,
-)
 
 
 class Command(BaseCommand):

@@ -14,8 +14,8 @@ from bridge.realtime.socket import RealtimeSocket
 from bridge.records import CallRecord, ResetRecord, TurnRecord
 from bridge.runtime.call_runner import CallRunner
 from simulator import Answer, until
+from simulator.demo.call_plan import Plan
 from simulator.demo.caller import Caller
-from simulator.demo.plan import Plan
 from tests.bridge.call.rig import PROFILE
 
 PROMPTS = clips.audio("en")

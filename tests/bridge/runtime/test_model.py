@@ -10,8 +10,8 @@ from bridge.realtime.provider import Provider
 from bridge.records import CallRecord, MomentRecord, OutageRecord, ToolRecord, TurnRecord
 from simulator import Answer, Realtime, ulaw, until
 from simulator.demo import faults
+from simulator.demo.call_plan import Plan
 from simulator.demo.caller import Caller
-from simulator.demo.plan import Plan
 from simulator.provider.behaviour import FILTERED
 from steadyline.checks import sessions
 from steadyline.checks.result import Grade

@@ -14,10 +14,10 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from simulator import Answer, Realtime, Twilio, loopback, until
+from simulator.demo import call_plan as plans
 from simulator.demo import caller, control
-from simulator.demo import plan as plans
+from simulator.demo.call_plan import Plan
 from simulator.demo.client import SimulationError, place_calls
-from simulator.demo.plan import Plan
 from simulator.demo.traffic import schedule
 from steadyline.management.commands import simulate
 from tests.simulator.phone.rest_client import calls_at

@@ -9,7 +9,7 @@ def test_live_buffer_holds_five_seconds():
     replay_buffer.resume(0)
     for frame in range(3000):
         replay_buffer.record(b"\x10" * 160)
-        replay_buffer.session_is_alive(frame / 50)
+        replay_buffer.note_session_alive(frame / 50)
     assert len(replay_buffer) == 40_000
 
 
