@@ -1,7 +1,7 @@
 """Finds calls by their caller, however the caller's number or address was written."""
 
 from django.db.models import Case, Q, TextField, Value, When
-from django.db.models.functions import Concat, Left, Reverse
+from django.db.models.functions import Concat, Left, Reverse, Right
 
 from bridge.twilio import parties
 from monitoring.models import Call
@@ -9,6 +9,17 @@ from monitoring.models import Call
 # `Party.masked` in SQL, for a caller who has a number. It is NULL for any other caller, and works
 # only on `Call.by_caller`.
 MASKED = Case(
+    # Most callers are plain numbers. Masking those without computing `caller_key` halves the time
+    # that an export takes.
+    When(
+        Q(caller__regex=rf"^\+[0-9]{{{parties.SHORTEST_NUMBER},15}}$")
+        & ~Q(caller__in=[f"+{digits}" for digits in parties.WITHHELD_DIGITS]),
+        then=Concat(
+            Value(parties.MASK_MARK),
+            Right("caller", parties.SHOWN_DIGITS),
+            output_field=TextField(),
+        ),
+    ),
     When(
         Q(caller_key__regex=f"^[0-9]{{{parties.SHOWN_DIGITS}}}")
         & ~Q(caller_key__in=[digits[::-1] for digits in parties.WITHHELD_DIGITS]),
@@ -17,7 +28,7 @@ MASKED = Case(
             Reverse(Left("caller_key", parties.SHOWN_DIGITS)),
             output_field=TextField(),
         ),
-    )
+    ),
 )
 
 

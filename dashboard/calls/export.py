@@ -6,9 +6,10 @@ Postgres formats the CSV, so that the node, which also carries audio, only passe
 from codecs import BOM_UTF8
 from datetime import tzinfo
 
-from django.db import connection
-from django.db.models import QuerySet
+from django.db import connection, transaction
+from django.db.models import Case, Q, QuerySet, When
 
+from bridge.records import Outcome
 from monitoring import callers
 from monitoring.models import CALLER_KEY, Call, Moment
 
@@ -17,9 +18,9 @@ MOST_ROWS = 50_000
 
 def csv(calls: QuerySet[Call], full_numbers: bool, zone: tzinfo) -> bytes:
     """Returns the calls as UTF-8 with a byte order mark, without which Excel misreads the file."""
-    calls = calls.alias(caller_key=CALLER_KEY).annotate(
-        masked=callers.MASKED, transfer=Moment.transfer_result()
-    )
+    # Most calls are completed, and so had no transfer to look up.
+    transfer = Case(When(~Q(outcome=Outcome.COMPLETED), then=Moment.transfer_result()))
+    calls = calls.alias(caller_key=CALLER_KEY).annotate(masked=callers.MASKED, transfer=transfer)
     columns = {
         "sid": _text("id"),
         "started": "to_char(started_at AT TIME ZONE zone, 'YYYY-MM-DD HH24:MI:SS')",
@@ -40,7 +41,8 @@ def csv(calls: QuerySet[Call], full_numbers: bool, zone: tzinfo) -> bytes:
     query = (
         f"SELECT {selected} FROM (SELECT %s::text AS zone) z, ({found}) c ORDER BY started_at DESC"
     )
-    with connection.cursor() as cursor:
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL jit = off")  # Compiling this query takes longer than running it.
         statement = f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER, FORCE_QUOTE *)"
         with cursor.copy(connection.ops.compose_sql(statement, [str(zone), *parameters])) as rows:  # type: ignore[attr-defined]
             return BOM_UTF8 + b"".join(rows)
