@@ -5,6 +5,8 @@ from typing import Any
 from django.apps import AppConfig
 from django.db.models.signals import post_migrate
 
+from common import db
+
 
 class AlertsConfig(AppConfig):
     name = "alerts"
@@ -15,16 +17,12 @@ class AlertsConfig(AppConfig):
 
 def _add_missing_rows(**arguments: Any) -> None:
     """Creates each metric's rule, and the two destinations that the environment can name."""
-    from django.db import connection
-    from django.db.migrations.executor import MigrationExecutor
-
     from alerts.metrics.registry import METRICS
     from alerts.models import TIERS, Destination, Rule
     from alerts.models.destinations import environment_name
 
-    executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        return  # some migrations are unapplied, so the tables may not match the models
+    if not db.is_migrated():
+        return
     # In a new database, this migration has just made four rules from fixed numbers. They are
     # overwritten, or a change to their defaults would never reach a new install.
     applied = {(step.app_label, step.name) for step, _ in arguments.get("plan") or ()}

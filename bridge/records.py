@@ -12,6 +12,10 @@ higher `stream` wins, and `as_of` decides only between equals.
 from dataclasses import dataclass
 from enum import StrEnum
 
+# A test call's sid starts with this, where Twilio's start with "CA". Each of its records can so be
+# left out of the figures by itself, even if it is stored before the call's.
+TEST_CALL_PREFIX = "TEST"
+
 
 class Outcome(StrEnum):
     """How a call ended. docs/calls.md defines each value."""
@@ -57,6 +61,18 @@ class Speaker(StrEnum):
     KEYPAD = "keypad"
 
 
+class Wait(StrEnum):
+    """What a caller was waiting for when they hung up."""
+
+    GREETING = "greeting"
+    REPLY = "reply"
+    TOOL = "tool"
+
+
+# A caller who hangs up after waiting this long has given up.
+GIVING_UP_SECONDS = {Wait.GREETING: 2.0, Wait.REPLY: 4.0, Wait.TOOL: 4.0}
+
+
 class MomentKind(StrEnum):
     """What happened at a moment. Each comment also says what `detail` and `seconds` hold."""
 
@@ -69,7 +85,9 @@ class MomentKind(StrEnum):
     PROMPT = "prompt"  # A prompt began to play. detail: its kind
     REPLY = "reply"  # An answer began. seconds: since the caller's turn was reported to end
     TRANSFER = "transfer"  # A transfer ended. detail: Twilio's DialCallStatus
-    UNTRANSCRIBED = "untranscribed"  # A turn's transcription failed. detail: the error code
+    TRANSCRIBED = "transcribed"  # A turn's transcript arrived. seconds: since the turn began
+    # A turn's transcription failed. detail: the error code. seconds: since the turn began
+    UNTRANSCRIBED = "untranscribed"
     FILTERED = "filtered"  # The provider's content filter stopped an answer
     LONG_TURN = "long_turn"  # We ended a turn whose sound never paused. seconds: its length
     SILENCE = "silence"  # The model chose not to answer a turn
@@ -108,6 +126,14 @@ class CallRecord:
     transcription_seconds: float = 0.0
     bad_messages: int = 0
     stream: int = 0
+    cached_audio_tokens: int = 0  # these are also in `cached_tokens` and in `input_audio_tokens`
+    # The provider's host and its models are those of the call's first session.
+    provider: str = ""
+    model: str = ""
+    transcription_model: str = ""
+    release: str = ""  # of the node that has the call
+    waited_for: str = ""  # a `Wait`, if the caller hung up during one
+    waited_seconds: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,3 +71,11 @@ def _advisory(function: str, name: str) -> bool:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {function}(hashtext(%s))", [f"steadyline {name}"])
         return bool(cursor.fetchone()[0])
+
+
+def is_migrated() -> bool:
+    """Returns whether every migration is applied, without which tables may not match models."""
+    from django.db.migrations.executor import MigrationExecutor  # A node starts faster without it.
+
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes())

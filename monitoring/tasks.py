@@ -10,11 +10,13 @@ from django.conf import settings
 from django.utils import timezone
 
 from monitoring.figures import rollups
+from monitoring.ingest import assessment
 from monitoring.models import Routine
 from monitoring.privacy import retention
 from monitoring.repair import dead_nodes, missed_calls
 
 ROLL_CALL = "roll_call"
+ASSESS_AGAIN_FOR = timedelta(minutes=10)
 
 
 @shared_task(name="monitoring.tasks.sweep_dead_nodes")
@@ -30,6 +32,7 @@ def find_missed_calls() -> None:
 
 @shared_task(name="monitoring.tasks.roll_up")
 def roll_up() -> None:
+    assessment.assess_since(timezone.now() - ASSESS_AGAIN_FOR)
     rollups.roll_up(timezone.now(), timedelta(days=settings.CONFIG.record_days))
 
 

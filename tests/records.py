@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from bridge.records import CallRecord, MomentRecord, OutageRecord
+from bridge.records import CallRecord, MomentRecord, OutageRecord, ToolRecord
 from monitoring.ingest.store import store
 from monitoring.records import NodeRecord, SampleRecord
 
@@ -73,3 +73,8 @@ def moment_record(call, seconds, kind, detail="", length=None):
 
 def condition(kind, since, agent_name="Default", detail=""):
     return {"kind": kind, "since": epoch(since), "agent_name": agent_name, "detail": detail}
+
+
+def tool_record(call, start, result="done", detail="", name="book_table", seconds=0.5):
+    key, end = f"{call.id}/{next(_ids)}", epoch(start + seconds)
+    return ToolRecord(key, end, call.id, name, result, detail, epoch(start))

@@ -3,11 +3,11 @@
 Each is a function that takes a `Scope` and returns a `Finding`, or None if it has no data.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from django.apps import apps
 
@@ -17,6 +17,8 @@ from bridge.conditions import Condition, Kind
 from common.formatting import duration, show
 from monitoring.figures.definitions import BYTES_PER_MB, largest_node
 from monitoring.models import Node, Outage, Routine
+
+T = TypeVar("T")
 
 EVALUATION = "alerts"  # the name of the `Routine` that records when the rules were last evaluated
 
@@ -31,6 +33,7 @@ class Finding:
     proven: bool = True  # False if a value inside the threshold is no evidence of a recovery
     detail: str = ""
     call_sid: str = ""
+    calls_path: str = ""  # of the list of the calls behind it, if there is more than one
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,17 @@ class Scope:
     window_seconds: float
     cutoff: datetime | None  # when the rule last stepped down or resolved
     agent_name: str | None
+    loaded: dict[Hashable, Any] = field(default_factory=dict)  # shared by one evaluation's scopes
+
+    def once(self, load: Callable[..., T], *arguments: Hashable) -> T:
+        """Returns `load(*arguments)`, which runs only once in an evaluation.
+
+        A gauge loads every agent's data through this, so that 400 agents do not make 400 queries.
+        """
+        if (load, arguments) not in self.loaded:
+            self.loaded[load, arguments] = load(*arguments)
+        found: T = self.loaded[load, arguments]
+        return found
 
     @property
     def window_start(self) -> datetime:

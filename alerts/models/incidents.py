@@ -75,6 +75,20 @@ class Incident(models.Model):
         return links.incident_path(self.pk)
 
     @property
+    def agent_name(self) -> str | None:
+        """The agent that the incident is about, or None if it is about all of them."""
+        return self.rule.agent_name
+
+    @property
+    def tool_name(self) -> str:
+        """The tool that the incident is about, if its metric is watched for each tool."""
+        return ""
+
+    @property
+    def title(self) -> str:
+        return str(self.rule)
+
+    @property
     def state(self) -> AlertState:
         if self.resolved_at:
             return AlertState.RESOLVED

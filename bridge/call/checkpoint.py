@@ -17,6 +17,13 @@ import msgspec
 from bridge.records import Activity, CallRecord, OutageRecord, Outcome, Result
 
 FORMAT = 1
+# The fields of `CallRecord` that the first release has. The others are stored with the additions.
+_FIRST_CALL_FIELDS = frozenset(
+    """id as_of node_id agent_name caller called started_at ended_at activity outcome cause
+    caller_turns required_tool missed_tool input_tokens cached_tokens input_audio_tokens
+    output_tokens output_audio_tokens transcription_tokens transcription_seconds bad_messages
+    stream""".split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +104,10 @@ class _Document:
 def encode(checkpoint: Checkpoint) -> str:
     fields = msgspec.to_builtins(checkpoint, str_keys=True)
     additions = fields.pop("additions")
+    if call := fields["call"]:
+        additions["call"] = {
+            name: call.pop(name) for name in list(call) if name not in _FIRST_CALL_FIELDS
+        }
     return msgspec.json.encode(_Document(FORMAT, fields, additions)).decode()
 
 
@@ -107,6 +118,8 @@ def decode(text: str) -> Checkpoint:
     if document.format != FORMAT:
         raise ValueError(f"it has format {document.format}")
     fields = _known(document.checkpoint) | {"additions": document.additions}
+    if isinstance(call := fields.get("call"), dict):
+        call.update(document.additions.get("call", {}))
     return msgspec.convert(fields, Checkpoint, str_keys=True)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import aiohttp
 import orjson
 
+from bridge import tool_failures
 from bridge.call.commands import RunTool
 from bridge.call.dialogue.tools import MAY_HAVE_RUN
 from bridge.call.events import ToolFinished
@@ -30,22 +31,22 @@ async def run(http: aiohttp.ClientSession, command: RunTool, call: Identity) -> 
         result = ToolResult.FAILED if error.effect is Effect.NONE else ToolResult.UNKNOWN
         return _error(command, result, str(error))
     except aiohttp.ClientConnectorError:
-        unsent = _error(command, ToolResult.FAILED, "the service could not be reached")
+        unsent = _error(command, ToolResult.FAILED, tool_failures.UNREACHABLE)
         return replace(unsent, sent=False)
     except TimeoutError:
-        return _error(command, ToolResult.UNKNOWN, f"no answer within {tool.timeout_seconds:g} s")
+        return _error(command, ToolResult.UNKNOWN, tool_failures.timed_out(tool.timeout_seconds))
     except aiohttp.ClientError:
-        return _error(command, ToolResult.UNKNOWN, "the connection broke")
+        return _error(command, ToolResult.UNKNOWN, tool_failures.BROKE_OFF)
     except Exception:
         # Even a bug has to give an output, because the caller is on hold until there is one.
         logger.exception("call=%s tool %r failed inside Steadyline", call.sid, tool.name)
-        return _error(command, ToolResult.UNKNOWN, "the request failed")
+        return _error(command, ToolResult.UNKNOWN, tool_failures.REQUEST_FAILED)
     status, text = answer.status, _text(answer)
     if 200 <= status < 300:
         return ToolFinished(command.run, ToolResult.DONE, text or '{"status":"done"}')
     if 400 <= status < 500:
-        return _error(command, ToolResult.FAILED, f"HTTP {status}", text)
-    return _error(command, ToolResult.UNKNOWN, f"HTTP {status}")
+        return _error(command, ToolResult.FAILED, tool_failures.http(status), text)
+    return _error(command, ToolResult.UNKNOWN, tool_failures.http(status))
 
 
 async def _post(

@@ -123,7 +123,12 @@ def _figure_counters(agents: dict[str, Sums]) -> Iterator[Metric]:
     for figure in FIGURES.values():
         if isinstance(figure, Duration) and figure.is_rolled_up:
             yield _histogram(figure, agents)
-        elif isinstance(figure, Share) and figure.is_rolled_up and not figure.read_from:
+        elif (
+            isinstance(figure, Share)
+            and figure.is_rolled_up
+            and figure.has_counter
+            and not figure.read_from
+        ):
             meaning = f"{figure.title}: {figure.noun} by result."
             yield _counter(figure.key, meaning, agents, *figure.facts, result=figure.results)
 

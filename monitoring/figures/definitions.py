@@ -24,6 +24,7 @@ from django.db.models import Case, F, FloatField, Func, Max, Q, When
 from bridge import causes
 from bridge.call.caller_leg import SILENT_SECONDS
 from bridge.records import Leg, MomentKind, Outcome, Result
+from monitoring import problems
 from monitoring.figures.facts import Fact, Source, bucket, columns
 from monitoring.figures.kinds import (
     Alerting,
@@ -36,7 +37,8 @@ from monitoring.figures.kinds import (
     Streak,
     SuccessCount,
 )
-from monitoring.models import Call, Moment, Node, Outage, Reset, Sample
+from monitoring.figures.slow_replies import IS_SLOW, SLOW_REPLY_SECONDS
+from monitoring.models import REACHED_SERVICE, Call, Moment, Node, Outage, Reset, Sample, ToolRun
 from monitoring.node_liveness import NODE_LIVE_FOR
 
 BYTES_PER_MB = 1024 * 1024
@@ -48,6 +50,14 @@ CALLS = Source(Call, "ended_at", "calls")
 OUTAGES = Source(Outage, "ended_at", "outages", is_sparse=True)
 RESETS = Source(Reset, "as_of", "resets", is_sparse=True)
 REPLIES = Source(Moment, "as_of", "replies", Q(kind=MomentKind.REPLY))
+TOOL_RUNS = Source(ToolRun, "as_of", "runs", REACHED_SERVICE)
+# Earlier releases recorded only the failures, and gave them no `seconds`.
+TRANSCRIPTIONS = Source(
+    Moment,
+    "as_of",
+    "turns",
+    Q(kind__in=[MomentKind.TRANSCRIBED, MomentKind.UNTRANSCRIBED], seconds__isnull=False),
+)
 HEARTBEATS = Source(Sample, "as_of", "heartbeats")
 
 # Facts that belong to no single figure. Tables, filters and Prometheus' counters read them.
@@ -63,6 +73,9 @@ _OUTAGE_SECONDS = Func(
 CALLS_BY_OUTCOME = Fact("outcome", CALLS, by=columns("outcome"))
 CALLS_BY_CAUSE = Fact("cause", CALLS, ~Q(cause=""), by=columns("cause"))
 CALLS_THAT_MISSED_TOOL = Fact("missed_tool", CALLS, Q(missed_tool=True))
+CALLS_WITH_PROBLEM = {
+    problem: Fact(f"problem:{problem}", CALLS, has) for problem, has in problems.HAS.items()
+}
 TOKENS = {
     kind: Fact(f"tokens:{kind}", CALLS, value=F(f"{kind}_tokens")) for kind in ("input", "output")
 }
@@ -77,6 +90,7 @@ _SHARED_FACTS = (
     CALLS_BY_OUTCOME,
     CALLS_BY_CAUSE,
     CALLS_THAT_MISSED_TOOL,
+    *CALLS_WITH_PROBLEM.values(),
     *TOKENS.values(),
     OUTAGES_BY_CAUSE,
     OUTAGES_BY_WAIT,
@@ -103,6 +117,94 @@ def rolled_up_facts() -> list[Fact]:
     figures = (figure for figure in FIGURES.values() if figure.is_rolled_up)
     return [*_SHARED_FACTS, *(fact for figure in figures for fact in figure.facts)]
 
+
+SERVED_RATE = define(
+    Share(
+        key="served_rate",
+        title="Callers served",
+        source=CALLS,
+        where=problems.COUNTS_IN_SERVED_RATE,
+        matches=~problems.UNSERVED,
+        stored_as="served",
+        has_counter=False,
+        higher_is_worse=False,
+        watched_by="unserved",
+        label="served",
+        phrase="{total} of {samples} {noun} served",
+        list_title="Calls whose callers were not served",
+        outputs=[
+            Output("value", "served_rate", "served_ratio", "Share of ended calls that were served"),
+            Output("rest", "unserved_calls", "recent_unserved_calls", "Calls that were not served"),
+        ],
+    )
+)
+
+UNSERVED = define(
+    Share(
+        key="unserved",
+        title="Callers unserved",
+        source=CALLS,
+        where=problems.COUNTS_IN_SERVED_RATE,
+        matches=problems.UNSERVED,
+        phrase="{total} of {samples} callers were not served",
+        list_title="Calls whose callers were not served",
+        alerting=Alerting(
+            record=3, ops=8, oncall=20, minimum=100, oncall_minimum=40, each_agent=True
+        ),
+        tile=False,
+        chart=False,
+        outputs=(),
+    )
+)
+
+TOOL_FAILURES = define(
+    Share(
+        key="tool_failures",
+        title="Tool failures",
+        source=TOOL_RUNS,
+        matches=Q(service_failed=True),
+        label="failed",
+        phrase="{total} of {samples} {noun} failed",
+        list_title="Calls in which a tool's service failed",
+        alerting=Alerting(
+            record=5,
+            ops=20,
+            oncall=50,
+            minimum=15,
+            oncall_minimum=10,
+            for_each="name",
+            oncall_in_a_row=6,
+        ),
+    )
+)
+
+SLOW_REPLIES = define(
+    Share(
+        key="slow_replies",
+        title="Slow replies",
+        source=REPLIES,
+        matches=IS_SLOW,
+        label="slow",
+        phrase=f"{{total}} of {{samples}} {{noun}} took over {SLOW_REPLY_SECONDS} s",
+        list_title="Calls with a slow reply",
+        alerting=Alerting(record=5, ops=20, minimum=50, oncall_minimum=50),
+        tile=False,
+    )
+)
+
+TRANSCRIPTION_FAILING = define(
+    Share(
+        key="transcription_failing",
+        title="Transcription failing",
+        source=TRANSCRIPTIONS,
+        matches=Q(kind=MomentKind.UNTRANSCRIBED),
+        label="not transcribed",
+        phrase="{total} of {samples} {noun} could not be transcribed",
+        list_title="Calls with a turn that could not be transcribed",
+        alerting=Alerting(ops=25, minimum=15, oncall_minimum=15),
+        tile=False,
+    )
+)
 
 CALLS_ENDED = define(
     SuccessCount(
@@ -209,6 +311,7 @@ REPLY_LATENCY = define(
         seconds=F("seconds"),
         phrase="mean of {samples} {noun}",
         list_title="Calls in which the agent replied",
+        watched_by="slow_replies",
         tile=False,
         outputs=(),
     )
@@ -327,6 +430,8 @@ LOST_IN_A_ROW = define(
         where=Q(outcome__in=[*WENT_WELL, Outcome.LOST]),
         matches=Q(outcome=Outcome.LOST),
         phrase="the last {total} could not be served",
-        alerting=Alerting(oncall=3, blame=("cause", "{count} failed because {name}")),
+        alerting=Alerting(
+            oncall=3, each_agent=True, blame=("cause", "{count} failed because {name}")
+        ),
     )
 )

@@ -28,7 +28,9 @@ from django.db.models import (
 )
 from django.db.models.functions import Cast
 
+from bridge.records import TEST_CALL_PREFIX
 from monitoring.models import Call, Recorded
+from monitoring.problems import REAL_CALL
 
 EVERY_ROW = Q()
 # A fact whose name starts with this keeps the largest of its values instead of their sum.
@@ -65,7 +67,12 @@ class Source:
     is_sparse: bool = False  # its rows are so few that a month of them reads faster than roll-ups
 
     def rows(self, agent_name: str | None = None) -> QuerySet[Any]:
-        rows = self.model._default_manager.filter(self.where).order_by()
+        """Returns the rows of one agent or of all, except those of test calls."""
+        rows: QuerySet[Any] = self.model._default_manager.filter(self.where).order_by()
+        if self.model is Call:
+            rows = rows.filter(REAL_CALL)
+        elif hasattr(self.model, "call"):
+            rows = rows.exclude(call__id__startswith=TEST_CALL_PREFIX)
         if agent_name is None:
             return rows
         return rows.filter(**{f"{'' if self.model is Call else 'call__'}agent_name": agent_name})

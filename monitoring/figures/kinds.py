@@ -45,11 +45,16 @@ class Measurement(NamedTuple):
     p95: float | None = None
     excused: float = 0.0  # the part of `total` that the figure's rule leaves out
 
+    @property
+    def rest(self) -> float:
+        """For a share, the number of rows that do not match."""
+        return self.samples - (self.total or 0)
+
 
 class Output(NamedTuple):
     """One number of a measurement, and the names under which programs read it."""
 
-    quantity: Literal["value", "samples", "total", "p95"]
+    quantity: Literal["value", "samples", "total", "rest", "p95"]
     api_key: str = ""  # in /api/health
     gauge: str = ""  # in Prometheus, after "steadyline_"
     meaning: str = ""  # the gauge's help text
@@ -65,6 +70,10 @@ class Alerting:
     oncall: float | None = None
     minimum: int = 1
     oncall_minimum: int = 1
+    each_agent: bool = False  # whether the rule also watches every agent separately
+    # A column for each of whose values the figure is watched separately, and never as a whole.
+    for_each: str = ""
+    oncall_in_a_row: int | None = None  # this many bad samples in a row also page on-call
     # Rows that count as good in the figure, but are no evidence that an incident is over.
     unproven: Q = NO_ROW
     # A column whose commonest value among the bad rows is named in messages, and a sentence for it
@@ -90,6 +99,7 @@ class Figure(ABC):
     chart_key: str = ""  # if it differs from `key`
     chart_title: str = ""  # if it differs from `title`
     label: str = ""  # of its series in the chart
+    watched_by: str = ""  # the key of the rule whose incidents colour its tile, if not its own
     outputs: Sequence[Output] | None = None  # None gives the defaults that `published` returns
 
     @property
@@ -194,6 +204,7 @@ class Share(RowFigure):
     read_from: Fact | None = None
     stored_as: str = ""  # the name of its own fact, if that is not its key followed by "_share"
     results: tuple[str, str] = ("yes", "no")  # that fact's names for rows that match, and the rest
+    has_counter: bool = True  # False if a row can change sides late, which a counter cannot follow
 
     @property
     def sample_value(self) -> Case:

@@ -13,15 +13,18 @@ from django.db import DataError, IntegrityError, connection, transaction
 
 from bridge.records import (
     CallRecord,
+    MomentKind,
     MomentRecord,
     OutageRecord,
     ResetRecord,
     ToolRecord,
+    ToolResult,
     TurnRecord,
 )
 from common import db
 from monitoring import models
 from monitoring.figures import rollups
+from monitoring.ingest import assessment
 from monitoring.privacy import erasure
 from monitoring.records import AnyRecord, NodeRecord, SampleRecord
 from monitoring.repair import dead_nodes
@@ -76,16 +79,34 @@ def _store_all(records: Sequence[AnyRecord]) -> None:
             calls += [each for key in written if isinstance(each := newest[kind][key], CallRecord)]
     if calls:
         dead_nodes.reconcile(calls)
+    changed_at: list[datetime] = []
+    if to_assess := {sid for record in records if (sid := _call_to_assess(record))}:
+        changed_at = assessment.assess(to_assess)
     sids = [*newest[CallRecord], *(getattr(each, "call_id", "") for each in records)]
     if any(sids):
         erasure.scrub(models.Call.objects.filter(id__in=set(sids)))
-    rollups.note_late(
+    late_before = time.time() - rollups.LATE_SECONDS
+    late = [
         at
         for record in records
-        if record.as_of < time.time() - rollups.LATE_SECONDS
+        if record.as_of < late_before
         for name in ("as_of", "started_at", "ended_at")
         if (at := getattr(record, name, None))
-    )
+    ]
+    rollups.note_late([*late, *(t for at in changed_at if (t := at.timestamp()) < late_before)])
+
+
+def _call_to_assess(record: AnyRecord) -> str | None:
+    """Returns the sid of a record's call, if the record can change whether that was served."""
+    match record:
+        # A call that was recorded as ended can be taken up again, but only on a later stream.
+        case CallRecord() if record.ended_at or record.stream > 1:
+            return record.id
+        case ToolRecord() if record.result != ToolResult.RUNNING:
+            return record.call_id
+        case MomentRecord(kind=MomentKind.TRANSFER):
+            return record.call_id
+    return None
 
 
 def _limit_idle_time() -> None:

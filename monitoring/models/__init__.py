@@ -2,6 +2,7 @@
 
 from monitoring.models.records import (
     CALLER_KEY,
+    REACHED_SERVICE,
     UNANSWERED_TRANSFER,
     Call,
     Moment,
@@ -17,6 +18,7 @@ from monitoring.models.upkeep import Erasure, Period, Routine, StalePeriod, Tota
 
 __all__ = [
     "CALLER_KEY",
+    "REACHED_SERVICE",
     "UNANSWERED_TRANSFER",
     "Call",
     "Erasure",

@@ -16,10 +16,20 @@ from django.db.models.functions import Coalesce, Collate, Lower, Reverse
 from django.urls import reverse
 
 from bridge.conditions import Condition
-from bridge.records import Activity, Leg, MomentKind, Outcome, Result, Speaker, ToolResult
+from bridge.records import (
+    TEST_CALL_PREFIX,
+    Activity,
+    Leg,
+    MomentKind,
+    Outcome,
+    Result,
+    Speaker,
+    ToolResult,
+)
 from bridge.twilio import parties
 from bridge.twilio.statuses import UNANSWERED
 from monitoring.node_liveness import NODE_LIVE_FOR
+from monitoring.problems import EVIDENCE, UNSERVED, Problem
 
 
 def _text(function: str, *arguments: Any) -> models.Func:
@@ -41,6 +51,8 @@ _NAME = _text(
 # prefix, or else an @ and their name. Postgres computes it, so it covers older releases' rows too.
 CALLER_KEY = Collate(Coalesce(Reverse(_DIGITS), _NAME), "C")
 UNANSWERED_TRANSFER = models.Q(kind=MomentKind.TRANSFER.value, detail__in=UNANSWERED)
+# The tool runs that show whether their service works.
+REACHED_SERVICE = models.Q(result=ToolResult.DONE.value) | models.Q(service_failed__isnull=False)
 
 
 def _choices(kinds: type[StrEnum]) -> list[tuple[str, str]]:
@@ -131,6 +143,17 @@ class Call(Recorded):
     bad_messages = models.BigIntegerField(db_default=0)
     stream = models.IntegerField(db_default=0)
     erased = models.BooleanField(default=False, db_default=False)
+    cached_audio_tokens = models.BigIntegerField(default=0, db_default=0)
+    provider = models.TextField(default="", db_default="")
+    model = models.TextField(default="", db_default="")
+    transcription_model = models.TextField(default="", db_default="")
+    release = models.TextField(default="", db_default="")
+    waited_for = models.TextField(default="", db_default="")
+    waited_seconds = models.FloatField(default=0, db_default=0)
+    # No record has these. `monitoring.ingest.assessment` derives them.
+    gave_up = models.BooleanField(default=False, db_default=False)
+    transfer_unanswered = models.BooleanField(default=False, db_default=False)
+    tool_failed = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         permissions = [("view_transcript", "Can read transcripts and callers' full numbers")]
@@ -144,6 +167,7 @@ class Call(Recorded):
                 fields=["started_at"], condition=models.Q(missed_tool=True), name="call_missed_tool"
             ),
             models.Index(fields=["as_of"], condition=models.Q(erased=True), name="call_erased"),
+            models.Index(fields=["started_at"], condition=UNSERVED, name="call_unserved"),
         ]
 
     def get_absolute_url(self) -> str:
@@ -159,6 +183,19 @@ class Call(Recorded):
         if self.ended_at is None:
             return None
         return max((self.ended_at - self.started_at).total_seconds(), 0.0)
+
+    @property
+    def is_test(self) -> bool:
+        return self.id.startswith(TEST_CALL_PREFIX)
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [each for each, (name, value) in EVIDENCE.items() if getattr(self, name) == value]
+
+    @property
+    def served(self) -> bool | None:
+        """Whether the call ended without a problem, or None while it is active."""
+        return None if self.ended_at is None else not self.problems
 
     @property
     def party(self) -> parties.Party:
@@ -224,9 +261,13 @@ class ToolRun(Recorded):
     result = models.TextField(choices=_choices(ToolResult))
     detail = models.TextField()
     started_at = models.DateTimeField()
+    # Derived from `detail`: true for a service failure, and false for a refusal that is the
+    # service's answer. It is null for a run that is done, or that never reached the service.
+    service_failed = models.BooleanField(null=True)
 
     class Meta:
         ordering = ["started_at"]
+        indexes = [models.Index(fields=["as_of"], name="toolrun_as_of")]
 
     @property
     def seconds(self) -> float | None:

@@ -315,6 +315,8 @@ def test_stored_facts_keep_their_names_and_meanings():
         "reset:failed": 1,
         "reply:8": 1,
         "reply_seconds": 1.25,
+        "served:yes": 1,
+        "slow_replies_share:no": 1,
     }
     of_the_node = {"largest:heap_bytes": 2**20, "largest:lag_seconds": 0}
     for scope, expected in [("agent:Default", of_the_call), ("all", of_the_call | of_the_node)]:
