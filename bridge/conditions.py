@@ -19,7 +19,6 @@ class Kind(StrEnum):
     OVERDUE = "overdue"  # A session is past the time for its reset. `detail` is the call's sid.
     BAD_SIGNATURE = "bad_signature"  # A webhook that may be Twilio's failed the signature check.
     DROPPED = "dropped"  # Records were dropped. `since` is the time of the latest drop.
-    CARRIER_API = "carrier_api"  # Twilio's API has refused every request since `since`.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
+from monitoring import carrier
 from monitoring.figures import rollups
 from monitoring.ingest import assessment
 from monitoring.models import Routine
@@ -28,6 +29,12 @@ def sweep_dead_nodes() -> None:
 def find_missed_calls() -> None:
     if settings.CONFIG.account.sid:
         missed_calls.find(settings.CONFIG.account, timezone.now())
+
+
+@shared_task(name="monitoring.tasks.check_carrier")
+def check_carrier() -> None:
+    if settings.CONFIG.account.sid:
+        carrier.check(settings.CONFIG.account, timezone.now())
 
 
 @shared_task(name="monitoring.tasks.roll_up")

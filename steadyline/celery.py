@@ -18,6 +18,7 @@ ROLL_UP_SECONDS = 10
 ADMIN_WORK_SECONDS = 2
 MISSED_CALLS_SECONDS = 300
 RETENTION_SECONDS = 60
+CARRIER_SECONDS = 60
 
 
 class PeriodicTask(Task):  # type: ignore[type-arg]
@@ -65,6 +66,7 @@ def create_app() -> "Celery[Any]":
                 ("bridge.tasks.prepare_prompts", ADMIN_WORK_SECONDS),
                 ("alerts.tasks.answer_previews", ADMIN_WORK_SECONDS),
                 ("monitoring.tasks.find_missed_calls", MISSED_CALLS_SECONDS),
+                ("monitoring.tasks.check_carrier", CARRIER_SECONDS),
             )
         },
     )

@@ -20,7 +20,7 @@ from bridge.call.dialogue.dialogue import Dialogue
 from bridge.call.dialogue.ending import EndReason
 from bridge.call.model.leg import ModelLeg
 from bridge.call.model.provider_health import ProviderHealth
-from bridge.call.profile import Identity, Profile, Prompts
+from bridge.call.profile import Identity, Profile, Prompts, Stamp
 from bridge.call.recorder import Recorder
 from bridge.call.recovery import Recovery
 from bridge.records import Activity, Leg, MomentKind, Outcome, Record
@@ -46,6 +46,7 @@ class Call:
     `on_event`, `on_session` and `on_timer` return the commands to carry out, in order. After any of
     them, `deadline` is the time at which `on_timer` has to be called next.
 
+    `providers` and `stamps` each have one entry for every provider, in the order of preference.
     `secret` keys the hashes of keyed digits (see `DigitMasker`). It is the same on every node, and
     the call never stores it.
     """
@@ -56,6 +57,7 @@ class Call:
         profile: Profile,
         prompts: Prompts,
         providers: Sequence[ProviderHealth],
+        stamps: Sequence[Stamp],
         node_id: str,
         random: Random,
         secret: bytes,
@@ -72,7 +74,7 @@ class Call:
 
         out: list[Command] = []
         self._out = out
-        self._recorder = recorder = Recorder(out, identity, profile, node_id, random)
+        self._recorder = recorder = Recorder(out, identity, profile, stamps, node_id, random)
         self._caller = CallerLeg(out, now)
         self._model = ModelLeg(out, profile, providers, random)
         self._playback = playback = Playback(out)
@@ -184,6 +186,8 @@ class Call:
             case events.StillThere():
                 caller.still_there(now)
             case events.HungUp():
+                if caller.state is StreamState.AWAITED:
+                    self._note_wait(now)
                 self._stream_closed(now)
                 caller.note_hang_up()
 
@@ -289,10 +293,15 @@ class Call:
         if self.phase is CallPhase.LEAVING:
             self._end(*self._leaving_as, now)
             return
+        self._note_wait(now)
         self._recovery.stream_lost(now)
         self._caller.closed(now, silent)
         if silent:
             self._open_caller_outage()
+
+    def _note_wait(self, now: float) -> None:
+        if waiting := self._dialogue.caller_wait(now):
+            self._recorder.caller_waited(*waiting)
 
     def _open_caller_outage(self) -> None:
         """Records the last stream's end as an outage. Most streams end because the caller hung up,

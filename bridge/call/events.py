@@ -31,6 +31,7 @@ class Usage:
 
     input_tokens: int = 0
     cached_tokens: int = 0
+    cached_audio_tokens: int = 0
     input_audio_tokens: int = 0
     output_tokens: int = 0
     output_audio_tokens: int = 0

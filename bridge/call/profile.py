@@ -24,6 +24,16 @@ class Identity:
 
 
 @dataclass(frozen=True, slots=True)
+class Stamp:
+    """What would serve a call at one provider. The fields are those of `CallRecord`."""
+
+    provider: str = ""
+    model: str = ""
+    transcription_model: str = ""
+    release: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class ToolSpec:
     """One of an agent's own tools, which is run by an HTTP request to `url`."""
 

@@ -1,12 +1,13 @@
 """Keeps a call's records up to date, and emits each change as a command."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from random import Random
 
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Command
 from bridge.call.events import Failure, Usage
-from bridge.call.profile import Identity, Profile
+from bridge.call.profile import Identity, Profile, Stamp
 from bridge.records import (
     Activity,
     CallRecord,
@@ -22,6 +23,7 @@ from bridge.records import (
     ToolRecord,
     ToolResult,
     TurnRecord,
+    Wait,
 )
 
 # When a node takes a call over, it numbers turns and tool runs from its stream's number times this.
@@ -37,7 +39,13 @@ _RESULTS = {
 
 class Recorder:
     def __init__(
-        self, out: list[Command], identity: Identity, profile: Profile, node_id: str, random: Random
+        self,
+        out: list[Command],
+        identity: Identity,
+        profile: Profile,
+        stamps: Sequence[Stamp],
+        node_id: str,
+        random: Random,
     ) -> None:
         self.revision = 0  # goes up with each record that may change the checkpoint
         self.outage: OutageRecord | None = None
@@ -51,7 +59,9 @@ class Recorder:
             called=identity.called,
             started_at=identity.started_at,
             required_tool=profile.required_tool,
+            **asdict(stamps[0]),
         )
+        self._stamps = stamps
         self._out = out
         self._random = random
         self._call_emitted = False
@@ -62,7 +72,8 @@ class Recorder:
         return self.outage.leg if self.outage else None
 
     def restore(self, checkpoint: Checkpoint, stream: int) -> None:
-        self.call = replace(checkpoint.call or self.call, node_id=self.call.node_id, stream=stream)
+        here, saved = self.call, checkpoint.call or self.call
+        self.call = replace(saved, node_id=here.node_id, release=here.release, stream=stream)
         self.outage, self.ran_required_tool = checkpoint.outage, checkpoint.ran_required_tool
 
     def claim(self, stream: int, now: float) -> None:
@@ -76,6 +87,8 @@ class Recorder:
             outcome=Outcome.ACTIVE,
             cause="",
             missed_tool=False,
+            waited_for="",
+            waited_seconds=0.0,
         )
         self._update(going_on, now)
         if self.outage is not None:
@@ -106,6 +119,18 @@ class Recorder:
         )
         if ended != self.call:
             self._update(ended, now)
+
+    def stamp(self, provider: int) -> None:
+        """Stamps the call with the provider of a new session, unless one has already served it.
+
+        A call that is moved to the fallback by a fault thus stays with the provider that failed.
+        """
+        if not (self.call.model and self.call.input_tokens):
+            self.call = replace(self.call, **asdict(self._stamps[provider]))
+
+    def caller_waited(self, wait: Wait, seconds: float) -> None:
+        """Notes what the caller was waiting for as the stream ended, which may be a hang-up."""
+        self.call = replace(self.call, waited_for=wait.value, waited_seconds=round(seconds, 2))
 
     def caller_took_turn(self) -> None:
         self.call = replace(self.call, caller_turns=self.call.caller_turns + 1)

@@ -252,6 +252,7 @@ class Recovery:
                         self._recorder.reset(None, now)
                     provider, seconds = str(session.provider), now - session.connected_at
                     self._recorder.moment(MomentKind.SESSION, now, provider, seconds)
+                    self._recorder.stamp(session.provider)
                     self._attach(session, now)
                 case model_leg.ResetBegan():
                     dialogue.summarise(now)

@@ -178,6 +178,9 @@ def _usage(usage: object) -> events.Usage:
     return events.Usage(
         input_tokens=_count(usage, "input_tokens"),
         cached_tokens=_count(usage, "input_token_details", "cached_tokens"),
+        cached_audio_tokens=_count(
+            usage, "input_token_details", "cached_tokens_details", "audio_tokens"
+        ),
         input_audio_tokens=_count(usage, "input_token_details", "audio_tokens"),
         output_tokens=_count(usage, "output_tokens"),
         output_audio_tokens=_count(usage, "output_token_details", "audio_tokens"),

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from yarl import URL
 
+from bridge.call.profile import Profile, Stamp
+from bridge.release import RELEASE
+
 
 @dataclass(frozen=True, repr=False)
 class Provider:
@@ -17,6 +20,12 @@ class Provider:
         """Returns the URL for a session. A model in the configured URL overrides all others."""
         url = URL(self.url)
         return url if "model" in url.query else url.update_query(model=self.model or model)
+
+    def stamp(self, profile: Profile) -> Stamp:
+        """Returns what would serve an agent's call here. It holds nothing secret from the URL."""
+        url = self.address(profile.model)
+        transcriber = self.transcription_model or profile.transcription_model
+        return Stamp(url.host_port_subcomponent or "", url.query["model"], transcriber, RELEASE)
 
     @property
     def is_azure(self) -> bool:

@@ -64,9 +64,18 @@ class CallRunner:
         # The call's clock reads as the time of day, but does not jump when the system's is set.
         self._epoch = time.time() - time.monotonic()
         health = [route.health for route in self._routes]
+        stamps = [route.provider.stamp(profile) for route in self._routes]
         secret = salted_hmac("bridge.keypad", identity.sid, algorithm="sha256").digest()
         self._call = Call(
-            identity, profile, prompts, health, node.node_id, SystemRandom(), secret, self._now()
+            identity,
+            profile,
+            prompts,
+            health,
+            stamps,
+            node.node_id,
+            SystemRandom(),
+            secret,
+            self._now(),
         )
 
     @property

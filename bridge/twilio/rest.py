@@ -4,17 +4,20 @@ The `twilio` package's own client is not used, because it blocks and has no defa
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 from yarl import URL
 
 from bridge.twilio.account import API_URLS, Account, Credential
 from bridge.twilio.statuses import ENDED
+from common import http_client
+
+T = TypeVar("T")
 
 CALL_SECONDS = 3.0  # The deadline of a request that a caller may be waiting for.
 PAGE_SECONDS = 30.0  # The deadline of any other, such as for one page of a list.
@@ -106,11 +109,15 @@ class Rest:
         route = await self._request("GET", f"/v2/PhoneNumbers/{number}", CALL_SECONDS, origin)
         return str(route.get("voice_region") or "").lower()
 
+    async def list_one_call(self, credentials: Sequence[Credential] = ()) -> None:
+        """Makes the smallest request that needs the access that calls need."""
+        path = f"{self._calls_path}.json?PageSize=1"
+        await self._request("GET", path, PAGE_SECONDS, credentials=credentials)
+
     async def accepts(self, credential: Credential) -> bool:
         """Returns whether Twilio lets this credential log in."""
         try:
-            path = f"{self._calls_path}.json?PageSize=1"
-            await self._request("GET", path, PAGE_SECONDS, credentials=[credential])
+            await self.list_one_call([credential])
         except RestError as error:
             if error.status == 401:
                 return False
@@ -174,6 +181,16 @@ class Rest:
             reason = f"Twilio's API answered HTTP {response.status}, code {body.get('code')}"
             raise RestError(reason, body.get("code"), response.status)
         return body
+
+
+def run_blocking(account: Account, request: Callable[[Rest], Awaitable[T]]) -> T:
+    """Runs a request from the worker, which has no event loop of its own."""
+
+    async def run() -> T:
+        async with http_client.client() as http:
+            return await request(Rest(http, account))
+
+    return asyncio.run(run())
 
 
 def _listed(call: dict[str, Any]) -> ListedCall:

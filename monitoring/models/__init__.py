@@ -1,5 +1,6 @@
 """Monitoring's tables: those that hold records, and those derived from them."""
 
+from monitoring.models.carrier import CarrierCheck
 from monitoring.models.records import (
     CALLER_KEY,
     REACHED_SERVICE,
@@ -21,6 +22,7 @@ __all__ = [
     "REACHED_SERVICE",
     "UNANSWERED_TRANSFER",
     "Call",
+    "CarrierCheck",
     "Erasure",
     "Moment",
     "Node",

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from simulator.provider.events import Event, Refused, new_id
 
+CACHE_BLOCK_TOKENS = 64
+
 
 @dataclass(eq=False)
 class Item:
@@ -18,6 +20,16 @@ class Conversation:
         self.id = new_id("conv")
         self.items: list[Item] = []
         self._emit = emit
+        self._last_read: dict[str, int] = {}
+
+    def read_cached(self, tokens: dict[str, int]) -> dict[str, int]:
+        """Notes the tokens of each kind that a response reads, and returns how many were cached.
+
+        OpenAI caches what a response shares with the one before it, in whole blocks.
+        """
+        last, self._last_read = self._last_read, tokens
+        shared = {kind: min(count, last.get(kind, 0)) for kind, count in tokens.items()}
+        return {kind: count - count % CACHE_BLOCK_TOKENS for kind, count in shared.items()}
 
     def find(self, item_id: str, param: str = "item_id") -> Item:
         for item in self.items:

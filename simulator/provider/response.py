@@ -53,6 +53,9 @@ class Response:
         self._open: dict[Item, Callable[[], None]] = {}  # each with what closes its parts
         self._is_text = answer.text_only or options["output_modalities"] == ["text"]
         self._input_tokens = self._count_input()
+        self._cached_tokens = dict.fromkeys(self._input_tokens, 0)
+        if "input" not in options:
+            self._cached_tokens = conversation.read_cached(self._input_tokens)
         self._report("response.created", "in_progress", None, None)
 
     @property
@@ -220,7 +223,8 @@ class Response:
             "text_tokens": _characters(self._output) // CHARACTERS_PER_TOKEN,
             "audio_tokens": sum(item.audio_ms for item in self._output) // MODEL_MS_PER_TOKEN,
         }
-        cached = {"cached_tokens": 0, "cached_tokens_details": dict.fromkeys(read, 0)}
+        details = self._cached_tokens
+        cached = {"cached_tokens": sum(details.values()), "cached_tokens_details": details}
         return {
             "total_tokens": sum(read.values()) + sum(written.values()),
             "input_tokens": sum(read.values()),

@@ -81,7 +81,7 @@ class Answers:
 
     def _stayed_silent(self, responses: Responses, result: ResponseResult, now: float) -> None:
         dialogue, waited = self._dialogue, result is ResponseResult.WAITED
-        dialogue.model_stayed_silent(now)
+        dialogue.model_stayed_silent(waited, now)
         if self._ending.reason is not None:
             return
         if result is ResponseResult.DISOBEYED:
@@ -94,7 +94,7 @@ class Answers:
 
     def _play(self, responses: Responses, item_id: str, audio: bytes, now: float) -> None:
         self._hold_music.stop_and_clear(now)
-        self._dialogue.reply_audio_arrived(now)
+        self._dialogue.reply_audio_arrived(len(audio), now)
         room_bytes = max(UNPLAYED_LIMIT_BYTES - self._playback.unplayed_bytes, 0)
         if responses.audio_arrived(item_id, now):
             self._dialogue.model_answered()

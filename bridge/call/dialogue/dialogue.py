@@ -12,6 +12,7 @@ from bridge.call.audio.replay_buffer import Excerpt, ReplayBuffer
 from bridge.call.commands import AddMessage, AppendAudio, Command, DeleteItem, TruncateItem
 from bridge.call.dialogue import model_messages
 from bridge.call.dialogue.briefing import Briefing
+from bridge.call.dialogue.caller_wait import CallerWait
 from bridge.call.dialogue.ending import Ending, EndReason
 from bridge.call.dialogue.keypad.entry import KeypadEntry
 from bridge.call.dialogue.keypad.masking import DigitMasker
@@ -23,7 +24,7 @@ from bridge.call.model.rate_limit import RateLimit
 from bridge.call.model.reply_timer import NoReply
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
 from bridge.call.recorder import Recorder
-from bridge.records import MomentKind, ToolResult
+from bridge.records import MomentKind, ToolResult, Wait
 
 
 class Dialogue:
@@ -61,6 +62,7 @@ class Dialogue:
         self._hold_music = hold_music
         self._recorder = recorder
         self._keypad = KeypadEntry()
+        self._wait = CallerWait()
         self._turn_ended_at: float | None = None  # set until the reply to that turn begins
         self._result_unspoken = False  # the model has a tool's result, and has not answered since
         self._caller_muted = False  # see `force_turn_end`
@@ -120,6 +122,17 @@ class Dialogue:
         """Whether the caller is waiting for the greeting, or to hear a tool's result."""
         return self.briefing.greeting_owed or self._result_unspoken
 
+    def caller_wait(self, now: float) -> tuple[Wait, float] | None:
+        """Returns what the caller is waiting for and how long they have waited, if they are."""
+        if self.briefing.greeting_owed:
+            return Wait.GREETING, now - self._recorder.call.started_at
+        seconds = self._wait.seconds(self.transcript.mid_answer, now)
+        if (since := self.tools.running_since) is not None:
+            return Wait.TOOL, max(seconds, now - since)
+        if not seconds or self.ending.reason or self.transcript.ends_in_noise:
+            return None
+        return Wait.REPLY, seconds
+
     # Changes of session
 
     def brief_rival(self, rival: int) -> tuple[AddMessage | None, Excerpt]:
@@ -158,6 +171,7 @@ class Dialogue:
             spoke = given or (has_sound(replay) and not briefing.greeting_owed)
             self.responses.request(now, AUTO_RESPONSE_SECONDS if spoke else 0.0)
             self.responses.advance(now)
+            self._wait.begin(now)
         briefing.answer_requested()
         self._replay(self.session, replay)
         self.advance(now)
@@ -222,8 +236,9 @@ class Dialogue:
 
     # What the model does, as `Answers` reports it
 
-    def reply_audio_arrived(self, now: float) -> None:
+    def reply_audio_arrived(self, size_bytes: int, now: float) -> None:
         """Records how long the caller waited, if this is the first audio since their turn."""
+        self._wait.agent_spoke(size_bytes, now)
         if self._turn_ended_at is not None:
             self._recorder.moment(MomentKind.REPLY, now, seconds=now - self._turn_ended_at)
             self._turn_ended_at = None
@@ -231,9 +246,12 @@ class Dialogue:
     def model_answered(self) -> None:
         """Notes that the model has spoken more than a preamble."""
         self._result_unspoken = False
+        self._wait.end()
         self.tools.agent_answered()
 
-    def model_stayed_silent(self, now: float) -> None:
+    def model_stayed_silent(self, by_choice: bool, now: float) -> None:
+        if by_choice and not self.must_speak:
+            self._wait.end()
         self.transcript.agent_acted(now)
         self._turn_ended_at = None
         self._recorder.moment(MomentKind.SILENCE, now)
@@ -315,12 +333,15 @@ class Dialogue:
         if not responses.caller_speaking:
             responses.turn_ended(now)
             responses.follow_up(now)
+            self._wait.begin(now)
 
     def _pass_on_results(self, responses: Responses, finished: list[Run], now: float) -> None:
         self._out += [
             model_messages.late_result(self.session, run) for run in finished if not run.call_ids
         ]
         self._result_unspoken = True
+        if not responses.caller_speaking:
+            self._wait.begin(min(run.started_at for run in finished))
         if self.tools.running_since is None:
             responses.follow_up(now)
         is_new = any(run.result != ToolResult.REPEATED for run in finished)
@@ -334,6 +355,7 @@ class Dialogue:
 
     def _caller_interrupted(self, now: float) -> None:
         self.caller_active_at, self._turn_ended_at = now, None
+        self._wait.caller_interrupted(now)
         for turn in self.stop_playback(now):
             # The briefing gave this session an earlier session's answer as if it had all played.
             if turn.item_id is None:
@@ -351,6 +373,7 @@ class Dialogue:
             case events.SpeechStopped(audio_end_ms):
                 responses.turn_ended(now)
                 self.caller_active_at = self._turn_ended_at = now
+                self._wait.begin(now)
                 buffer.examined_to(buffer.position(audio_end_ms))
             case events.SpeechCommitted(item_id):
                 responses.turn_ended(now)

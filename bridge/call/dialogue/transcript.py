@@ -7,6 +7,7 @@ their transcriptions arrive.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from bridge.call.audio.playback import Clip
 from bridge.call.checkpoint import SavedDialogue, SavedTurn
@@ -98,6 +99,12 @@ class Transcript:
     def mid_answer(self) -> bool:
         return self._speaking is not None
 
+    @property
+    def ends_in_noise(self) -> bool:
+        """Whether all that the caller has said since the agent spoke was transcribed as nothing."""
+        since = list(takewhile(lambda turn: turn.speaker is not Speaker.AGENT, self.turns[::-1]))
+        return bool(since) and all(turn.whole and not turn.text for turn in since)
+
     def speech_started(self, item_id: str, audio_from: int, now: float) -> None:
         turn = self._turn(item_id, Speaker.CALLER, now)
         if turn.audio_from is None:
@@ -116,13 +123,16 @@ class Transcript:
     def speech_transcribed(self, item_id: str, text: str, now: float) -> None:
         turn = self._turn(item_id, Speaker.CALLER, now)
         turn.text, turn.whole, turn.committed = text.strip()[:TURN_LIMIT_CHARS], True, True
+        self._recorder.moment(MomentKind.TRANSCRIBED, now, seconds=now - turn.started_at)
         self._release(finished=False)
         if turn.answered:
             self._record(turn, now)
 
     def transcription_failed(self, item_id: str, code: str, now: float) -> None:
-        self._recorder.moment(MomentKind.UNTRANSCRIBED, now, code)
-        if turn := self._items.get(item_id):
+        turn = self._items.get(item_id)
+        seconds = now - turn.started_at if turn else 0.0
+        self._recorder.moment(MomentKind.UNTRANSCRIBED, now, code, seconds)
+        if turn:
             turn.transcription_failed = True
 
     def mask_again(self, now: float) -> None:

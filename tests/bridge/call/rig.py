@@ -9,7 +9,7 @@ from bridge.call import commands, events
 from bridge.call.call import Call
 from bridge.call.checkpoint import decode, encode
 from bridge.call.model.provider_health import ProviderHealth
-from bridge.call.profile import Identity, Profile, Prompts, ToolSpec
+from bridge.call.profile import Identity, Profile, Prompts, Stamp, ToolSpec
 from bridge.records import CallRecord, OutageRecord, ResetRecord, ToolResult, TurnRecord
 
 BOOK = ToolSpec(
@@ -99,6 +99,7 @@ class Rig:
             replace(PROFILE, **profile),
             PROMPTS,
             self.health,
+            [Stamp(f"host{n}", f"model{n}", "scribe", f"release{seed}") for n in range(providers)],
             "node",
             Random(seed),
             b"secret",
