@@ -142,7 +142,8 @@ def test_a_wait_is_forgotten_when_the_call_goes_on():
     rig.twilio(events.StreamClosed())
     rig.stream_starts()
     rig.session_ready()
-    rig.wait(4)
+    rig.wait(2.5)
+    rig.caller_says("A table, please.")
     rig.answer(1)
     rig.wait(2)
     assert hang_up(rig) == NO_WAIT
