@@ -20,7 +20,8 @@ def away(product, how):
     family = [*servers, *servers[0].children()]
     launcher.suspend()
     for process in family if how == "frozen" else servers:
-        process.send_signal(signal.SIGSTOP if how == "frozen" else signal.SIGINT)
+        with suppress(psutil.NoSuchProcess):  # A connection to Postgres may just have closed.
+            process.send_signal(signal.SIGSTOP if how == "frozen" else signal.SIGINT)
     try:
         yield launcher
     finally:
