@@ -1,10 +1,19 @@
 """Finds calls by their caller, however the caller's number or address was written."""
 
+from collections import defaultdict
+from collections.abc import Collection
+
+from django.db import connection
 from django.db.models import Case, Q, TextField, Value, When
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Concat, Left, Reverse, Right
 
 from bridge.twilio import parties
 from monitoring.models import Call
+
+# All the forms of a number end in this many of the same digits. It is one fewer than the shortest
+# number has, because that may begin with a trunk prefix, which its international form lacks.
+_SHARED_DIGITS = parties.SHORTEST_NUMBER - 1
 
 # `Party.masked` in SQL, for a caller who has a number. It is NULL for any other caller, and works
 # only on `Call.by_caller`.
@@ -48,9 +57,59 @@ def same_as(caller: str) -> Q:
     The index narrows the stored callers down to a few, and `Party.same_as` decides among those.
     """
     party = parties.parse(caller)
-    # One digit fewer than the shortest number is compared, because that number may begin with a
-    # trunk prefix, which its international form lacks.
-    ending = party.digits[1 - parties.SHORTEST_NUMBER :]
-    alike = ending_in(ending) if ending else Q(caller_key=f"@{party.name}")
+    ending = party.digits[-_SHARED_DIGITS:]
+    alike = ending_in(ending) if ending else Q(caller_key=key_of(party))
     stored = Call.by_caller().filter(alike).values_list("caller", flat=True).distinct()
     return alike & Q(caller__in=[each for each in stored if party.same_as(parties.parse(each))])
+
+
+def key_of(party: parties.Party) -> str:
+    """Returns the `caller_key` that Postgres computes for this party."""
+    return party.digits[::-1] or f"@{party.name}"
+
+
+def forms_of(callers: Collection[str]) -> list[set[str]]:
+    """Returns a set for each distinct one of these callers, with all the ways it has been stored.
+
+    It takes one query for them all. A national number that fits callers from several countries is
+    a caller of its own, because nothing says which of them it is.
+    """
+    forms: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for alike in _stored_alike(callers):
+        parsed = {each: parties.parse(each) for each in alike}
+        for caller, party in parsed.items():
+            forms[_identity(party, parsed.values())].add(caller)
+    return [each for each in forms.values() if not each.isdisjoint(callers)]
+
+
+def _identity(party: parties.Party, alike: Collection[parties.Party]) -> tuple[str, str]:
+    """Returns a number or a name, and a host, that are equal for all the forms of one caller."""
+    if len(party.digits) < parties.SHORTEST_NUMBER:
+        return party.digits or party.name, party.host
+    if party.number:
+        return party.number, ""
+    numbers = {other.number for other in alike if party.same_as(other)} - {""}
+    return numbers.pop() if len(numbers) == 1 else party.digits, ""
+
+
+def _stored_alike(callers: Collection[str]) -> list[set[str]]:
+    """Groups these callers, each with the stored ones that the index cannot tell from it."""
+    alike: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for caller in callers:
+        party = parties.parse(caller)
+        first = last = key_of(party)
+        if len(party.digits) >= parties.SHORTEST_NUMBER:
+            first = first[:_SHARED_DIGITS]
+            last = f"{first}~"  # This sorts after every digit.
+        alike[first, last].add(caller)
+    bounds = RawSQL("bounds.first", ()), RawSQL("bounds.last", ())
+    stored = Call.by_caller().filter(caller_key__range=bounds).values("caller").distinct()
+    sql, parameters = stored.query.sql_with_params()
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT * FROM unnest(%s::text[], %s::text[]) bounds(first, last), LATERAL ({sql}) _",
+            [[first for first, _ in alike], [last for _, last in alike], *parameters],
+        )
+        for first, last, caller in cursor.fetchall():
+            alike[first, last].add(caller)
+    return list(alike.values())

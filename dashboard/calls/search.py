@@ -19,19 +19,41 @@ from bridge.agents.phone_numbers import to_e164
 from bridge.models import Agent
 from bridge.records import Leg, Outcome
 from bridge.twilio import parties
+from dashboard.calls import reasons
 from monitoring import callers
 from monitoring.figures import rollups
-from monitoring.figures.definitions import CALLS_BY_CAUSE, FIGURES, OUTAGES_BY_CAUSE, REPLY_LATENCY
+from monitoring.figures.definitions import (
+    CALLS_BY_CAUSE,
+    FIGURES,
+    OUTAGES_BY_CAUSE,
+    REPLY_LATENCY,
+    TOOL_FAILURES,
+)
 from monitoring.figures.kinds import RowFigure, overlaps
-from monitoring.models import UNANSWERED_TRANSFER, Call, Moment, Outage
+from monitoring.models import Call, Outage
+from monitoring.problems import HAS, REAL_CALL, SERVED, UNSERVED, Problem
+from monitoring.ring_back import waiting
 
 RING_BACK = "ring_back"
-TRANSFER_UNANSWERED = "transfer_unanswered"
+# One menu offers both `served` and `problem`, so `served` also takes a problem.
+_SERVED: dict[str, Q] = {"yes": SERVED, "no": UNSERVED} | {
+    problem.value: has for problem, has in HAS.items()
+}
+# The filters that match a column of the call exactly.
+_COLUMNS = {
+    "agent": "agent_name",
+    "node": "node",
+    "missed_tool": "missed_tool",
+    "model": "model",
+    "provider": "provider",
+    "release": "release",
+}
 # No call lasts this long. That bound lets a search by time use the index on `started_at`.
 LONGEST_CALL = timedelta(hours=3)
 # A user who may not see numbers must type the last four digits or at least this many. Otherwise
 # they could work out a masked number one digit at a time.
 WHOLE_NUMBER_DIGITS = 8
+_OUTCOMES = [(outcome.value, outcome.replace("_", " ")) for outcome in Outcome]
 _NEWEST_FIRST = ("-started_at", "-id")
 _LATEST = datetime(3000, 1, 1, tzinfo=UTC)
 
@@ -66,15 +88,16 @@ class Search(forms.Form):
     """The filters of the list of calls. Times are read in the zone that `tz` names."""
 
     q = forms.CharField(label="Number or CallSid", required=False, max_length=100)
-    outcome = forms.ChoiceField(
+    served = forms.ChoiceField(
         required=False,
         choices=[
             ("", "Any"),
-            (RING_BACK, "lost or abandoned"),
-            (TRANSFER_UNANSWERED, "transfer not answered"),
-            *((outcome.value, outcome.replace("_", " ")) for outcome in Outcome),
+            ("yes", "yes"),
+            ("no", "no"),
+            *((problem.value, f"no: {name}") for problem, name in reasons.NAMES.items()),
         ],
     )
+    outcome = forms.ChoiceField(required=False, choices=[(RING_BACK, RING_BACK), *_OUTCOMES])
     cause = forms.CharField(required=False, widget=forms.Select)
     agent = forms.CharField(required=False, widget=forms.Select)
     missed_tool = forms.BooleanField(label="Missed its tool", required=False)
@@ -88,14 +111,21 @@ class Search(forms.Form):
     )
     node = forms.CharField(required=False, widget=forms.HiddenInput)
     slower = forms.FloatField(required=False, min_value=0, widget=forms.HiddenInput)
+    problem = forms.ChoiceField(
+        required=False, choices=reasons.NAMES.items(), widget=forms.HiddenInput
+    )
+    tool = forms.CharField(required=False, widget=forms.HiddenInput)
+    model = forms.CharField(required=False, widget=forms.HiddenInput)
+    provider = forms.CharField(required=False, widget=forms.HiddenInput)
+    release = forms.CharField(required=False, widget=forms.HiddenInput)
+    test = forms.BooleanField(required=False, widget=forms.HiddenInput)
 
     def __init__(self, query: QueryDict, may_see_numbers: bool) -> None:
-        super().__init__(query)
+        super().__init__(_with_problem_in_menu(query))
         self.fields["from"] = TimeField(required=False)
         self._may_see_numbers = may_see_numbers
-        self.zone: tzinfo = timezone.get_default_timezone()
-        with suppress(KeyError, ValueError, OSError):
-            self.zone = ZoneInfo(query["tz"])  # type: ignore[arg-type]
+        self._is_for_sid = False
+        self.zone = zone_of(query)
         with timezone.override(self.zone):
             self.full_clean()
 
@@ -109,16 +139,33 @@ class Search(forms.Form):
             values = (values | {self.data.get(name, "")}) - {""}
             labelled = [(v, v.replace("_", " ") if name == "cause" else v) for v in sorted(values)]
             self.fields[name].widget.choices = [("", "Any"), *labelled]
+        self.fields["outcome"].widget.choices = [("", "Any"), *_OUTCOMES]
+
+    def link_filters(self) -> list[str]:
+        """Describes the filters that only links set, since the form does not show them."""
+        words = {
+            "problem": "with the problem {}",
+            "tool": "in which the service behind {} failed",
+            "leg": "with an outage on the {} leg",
+            "model": "with the model {}",
+            "provider": "at {}",
+            "release": "under release {}",
+            "node": "on one node",
+        }
+        data = self.cleaned_data
+        return [text.format(data[name]) for name, text in words.items() if data.get(name)]
 
     def clean_q(self) -> Q:
         text = unicodedata.normalize("NFKC", self.cleaned_data["q"]).strip()
         if not text:
             return Q()
         if sid := re.search(r"\bCA[0-9a-f]{32}\b", text, re.IGNORECASE):
+            self._is_for_sid = True
             return Q(id=f"CA{sid[0][2:].lower()}")
         if parties.is_address(text):
             return callers.same_as(parties.clean(text))
         if re.search("[a-z]", text, re.IGNORECASE):
+            self._is_for_sid = True
             return Q(id=text)
         digits = re.sub(r"[^0-9]", "", text)
         if len(digits) < parties.SHOWN_DIGITS:
@@ -145,7 +192,11 @@ class Search(forms.Form):
     def count(self, most: int) -> int:
         return self._found(most, "", ()).count()
 
-    def _found(self, most: int, before: str, order: tuple[str, ...]) -> QuerySet[Call]:
+    def all_calls(self) -> QuerySet[Call]:
+        """Returns every matching call, newest first, as a queryset that can be filtered further."""
+        return self._found(None, "", _NEWEST_FIRST)
+
+    def _found(self, most: int | None, before: str, order: tuple[str, ...]) -> QuerySet[Call]:
         if not self.is_valid():
             return Call.objects.none()
         data = self.cleaned_data
@@ -154,40 +205,66 @@ class Search(forms.Form):
             during &= Q(started_at__gte=data["from"] - LONGEST_CALL)
         if data["to"]:
             during &= Q(started_at__lt=data["to"])
-        calls: QuerySet[Call] = Call.by_caller().filter(data["q"], during, _older(before))
-        if data["outcome"] == TRANSFER_UNANSWERED:
-            calls = calls.filter(id__in=Moment.objects.filter(UNANSWERED_TRANSFER).values("call"))
-        elif outcome := data["outcome"]:
-            outcomes = [Outcome.LOST, Outcome.ABANDONED] if outcome == RING_BACK else [outcome]
-            calls = calls.filter(outcome__in=outcomes)
-        if data["agent"]:
-            calls = calls.filter(agent_name=data["agent"])
-        if data["node"]:
-            calls = calls.filter(node=data["node"])
-        if data["missed_tool"]:
-            calls = calls.filter(missed_tool=True)
-        calls = calls.filter(self._behind_figure()).order_by(*order)
+        calls: QuerySet[Call] = Call.by_caller().filter(
+            data["q"], during, older_than(before), self._of_call(), self._behind_figure()
+        )
+        calls = calls.order_by(*order)
         if not (data["cause"] or data["leg"]):
             return calls[:most]
         which = {name: data[name] for name in ("cause", "leg") if data[name]}
-        had_one = calls.filter(Exists(Outage.objects.filter(during, call=OuterRef("pk"), **which)))
+        has_outage = Exists(Outage.objects.filter(during, call=OuterRef("pk"), **which))
+        had_one = calls.filter(has_outage)
         if data["leg"]:
             return had_one[:most]
         # A cause matches the call or any of its outages. A union can use the index of each, which
-        # an OR could not.
+        # an OR could not. An export reads in batches, and would repeat a whole union for each.
+        if most is None:
+            return calls.filter(Q(**which) | has_outage)
         either = had_one.values("id")[:most].union(calls.filter(**which).values("id")[:most])
         return Call.objects.filter(id__in=either).order_by(*order)[:most]
 
+    def _of_call(self) -> Q:
+        """Returns the filters on the call's own row."""
+        data = self.cleaned_data
+        which = Q(**{column: data[name] for name, column in _COLUMNS.items() if data[name]})
+        for name in ("served", "problem"):
+            which &= _SERVED.get(data[name], Q())
+        if data["outcome"] == RING_BACK:
+            which &= Q(id__in=[c.id for calls in waiting.everybody(data["agent"]) for c in calls])
+        elif data["outcome"]:
+            which &= Q(outcome=data["outcome"])
+        if data["test"]:
+            return which & ~REAL_CALL
+        return which if self._is_for_sid else which & REAL_CALL
+
     def _behind_figure(self) -> Q:
         data = self.cleaned_data
+        span, figure = (data["from"], data["to"]), FIGURES.get(data["figure"])
+        which = Q()
+        if data["tool"]:
+            which = TOOL_FAILURES.calls_with(TOOL_FAILURES.bad & Q(name=data["tool"]), *span)
         if data["slower"] is not None:
-            return REPLY_LATENCY.calls_with(
-                Q(seconds__gte=data["slower"]), data["from"], data["to"]
-            )
-        figure = FIGURES.get(data["figure"])
-        return (
-            figure.calls_behind(data["from"], data["to"]) if isinstance(figure, RowFigure) else Q()
-        )
+            return which & REPLY_LATENCY.calls_with(Q(seconds__gte=data["slower"]), *span)
+        if not isinstance(figure, RowFigure) or (which and figure is TOOL_FAILURES):
+            return which
+        return which & figure.calls_behind(*span) & REAL_CALL
+
+
+def _with_problem_in_menu(query: QueryDict) -> QueryDict:
+    """Moves a link's problem into `served`, whose menu shows it and lets the user change it."""
+    query = query.copy()
+    if query.get("outcome") == Problem.TRANSFER_UNANSWERED and not query.get("problem"):
+        query["problem"] = query.pop("outcome")[-1]
+    if query.get("problem") in HAS and query.get("served", "") in ("", "no"):
+        query["served"] = query.pop("problem")[-1]
+    return query
+
+
+def zone_of(query: QueryDict) -> tzinfo:
+    """Returns the time zone that `tz` names, or else the deployment's."""
+    with suppress(KeyError, ValueError, OSError):
+        return ZoneInfo(query["tz"])  # type: ignore[arg-type]
+    return timezone.get_default_timezone()
 
 
 def cursor(call: Call) -> str:
@@ -195,8 +272,9 @@ def cursor(call: Call) -> str:
     return f"{call.started_at.isoformat()}/{call.id}"
 
 
-def _older(than: str) -> Q:
-    time, _, sid = than.replace("\0", "").partition("/")
+def older_than(place: str) -> Q:
+    """Selects the calls that follow a `cursor`, or all calls if it is not one."""
+    time, _, sid = place.replace("\0", "").partition("/")
     with suppress(ValueError, OverflowError):
         at = datetime.fromisoformat(time).astimezone(UTC)
         return Q(started_at__lte=at) & (Q(started_at__lt=at) | Q(id__lt=sid))

@@ -9,8 +9,12 @@ from bridge.causes import meaning
 from bridge.ownership import orders
 from bridge.records import Leg, MomentKind, Outcome, Result, Speaker, ToolResult
 from common.formatting import show
-from dashboard.calls import transfers
+from dashboard.calls import reasons, tool_runs, transfers
+from monitoring.figures.slow_replies import IS_SLOW
 from monitoring.models import Call, Moment, Node, Outage, Reset, ToolRun
+
+# Other rows show these. A turn's own row shows that it was transcribed.
+_NO_OWN_ROW = (MomentKind.STREAM, MomentKind.SESSION, MomentKind.REPLY, MomentKind.TRANSCRIBED)
 
 _PROMPT_TITLES = {
     "apology": "Apology",
@@ -54,6 +58,7 @@ class Timeline:
         self.outages: list[Outage] = list(call.outages.all())
         self.moments: list[Moment] = list(call.moments.all())
         self.runs: list[ToolRun] = list(call.tool_runs.all())
+        self.slow_replies: list[Moment] = list(call.moments.filter(IS_SLOW, kind=MomentKind.REPLY))
         self._call, self._now = call, now
         self._with_transcript = with_transcript
         self._end = max([call.ended_at or now, call.started_at + timedelta(seconds=1)])
@@ -77,6 +82,10 @@ class Timeline:
         if call.ended_at and call.outcome == Outcome.TRANSFERRED:
             found.append(
                 Entry(call.ended_at, "routine", "Transfer began", "Twilio was asked to dial")
+            )
+        elif call.ended_at and call.gave_up:
+            found.append(
+                Entry(call.ended_at, "fault", "Caller gave up", f"after {reasons.wait(call)}")
             )
         elif call.ended_at:
             found.append(Entry(call.ended_at, "routine", "Call ended", call.get_outcome_display()))
@@ -148,8 +157,7 @@ class Timeline:
         for number, session in enumerate(self._of(MomentKind.SESSION), 1):
             provider = "" if session.detail == "0" else "at the fallback provider"
             yield Entry(session.as_of, "routine", f"Session {number}", provider)
-        shown_elsewhere = (MomentKind.STREAM, MomentKind.SESSION, MomentKind.REPLY)
-        yield from (self._moment(each) for each in self.moments if each.kind not in shown_elsewhere)
+        yield from (self._moment(each) for each in self.moments if each.kind not in _NO_OWN_ROW)
 
     def _moment(self, moment: Moment) -> Entry:
         """Returns a moment's row. A kind that only a newer release has is shown by its name."""
@@ -229,5 +237,8 @@ def _tool(run: ToolRun) -> Entry:
         return Entry(run.started_at, "tool", "Tool", text, run.detail)
     # If another node only presumed the result, it is dated at the run's start, so shows no length.
     took = f" after {run.seconds:.1f} s" if (run.seconds or 0) >= 0.05 else ""
+    if tool_runs.is_refusal(run):
+        text = f"{run.name}: its service said no{took}"
+        return Entry(run.started_at, "tool", "Tool", text, run.detail)
     kind = "fault" if run.result in (ToolResult.FAILED, ToolResult.UNKNOWN) else "tool"
     return Entry(run.started_at, kind, "Tool", f"{run.name}: {run.result}{took}", run.detail)

@@ -3,11 +3,12 @@
 A call is labelled “transferred” only once Twilio has reported that somebody answered.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from bridge.records import Outcome
+from bridge.records import MomentKind, Outcome
 from bridge.twilio.statuses import ANSWERED
-from monitoring.models import Call
+from monitoring.models import Call, Moment
 
 
 class Transfer(NamedTuple):
@@ -28,6 +29,11 @@ _UNANSWERED = {
         "ops", "transfer abandoned", "The caller hung up before anybody answered the transfer."
     ),
 }
+_WHY_UNANSWERED = {
+    "busy": "the transfer met a busy line",
+    "failed": "the transfer could not be placed",
+    "canceled": "the caller hung up while the transfer rang",
+}
 _UNCONFIRMED = "transfer unconfirmed"
 
 
@@ -47,3 +53,23 @@ def of(call: Call) -> Transfer | None:
         sentence = "Twilio has not said whether anybody answered. It does when the transfer ends."
         return Transfer("record", _UNCONFIRMED, sentence)
     return None
+
+
+def why_unanswered(call: Call) -> str:
+    """Returns a clause that says why a call's transfer reached nobody."""
+    return _WHY_UNANSWERED.get(call.transfer_result or "", "nobody took the transfer")
+
+
+def fault(call: Call) -> str:
+    """Says whose fault it was that a call's transfer reached nobody."""
+    if call.transfer_result == "failed":
+        return "the set-up of the transfer number, or Twilio"
+    return "whoever answers the transfer number"
+
+
+def load_results(calls: Sequence[Call]) -> None:
+    """Fills in each call's `transfer_result` with one query."""
+    transfers = Moment.objects.filter(kind=MomentKind.TRANSFER, call__in=calls)
+    results = dict(transfers.values_list("call", "detail"))
+    for call in calls:
+        call.transfer_result = results.get(call.id)

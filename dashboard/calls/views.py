@@ -4,23 +4,24 @@ from datetime import timedelta
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required, permission_required
-from django.db.models import Count, Exists, OuterRef, Q, Subquery
-from django.http import Http404, HttpRequest, HttpResponse
+from django.db.models import Count
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from bridge import causes
 from bridge.call.events import Order
 from bridge.models import Agent
 from bridge.ownership import orders
-from bridge.records import MomentKind, Outcome
-from bridge.twilio.statuses import ANSWERED, UNANSWERED
-from dashboard.calls import export, verdict
-from dashboard.calls.search import HEADINGS, RING_BACK, TRANSFER_UNANSWERED, Search, cursor
+from bridge.records import Outcome
+from dashboard.calls import export, transfers, verdict
+from dashboard.calls.search import HEADINGS, RING_BACK, Search, cursor
 from dashboard.calls.timeline import Timeline
-from monitoring.models import Call, Moment, Outage
+from monitoring import cost
+from monitoring.models import Call, Outage, RingBackMark
+from monitoring.problems import REAL_CALL
 
 PAGE_ROWS = 50
 MOST_COUNTED = 1000
@@ -30,17 +31,13 @@ SEE_PRIVATE = "monitoring.view_transcript"
 
 @never_cache
 @login_required
-def calls(request: HttpRequest, as_csv: bool = False) -> HttpResponse:
+def calls(request: HttpRequest, as_csv: bool = False) -> HttpResponseBase:
+    if request.GET.get("outcome") == RING_BACK and not as_csv:
+        return _to_ring_back(request)
     may_see = request.user.has_perm(SEE_PRIVATE)
     search = Search(request.GET, may_see)
     if as_csv and search.is_valid():
-        if search.count(export.MOST_ROWS + 1) <= export.MOST_ROWS:
-            headers = {"Content-Disposition": 'attachment; filename="calls.csv"'}
-            content = export.csv(search.calls(export.MOST_ROWS), may_see, search.zone)
-            return HttpResponse(content, "text/csv; charset=utf-8", headers=headers)
-        search.add_error(
-            None, f"An export holds {export.MOST_ROWS:,} calls at most. Narrow the search."
-        )
+        return export.response(request, search.all_calls(), may_see, search.zone)
     rows = list(search.calls(PAGE_ROWS + 1, request.GET.get("before", "")))
     if [call.id.lower() for call in rows] == [request.GET.get("q", "").strip().lower()]:
         return redirect(rows[0])  # the search was for this call's CallSid
@@ -50,7 +47,7 @@ def calls(request: HttpRequest, as_csv: bool = False) -> HttpResponse:
     context = {
         "search": search,
         "figure": HEADINGS.get(request.GET.get("figure", "")),
-        "ring_back": request.GET.get("outcome") in (RING_BACK, TRANSFER_UNANSWERED),
+        "has_test_calls": Call.objects.exclude(REAL_CALL).exists(),
         "rows": _with_details(rows[:PAGE_ROWS]),
         "count": len(rows) if has_all_rows else search.count(MOST_COUNTED + 1),
         "most_counted": MOST_COUNTED,
@@ -67,7 +64,9 @@ def call(request: HttpRequest, sid: str) -> HttpResponse:
     context = {
         "call": found,
         "timeline": timeline,
-        "verdict": verdict.of(found, timeline.outages, timeline.moments, timeline.runs),
+        "verdict": verdict.of(found, timeline),
+        "cost": cost.show(cost.cost_usd(found)),
+        "mark": RingBackMark.objects.filter(call=found).first(),
         "may_transfer": not found.ended_at and _may_transfer(found),
         "awaits_transfer": _awaits_transfer(found),
     }
@@ -103,28 +102,18 @@ def _awaits_transfer(call: Call) -> bool:
     return call.outcome == Outcome.TRANSFERRED or is_last_resort
 
 
-def _with_details(calls: list[Call]) -> list[tuple[Call, int, str]]:
-    """Returns each call with its number of outages and the id of a later call, if there is one.
+def _to_ring_back(request: HttpRequest) -> HttpResponse:
+    """Redirects to the ring-back list or, with filters that it lacks, to the unserved calls."""
+    query = {name: value for name, value in request.GET.dict().items() if value}
+    del query["outcome"]
+    if query.keys() <= {"agent", "tz"}:
+        return redirect(reverse("ring_back", query=query))
+    return redirect(reverse("calls", query=query | {"served": "no"}))
 
-    For a caller who needs ringing back, the later call is their next one that went well.
-    """
+
+def _with_details(calls: list[Call]) -> list[tuple[Call, int]]:
+    """Returns each call with its number of outages."""
     counted = Outage.objects.filter(call__in=calls).values_list("call").annotate(Count("id"))
     outages = dict(counted.order_by())
-    transfers = Moment.objects.filter(kind=MomentKind.TRANSFER)
-    results = dict(transfers.filter(call__in=calls).values_list("call", "detail"))
-    for each in calls:
-        each.transfer_result = results.get(each.id)
-    to_ring_back = [each.id for each in calls if _needs_ring_back(each) and each.party.number]
-    answered = Exists(transfers.filter(call=OuterRef("pk"), detail__in=ANSWERED))
-    later = Call.by_caller().filter(
-        Q(outcome=Outcome.COMPLETED) & ~Q(cause=causes.OPERATOR) | answered,
-        caller_key=OuterRef("caller_key"),
-        started_at__gt=OuterRef("started_at"),
-    )
-    next_one = Subquery(later.order_by("started_at").values("id")[:1])
-    rang_again = dict(Call.by_caller().filter(id__in=to_ring_back).values_list("id", next_one))
-    return [(each, outages.get(each.id, 0), rang_again.get(each.id, "")) for each in calls]
-
-
-def _needs_ring_back(call: Call) -> bool:
-    return call.outcome in (Outcome.LOST, Outcome.ABANDONED) or call.transfer_result in UNANSWERED
+    transfers.load_results(calls)
+    return [(each, outages.get(each.id, 0)) for each in calls]

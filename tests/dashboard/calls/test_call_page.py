@@ -1,7 +1,5 @@
 """What a call's page and the lists say of transfers, of the model's faults, and of the unknown."""
 
-import csv
-import io
 from dataclasses import replace
 
 import pytest
@@ -9,7 +7,7 @@ import pytest
 from bridge.models import Agent
 from bridge.records import ToolRecord, TurnRecord
 from monitoring.ingest.store import store
-from tests.dashboard.calls.test_calls import found, words
+from tests.dashboard.calls.test_calls import exported, found, words
 from tests.records import call_record, epoch, moment_record, outage_record
 
 pytestmark = pytest.mark.usefixtures("at_minute_one")
@@ -45,7 +43,7 @@ def test_transfer_is_shown_as_it_went(viewer, cause, result, expected_level, sen
     assert (level(viewer, call), page.count(sentence)) == (expected_level, 2 if result else 1)
     assert ("transferred" in page) == (result == "completed")
     assert label in viewer.get("/calls/").text.partition("<tbody>")[2]
-    [row] = csv.DictReader(io.StringIO(viewer.get("/calls.csv").content.decode("utf-8-sig")))
+    [row] = exported(viewer)
     assert (row["outcome"], row["transfer"]) == ("transferred", result)
 
 
@@ -76,12 +74,8 @@ def test_page_waits_for_a_result_only_while_one_may_come(
     assert ("data-awaits-transfer" in viewer.get(f"/calls/{call.id}/").text) == awaited
 
 
-def test_unanswered_transfers_can_be_listed_and_are_no_getting_through(admin_client):
-    store([call_record(-50, -40, outcome="lost")])
-    unanswered, _ = transferred("no-answer"), transferred("", 1)
-    assert "has got through" not in admin_client.get("/calls/?outcome=ring_back").text
-    transferred("completed", 2)
-    assert "has got through" in admin_client.get("/calls/?outcome=ring_back").text
+def test_unanswered_transfers_can_be_listed(admin_client):
+    unanswered, *_ = transferred("no-answer"), transferred("", 1), transferred("completed", 2)
     assert found(admin_client, outcome="transfer_unanswered") == [unanswered.id]
 
 

@@ -1,13 +1,10 @@
-"""Callers who are not plain numbers: finding, masking, ringing back and erasing them."""
-
-import csv
-import io
+"""Callers who are not plain numbers: finding, masking and erasing them."""
 
 import pytest
 
 from monitoring.ingest.store import store
 from monitoring.models import Call
-from tests.dashboard.calls.test_calls import found
+from tests.dashboard.calls.test_calls import exported, found
 from tests.records import call_record
 
 pytestmark = pytest.mark.usefixtures("at_minute_one")
@@ -85,15 +82,5 @@ def test_page_and_export_mask_alike(viewer):
     masks |= {"client:user5678": "browser", "sip:alice@pbx.example": "SIP address"}
     stored(masks)
     assert {call.caller: call.masked_caller for call in Call.objects.all()} == masks
-    rows = csv.DictReader(io.StringIO(viewer.get("/calls.csv").content.decode("utf-8-sig")))
-    exported = {Call.objects.get(id=row["sid"]).caller: row["caller"] for row in rows}
-    assert exported == {caller: mask * mask.startswith("…") for caller, mask in masks.items()}
-
-
-def test_only_a_real_number_is_a_link_to_ring_back(admin_client):
-    stored([*WITHHELD, "client:alice", "sip:+819012345678;npdi@pbx.example"], outcome="lost")
-    page = admin_client.get("/calls/?outcome=ring_back").text
-    assert (page.count('href="tel:'), f'href="tel:{NUMBER}"' in page) == (1, True)
-    assert "266696687" not in page
-    store([call_record(10, 20, caller=NUMBER)])
-    assert admin_client.get("/calls/?outcome=ring_back").text.count("has got through") == 1
+    cells = {Call.objects.get(id=row["sid"]).caller: row["caller"] for row in exported(viewer)}
+    assert cells == {caller: mask * mask.startswith("…") for caller, mask in masks.items()}

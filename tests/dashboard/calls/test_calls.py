@@ -10,10 +10,10 @@ import pytest
 
 from bridge.models import Agent, CallOrder
 from bridge.records import ResetRecord, ToolRecord
-from dashboard.calls import export, views
+from dashboard.calls import views
 from monitoring.ingest.store import store
 from monitoring.privacy import erasure
-from tests.records import add_calls, call_record, epoch, moment_record, outage_record
+from tests.records import add_calls, call_record, epoch, moment_record, outage_record, tool_record
 
 pytestmark = pytest.mark.usefixtures("at_minute_one")
 SID = "CA" + "0a" * 16
@@ -23,6 +23,19 @@ def found(client, **query):
     response = client.get("/calls/", query)
     assert response.status_code == 200, response.text
     return [call.id for call, *_ in response.context["rows"]]
+
+
+def exported(client, path="/calls.csv", **query):
+    content = b"".join(client.get(path, query))
+    return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))
+
+
+def plain(markup):
+    return html.unescape(" ".join(re.sub(r"<[^>]+>", " ", markup).split()))
+
+
+def words(client, call):
+    return plain(client.get(f"/calls/{call.id}/").text)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +94,9 @@ def test_call_sid_goes_straight_to_its_call(viewer):
         ({"from": "0001-01-01T00:00"}, "from 1970"),
         ({"from": "200", "to": "100"}, "before the start"),
         ({"outcome": "x"}, "valid choice"),
+        ({"served": "maybe"}, "valid choice"),
+        ({"problem": "x"}, "valid choice"),
+        ({"model": "a\0b"}, "Null characters"),
         ({"slower": "nan"}, "Enter a number"),
     ],
 )
@@ -116,7 +132,6 @@ def test_filters(viewer):
         ({"from": "-35"}, [recovered, live]),
         ({"agent": "Clinic"}, [early]),
         ({"missed_tool": "on"}, [early]),
-        ({"outcome": "ring_back"}, [lost]),
         ({"cause": "end_call"}, [early]),
         ({"cause": "http_503"}, [lost]),
         ({"cause": "close_1011"}, [recovered, lost]),
@@ -145,39 +160,83 @@ def test_pages_lose_no_call_that_began_in_the_same_instant(viewer, monkeypatch):
     assert (sorted(seen), query) == (sorted(call.id for call in calls), {"before": None})
 
 
-def test_ring_back_list_says_who_has_got_through_since(admin_client):
-    store([call_record(-50, -40), call_record(0, 5, outcome="lost")])
-    page = admin_client.get("/calls/?outcome=ring_back").text
-    assert ('href="tel:+12025550123"' in page, "has got through" in page) == (True, False)
-    anonymous = {"caller": "+266696687"}
+def test_served_and_problem(viewer):
+    served, gone = call_record(0, 9), call_record(1, 9, outcome="caller_gone")
+    lost, abandoned = call_record(2, 9, outcome="lost"), call_record(3, 9, outcome="abandoned")
+    gave_up = call_record(4, 9, waited_for="reply", waited_seconds=5)
+    broken = call_record(5, 9, outcome="transferred")
+    store([served, gone, lost, abandoned, gave_up, broken, call_record(6)])
     store(
         [
-            call_record(6, 9, cause="operator"),
-            call_record(0, 5, outcome="lost", **anonymous),
-            call_record(8, 9, **anonymous),
+            tool_record(broken, 6, "failed", "HTTP 500"),
+            moment_record(broken, 20, "transfer", "busy"),
         ]
     )
-    assert "has got through" not in admin_client.get("/calls/?outcome=ring_back").text
-    store([call_record(10, 20)])
-    assert "has got through" in admin_client.get("/calls/?outcome=ring_back").text
+    for query, calls in [
+        ({"served": "yes"}, [gone, served]),
+        ({"served": "no"}, [broken, gave_up, abandoned, lost]),
+        ({"problem": "lost"}, [lost]),
+        ({"problem": "abandoned"}, [abandoned]),
+        ({"served": "no", "problem": "gave_up"}, [gave_up]),
+        ({"served": "yes", "problem": "gave_up"}, []),
+        ({"served": "tool_failed"}, [broken]),
+        ({"outcome": "transfer_unanswered"}, [broken]),
+    ]:
+        assert found(viewer, **query) == [call.id for call in calls], query
+    assert '"gave_up" selected' in viewer.get("/calls/?problem=gave_up").text
+    cells = re.findall(r"<td>(.*?)</td>\s*</tr>", viewer.get("/calls/").text.replace("\n", ""))
+    assert [plain(cell.rpartition("<td>")[2]) for cell in cells] == [
+        "connecting",
+        "tool failed transfer busy",
+        "gave up",
+        "abandoned",
+        "lost",
+        "cut off",
+        "served",
+    ]
 
 
-def test_export_keeps_japanese_and_has_no_formula(admin_client, viewer, monkeypatch):
+def test_filters_for_links_are_named_on_the_page(viewer):
+    stamp = {"model": "<mini>", "provider": "api.example.com", "release": "2.0"}
+    new, full, other = call_record(0, 9, **stamp), call_record(1, 9), call_record(2, 9)
+    store([new, full, other, tool_record(new, 1, "failed", "HTTP 503"), tool_record(new, 3)])
+    store([tool_record(full, 2, "failed", "HTTP 409"), tool_record(other, 3)])
+    store([tool_record(other, 4, "failed", "HTTP 500", name="menu")])
+    for name, value in {**stamp, "tool": "book_table"}.items():
+        assert (found(viewer, **{name: value}), found(viewer, **{name: "x"})) == ([new.id], [])
+        assert value in plain(viewer.get("/calls/", {name: value}).text)
+    assert found(viewer, figure="tool_failures", tool="menu") == [other.id]
+    assert found(viewer, figure="tool_failures") == [other.id, new.id]
+
+
+def test_test_calls_are_listed_only_when_asked_for(viewer):
+    real, test = call_record(0, 9, outcome="lost"), call_record(1, 9, id="TEST1", outcome="lost")
+    store([real, test])
+    for query in ({}, {"figure": "ended"}, {"figure": "unserved"}, {"served": "no"}, {"q": "0123"}):
+        assert found(viewer, **query) == [real.id]
+    assert found(viewer, test="on") == [test.id]
+    assert found(viewer, test="on", figure="ended") == []
+    assert viewer.get("/calls/", {"q": "TEST1"}).url == "/calls/TEST1/"
+    assert "test call</span>" in viewer.get("/calls/?test=on").text
+    assert "It is in no figure." in words(viewer, test)
+    assert [row["sid"] for row in exported(viewer)] == [real.id]
+
+
+def test_export_by_cause_has_the_calls_of_the_page(viewer):
+    lost, recovered = call_record(0, 9, outcome="lost", cause="close_1011"), call_record(1, 9)
+    store([lost, recovered, outage_record(recovered, 2), call_record(2, 9)])
+    assert [row["sid"] for row in exported(viewer, cause="close_1011")] == [recovered.id, lost.id]
+
+
+def test_export_keeps_japanese_and_has_no_formula(admin_client, viewer):
     names = ['予約, "本店"', "=1+1", " @SUM(A1)", "＝1", "-x", "\t1"]
     store([call_record(number, 30, agent_name=name) for number, name in enumerate(names)])
-    content = admin_client.get("/calls.csv", {"tz": "Asia/Tokyo", "q": "0123"}).content
+    content = b"".join(admin_client.get("/calls.csv", {"tz": "Asia/Tokyo", "q": "0123"}))
     assert content.startswith(b"\xef\xbb\xbf")
     rows = list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))[::-1]
     assert [row["agent"] for row in rows] == [names[0], *(f"'{name}" for name in names[1:])]
     assert (rows[0]["started"], rows[0]["caller"]) == ("2026-06-01 12:00:00", "'+12025550123")
-    assert "5550123" not in viewer.get("/calls.csv").text
-    monkeypatch.setattr(export, "MOST_ROWS", 5)
-    assert "5 calls at most" in viewer.get("/calls.csv").text
-
-
-def words(client, call):
-    page = client.get(f"/calls/{call.id}/").text
-    return html.unescape(" ".join(re.sub(r"<[^>]+>", " ", page).split()))
+    assert b"5550123" not in b"".join(viewer.get("/calls.csv"))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,85 @@
+"""Describes how a call's tools went, and tells a service's failure from its answer."""
+
+from collections.abc import Sequence
+
+from bridge import tool_failures
+from bridge.causes import SET_UP, STEADYLINE
+from bridge.records import ToolResult
+from monitoring.models import Call, ToolRun
+
+_SECRET_REFUSED = (tool_failures.http(401), tool_failures.http(403))
+_IN_DOUBT = "may or may not have taken effect. Check before you repeat it."
+
+
+def is_refusal(run: ToolRun) -> bool:
+    """Returns whether the service worked and said no, as with a 409 for “we are full”."""
+    return run.service_failed is False
+
+
+def left_failed(runs: Sequence[ToolRun]) -> list[ToolRun]:
+    """Returns the service failures that no later run of the same tool made good."""
+    last = {run.name: run for run in runs if _reached_service(run)}
+    return [run for run in last.values() if run.service_failed]
+
+
+def service_of(runs: Sequence[ToolRun]) -> str:
+    """Names the service behind these runs, as in “the service behind book_table”."""
+    names = " and ".join(dict.fromkeys(run.name for run in runs))
+    return f"the service behind {names or 'a tool'}"
+
+
+def fault(run: ToolRun) -> str:
+    """Says whose fault a service failure was."""
+    if run.detail in _SECRET_REFUSED:
+        return f"{SET_UP}: {service_of([run])} refused the tool's secret"
+    return STEADYLINE if run.detail == tool_failures.REQUEST_FAILED else service_of([run])
+
+
+def summary(call: Call, runs: Sequence[ToolRun]) -> str:
+    """Says how the required tool went, and any other tool that had a run go wrong."""
+    troubled = [run.name for run in runs if run.result in (ToolResult.FAILED, ToolResult.UNKNOWN)]
+    names = dict.fromkeys(filter(None, [call.required_tool, *troubled]))
+    return " ".join(
+        _sentence(call, name, [run for run in runs if run.name == name]) for name in names
+    )
+
+
+def _reached_service(run: ToolRun) -> bool:
+    return run.result == ToolResult.DONE or run.service_failed is not None
+
+
+def _sentence(call: Call, name: str, runs: Sequence[ToolRun]) -> str:
+    if reached := [run for run in runs if _reached_service(run)]:
+        return _how_it_went(name, reached[-1], runs)
+    results = {run.result for run in runs}
+    if ToolResult.UNKNOWN in results:
+        return f"{name} was sent, and {_IN_DOUBT}"
+    if ToolResult.RUNNING in results:
+        return f"{name} is running."
+    if ToolResult.FAILED in results:
+        return f"{name} failed before it reached its service."
+    if ToolResult.REPEATED in results:
+        return f"{name} was asked for again, and not sent. How its first run went is not recorded."
+    if results:
+        return f"{name} is recorded as “{min(results)}”."
+    return f"{name} {'never ran' if call.ended_at else 'has not run yet'}."
+
+
+def _how_it_went(name: str, last: ToolRun, runs: Sequence[ToolRun]) -> str:
+    """Describes the last run that reached the service, and what the other runs add to that."""
+    others = [run for run in runs if run is not last]
+    detail = f" ({last.detail})" if last.detail else ""
+    if last.result == ToolResult.DONE:
+        retried = any(run.service_failed for run in others)
+        sentence = f"{name} ran, after its service had failed." if retried else f"{name} ran."
+    elif is_refusal(last):
+        sentence = f"{name} ran, and its service said no{detail}. That is an answer, not a failure."
+    else:
+        sentence = f"{name} failed{detail}."
+    if last.result != ToolResult.DONE and any(run.result == ToolResult.DONE for run in others):
+        sentence += " An earlier run went through."
+    if last.result == ToolResult.UNKNOWN:
+        return f"{sentence} It {_IN_DOUBT}"
+    if any(run.result == ToolResult.UNKNOWN for run in others):
+        return f"{sentence} Another run {_IN_DOUBT}"
+    return sentence

@@ -1,0 +1,1 @@
+"""The work list of callers to ring back. A node serves it."""

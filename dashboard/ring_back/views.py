@@ -1,0 +1,115 @@
+"""The views that list and export the callers to ring back, mark them as done, and undo that."""
+
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required, permission_required
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from bridge.models import Agent
+from dashboard.calls import export, search
+from dashboard.calls.views import SEE_PRIVATE
+from dashboard.ring_back import rows
+from monitoring.ring_back import marks, waiting
+
+PAGE_ROWS = 100
+LATEST_MARKS = 10
+OLD_DAYS = 7  # Calls older than this can be marked all at once.
+MARK = "monitoring.mark_ring_back"
+
+
+class Query(forms.Form):
+    """What a request may say. A field that is not valid counts as missing."""
+
+    agent = forms.CharField(required=False, strip=False)
+    before = forms.CharField(required=False)  # the page's cursor
+    batch = forms.UUIDField(required=False)
+    calls = forms.CharField(required=False)
+    all_before = search.TimeField(required=False)
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request.POST if request.method == "POST" else request.GET)
+        self.full_clean()
+        self.agent_name: str = self.cleaned_data.get("agent", "")
+        self.cursor: str = self.cleaned_data.get("before", "")
+        self.batch_id: UUID | None = self.cleaned_data.get("batch")
+        self.sids: list[str] = self.cleaned_data.get("calls", "").split()
+        self.cutoff: datetime | None = self.cleaned_data.get("all_before")
+
+    def back_to_list(self, batch: UUID | None = None) -> HttpResponse:
+        query = {"agent": self.agent_name, "before": self.cursor, "batch": str(batch or "")}
+        return redirect(reverse("ring_back", query={k: v for k, v in query.items() if v}))
+
+
+@never_cache
+@login_required
+def ring_back(request: HttpRequest) -> HttpResponse:
+    query = Query(request)
+    page = waiting.page(query.agent_name, search.older_than(query.cursor), PAGE_ROWS)
+    old_before = _old_before()
+    agents = {*Agent.objects.values_list("name", flat=True), query.agent_name} - {""}
+    context = {
+        "query": query,
+        "agents": sorted(agents),
+        "rows": rows.of(page.callers, request.user.has_perm(SEE_PRIVATE)),
+        "last": page.last,
+        "older": page.last and search.cursor(page.last),
+        "just_marked": marks.described([query.batch_id]) if query.batch_id else [],
+        "marked": marks.latest(LATEST_MARKS, query.agent_name),
+        "old_days": OLD_DAYS,
+        "old_before": int(old_before.timestamp()),
+        "may_have_old": _may_have_old(page, query.agent_name, old_before),
+    }
+    return render(request, "dashboard/ring_back.html", context)
+
+
+@never_cache
+@login_required
+def as_csv(request: HttpRequest) -> HttpResponse:
+    full_numbers, zone = request.user.has_perm(SEE_PRIVATE), search.zone_of(request.GET)
+    callers = list(waiting.everybody(Query(request).agent_name))
+    cells = (row.cells(zone) for row in rows.of(callers, full_numbers))
+    return export.small_file("ring-back.csv", [rows.CSV_HEADER, *cells])
+
+
+@require_POST
+@login_required
+@permission_required(MARK, raise_exception=True)
+def done(request: HttpRequest) -> HttpResponse:
+    """Marks only the calls that the page named, so that a failure since then stays on the list."""
+    query, by, now = Query(request), request.user.get_username(), timezone.now()
+    if query.cutoff:
+        batch = marks.mark_all_before(min(query.cutoff, _old_before()), query.agent_name, by, now)
+    else:
+        batch = marks.mark_done(query.sids, by, now)
+    if batch is None:
+        messages.error(request, "Nothing was marked, because those calls are not on the list.")
+    return query.back_to_list(batch)
+
+
+@require_POST
+@login_required
+@permission_required(MARK, raise_exception=True)
+def undo(request: HttpRequest) -> HttpResponse:
+    query = Query(request)
+    if query.batch_id:
+        marks.undo(query.batch_id)
+    return query.back_to_list()
+
+
+def _old_before() -> datetime:
+    return timezone.now() - timedelta(days=OLD_DAYS)
+
+
+def _may_have_old(page: waiting.Page, agent_name: str, before: datetime) -> bool:
+    """Returns whether this page has a call from before a time, or a later page may have one."""
+    if any(calls[-1].started_at < before for calls in page.callers):
+        return True
+    return bool(page.last) and marks.unmarked(agent_name).filter(started_at__lt=before).exists()

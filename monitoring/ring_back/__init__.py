@@ -1,0 +1,1 @@
+"""Works out which callers wait to be rung back, and records which are done. A node runs it."""
