@@ -11,7 +11,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from django import forms
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, Max, Min, OuterRef, Q, QuerySet
 from django.http import QueryDict
 from django.utils import timezone
 
@@ -29,7 +29,7 @@ from monitoring.figures.definitions import (
     REPLY_LATENCY,
     TOOL_FAILURES,
 )
-from monitoring.figures.kinds import RowFigure, overlaps
+from monitoring.figures.kinds import NO_ROW, RowFigure, overlaps
 from monitoring.models import Call, Outage
 from monitoring.problems import HAS, REAL_CALL, SERVED, UNSERVED, Problem
 from monitoring.ring_back import waiting
@@ -227,10 +227,14 @@ class Search(forms.Form):
         """Returns the filters on the call's own row."""
         data = self.cleaned_data
         which = Q(**{column: data[name] for name, column in _COLUMNS.items() if data[name]})
+        for name in ("model", "provider", "release"):
+            if data[name]:
+                which &= _while_in_use(Q((name, data[name])))
         for name in ("served", "problem"):
             which &= _SERVED.get(data[name], Q())
         if data["outcome"] == RING_BACK:
-            which &= Q(id__in=[c.id for calls in waiting.everybody(data["agent"]) for c in calls])
+            sids = [call.id for calls in waiting.everybody(data["agent"]) for call in calls]
+            which &= Q(id__in=sids) if sids else NO_ROW
         elif data["outcome"]:
             which &= Q(outcome=data["outcome"])
         if data["test"]:
@@ -248,6 +252,18 @@ class Search(forms.Form):
         if not isinstance(figure, RowFigure) or (which and figure is TOOL_FAILURES):
             return which
         return which & figure.calls_behind(*span) & REAL_CALL
+
+
+def _while_in_use(stamp: Q) -> Q:
+    """Selects the span of time from the first call with a model, provider or release to the last.
+
+    It adds no condition, and is there for speed. Postgres expects a common value to be spread
+    evenly, so it would search for last month's release by reading back through every later call.
+    """
+    first, last = (
+        Call.objects.filter(stamp).aggregate(Min("started_at"), Max("started_at")).values()
+    )
+    return Q(started_at__range=(first, last)) if first else Q()
 
 
 def _with_problem_in_menu(query: QueryDict) -> QueryDict:

@@ -74,7 +74,7 @@ def ring_back(request: HttpRequest) -> HttpResponse:
 @login_required
 def as_csv(request: HttpRequest) -> HttpResponse:
     full_numbers, zone = request.user.has_perm(SEE_PRIVATE), search.zone_of(request.GET)
-    callers = list(waiting.everybody(Query(request).agent_name))
+    callers = waiting.everybody(Query(request).agent_name)
     cells = (row.cells(zone) for row in rows.of(callers, full_numbers))
     return export.small_file("ring-back.csv", [rows.CSV_HEADER, *cells])
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
+from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 from django.db.models.lookups import Exact
 
@@ -43,20 +44,27 @@ class Page(NamedTuple):
 def page(agent_name: str, older: Q, most: int) -> Page:
     """Returns the callers whose latest open call is among the `older` ones, newest first."""
     sids = list(_newest_first(agent_name).filter(older)[: MOST_EXAMINED + 1])
-    found = list(islice(_callers(agent_name, sids[:MOST_EXAMINED]), most + 1))
+    found = _first_callers(agent_name, sids[:MOST_EXAMINED], most + 1)
     if found[most:]:
         return Page(found[:most], found[most - 1][0])
     has_more = len(sids) > MOST_EXAMINED
     return Page(found, Call.objects.filter(id=sids[-2]).first() if has_more else None)
 
 
-def everybody(agent_name: str) -> Iterator[OpenCalls]:
-    """Yields the callers of all the pages."""
-    return _callers(agent_name, list(_newest_first(agent_name)))
+def everybody(agent_name: str) -> list[OpenCalls]:
+    """Returns the callers of all the pages."""
+    return _first_callers(agent_name, list(_newest_first(agent_name)), None)
 
 
 def _newest_first(agent_name: str) -> QuerySet[Call, str]:
     return marks.unmarked(agent_name).order_by(*_NEWEST_FIRST).values_list("id", flat=True)
+
+
+@transaction.atomic
+def _first_callers(agent_name: str, sids: Sequence[str], most: int | None) -> list[OpenCalls]:
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL jit = off")  # Compiling the queries takes longer than they do.
+    return list(islice(_callers(agent_name, sids), most))
 
 
 def _callers(agent_name: str, sids: Sequence[str]) -> Iterator[OpenCalls]:

@@ -22,12 +22,12 @@ def verdict(client, call):
 
 
 def test_served_call_is_green_and_shows_what_served_it(viewer):
-    call = conversation(model="home-made", provider="api.example.com", release="2.1")
+    call = conversation(model="ours", provider="api.example.com", release="2.1", input_tokens=9)
     store([moment_record(call, 4, "transcribed", length=1)])
     found, page = verdict(viewer, call), words(viewer, call)
     assert (found.level, found.headline) == ("well", "The caller was served.")
     assert found.heard == "Only the agent."
-    assert "Model home-made at api.example.com Release 2.1 Cost unknown" in page
+    assert "Model ours at api.example.com Release 2.1 Cost unknown" in page
     assert "Transcribed" not in page
 
 

@@ -241,6 +241,7 @@ def test_csv_says_what_the_page_says(admin_client, viewer):
 def test_old_links_lead_to_the_list_or_keep_their_filters(viewer):
     assert viewer.get("/calls/?outcome=ring_back&q=&agent=A").url == "/ring-back/?agent=A"
     assert viewer.get("/calls/?outcome=ring_back&from=-60").url == "/calls/?from=-60&served=no"
+    assert exported(viewer, outcome="ring_back") == exported(viewer, "/ring-back.csv") == []
 
 
 def test_marks_hold_no_number_and_expire_with_their_calls(operator, admin_client, monkeypatch):
