@@ -77,7 +77,7 @@ def _of_tools(call: Call, runs: Sequence[ToolRun]) -> str:
     names = [run.name for run in failed if not call.ended_at or run.as_of < call.ended_at]
     if not names:
         return ""
-    return f"What it said once {' and '.join(names)} had failed is in the transcript."
+    return f"What the agent said once {' and '.join(names)} had failed is in the transcript."
 
 
 def _of_transfer(call: Call) -> str:

@@ -23,7 +23,7 @@ class Label(NamedTuple):
 
 
 def labels(call: Call) -> list[Label]:
-    """Returns how a call went. It is labelled “served” only if nothing puts that in doubt."""
+    """Returns a call's problems and its transfer's result, or else that it was served."""
     if call.outcome == Outcome.ACTIVE:
         return [Label("well", call.get_activity_display())]
     transfer = transfers.of(call)

@@ -17,7 +17,7 @@ from django.utils import timezone
 
 from bridge.agents.phone_numbers import to_e164
 from bridge.models import Agent
-from bridge.records import Leg, Outcome
+from bridge.records import TEST_CALL_PREFIX, Leg, Outcome
 from bridge.twilio import parties
 from dashboard.calls import reasons
 from monitoring import callers
@@ -159,9 +159,9 @@ class Search(forms.Form):
         text = unicodedata.normalize("NFKC", self.cleaned_data["q"]).strip()
         if not text:
             return Q()
-        if sid := re.search(r"\bCA[0-9a-f]{32}\b", text, re.IGNORECASE):
+        if sid := re.search(rf"\b(CA|{TEST_CALL_PREFIX})([0-9a-f]{{32}})\b", text, re.IGNORECASE):
             self._is_for_sid = True
-            return Q(id=f"CA{sid[0][2:].lower()}")
+            return Q(id=sid[1].upper() + sid[2].lower())
         if parties.is_address(text):
             return callers.same_as(parties.clean(text))
         if re.search("[a-z]", text, re.IGNORECASE):

@@ -174,8 +174,9 @@ def _model_faults(moments: Sequence[Moment], slow_replies: Sequence[Moment]) -> 
     kinds = [moment.kind for moment in moments]
     sentences = []
     if slow_replies:
+        replies = kinds.count(MomentKind.REPLY)
         sentences.append(
-            f"{len(slow_replies)} of {kinds.count(MomentKind.REPLY)} replies took over "
+            f"{len(slow_replies)} of {replies} repl{pluralize(replies, 'y,ies')} took over "
             f"{SLOW_REPLY_SECONDS} s, not counting the time of tools."
         )
     if turns := kinds.count(MomentKind.UNTRANSCRIBED):

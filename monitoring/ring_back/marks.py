@@ -11,6 +11,8 @@ from django.db.models import Count, Max, QuerySet
 from monitoring.models import Call, RingBackMark
 from monitoring.problems import NEEDS_RING_BACK, REAL_CALL
 
+_BATCHES_EXAMINED = 500
+
 
 class Batch(NamedTuple):
     """The marks that one click made."""
@@ -51,12 +53,15 @@ def undo(batch: UUID) -> None:
 
 
 def latest(most: int, agent_name: str = "") -> list[Batch]:
-    """Returns the newest batches, of all agents or of those with a call of one agent's."""
-    marks = RingBackMark.objects.all()
+    """Returns the newest batches, leaving out those for a single caller of another agent's."""
+    marks = RingBackMark.objects.order_by("-at")
+    newest = marks.values_list("at", "batch", "before").distinct()[:_BATCHES_EXAMINED]
+    others = set()
     if agent_name:
-        marks = marks.filter(call__agent_name=agent_name)
-    newest = marks.order_by("-at").values_list("at", "batch").distinct()[:most]
-    return described([batch for _, batch in newest])
+        others = {batch for _, batch, before in newest if before is None}
+        theirs = marks.filter(batch__in=others, call__agent_name=agent_name)
+        others -= set(theirs.values_list("batch", flat=True))
+    return described([batch for _, batch, _ in newest if batch not in others][:most])
 
 
 def described(batches: Collection[UUID]) -> list[Batch]:

@@ -7,5 +7,5 @@ const shownAt = performance.now();
 
 document.addEventListener("click", (event) => {
   const tooSoon = afterClick && event.detail > 0 && performance.now() - shownAt < SETTLE_MS;
-  if (event.target.closest("form[method=post] button") && (event.detail > 1 || tooSoon)) event.preventDefault();
+  if (event.target.closest("#done button") && (event.detail > 1 || tooSoon)) event.preventDefault();
 });

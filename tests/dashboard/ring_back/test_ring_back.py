@@ -123,6 +123,10 @@ def test_each_agent_clears_only_its_own_calls(operator):
         "/ring-back/done", button(page, "calls") | {"agent": "Ginza"}, follow=True
     )
     assert "Nobody is waiting to be rung back for Ginza." in after.text
+    marked = [
+        operator.get("/ring-back/", {"agent": a}).context["marked"] for a in ("Ginza", "Ueno")
+    ]
+    assert list(map(len, marked)) == [1, 0]
     assert (listed(operator), RingBackMark.objects.get().call_id) == ([[ueno.id]], ginza.id)
 
 
