@@ -107,6 +107,7 @@ class AgentAdmin(admin.ModelAdmin[Agent]):
             },
         ),
         ("Tools", {"fields": ["tools", "required_tool"]}),
+        ("Test calls", {"fields": ["test_call_minutes"]}),
         ("Model", {"fields": ["model", "transcription_model"], "classes": ["collapse"]}),
         ("Voice detection", {"fields": [*DETECTION], "classes": ["collapse"]}),
         ("Timings", {"fields": [*TIMINGS], "classes": ["collapse"]}),

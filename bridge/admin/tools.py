@@ -32,7 +32,8 @@ class ToolAdmin(admin.ModelAdmin[Tool]):
     list_display = ["name", "description", "read_only", "timeout_seconds"]
 
     def get_fields(self, request: Any, obj: Tool | None = None) -> Any:
-        fields = ["name", "description", "parameters", "url", "timeout_seconds", "read_only"]
+        fields = ["name", "description", "parameters", "url", "health_url"]
+        fields += ["timeout_seconds", "read_only"]
         # Django shows a read-only user each field's value whatever its widget, so such a user must
         # not get the secret's field at all.
         if obj is not None and not self.has_change_permission(request, obj):

@@ -16,8 +16,9 @@ from django.db import close_old_connections
 from bridge.agents import clips
 from bridge.agents.phone_numbers import would_loop
 from bridge.call.call import LAST_GOODBYE_SECONDS, LONGEST_CALL_SECONDS
-from bridge.call.profile import Profile, Prompts
+from bridge.call.profile import Identity, Profile, Prompts
 from bridge.models import Agent, Prompt
+from bridge.testcalls import sandbox
 from bridge.twilio import parties
 from common.files import read_cached, write_private
 
@@ -44,6 +45,8 @@ class AgentCache:
         self.refreshed = threading.Event()
         self._path = path
         self.profiles: dict[str, Profile] = {}
+        # Test calls reach agents by their ids. The file lacks these, as a test needs Postgres.
+        self.by_id: dict[int | None, Profile] = {}
         self.is_loaded = False  # True once the file or Postgres has been read.
         self._audio: dict[str, bytes] = {}
         self._retired_at: dict[str, float] = {}
@@ -60,6 +63,13 @@ class AgentCache:
         if profile and would_loop(profile.transfer_number, profiles, called):
             return replace(profile, transfer_number="")
         return profile
+
+    def profile_for(self, identity: Identity) -> Profile | None:
+        """Returns the profile that a new call gets, or None if no agent answers it."""
+        if not sandbox.is_test(identity.sid):
+            return self.find(identity.called)
+        profile = self.by_id.get(sandbox.agent_id_in(identity.sid))
+        return sandbox.confine(profile) if profile else None
 
     def prompts(self, profile: Profile) -> Prompts:
         """Returns the agent's own audio, with the built-in clips for whatever it lacks."""
@@ -86,12 +96,14 @@ class AgentCache:
     def read_database(self) -> None:
         """Loads every profile, and any audio that is not yet in memory."""
         profiles: dict[str, Profile] = {}
+        by_id: dict[int | None, Profile] = {}
         agents = Agent.objects.select_related("required_tool")
         for agent in agents.prefetch_related("numbers", "tools", "prompts"):
             numbers = [assigned.number for assigned in agent.numbers.all()]
             if agent.answers_any_number:
                 numbers.append(ANY_NUMBER)
-            profiles |= dict.fromkeys(numbers, agent.profile())
+            by_id[agent.pk] = agent.profile()
+            profiles |= dict.fromkeys(numbers, by_id[agent.pk])
         digests = {digest for each in profiles.values() for digest in each.prompt_digests.values()}
         new = Prompt.objects.filter(digest__in=digests - self._audio.keys())
         audio = self._audio | {
@@ -105,7 +117,7 @@ class AgentCache:
             if now > at + RETIRED_AUDIO_SECONDS:
                 del audio[digest], retired_at[digest]
         self._audio, self._retired_at, self.profiles = audio, retired_at, profiles
-        self.is_loaded = True
+        self.by_id, self.is_loaded = by_id, True
         self.refreshed.set()
 
     def refresh(self) -> None:

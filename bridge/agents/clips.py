@@ -24,6 +24,7 @@ class Wording:
     goodbye: str
     transfer: str
     unanswered: str  # Twilio speaks this text itself, because the stream has ended by then.
+    question: str  # A test call asks this. It has no pause, which could end the turn early.
 
 
 WORDINGS = {
@@ -35,6 +36,7 @@ WORDINGS = {
         goodbye="I'm sorry, we are having technical trouble. Please call again later. Goodbye.",
         transfer="I'm sorry, we are having technical trouble. Please hold while I transfer you.",
         unanswered="I'm sorry, nobody is available right now. Please call again later. Goodbye.",
+        question="Can you hear me on this test call?",
     ),
     "ja": Wording(
         locale="ja-JP",
@@ -44,6 +46,7 @@ WORDINGS = {
         goodbye="申し訳ございません。ただいま障害が発生しております。後ほどおかけ直しください。",
         transfer="申し訳ございません。ただいま障害が発生しております。担当者におつなぎします。",
         unanswered="申し訳ございません。ただいま担当者が電話に出られません。後ほどおかけ直しください。",
+        question="こちらの声は聞こえていますか。",
     ),
 }
 
@@ -54,6 +57,13 @@ def wording(language: str) -> Wording:
 
 def audio(language: str) -> Prompts:
     return _AUDIO.get(language, _AUDIO["en"])
+
+
+def question(language: str) -> bytes:
+    """Reads the sentence that a test call speaks. No node needs it, so it is not kept in memory."""
+    return (
+        AUDIO_FOLDER / f"{language if language in WORDINGS else 'en'}-question.ulaw"
+    ).read_bytes()
 
 
 def _read(language: str) -> Prompts:

@@ -13,6 +13,13 @@ from bridge.models.tools import Tool
 from common.validators import between
 
 VOICES = ("alloy", "ash", "ballad", "cedar", "coral", "echo", "marin", "sage", "shimmer", "verse")
+TEST_CALL_SCHEDULES = [
+    (15, "Every 15 minutes"),
+    (30, "Every 30 minutes"),
+    (60, "Every hour"),
+    (6 * 60, "Every 6 hours"),
+    (24 * 60, "Every day"),
+]
 
 
 class Agent(models.Model):
@@ -80,6 +87,14 @@ class Agent(models.Model):
         blank=True,
         related_name="required_by",
         help_text="A call that completes without a successful run of it is flagged.",
+    )
+    test_call_minutes = models.PositiveIntegerField(
+        "place a test call",
+        null=True,
+        blank=True,
+        choices=[(None, "Only when somebody asks"), *TEST_CALL_SCHEDULES],
+        help_text="The provider charges for each as for a call of about 10 s. Ops is told when two "
+        "fail in a row. The schedule pauses while new calls are diverted.",
     )
 
     turn_detection = models.CharField(

@@ -70,6 +70,16 @@ class Tool(models.Model):
     url = models.CharField(
         "URL", max_length=2000, validators=[validate_url], help_text="It gets a JSON POST."
     )
+    health_url = models.CharField(
+        "health URL",
+        max_length=2000,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[validate_url],
+        help_text="Test calls and doctor send it a GET, which must change nothing, and expect a "
+        "2xx. It gets the secret only if its scheme, host and port are those of the URL above.",
+    )
     secret_header = models.CharField(
         max_length=100,
         default="Authorization",

@@ -8,12 +8,13 @@ from enum import Enum, auto
 
 from bridge import causes
 from bridge.agents.cache import AgentCache
-from bridge.call.profile import Identity, Profile
+from bridge.call.profile import Profile
 from bridge.ownership.peers import Peers
 from bridge.ownership.state import SharedState
 from bridge.ownership.store import OwnershipStore
 from bridge.runtime.call_table import CallTable
 from bridge.runtime.decisions import Ticket
+from bridge.testcalls import sandbox
 
 MAX_RESUMES = 20
 # A caller is turned away after this many streams in a row have been offered and have not started.
@@ -56,7 +57,9 @@ class Admission:
 
     @property
     def is_full(self) -> bool:
-        return len(self._calls.carried()) >= self._max_calls
+        """Whether every place is taken. A test call takes none, so it turns no caller away."""
+        real = [runner for runner in self._calls.carried() if not sandbox.is_test(runner.sid)]
+        return len(real) >= self._max_calls
 
     def start_serving(self) -> None:
         self.mode = Mode.SERVING
@@ -98,7 +101,7 @@ class Admission:
         asks for another, which the balancer may send to that peer. When the offers run out, the
         caller is turned away.
         """
-        profile = self._profile_for(ticket.identity)
+        profile = self._agent_cache.profile_for(ticket.identity)
         if ticket.identity.sid not in self._calls and profile and _diverts(profile):
             return causes.DIVERTED
         if self.is_full and (ticket.stream >= MAX_FAILED_OFFERS or not self._peer_has_room()):
@@ -119,10 +122,7 @@ class Admission:
         # A call that has begun has its own profile, whatever has become of its agent.
         if is_known or self.mode is Mode.STARTING:
             return ""
-        return "" if self._profile_for(ticket.identity) else causes.NO_AGENT
-
-    def _profile_for(self, identity: Identity) -> Profile | None:
-        return self._agent_cache.find(identity.called)
+        return "" if self._agent_cache.profile_for(ticket.identity) else causes.NO_AGENT
 
     def _peer_has_room(self) -> bool:
         # Without Postgres, a peer could not tell a new call from one that has lost its context.

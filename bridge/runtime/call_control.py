@@ -7,6 +7,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
@@ -19,6 +20,7 @@ from bridge.ownership.peers import Peers
 from bridge.ownership.state import CLAIM_SECONDS, SharedState
 from bridge.ownership.store import DEADLINE_SECONDS, OwnershipStore, UnreachableError
 from bridge.runtime.decisions import Decision, EndCall, OfferStream, Ticket
+from bridge.testcalls import sandbox
 from bridge.twilio import twiml
 from bridge.twilio.account import Account
 from bridge.twilio.rest import Rest, RestError
@@ -41,7 +43,11 @@ class _Owner(Enum):
 
 
 class CallControl:
-    """Saves, moves and ends calls. Before it acts on a call, it checks who owns that call."""
+    """Saves, moves and ends calls. Before it acts on a call, it checks who owns that call.
+
+    Twilio does not know a test call, so it is never asked about one. Such a call is over as soon as
+    its stream is.
+    """
 
     def __init__(
         self,
@@ -97,6 +103,9 @@ class CallControl:
         return self._unsettled.get(sid) == stream
 
     def save(self, state: SharedState, urgent: bool) -> None:
+        """Shares a call's state. A test call's has no checkpoint, so no release will rescue it."""
+        if sandbox.is_test(state.sid):
+            state = replace(state, checkpoint=None, profile=None)
         self._ownership.put(state, urgent)
 
     async def may_send(self, ticket: Ticket, run: int) -> bool:
@@ -130,7 +139,8 @@ class CallControl:
         """Asks Twilio whether the caller is still on the line, and if so offers a new stream."""
 
         async def ask() -> None:
-            if await self._rest.is_over(ticket.identity.sid):
+            sid = ticket.identity.sid
+            if sandbox.is_test(sid) or await self._rest.is_over(sid):
                 report(events.HungUp())
                 return
             report(events.StillThere())
@@ -187,6 +197,8 @@ class CallControl:
         self.start(sid, commit())
 
     async def _redirect(self, sid: str, decision: Decision) -> bool:
+        if sandbox.is_test(sid):
+            return False
         return await self._rest.redirect(sid, twiml.render(self._account, decision))
 
     async def _offer_if_owner(self, ticket: Ticket, report: Report) -> None:

@@ -20,6 +20,7 @@ from bridge.runtime.call_runner import CallRunner, NodeServices
 from bridge.runtime.call_table import CallTable, Ending
 from bridge.runtime.coordinator import Coordinator
 from bridge.runtime.decisions import Decision, EndCall, OfferStream, Ticket
+from bridge.testcalls import sandbox
 from bridge.twilio.stream import Stream
 
 
@@ -46,7 +47,7 @@ class Router:
             # This node has no agents yet. It offers a stream, which may reach a node that has.
             return OfferStream(Ticket(identity, 1))
         if identity.sid not in self._calls and not self._calls.ending_of(identity.sid):
-            profile = self._agent_cache.find(identity.called)
+            profile = self._agent_cache.profile_for(identity)
             if cause := self._admission.reason_to_refuse_call(profile):
                 self._turn_away(identity, cause)
             elif profile:
@@ -93,7 +94,8 @@ class Router:
             if cause := self._admission.reason_to_refuse_new_stream(ticket):
                 self._turn_away(ticket.identity, cause, ticket.stream)
                 return None
-            if self._admission.is_full:  # The call's next stream may reach a peer with room.
+            # The call's next stream may reach a peer with room. A test call has no next stream.
+            if self._admission.is_full and not sandbox.is_test(sid):
                 return None
         if runner := self._take_over(ticket, state):
             runner.take_stream(stream, ticket.stream)
@@ -120,7 +122,7 @@ class Router:
         """Returns the language in which to speak to a caller who no longer has a stream."""
         if ending := self._calls.ending_of(identity.sid):
             return ending.language
-        profile = self._agent_cache.find(identity.called)
+        profile = self._agent_cache.profile_for(identity)
         return profile.language if profile else ""
 
     def _take_over(self, ticket: Ticket, state: SharedState | None) -> CallRunner | None:
@@ -133,7 +135,7 @@ class Router:
             return runner
         if runner:
             self._coordinator.give_up(runner)
-        profile = (state and state.profile) or self._agent_cache.find(identity.called)
+        profile = (state and state.profile) or self._agent_cache.profile_for(identity)
         if profile is None:
             self._turn_away(identity, causes.NO_AGENT, ticket.stream)
             return None
@@ -143,7 +145,9 @@ class Router:
         return runner
 
     def _open(self, identity: Identity, profile: Profile) -> CallRunner:
-        runner = CallRunner(identity, profile, self._agent_cache.prompts(profile), self._node)
+        is_test = sandbox.is_test(identity.sid)
+        prompts = sandbox.PROMPTS if is_test else self._agent_cache.prompts(profile)
+        runner = CallRunner(identity, profile, prompts, self._node)
         self._calls.add(runner)
         return runner
 
@@ -156,7 +160,7 @@ class Router:
 
         If the call has had a `stream`, any node may be asked next, so the ending is also shared.
         """
-        profile, now = self._agent_cache.find(identity.called), time.time()
+        profile, now = self._agent_cache.profile_for(identity), time.time()
         is_diverted = cause == causes.DIVERTED
         record = CallRecord(
             id=identity.sid,

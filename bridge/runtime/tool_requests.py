@@ -12,6 +12,7 @@ from bridge.call.dialogue.tools import MAY_HAVE_RUN
 from bridge.call.events import ToolFinished
 from bridge.call.profile import Identity
 from bridge.records import ToolResult
+from bridge.testcalls import sandbox
 from common import charsets, http_client
 from common.redirects import Effect, RedirectError
 
@@ -25,6 +26,8 @@ async def run(http: aiohttp.ClientSession, command: RunTool, call: Identity) -> 
     again. In any doubt it is UNKNOWN.
     """
     tool = command.tool
+    if sandbox.is_test(call.sid) and not tool.read_only:
+        return sandbox.refuse_write(command.run)
     try:
         answer = await _post(http, command, call)
     except RedirectError as error:

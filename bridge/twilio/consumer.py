@@ -11,6 +11,7 @@ from channels.consumer import AsyncConsumer
 
 from bridge.call.events import BadMessage
 from bridge.runtime.router import Router
+from bridge.testcalls import sandbox, signatures
 from bridge.twilio import messages, tokens
 from bridge.twilio.account import Account
 from bridge.twilio.stats import RequestStats
@@ -20,6 +21,7 @@ from common.shortcut import EXTENSION, Shortcut
 logger = logging.getLogger(__name__)
 
 START_SECONDS = 5.0
+REFUSED_CODE = 4003
 # The limit on a stream's rate. Twilio sends 50 small frames a second, and sends them in a burst
 # after a delay. A message counts as one, plus one for each full kilobyte in it.
 MESSAGES_PER_SECOND = 500
@@ -47,19 +49,24 @@ class StreamConsumer(AsyncConsumer):
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         await receive()
-        if not self._account.signed_upgrade(scope):
+        test_sid = signatures.signed_sid(self._account, scope)
+        if not (test_sid or self._account.signed_upgrade(scope)):
             logger.warning("Refused a stream: its signature is not Twilio's for the public URL")
             await send({"type": "websocket.close"})
             return
         await send({"type": "websocket.accept"})
         try:
             if start := await self._wait_for_start(receive):
+                if test_sid != (start.call_sid if sandbox.is_test(start.call_sid) else None):
+                    raise RefusedError("its signature is not for this call")
                 shortcut = scope.get("extensions", {}).get(EXTENSION) or Shortcut()
                 await self._carry(start, receive, send, shortcut)
         except RefusedError as refusal:
             logger.warning("Refused a stream: %s", refusal)
             with suppress(OSError, RuntimeError):
-                await send({"type": "websocket.close", "code": 4003, "reason": str(refusal)})
+                await send(
+                    {"type": "websocket.close", "code": REFUSED_CODE, "reason": str(refusal)}
+                )
 
     async def _wait_for_start(self, receive: Receive) -> messages.Start | None:
         """Returns the stream's `start` message, or None if the socket closes first."""
@@ -100,12 +107,16 @@ class StreamConsumer(AsyncConsumer):
                 pass_on(text)
             return taken
 
+        longest_seconds = sandbox.LONGEST_SECONDS if sandbox.is_test(start.call_sid) else None
         writer = asyncio.create_task(stream.write(send))
         shortcut.open(take)
         try:
-            while (event := await receive())["type"] == "websocket.receive":
-                self._check_rate(event)
-                pass_on(event.get("text") or "")
+            async with asyncio.timeout(longest_seconds):
+                while (event := await receive())["type"] == "websocket.receive":
+                    self._check_rate(event)
+                    pass_on(event.get("text") or "")
+        except TimeoutError:
+            raise RefusedError("its test call has lasted too long") from None
         finally:
             shortcut.close()
             runner.on_stream_closed(stream)

@@ -17,6 +17,7 @@ from django.http import QueryDict
 
 from bridge.call.profile import Identity
 from bridge.runtime.router import Router
+from bridge.testcalls import sandbox, signatures
 from bridge.twilio import parties, redial, twiml
 from bridge.twilio.account import RESUME_PATH, STATUS_PATH, VOICE_PATH, Account
 from bridge.twilio.stats import RequestStats
@@ -70,6 +71,8 @@ class Webhooks:
 
     async def _resume(self, request: Request) -> str:
         """Handles the end of a stream or of a transfer, and redials with another caller ID."""
+        if sandbox.is_test(request.identity.sid):  # It is never resumed, and dials nobody.
+            return await self._status(request)
         if request.number_to_dial or "DialCallStatus" in request.form:
             return await self._after_dial(request)
         if request.call_has_ended:
@@ -123,8 +126,12 @@ class Webhooks:
             raise RefusedError(408, "the body did not arrive") from None
         except TooManyFieldsSent:
             raise RefusedError(413, "the body has too many fields") from None
-        self._check_signature(scope, form)
         sid = str(form.get("CallSid", ""))
+        if not sandbox.is_test(sid):
+            self._check_signature(scope, form)
+        elif signatures.signed_sid(self._account, scope) != sid:
+            # Good or bad, this signature says nothing of Twilio's, so it is not counted.
+            raise RefusedError(403, signatures.REFUSAL)
         if not _CALL_SID.fullmatch(sid):
             raise RefusedError(400, "CallSid is missing or malformed")
         query = _STREAM_QUERY.fullmatch(scope["query_string"])

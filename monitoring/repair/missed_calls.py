@@ -22,6 +22,7 @@ from bridge.twilio.rest import ListedCall, Rest, RestError
 from common import http_client
 from monitoring.ingest.store import store
 from monitoring.models import Call, WatchedNumber
+from monitoring.problems import REAL_CALL
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def _watched_numbers(account: Account, now: datetime) -> list[WatchedNumber]:
     These are the agents' own, those whose webhook points here, and those that have had calls here
     lately. That last group covers SIP addresses, and a number pointed away during an outage.
     """
-    recent = Call.objects.filter(started_at__gte=now - RECENTLY).exclude(called="")
+    recent = Call.objects.filter(REAL_CALL, started_at__gte=now - RECENTLY).exclude(called="")
     busiest = recent.values_list("called").annotate(calls=Count("*")).order_by("-calls")
     numbers = {called for called, _ in busiest[:MAX_RECENT_NUMBERS]}
     assigned = dict(PhoneNumber.objects.values_list("number", Coalesce("listed_to", "assigned_at")))

@@ -10,7 +10,16 @@ from django.core.management.base import OutputWrapper
 from django.utils import timezone
 
 from bridge.agents.cache import AgentCache
-from steadyline.checks import destinations, names, public_url, services, sessions, streams, twilio
+from steadyline.checks import (
+    destinations,
+    names,
+    public_url,
+    services,
+    sessions,
+    streams,
+    tools,
+    twilio,
+)
 from steadyline.checks.result import Grade, Result
 from steadyline.config import Config
 
@@ -38,10 +47,13 @@ class Doctor:
         has_database = has_database and self._run_on_thread("Nodes", self._load_agents_and_nodes)
         asyncio.run(self._check_calls(has_database))
         if has_database:
+            self._run_on_thread("Tools", tools.check)
             self._run_on_thread("Signatures", twilio.signatures)
             self._run_on_thread("Destinations", destinations.check)
         else:
-            self._show([Result(Grade.SKIP, "Signatures and destinations", "they need Postgres")])
+            self._show(
+                [Result(Grade.SKIP, "Tools, signatures and destinations", "they need Postgres")]
+            )
         failures, warnings = self._grades.count(Grade.FAIL), self._grades.count(Grade.WARN)
         self._output.write(f"\nFailures: {failures}. Warnings: {warnings}.")
         return not failures

@@ -9,6 +9,7 @@ from enum import StrEnum
 import aiohttp
 import orjson
 
+from common import connect_errors
 from dashboard.api import probe
 
 OPEN_SECONDS = 10.0
@@ -65,7 +66,7 @@ async def hold(http: aiohttp.ClientSession, origin: str, stream: Stream, seconds
         timed_out = error.status >= 500 and time.monotonic() - started_at > 1
         fate, stream.status = Fate.CUT if timed_out else Fate.REFUSED, error.status
     except aiohttp.ClientConnectorError as error:
-        fate, stream.reason = Fate.REFUSED, _describe(error)
+        fate, stream.reason = Fate.REFUSED, connect_errors.describe(error)
     except TimeoutError:
         fate = Fate.STALLED
     except (ValueError, KeyError, TypeError):
@@ -115,14 +116,3 @@ async def _messages(
         async for message in socket:
             if message.type is aiohttp.WSMsgType.TEXT:
                 yield message.data
-
-
-def _describe(error: aiohttp.ClientConnectorError) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        why = getattr(error.certificate_error, "verify_message", "")
-        return f"its certificate is not trusted: {why}"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return f"{error.host} is not found in DNS"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return f"{error.host} does not speak TLS on port {error.port}"
-    return f"nothing takes connections at {error.host} port {error.port}"
