@@ -1,0 +1,1 @@
+"""The pages and the Prometheus series of test calls. Nodes serve them."""
