@@ -1,40 +1,47 @@
 """Builds the whole deployment's Prometheus series. They come from Postgres, so nodes agree."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
-from itertools import accumulate, product
 
 from django.db import connection
 from django.db.models import Sum
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from bridge import causes
-from bridge.models import Agent
-from bridge.records import Leg, Outcome, Result
-from monitoring.figures import current, definitions, rollups
-from monitoring.figures.definitions import FIGURES
-from monitoring.figures.facts import Fact, Sums
-from monitoring.figures.kinds import BOUNDS, Duration, RowFigure, Share
+from bridge.records import Leg
+from dashboard.api import agent_series, rule_status
+from monitoring.figures import current, rollups
+from monitoring.figures.definitions import FIGURES, OUTAGES_BY_CAUSE
+from monitoring.figures.kinds import RowFigure, Share
 from monitoring.models import Node
 from monitoring.privacy import retention
 
 
-def families(now: datetime) -> Iterator[Metric]:
-    yield from _figure_gauges(now)
-    yield from _node_gauges(now)
-    # Every agent's counters start at 0, or Prometheus' `rate` would miss their first increase.
-    agents = {name: Sums({}) for name in Agent.objects.values_list("name", flat=True)}
-    agents |= rollups.totals_by_agent()
-    yield from _call_counters(agents)
-    yield from _outage_counters(agents)
-    yield from _figure_counters(agents)
-    yield from _node_counters()
+def text(now: datetime) -> str:
+    """Returns the body of `/metrics`."""
+    return generate_latest(_Deployment(now)).decode() + agent_series.text()
+
+
+class _Deployment(Collector):
+    """The series that are not counted for each agent."""
+
+    def __init__(self, now: datetime) -> None:
+        self._now = now
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _figure_gauges(self._now)
+        yield from _node_gauges(self._now)
+        yield from _node_counters()
+        yield _outage_causes()
+        yield from rule_status.families(self._now)
+        yield GaugeMetricFamily(
+            "steadyline_last_rollup_timestamp_seconds",
+            "The time up to which the counters have counted.",
+            value=rollups.reach().timestamp(),
+        )
 
 
 def _figure_gauges(now: datetime) -> Iterator[Metric]:
@@ -43,10 +50,16 @@ def _figure_gauges(now: datetime) -> Iterator[Metric]:
     figures = [f for f in FIGURES.values() if any(output.gauge for output in f.published)]
     for figure, measured in current.measure(figures, seconds, now).items():
         ending = f" over the last {seconds} s." if isinstance(figure, RowFigure) else "."
-        for output in figure.published:
-            if output.gauge:
-                name, value = f"steadyline_{output.gauge}", getattr(measured, output.quantity)
-                yield GaugeMetricFamily(name, output.meaning + ending, value=value)
+        for output in (each for each in figure.published if each.gauge):
+            name, meaning = f"steadyline_{output.gauge}", output.meaning + ending
+            if isinstance(figure, Share) and figure.for_each:
+                label = figure.part_label or figure.for_each
+                family = GaugeMetricFamily(name, meaning, labels=[label])
+                for part, found in measured.parts.items():
+                    family.add_metric([part], getattr(found, output.quantity))
+                yield family
+            else:
+                yield GaugeMetricFamily(name, meaning, value=getattr(measured, output.quantity))
 
 
 def _node_gauges(now: datetime) -> Iterator[Metric]:
@@ -73,78 +86,15 @@ def _node_gauges(now: datetime) -> Iterator[Metric]:
     yield bad
 
 
-def _counter(
-    name: str, meaning: str, agents: dict[str, Sums], fact: Fact, **labels: Iterable[str]
-) -> Metric:
-    """Returns a fact as a counter. `labels` holds all the values of each of its dimensions."""
-    family = CounterMetricFamily(f"steadyline_{name}", meaning, labels=["agent", *labels])
-    for (agent, sums), values in product(agents.items(), product(*labels.values())):
-        family.add_metric([agent, *values], sums.get(fact, *values))
-    return family
-
-
-def _call_counters(agents: dict[str, Sums]) -> Iterator[Metric]:
-    outcomes = [outcome for outcome in Outcome if outcome is not Outcome.ACTIVE]
-    _, disrupted = definitions.DISCONNECT_RATE.ended_facts
-    ended, missed = definitions.CALLS_BY_OUTCOME, definitions.CALLS_THAT_MISSED_TOOL
-    yield _counter("calls", "Calls that have ended.", agents, ended, outcome=outcomes)
-    yield _counter("disrupted_calls", "Ended calls that had an outage.", agents, disrupted)
-    yield _counter("missed_tool_calls", "Calls that never ran the required tool.", agents, missed)
-    tokens = CounterMetricFamily(
-        "steadyline_tokens", "Tokens of calls that have ended.", labels=["agent", "kind"]
+def _outage_causes() -> Metric:
+    counts: Counter[tuple[str, str]] = Counter()
+    for (leg, _, cause), count in rollups.totals_of(OUTAGES_BY_CAUSE).breakdown(OUTAGES_BY_CAUSE):
+        counts[leg, causes.meaning(cause).label] += int(count)
+    family = CounterMetricFamily(
+        "steadyline_outage_causes", "Outages that have ended.", labels=["leg", "cause"]
     )
-    for (agent, sums), (kind, fact) in product(agents.items(), definitions.TOKENS.items()):
-        tokens.add_metric([agent, kind], sums.get(fact))
-    yield tokens
-
-
-def _outage_counters(agents: dict[str, Sums]) -> Iterator[Metric]:
-    results = [result for result in Result if result is not Result.OPEN]
-    by_result: Counter[tuple[str, ...]] = Counter(dict.fromkeys(product(agents, Leg, results), 0))
-    by_cause: Counter[tuple[str, ...]] = Counter()
-    for agent, sums in agents.items():
-        for (leg, result, cause), count in sums.breakdown(definitions.OUTAGES_BY_CAUSE):
-            by_result[agent, leg, result] += int(count)
-            by_cause[leg, causes.meaning(cause).label] += int(count)
-    for name, labels, counts in (
-        ("outages", ["agent", "leg", "result"], by_result.items()),
-        ("outage_causes", ["leg", "cause"], by_cause.items()),
-    ):
-        family = CounterMetricFamily(
-            f"steadyline_{name}", "Outages that have ended.", labels=labels
-        )
-        for values, count in counts:
-            family.add_metric(values, count)
-        yield family
-
-
-def _figure_counters(agents: dict[str, Sums]) -> Iterator[Metric]:
-    """Yields a histogram for each duration, and a counter for each share that has its own fact."""
-    for figure in FIGURES.values():
-        if isinstance(figure, Duration) and figure.is_rolled_up:
-            yield _histogram(figure, agents)
-        elif (
-            isinstance(figure, Share)
-            and figure.is_rolled_up
-            and figure.has_counter
-            and not figure.read_from
-        ):
-            meaning = f"{figure.title}: {figure.noun} by result."
-            yield _counter(figure.key, meaning, agents, *figure.facts, result=figure.results)
-
-
-def _histogram(figure: Duration, agents: dict[str, Sums]) -> Metric:
-    buckets, seconds = figure.facts
-    family = HistogramMetricFamily(
-        f"steadyline_{seconds.name}",
-        f"{figure.chart_title or figure.title}.",
-        labels=["agent", *figure.by],
-    )
-    bounds = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
-    for (agent, sums), values in product(agents.items(), product(*figure.by.values())):
-        counts = accumulate(sums.get(buckets, *values, index) for index in range(len(bounds)))
-        cumulative = list(zip(bounds, counts, strict=True))
-        family.add_metric([agent, *values], cumulative, sums.get(seconds, *values))
+    for labels, count in counts.items():
+        family.add_metric(labels, count)
     return family
 
 

@@ -1,7 +1,6 @@
 """Serves `/api/` and `/metrics`, to a login or to the API token."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from datetime import datetime, timedelta
 from functools import wraps
@@ -13,18 +12,16 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from prometheus_client.core import Metric
-from prometheus_client.registry import Collector
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from alerts.models import Incident
 from bridge.call.events import Usage
 from dashboard import credentials
-from dashboard.api import prometheus, rule_status
+from dashboard.api import parameters, prometheus, rule_status
+from monitoring import cost
 from monitoring.figures import current
 from monitoring.models import Call
 
-LONGEST_WINDOW_SECONDS = 31 * 24 * 60 * 60
 MOST_INCIDENTS = 200
 RECENT = timedelta(minutes=15)
 NO_POSTGRES = "Postgres cannot be reached. Calls do not depend on it."
@@ -37,35 +34,41 @@ def _error(status: int, message: str, **headers: str) -> HttpResponse:
     return JsonResponse({"error": message}, status=status, headers=headers)
 
 
-def _for_programs(view: View) -> View:
-    """Makes a view require a login or the token, and answer 503 while Postgres is down."""
+def _for_programs(*known: str) -> Callable[[View], View]:
+    """Makes a view require a login or the token, and take only the `known` parameters.
 
-    @wraps(view)
-    def guarded(request: HttpRequest, **parts: str) -> HttpResponse:
-        try:
-            if credentials.has_api_token(request) or request.user.is_authenticated:
-                return view(request, **parts)
-        except OperationalError:
-            return _error(503, NO_POSTGRES)
-        return _error(401, NOT_LOGGED_IN, **{"WWW-Authenticate": "Bearer"})
+    It then answers 400 for a bad parameter, and 503 while Postgres is down.
+    """
 
-    return never_cache(require_safe(guarded))
+    def decorate(view: View) -> View:
+        @wraps(view)
+        def guarded(request: HttpRequest, **parts: str) -> HttpResponse:
+            try:
+                if credentials.has_api_token(request) or request.user.is_authenticated:
+                    parameters.check_names(request.GET, known)
+                    return view(request, **parts)
+            except parameters.BadParameter as error:
+                return _error(400, str(error))
+            except OperationalError:
+                return _error(503, NO_POSTGRES)
+            return _error(401, NOT_LOGGED_IN, **{"WWW-Authenticate": "Bearer"})
+
+        return never_cache(require_safe(guarded))
+
+    return decorate
 
 
-@_for_programs
+@_for_programs("agent", "from", "to", "window")
 def health(request: HttpRequest) -> HttpResponse:
-    try:
-        window_seconds = float(request.GET.get("window", current.DEFAULT_WINDOW_SECONDS))
-    except ValueError:
-        window_seconds = math.nan
-    if not 1 <= window_seconds <= LONGEST_WINDOW_SECONDS:
-        return _error(
-            400, f"window must be a number of seconds from 1 to {LONGEST_WINDOW_SECONDS}."
-        )
-    return JsonResponse(vars(current.health(window_seconds, timezone.now())))
+    now = timezone.now()
+    agent_name = parameters.agent_name(request.GET)
+    seconds, until = parameters.span(request.GET, now)
+    end = until or now
+    asked = {"agent": agent_name, "from": end - timedelta(seconds=seconds), "to": end}
+    return JsonResponse(asked | vars(current.health(seconds, now, agent_name, until)))
 
 
-@_for_programs
+@_for_programs()
 def call(request: HttpRequest, sid: str) -> HttpResponse:
     found = Call.objects.filter(id=sid).first()
     if found is None:
@@ -82,6 +85,13 @@ def call(request: HttpRequest, sid: str) -> HttpResponse:
         "activity": found.activity,
         "outcome": found.outcome,
         "cause": found.cause or None,
+        "served": found.served,
+        "problems": found.problems,
+        "test": found.is_test,
+        "model": found.model or None,
+        "provider": found.provider or None,
+        "release": found.release or None,
+        "cost_usd": cost.cost_usd(found),
         "transfer": found.transfer_result,
         "session_resets": found.resets.filter(done=True).count(),
         "outages": list(outages),
@@ -89,7 +99,13 @@ def call(request: HttpRequest, sid: str) -> HttpResponse:
         "required_tool": found.required_tool or None,
         "missed_tool": found.missed_tool,
         "tools": [
-            {"name": run.name, "result": run.result, "detail": run.detail, "seconds": run.seconds}
+            {
+                "name": run.name,
+                "result": run.result,
+                "detail": run.detail,
+                "seconds": run.seconds,
+                "service_failed": bool(run.service_failed),
+            }
             for run in found.tool_runs.all()
         ],
         "usage": {field.name: getattr(found, field.name) for field in fields(Usage)},
@@ -100,7 +116,7 @@ def call(request: HttpRequest, sid: str) -> HttpResponse:
     return JsonResponse(body)
 
 
-@_for_programs
+@_for_programs()
 def incidents(request: HttpRequest) -> HttpResponse:
     return JsonResponse({"incidents": _incidents(Q())})
 
@@ -126,7 +142,8 @@ def _incidents(which: Q) -> list[dict[str, Any]]:
         {
             "id": incident.pk,
             "rule": incident.rule.key,
-            "agent": incident.rule.agent_name,
+            "agent": incident.agent_name,
+            "tool": incident.tool_name or None,
             "tier": incident.tier,
             "peak_tier": incident.peak_tier,
             "state": incident.state,
@@ -142,17 +159,11 @@ def _incidents(which: Q) -> list[dict[str, Any]]:
     ]
 
 
-@_for_programs
+@_for_programs()
 def rules(request: HttpRequest) -> HttpResponse:
     return JsonResponse({"rules": [asdict(each) for each in rule_status.of_all(timezone.now())]})
 
 
-@_for_programs
+@_for_programs()
 def metrics(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(generate_latest(_Collector()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-class _Collector(Collector):
-    def collect(self) -> Iterator[Metric]:
-        yield from prometheus.families(timezone.now())
-        yield from rule_status.families(timezone.now())
+    return HttpResponse(prometheus.text(timezone.now()), content_type=CONTENT_TYPE_PLAIN_0_0_4)

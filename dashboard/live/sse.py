@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from common import asgi
 from dashboard import credentials
-from dashboard.api import views
+from dashboard.api import parameters, views
 from dashboard.live import logins
 from dashboard.live.cache import SNAPSHOT_SECONDS, CachedParts, LiveCache
 
@@ -37,7 +37,13 @@ class LiveEvents:
         last_id, key = request.headers.get("Last-Event-ID", ""), credentials.session_key(request)
         if request.method != "GET":
             await asgi.refuse(send, 405, "Use GET.")
-        elif credentials.has_api_token(request):
+            return
+        try:
+            parameters.check_names(request.GET, ())
+        except parameters.BadParameter as error:
+            await asgi.refuse(send, 400, str(error))
+            return
+        if credentials.has_api_token(request):
             await asgi.send_events(self._events(last_id, lambda: False), receive, send)
         elif await self._admit(key, send):
             with self._logins.watching(key):

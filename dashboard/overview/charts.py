@@ -1,7 +1,8 @@
-"""Builds the overview's history for one range and agent: each figure's chart, and two tables."""
+"""Builds the overview's history for one range and agent: each figure's chart, and three tables."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -14,11 +15,12 @@ from django.urls import reverse
 
 from alerts.core.evaluator import Tier
 from alerts.incidents import wording
-from alerts.models import Incident, Rule
+from alerts.metrics import usual_calls
+from alerts.models import Incident
 from common.formatting import scale, show
-from dashboard.overview import outage_tables
+from dashboard.overview import outage_tables, thresholds, unserved
 from monitoring.figures import history
-from monitoring.figures.definitions import FIGURES, REPLY_LATENCY
+from monitoring.figures.definitions import CALLS_WITH_PROBLEM, FIGURES, REPLY_LATENCY
 from monitoring.figures.history import History
 from monitoring.figures.kinds import (
     BOUNDS,
@@ -27,6 +29,7 @@ from monitoring.figures.kinds import (
     Measurement,
     Peak,
     RowFigure,
+    Share,
     SuccessCount,
 )
 from monitoring.models import Node
@@ -47,6 +50,7 @@ RANGES = {
     "30d": Range(timedelta(days=30), timedelta(hours=6), 120),
 }
 MOST_MARKS = 60
+MOST_INCIDENTS = 300
 
 # Each view has its own lock, so that a slow month holds up neither other views nor the tiles.
 _locks: WeakValueDictionary[str, Any] = WeakValueDictionary()
@@ -92,44 +96,53 @@ def past(view: View, now: datetime) -> History:
 
 
 def parts(view: View, now: datetime) -> dict[str, Any]:
-    """Returns the data that charts.js draws, and the two tables as HTML.
+    """Returns the data that charts.js draws, and the tables as HTML.
 
-    A page that stays open through a deploy keeps its old script, so no key may be renamed.
+    A page that stays open through a deploy keeps its old script. So no key may be renamed, and
+    a new one has to go inside `charts`.
     """
     found, figures = past(view, now), charted()
-    # An agent's own rule is newer than the rule for all agents, so it comes later and wins.
-    rules = Rule.known().filter(Q(agent=None) | Q(agent__name=view.agent or ""))
-    thresholds = {
-        r.key: r.policy().thresholds for r in rules.filter(key__in=[f.key for f in figures])
-    }
+    rules, incidents = thresholds.rules_by_key(view.agent), _incidents(view, found)
+    troubled = {incident.rule.key for incident in incidents}
+    filters = {"agent": view.agent, "from": int(found.since.timestamp())}
 
-    def link(**filters: object) -> str:
-        query: Any = {**filters, "agent": view.agent, "from": int(found.since.timestamp())}
+    def link(**more: object) -> str:
+        query: Any = more | filters
         return reverse("calls", query={k: v for k, v in query.items() if v is not None})
 
     def chart(figure: Figure) -> dict[str, Any]:
         by_step = isinstance(figure, SuccessCount | Peak)
         points = [span.measure(figure) for span in (found.steps if by_step else found.windows)]
         whole, factor = found.whole.measure(figure), scale(figure.unit)
+        policy = thresholds.policy_for(figure, rules.get(figure.rule_key))
         return {
             "key": figure.chart_key or figure.key,
             "unit": figure.unit,
             "counts": isinstance(figure, SuccessCount),
             "higher_is_worse": figure.higher_is_worse,
             "total": _summary(figure, whole),
-            "href": link(**_calls_filter(figure, whole)),
+            "href": link(**calls_filter(figure, whole)),
+            "has_incident": figure.rule_key in troubled,
             "looks_back": 0 if by_step or found.windows is found.steps else history.WINDOW.seconds,
             "series": {
                 label: [None if value is None else round(value * factor, 3) for value in values]
                 for label, values in _series(figure, points).items()
             },
             "limits": [
-                {"tier": tier, "label": wording.tier_name(tier), "value": threshold.value * factor}
-                for tier, threshold in thresholds.get(figure.key, {}).items()
+                {
+                    "tier": tier,
+                    "label": wording.tier_name(tier),
+                    "value": round(threshold.value * factor, 6),
+                }
+                for tier, threshold in (policy.thresholds.items() if policy else ())
             ],
         }
 
+    usual = usual_calls.by_step(found.since, found.step, len(found.steps), view.agent)
+    with_problem = {name: found.whole.sums.get(fact) for name, fact in CALLS_WITH_PROBLEM.items()}
     tables = {
+        "reasons": unserved.reasons(with_problem, filters),
+        "unserved_link": link(served="no"),
         "causes": outage_tables.causes(found.whole.sums, link),
         "waits": outage_tables.waits(found.whole.sums),
         "link": link(outcome="abandoned"),
@@ -138,8 +151,10 @@ def parts(view: View, now: datetime) -> dict[str, Any]:
         "charts": {
             "since": found.since.timestamp(),
             "step": found.step.total_seconds(),
-            "marks": list(_marks(view, found)),
+            "usual_calls": [None if each is None else round(each, 1) for each in usual],
+            "marks": list(_marks(incidents, found)),
             "charts": [chart(figure) for figure in figures],
+            "problems": render_to_string("dashboard/sections/problems.html", tables),
         },
         "causes": render_to_string("dashboard/sections/causes.html", tables),
         "waits": render_to_string("dashboard/sections/waits.html", tables),
@@ -152,6 +167,9 @@ def _series(figure: Figure, points: list[Measurement]) -> dict[str, list[float |
         return {"all": [p.samples for p in points], figure.label: [p.total for p in points]}
     if isinstance(figure, Duration):
         return {"mean": [p.value for p in points], "p95": [p.p95 for p in points]}
+    if isinstance(figure, Share) and figure.for_each:  # The thresholds apply to each part.
+        worst = [(figure.worst_part(p) or ("", p))[1] for p in points]
+        return {f"worst {figure.part_label or figure.for_each}": [p.value for p in worst]}
     return {figure.label or figure.title: [p.value for p in points]}
 
 
@@ -164,25 +182,42 @@ def _summary(figure: Figure, whole: Measurement) -> str:
         return figure.describe(whole.samples, whole.total or 0)
     if isinstance(figure, Duration):
         return f"mean {value}, p95 about {whole.p95:.1f} s"
+    if isinstance(figure, Share) and (worst := figure.worst_part(whole)):
+        name, part = worst
+        return f"{name} {_summary(figure, part)}"
     if isinstance(figure, RowFigure):
         return f"{value}: {whole.total:,} of {whole.samples:,} {figure.noun_for(whole.samples)}"
     return f"at most {value}"
 
 
-def _calls_filter(figure: Figure, whole: Measurement) -> dict[str, object]:
+def calls_filter(figure: Figure, found: Measurement, part: str = "") -> dict[str, Any]:
+    """Returns the filters of the list of calls behind a measurement, or behind one part of it."""
     if figure is REPLY_LATENCY:  # nearly every call has a reply, so only the slowest are listed
-        return {"slower": max([0, *(bound for bound in BOUNDS if bound < (whole.p95 or 0))])}
+        return {"slower": max([0, *(bound for bound in BOUNDS if bound < (found.p95 or 0))])}
+    if part and isinstance(figure, Share) and figure.part_label:
+        return {"figure": figure.key, figure.part_label: part}
     return {"figure": figure.key} if isinstance(figure, RowFigure) else {}
 
 
-def _marks(view: View, found: History) -> Iterator[dict[str, Any]]:
-    """Yields the marks on every chart: incidents that notified somebody, and nodes' starts."""
-    notified = Incident.objects.filter(opened_at__gte=found.since).exclude(peak_tier=Tier.RECORD)
-    if view.agent:
-        notified = notified.filter(Q(rule__agent=None) | Q(rule__agent__name=view.agent))
-    for incident in notified.select_related("rule__agent")[:MOST_MARKS]:
-        label = f"{incident.rule} ({incident.get_peak_tier_display()})"
-        yield {"at": incident.opened_at.timestamp(), "kind": incident.peak_tier, "label": label}
+def _incidents(view: View, found: History) -> list[Incident]:
+    """Returns the view's incidents that notified somebody, and that were open in its range."""
+    in_range = Q(resolved_at=None) | Q(resolved_at__gte=found.since)
+    notified = Incident.objects.filter(in_range).exclude(peak_tier=Tier.RECORD)
+    newest = notified.select_related("rule__agent")[:MOST_INCIDENTS]
+    return [each for each in newest if not view.agent or each.agent_name in (None, view.agent)]
+
+
+def _marks(incidents: Sequence[Incident], found: History) -> Iterator[dict[str, Any]]:
+    """Yields the marks on every chart. A step has one for incidents, and one for deploys."""
+    opened: dict[int, list[Incident]] = defaultdict(list)
+    for incident in incidents:
+        if incident.opened_at >= found.since:
+            opened[(incident.opened_at - found.since) // found.step].append(incident)
+    for group in list(opened.values())[:MOST_MARKS]:
+        first = max(group, key=lambda each: (Tier.read(each.peak_tier).rank, not each.agent_name))
+        more = f" and {len(group) - 1} more" if group[1:] else ""
+        label = f"{first.title} ({first.get_peak_tier_display()}){more}"
+        yield {"at": first.opened_at.timestamp(), "kind": first.peak_tier, "label": label}
     starts = Node.objects.filter(started_at__gte=found.since).order_by("-started_at")
     by_step = {
         (at - found.since) // found.step: at

@@ -1,77 +1,87 @@
-"""Builds the overview's tiles: each headline figure's value now, with its last hour."""
+"""Builds the overview's tiles: three large ones about callers, and the connections' figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from django.urls import reverse
 
-from alerts.core.evaluator import Tier
+from alerts.core.evaluator import Policy, Tier
 from alerts.incidents import wording
-from alerts.models import Incident, Rule
+from alerts.metrics.registry import SampledMetric
+from alerts.models import Rule
 from common.formatting import duration, show
-from dashboard.overview import charts
+from dashboard.overview import charts, thresholds
+from dashboard.overview.open_incidents import RuleIncidents
 from monitoring.figures import current
-from monitoring.figures.definitions import FIGURES, SESSION_RESETS
+from monitoring.figures.definitions import FIGURES
 from monitoring.figures.history import History
-from monitoring.figures.kinds import Duration, Figure, Measurement, RowFigure, SuccessCount
-
-# A figure is steady if its distance from perfect, now and over the last hour, differs by no more
-# than this share of the larger.
-STEADY = 0.15
+from monitoring.figures.kinds import Duration, Figure, Measurement, RowFigure, Share
 
 
 @dataclass(frozen=True)
 class Tile:
     key: str
     title: str
+    leads: bool
     value: str  # empty when there is no data
     evidence: str
     href: str
-    spark: str  # an SVG path, 100 wide and 20 high
-    trend: str
-    thresholds: Sequence[str]
-    tier: str  # of its open incident, if it has one
-    note: str
+    spark: str  # an SVG path, 100 wide and 20 high; only a leading tile has one
+    last_hour: str  # likewise
+    tier: str  # of its rule's gravest open incident, if it has one
+    note: str  # empty unless the value is past a threshold, or an incident needs explaining
 
 
-def build(incidents: list[Incident], now: datetime) -> list[Tile]:
-    """Returns the tiles, with those that have a rule first."""
+def build(
+    incidents: Sequence[RuleIncidents], rules: Mapping[str, Rule], now: datetime
+) -> list[Tile]:
+    """Returns the tiles, in the order of their figures."""
     hour = charts.past(charts.View("1h"), now)
-    figures = [figure for figure in FIGURES.values() if figure.tile]
-    for_all = Rule.known().filter(key__in=[figure.key for figure in figures], agent=None)
-    rules = {rule.key: rule for rule in for_all}
-    figures.sort(key=lambda figure: figure.key not in rules)
-    return [_tile(figure, rules.get(figure.key), incidents, hour, now) for figure in figures]
+    by_key = {group.first.rule.key: group for group in incidents}
+    return [
+        _tile(figure, rules.get(figure.rule_key), by_key.get(figure.rule_key), hour, now)
+        for figure in FIGURES.values()
+        if figure.tile
+    ]
 
 
 def _tile(
-    figure: Figure, rule: Rule | None, incidents: list[Incident], hour: History, now: datetime
+    figure: Figure, rule: Rule | None, group: RuleIncidents | None, hour: History, now: datetime
 ) -> Tile:
-    """Measures over the rule's window, unstretched. `_note` explains where the rule differs."""
-    seconds = rule.window_seconds if rule else current.DEFAULT_WINDOW_SECONDS
-    found = current.measure([figure], seconds, now)[figure]
-    tier = next((Tier.read(each.tier) for each in incidents if each.rule == rule), None)
-    note = _note(figure, found, rule, tier) if rule and isinstance(figure, RowFigure) else ""
-    if figure is SESSION_RESETS:
-        tier = next((Tier.read(i.tier) for i in incidents if i.rule.key == "session_overdue"), None)
-        note = "A session is overdue" if tier else ""
+    """Measures over the rule's window, unstretched. The note explains where the rule differs."""
+    seconds = current.DEFAULT_WINDOW_SECONDS
+    if rule and isinstance(rule.metric, SampledMetric):
+        seconds = rule.window_seconds
+    part, found = _worst(figure, current.measure([figure], seconds, now)[figure])
+    policy, tier = thresholds.policy_for(figure, rule), group.tier if group else None
+    notes = _notes(figure, found, policy, tier) if policy else []
+    if group and (policy is None or group.first.agent_name):
+        notes = [group.first.title]  # The tile's own value may not be what the incident is about.
     # The link is relative to now, so that it does not change and have to be sent every second.
-    query = {"figure": figure.key, "from": f"-{seconds}"}
+    query = {**charts.calls_filter(figure, found, part), "from": f"-{seconds}"}
+    points = [
+        _worst(figure, each.measure(figure))[1].value for each in hour.windows if figure.leads
+    ]
     return Tile(
         key=figure.key,
         title=figure.title,
+        leads=figure.leads,
         value="" if found.value is None else show(found.value, figure.unit).strip(),
-        evidence=_evidence(figure, found, duration(seconds)),
+        evidence=f"{part}{part and ': '}{_evidence(figure, found, duration(seconds))}",
         href=reverse(
             "calls", query=query if isinstance(figure, RowFigure) else {"outcome": "active"}
         ),
-        spark=_spark([window.measure(figure).value for window in hour.windows]),
-        trend=_trend(figure, found.value, hour.whole.measure(figure).value),
-        thresholds=wording.thresholds(rule) if rule else (),
+        spark=_spark(points),
+        last_hour=_last_hour(figure, hour, part) if figure.leads else "",
         tier=tier or "",
-        note=note,
+        note=". ".join(notes),
     )
+
+
+def _worst(figure: Figure, whole: Measurement) -> tuple[str, Measurement]:
+    """Returns the part that is doing worst, because one dead tool would hide in an average."""
+    return (isinstance(figure, Share) and figure.worst_part(whole)) or ("", whole)
 
 
 def _evidence(figure: Figure, found: Measurement, span: str) -> str:
@@ -84,41 +94,37 @@ def _evidence(figure: Figure, found: Measurement, span: str) -> str:
     return f"{words}; p95 {charts.shown(found.p95, 's')}" if isinstance(figure, Duration) else words
 
 
-def _note(figure: RowFigure, found: Measurement, rule: Rule, tier: Tier | None) -> str:
-    """Explains why the rule may not be alerting on the value that the tile shows."""
+def _notes(figure: Figure, found: Measurement, policy: Policy, tier: Tier | None) -> list[str]:
+    """Names the gravest threshold that the value is past, and why its rule may not be alerting.
+
+    A few samples often stray past the `record` threshold, so that alone is not mentioned.
+    """
     if found.value is None:
-        return ""
-    policy, judged = rule.policy(), found.value - found.excused / found.samples
-    notes = []
-    if found.excused and figure.alerting and figure.alerting.excused:
+        return []
+    judged, notes = found.value - found.excused / found.samples, []
+    is_rows = isinstance(figure, RowFigure)
+    if is_rows and found.excused and figure.alerting and figure.alerting.excused:
         notes.append(
             f"Its rule sees {show(judged, figure.unit)}, without {figure.alerting.excused[1]}"
         )
-    short_of_samples = [
-        wording.tier_name(each)
-        for each, threshold in policy.thresholds.items()
-        if (tier is None or each.rank > tier.rank)
-        and found.samples < threshold.minimum
-        and policy.crosses(judged, each)
-    ]
-    if short_of_samples:
-        notes.append(
-            f"Past the {short_of_samples[-1]} threshold, on too few {figure.noun} to alert"
-        )
-    return ". ".join(notes)
+    crossed = [each for each in policy.thresholds if policy.crosses(judged, each)]
+    if crossed and (tier or crossed[-1] is not Tier.RECORD):
+        gravest, threshold = crossed[-1], policy.thresholds[crossed[-1]]
+        words = f"Past the {wording.tier_name(gravest)} threshold"
+        words += f" of {show(threshold.value, figure.unit)}"
+        is_unreached = tier is None or gravest.rank > tier.rank
+        if is_rows and is_unreached and found.samples < threshold.minimum:
+            words += f", on too few {figure.noun} to alert"
+        notes.append(words)
+    return notes
 
 
-def _trend(figure: Figure, value: float | None, usual: float | None) -> str:
-    """Compares a value with `usual`, which is the figure over the last hour."""
-    if usual is None:
+def _last_hour(figure: Figure, hour: History, part: str) -> str:
+    whole = hour.whole.measure(figure)
+    name, found = (part, whole.parts.get(part)) if part else _worst(figure, whole)
+    if found is None or found.value is None:
         return ""
-    words = f"{'last hour' if isinstance(figure, RowFigure) else 'peak'} {show(usual, figure.unit)}"
-    if value is None or isinstance(figure, SuccessCount):
-        return words.strip()
-    now, before = (each if figure.higher_is_worse else 1 - each for each in (value, usual))
-    if abs(now - before) <= STEADY * max(now, before):
-        return f"→ steady; {words}"
-    return f"{'↑ up' if value > usual else '↓ down'}; {words}"
+    return f"Last hour {show(found.value, figure.unit)}{'' if name == part else f' ({name})'}"
 
 
 def _spark(values: Sequence[float | None]) -> str:

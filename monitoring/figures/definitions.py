@@ -12,7 +12,8 @@ Every surface gives the same number for the same records and the same span of ti
   up to its total. Every other row counts once, at the time by which its source dates it.
 - Charts and lists date a disruption from the leg's last sign of life. A rule dates it from its
   detection, so that a preview knows only what a live evaluation would have known.
-- A chart's p95 is estimated from a histogram. The p95 of a window that ends now is exact.
+- A chart's p95 is estimated from a histogram. So is the API's over a long span, if that is for
+  one agent or exceeds 31 days. Any other p95 is exact.
 - A rule leaves out what its definition marks as `excused`. The tile then shows both numbers.
 """
 
@@ -128,12 +129,14 @@ SERVED_RATE = define(
         stored_as="served",
         has_counter=False,
         higher_is_worse=False,
+        leads=True,
         watched_by="unserved",
         label="served",
         phrase="{total} of {samples} {noun} served",
         list_title="Calls whose callers were not served",
         outputs=[
             Output("value", "served_rate", "served_ratio", "Share of ended calls that were served"),
+            Output("total", "served_calls"),
             Output("rest", "unserved_calls", "recent_unserved_calls", "Calls that were not served"),
         ],
     )
@@ -157,12 +160,34 @@ UNSERVED = define(
     )
 )
 
+REPLY_LATENCY = define(
+    Duration(
+        key="reply",
+        title="Reply time",
+        source=REPLIES,
+        seconds=F("seconds"),
+        phrase="mean of {samples} {noun}",
+        list_title="Calls in which the agent replied",
+        leads=True,
+        watched_by="slow_replies",
+        outputs=[
+            Output("value", "", "mean_reply_seconds", "Mean reply time"),
+            Output("p95", "", "p95_reply_seconds", "p95 of reply time"),
+        ],
+    )
+)
+
 TOOL_FAILURES = define(
     Share(
         key="tool_failures",
         title="Tool failures",
         source=TOOL_RUNS,
         matches=Q(service_failed=True),
+        stored_as="tool_runs",
+        results=("failed", "answered"),
+        counter_name="tool_runs",
+        part_label="tool",
+        leads=True,
         label="failed",
         phrase="{total} of {samples} {noun} failed",
         list_title="Calls in which a tool's service failed",
@@ -175,6 +200,16 @@ TOOL_FAILURES = define(
             for_each="name",
             oncall_in_a_row=6,
         ),
+        outputs=[
+            Output("samples", "tool_runs"),
+            Output("total", "failed_tool_runs"),
+            Output(
+                "value",
+                "tool_failure_rate",
+                "tool_failure_ratio",
+                "Share of a tool's runs in which its service failed",
+            ),
+        ],
     )
 )
 
@@ -184,11 +219,20 @@ SLOW_REPLIES = define(
         title="Slow replies",
         source=REPLIES,
         matches=IS_SLOW,
+        stored_as="replies",
+        results=("slow", "timely"),
+        counter_name="replies",
         label="slow",
         phrase=f"{{total}} of {{samples}} {{noun}} took over {SLOW_REPLY_SECONDS} s",
         list_title="Calls with a slow reply",
         alerting=Alerting(record=5, ops=20, minimum=50, oncall_minimum=50),
         tile=False,
+        folded=True,
+        outputs=[
+            Output("samples", "replies"),
+            Output("total", "slow_replies"),
+            Output("value", "slow_reply_rate", "slow_reply_ratio", "Share of slow replies"),
+        ],
     )
 )
 
@@ -198,11 +242,25 @@ TRANSCRIPTION_FAILING = define(
         title="Transcription failing",
         source=TRANSCRIPTIONS,
         matches=Q(kind=MomentKind.UNTRANSCRIBED),
+        stored_as="transcriptions",
+        results=("failed", "done"),
+        counter_name="transcriptions",
         label="not transcribed",
         phrase="{total} of {samples} {noun} could not be transcribed",
         list_title="Calls with a turn that could not be transcribed",
         alerting=Alerting(ops=25, minimum=15, oncall_minimum=15),
         tile=False,
+        folded=True,
+        outputs=[
+            Output("samples", "transcriptions"),
+            Output("total", "failed_transcriptions"),
+            Output(
+                "value",
+                "transcription_failure_rate",
+                "transcription_failure_ratio",
+                "Share of callers' turns that could not be transcribed",
+            ),
+        ],
     )
 )
 
@@ -255,6 +313,7 @@ RECONNECT_SUCCESS = define(
         matches=Q(result=Result.RECOVERED),
         read_from=OUTAGES_BY_CAUSE,
         higher_is_worse=False,
+        folded=True,
         label="recovered",
         phrase="{total} of {samples} {noun} recovered",
         alerting=Alerting(record=95, oncall=80, minimum=30, oncall_minimum=30, blames_outages=True),
@@ -281,6 +340,7 @@ RECOVERY_TIME = define(
         seconds=F("recovery_seconds"),
         stored_as="recovery",
         by={"leg": Leg},
+        folded=True,
         own_noun="recoveries",
         phrase="mean of {samples} {noun}",
         list_title="Calls that recovered from an outage",
@@ -303,20 +363,6 @@ RECOVERY_TIME = define(
     )
 )
 
-REPLY_LATENCY = define(
-    Duration(
-        key="reply",
-        title="Reply latency",
-        source=REPLIES,
-        seconds=F("seconds"),
-        phrase="mean of {samples} {noun}",
-        list_title="Calls in which the agent replied",
-        watched_by="slow_replies",
-        tile=False,
-        outputs=(),
-    )
-)
-
 SESSION_RESETS = define(
     SuccessCount(
         key="session_resets",
@@ -328,6 +374,8 @@ SESSION_RESETS = define(
         label="failed",
         phrase="{rest} done, {total} failed",
         list_title="Calls that had a session reset",
+        folded=True,
+        watched_by="session_overdue",
         outputs=[
             Output("value", "session_resets", "recent_session_resets", "Planned resets done"),
             Output("total", "failed_session_resets"),
@@ -353,6 +401,7 @@ HEAP = define(
         per_unit=BYTES_PER_MB,
         latest=lambda now: node.heap_bytes if (node := largest_node(now)) else None,
         label="largest",
+        folded=True,
         outputs=[
             Output("value", "heap_mb"),
             Output("total", "", "heap_bytes", "Anonymous resident memory of the largest live node"),
@@ -378,6 +427,7 @@ LOOP_LAG = define(
         per_unit=0.001,
         latest=_recent_lag_seconds,
         label="worst",
+        folded=True,
         tile=False,
         outputs=[
             Output("total", "", "loop_lag_seconds", "The worst event-loop lag in the last 30 s")

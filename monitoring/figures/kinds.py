@@ -6,9 +6,10 @@ query, the samples that a rule judges, the filter for the list of calls, and the
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
@@ -29,6 +30,8 @@ from monitoring.figures.facts import (
 from monitoring.models import Call, Outage
 
 NO_ROW = Q(pk="")
+# No call lasts this long. That bound lets a search by time use the index on `started_at`.
+LONGEST_CALL = timedelta(hours=3)
 _OUTAGE_STARTS = Source(Outage, "started_at", "outages")
 # The upper bounds of a duration's histogram buckets, in seconds. Stored names hold their indexes.
 BOUNDS = (
@@ -44,6 +47,8 @@ class Measurement(NamedTuple):
     total: float | None  # of the samples' values; for a share, the number of rows that match
     p95: float | None = None
     excused: float = 0.0  # the part of `total` that the figure's rule leaves out
+    # For a share that is watched for each value of a column, the measurement of each value.
+    parts: Mapping[str, "Measurement"] = {}
 
     @property
     def rest(self) -> float:
@@ -95,12 +100,18 @@ class Figure(ABC):
     source: Source
     higher_is_worse: bool = True
     tile: bool = True
+    leads: bool = False  # whether its tile is one of the large ones, which are about callers
     chart: bool = True
+    folded: bool = False  # whether its chart is folded away until its rule has an incident
     chart_key: str = ""  # if it differs from `key`
     chart_title: str = ""  # if it differs from `title`
     label: str = ""  # of its series in the chart
-    watched_by: str = ""  # the key of the rule whose incidents colour its tile, if not its own
+    watched_by: str = ""  # the key of the rule that its tile and chart show, if not its own
     outputs: Sequence[Output] | None = None  # None gives the defaults that `published` returns
+
+    @property
+    def rule_key(self) -> str:
+        return self.watched_by or self.key
 
     @property
     def published(self) -> Sequence[Output]:
@@ -127,8 +138,14 @@ class Figure(ABC):
         """Measures the figure over the span of time whose facts are given."""
 
     @abstractmethod
-    def from_records(self, since: datetime, now: datetime) -> Measurement:
-        """Measures the figure over the window that began at `since` and ends now."""
+    def from_records(
+        self,
+        since: datetime,
+        now: datetime,
+        agent_name: str | None = None,
+        until: datetime | None = None,
+    ) -> Measurement:
+        """Measures the figure for one agent or all, from `since` to `until` or else to now."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -160,11 +177,17 @@ class RowFigure(Figure):
         rows: QuerySet[Any] = self.source.rows(agent_name).filter(self.where)
         return rows.annotate(value=self.sample_value)  # type: ignore[no-any-return]
 
-    def in_window(self, since: datetime) -> Q:
-        return self.source.dated(since)
+    def in_window(self, since: datetime, until: datetime | None = None) -> Q:
+        return self.source.dated(since, until)
 
-    def from_records(self, since: datetime, now: datetime) -> Measurement:
-        return self.aggregate(self.samples().filter(self.in_window(since)))
+    def from_records(
+        self,
+        since: datetime,
+        now: datetime,
+        agent_name: str | None = None,
+        until: datetime | None = None,
+    ) -> Measurement:
+        return self.aggregate(self.samples(agent_name).filter(self.in_window(since, until)))
 
     def aggregate(self, samples: QuerySet[Any]) -> Measurement:
         found = samples.aggregate(samples=models.Count("pk"), total=Sum("value"))
@@ -205,6 +228,8 @@ class Share(RowFigure):
     stored_as: str = ""  # the name of its own fact, if that is not its key followed by "_share"
     results: tuple[str, str] = ("yes", "no")  # that fact's names for rows that match, and the rest
     has_counter: bool = True  # False if a row can change sides late, which a counter cannot follow
+    counter_name: str = ""  # in Prometheus, if that is not its key
+    part_label: str = ""  # what Prometheus calls the column `Alerting.for_each`, if it has one
 
     @property
     def sample_value(self) -> Case:
@@ -214,12 +239,19 @@ class Share(RowFigure):
     def bad(self) -> Q:
         return self.matches if self.higher_is_worse else ~self.matches
 
+    @property
+    def for_each(self) -> str:
+        """The column for each of whose values a measurement has a part, if there is one."""
+        return self.alerting.for_each if self.alerting else ""
+
     @cached_property
     def facts(self) -> Sequence[Fact]:
         if self.read_from:
             return [self.read_from]
         yes, no = map(Value, self.results)
-        by = {"result": Case(When(self.matches, then=yes), default=no)}
+        by: dict[str, Any] = {"result": Case(When(self.matches, then=yes), default=no)}
+        if self.for_each:
+            by |= columns(self.for_each)
         return [Fact(self.stored_as or f"{self.key}_share", self.source, self.where, by=by)]
 
     @cached_property
@@ -232,8 +264,40 @@ class Share(RowFigure):
         return (), self.facts[0].select(Q(result=self.results[0]))
 
     def from_sums(self, sums: Sums) -> Measurement:
+        if self.for_each:
+            return self._from_parts(
+                (name, count, count * (result == self.results[0]))
+                for (result, name), count in sums.breakdown(self.facts[0])
+            )
         samples, total = (sums.total(self.facts[0], each) for each in self._selections)
         return self.measurement(samples, int(total))
+
+    def aggregate(self, samples: QuerySet[Any]) -> Measurement:
+        if not self.for_each:
+            return super().aggregate(samples)
+        groups = samples.values_list(self.for_each)
+        return self._from_parts(groups.annotate(models.Count("pk"), total=Sum("value")))
+
+    def worst_part(self, whole: Measurement) -> tuple[str, Measurement] | None:
+        """Returns the part that is doing worst, or None if no part has a bad sample.
+
+        As in its rule, missing samples count as good, so 20 of 25 is worse than 1 of 1.
+        """
+        minimum = self.alerting.minimum if self.alerting else 1
+        bad = [(name, part) for name, part in sorted(whole.parts.items()) if part.total]
+        return max(
+            bad, key=lambda each: (each[1].total or 0) / max(each[1].samples, minimum), default=None
+        )
+
+    def _from_parts(self, counts: Iterable[tuple[str, float, float]]) -> Measurement:
+        """Adds up rows of a part's name, a number of samples, and how many of those match."""
+        samples: Counter[str] = Counter()
+        totals: Counter[str] = Counter()
+        for name, count, matching in counts:
+            samples[name] += int(count)
+            totals[name] += int(matching)
+        parts = {name: self.measurement(samples[name], totals[name]) for name in samples}
+        return self.measurement(samples.total(), totals.total())._replace(parts=parts)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -277,8 +341,28 @@ class DisruptedShare(RowFigure):
     def bad(self) -> Q:
         return self.calls_behind(None, None)
 
-    def in_window(self, since: datetime) -> Q:
-        return overlaps(since)
+    def in_window(self, since: datetime, until: datetime | None = None) -> Q:
+        if until is None:
+            return overlaps(since)
+        return overlaps(since) & Q(started_at__gte=since - LONGEST_CALL, started_at__lt=until)
+
+    def from_records(
+        self,
+        since: datetime,
+        now: datetime,
+        agent_name: str | None = None,
+        until: datetime | None = None,
+    ) -> Measurement:
+        calls = self.source.rows(agent_name).filter(self.where, self.in_window(since, until))
+        return self.aggregate(calls.annotate(value=_one_if(self.calls_behind(None, until))))
+
+    def with_unfinished(
+        self, ended: Measurement, now: datetime, agent_name: str | None, until: datetime | None
+    ) -> Measurement:
+        """Adds the calls that were still in progress at a span's end to those that ended in it."""
+        rest = self.from_records(until or now, now, agent_name, until)
+        total = (ended.total or 0) + (rest.total or 0)
+        return self.measurement(ended.samples + rest.samples, total)
 
     def calls_behind(self, since: datetime | None, until: datetime | None) -> Q:
         return _OUTAGE_STARTS.call_has(_OUTAGE_STARTS.dated(None, until) if until else EVERY_ROW)
@@ -355,9 +439,11 @@ class Duration(RowFigure):
         excused = self.alerting.excused[0] if self.alerting and self.alerting.excused else 0.0
         return self._measurement(**samples.aggregate(**_duration_sums(), excused=Sum(excused)))
 
-    def from_records_by(self, column: str, since: datetime) -> dict[str, Measurement]:
-        """Measures the window that began at `since`, for each value of a column in `by`."""
-        groups = self.samples().filter(self.in_window(since)).values(column)
+    def from_records_by(
+        self, column: str, since: datetime, agent_name: str | None, until: datetime | None
+    ) -> dict[str, Measurement]:
+        """Does what `from_records` does, for each value of a column in `by`."""
+        groups = self.samples(agent_name).filter(self.in_window(since, until)).values(column)
         found = {row.pop(column): row for row in groups.annotate(**_duration_sums())}
         return {str(each): self._measurement(**found.get(each, {})) for each in self.by[column]}
 
@@ -370,12 +456,21 @@ class Duration(RowFigure):
     ) -> Measurement:
         return self.measurement(samples, total or 0)._replace(p95=p95, excused=excused or 0)
 
-    def from_sums(self, sums: Sums) -> Measurement:
+    def from_sums(self, sums: Sums, allowed: Selection = ()) -> Measurement:
         histogram, seconds = self.facts
         counts = [0.0] * (len(BOUNDS) + 1)
         for dimensions, count in sums.breakdown(histogram):
-            counts[int(dimensions[-1])] += count
-        return self._measurement(int(sum(counts)), sums.total(seconds), _estimate_p95(counts))
+            if all(dimensions[index] in values for index, values in allowed):
+                counts[int(dimensions[-1])] += count
+        total = sums.total(seconds, allowed)
+        return self._measurement(int(sum(counts)), total, _estimate_p95(counts))
+
+    def from_sums_by(self, column: str, sums: Sums) -> dict[str, Measurement]:
+        """Does what `from_sums` does, for each value of a column in `by`."""
+        return {
+            str(each): self.from_sums(sums, self.facts[0].select(Q((column, each))))
+            for each in self.by[column]
+        }
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -394,7 +489,14 @@ class Peak(Figure):
     def from_sums(self, sums: Sums) -> Measurement:
         return self._measurement(sums.values.get(self.facts[0].name))
 
-    def from_records(self, since: datetime, now: datetime) -> Measurement:
+    def from_records(
+        self,
+        since: datetime,
+        now: datetime,
+        agent_name: str | None = None,
+        until: datetime | None = None,
+    ) -> Measurement:
+        """Returns its value now, whatever the span. Every agent shares the nodes."""
         return self._measurement(self.latest(now))
 
     def _measurement(self, highest: float | None) -> Measurement:

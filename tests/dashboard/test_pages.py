@@ -39,12 +39,12 @@ def test_overview_says_when_a_figure_is_past_a_threshold_on_too_few_calls(viewer
     page = viewer.get("/").text
     assert "All is well." in page
     assert "1 of 2 calls disrupted in 5 min" in page
-    assert "Past the on-call threshold, on too few calls to alert" in page
+    assert "Past the on-call threshold of 20%, on too few calls to alert" in page
 
 
 def test_overview_is_not_well_when_calls_are_lost_or_alerts_have_stopped(viewer, with_keys):
     store([call_record(0, 5, outcome="lost")])
-    assert "1 call lost in the last 5 min." in viewer.get("/").text
+    assert "The only caller was not served in the last 15 min." in viewer.get("/").text
     add_heartbeat(55)
     evaluate.evaluate_all(at(10))
     assert "Alerts are not being evaluated." in viewer.get("/").text

@@ -5,9 +5,11 @@ import { clock } from "./times.js";
 
 const HEIGHT = 150;
 const FONT = "11px system-ui, sans-serif";
+const USUAL = "usual";
 const SHAPES = { oncall: "◆", ops: "▲", deploy: "▽" };
 const THRESHOLD_DASHES = { record: [1, 3], ops: [4, 3], oncall: [9, 3] };
 
+const fold = document.getElementById("more");
 const plots = new Map();
 let latest;
 let colours;
@@ -58,10 +60,7 @@ function annotate(plot, chart) {
   context.textAlign = "center";
   for (const mark of latest.marks.toSorted((a, b) => (a.kind === "oncall") - (b.kind === "oncall"))) {
     const x = plot.valToPos(mark.at, "x", true);
-    context.strokeStyle = context.fillStyle = colours[mark.kind];
-    context.globalAlpha = 0.3;
-    line([x, bbox.top], [x, bbox.top + bbox.height], []);
-    context.globalAlpha = 1;
+    context.fillStyle = colours[mark.kind];
     context.fillText(SHAPES[mark.kind], x, bbox.top);
   }
   context.textAlign = "left";
@@ -102,6 +101,7 @@ function openCalls(plot, chart) {
 }
 
 function series(label, index, chart) {
+  if (label === USUAL) return { label, stroke: colours.second, dash: [3 * uPlot.pxRatio, 2 * uPlot.pxRatio], points: { show: false } };
   const colour = index ? colours[chart.counts ? "oncall" : "second"] : colours.line;
   if (chart.counts) {
     const paths = uPlot.paths.bars({ size: [0.8, 20] });
@@ -132,7 +132,7 @@ function create(card, key) {
     width: box.clientWidth,
     height: HEIGHT,
     padding: [14, 40, 0, 0],
-    legend: { show: labels.length > 1, live: false, markers: { dash: (plot, number) => (number > 1 && !chart().counts ? "dotted" : "solid") } },
+    legend: { show: labels.length > 1, live: false, markers: { dash: (plot, number) => (number > (chart().counts ? 2 : 1) ? "dotted" : "solid") } },
     cursor: { y: false, drag: { x: false }, sync: { key: "history", setSeries: false } },
     scales: {
       x: { range: (plot) => [latest.since, latest.since + plot.data[0].length * latest.step] },
@@ -156,27 +156,51 @@ function create(card, key) {
   return plot;
 }
 
+function discard(key) {
+  plots.get(key)?.destroy();
+  plots.delete(key);
+}
+
 export function draw(history) {
   latest = history;
   if (!colours) readColours();
   for (const chart of history.charts) {
     const card = document.querySelector(`[data-chart=${chart.key}]`);
     if (!card) continue; // a release newer than this page has added the figure
+    if (chart.key === "calls" && history.usual_calls?.some((value) => value !== null)) chart.series[USUAL] = history.usual_calls;
+    if (plots.get(chart.key)?.series.length !== 1 + Object.keys(chart.series).length) discard(chart.key);
+    // A chart that has left the fold stays out, so that the page does not keep shifting.
+    if (chart.has_incident && fold.contains(card)) {
+      discard(chart.key);
+      document.getElementById("charts").append(card);
+    }
+    card.querySelector("a").href = chart.href;
+    if (fold.contains(card) && !fold.open) continue;
     if (!plots.has(chart.key)) plots.set(chart.key, create(card, chart.key));
     const plot = plots.get(chart.key);
     const values = Object.values(chart.series);
     plot.setData([values[0].map((_, index) => history.since + (index + 0.5) * history.step), ...values]);
-    card.querySelector("a").href = chart.href;
     describe(plot, card, chart);
   }
 }
 
-addEventListener("resize", () => {
-  for (const plot of plots.values()) plot.setSize({ width: plot.root.parentElement.clientWidth, height: HEIGHT });
+function fit() {
+  for (const plot of plots.values()) {
+    const width = plot.root.parentElement.clientWidth;
+    if (width) plot.setSize({ width, height: HEIGHT });
+  }
+}
+
+addEventListener("resize", fit);
+// The fold stays as it is when the viewer picks another range or agent, which loads a new page.
+fold.open = sessionStorage.getItem("more") === "true";
+fold.addEventListener("toggle", () => {
+  sessionStorage.setItem("more", fold.open);
+  draw(latest);
+  fit();
 });
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
-  for (const plot of plots.values()) plot.destroy();
-  plots.clear();
+  for (const key of plots.keys()) discard(key);
   readColours();
   draw(latest);
 });

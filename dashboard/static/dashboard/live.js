@@ -26,6 +26,7 @@ function receive(event) {
   if (message.age_seconds !== null) dataAt = receivedAt - message.age_seconds * 1000;
   replace(sections);
   if (charts) draw(charts);
+  if (charts?.problems) replace({ problems: charts.problems });
   document.getElementById("history-late").hidden = !message.history_is_late;
   if (receivedAt - answeredAt > ANSWER_MS) {
     answeredAt = receivedAt;

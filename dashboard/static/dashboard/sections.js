@@ -22,7 +22,8 @@ function flush() {
 
 export function replace(sections) {
   for (const [id, html] of Object.entries(sections)) {
-    if (shown[id] === html) waiting.delete(id);
+    // A release newer than this page may send a section that the page has no place for.
+    if (shown[id] === html || !document.getElementById(id)) waiting.delete(id);
     else waiting.set(id, html);
   }
   flush();

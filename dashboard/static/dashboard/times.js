@@ -19,7 +19,7 @@ export function clock(at, withSeconds = true) {
 
 function show(element) {
   const at = new Date(element.dateTime);
-  if (!("age" in element.dataset)) return clock(at);
+  if (!("age" in element.dataset)) return clock(at, !element.closest("[data-minutes]"));
   const seconds = Math.max(0, Math.floor((Date.now() - aheadMs - at) / 1000));
   return `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
 }

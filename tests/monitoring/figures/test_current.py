@@ -1,11 +1,24 @@
+import random
+from datetime import timedelta
+
 import pytest
 
 from bridge.records import ResetRecord
-from monitoring.figures import current
+from monitoring.figures import current, rollups
 from monitoring.ingest.store import store
-from tests.records import add_calls, add_heartbeat, at, call_record, epoch, outage_record
+from tests.records import (
+    add_calls,
+    add_heartbeat,
+    at,
+    call_record,
+    epoch,
+    moment_record,
+    outage_record,
+    tool_record,
+)
 
 pytestmark = pytest.mark.django_db
+DAY = 86_400
 
 
 def test_figures_with_no_data_are_none():
@@ -79,3 +92,44 @@ def test_resets_are_counted_apart_and_are_no_outages():
         1,
         0,
     )
+
+
+def test_any_span_for_any_agent_is_the_same_from_roll_ups_as_from_records(monkeypatch):
+    dice, records = random.Random(2), []
+    for _ in range(150):
+        start = dice.uniform(0, DAY - 2000)
+        outcome = dice.choice(["completed"] * 4 + ["lost", "caller_gone"])
+        call = call_record(start, start + 1900, agent_name=dice.choice("AB"), outcome=outcome)
+        records += [
+            call,
+            moment_record(call, start + 9, "reply", length=dice.uniform(1, 4)),
+            tool_record(call, start + 20, *dice.choice([("done",), ("failed", "HTTP 503")])),
+        ]
+        if dice.random() < 0.5:
+            result, leg = dice.choice(["recovered", "failed"]), dice.choice(["caller", "model"])
+            records.append(outage_record(call, start + 1000, dice.uniform(1, 5), result, leg))
+    store([*records, call_record(DAY - 50, agent_name="A")])
+    rollups.roll_up(at(DAY), timedelta(days=400))
+    asked = [
+        (seconds, at(DAY), agent, until)
+        for seconds, until in [(30_001, at(50_007)), (70_000, None), (40 * DAY, at(60_000))]
+        for agent in (None, "A")
+    ]
+
+    def read(arguments):
+        found = vars(current.health(*arguments))
+        legs = found.pop("recovery_by_leg")
+        found |= {(leg, key): value for leg, each in legs.items() for key, value in each.items()}
+        return {key: value for key, value in found.items() if "p95" not in str(key)}
+
+    rolled = [read(each) for each in asked]
+    monkeypatch.setattr(rollups, "LONGEST_UNROLLED", timedelta(days=99))
+    assert rolled == [pytest.approx(read(each)) for each in asked]
+    assert all(each["unserved_calls"] and each["disrupted_calls"] for each in rolled)
+
+
+def test_span_in_the_past_knows_only_the_outages_that_had_begun():
+    call = call_record(0, 200)
+    store([call, outage_record(call, 150), call_record(101, 110)])
+    early, late = (current.health(50, at(300), None, at(end)) for end in (100, 160))
+    assert (early.calls, early.disrupted_calls, late.disrupted_calls) == (1, 0, 1)

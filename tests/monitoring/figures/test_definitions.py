@@ -16,7 +16,7 @@ from alerts.metrics import registry
 from alerts.models import Incident
 from bridge.records import ResetRecord, ToolRecord
 from dashboard.calls import search
-from dashboard.overview import charts, tiles
+from dashboard.overview import charts, thresholds, tiles
 from monitoring.figures import definitions, rollups
 from monitoring.figures.facts import Source, Sums
 from monitoring.figures.kinds import Alerting, Duration, Share
@@ -55,7 +55,8 @@ class Surfaces:
         return next(rule for rule in rules if rule["rule"] == key)["lines"][0]["value"]
 
     def tile(self, key):
-        return next(tile for tile in tiles.build([], timezone.now()) if tile.key == key)
+        built = tiles.build([], thresholds.rules_by_key(), timezone.now())
+        return next(tile for tile in built if tile.key == key)
 
     def chart(self, key, range_="1h", agent=None):
         drawn = charts.parts(charts.View(range_, agent), timezone.now())["charts"]["charts"]
@@ -122,7 +123,7 @@ def test_new_share_appears_on_every_surface(surfaces, define):
     page = surfaces.client.get("/").text
     assert ('data-figure="repeats"' in page, 'data-chart="repeats"' in page) == (True, True)
     tile, chart = surfaces.tile("repeats"), surfaces.chart("repeats")
-    assert (tile.value, tile.thresholds) == ("25%", ["ops > 20%"])
+    assert (tile.value, tile.note) == ("25%", "Past the ops threshold of 20%")
     assert (chart["total"], chart["series"]["Repeated runs"][-1]) == ("25%: 1 of 4 tool runs", 25)
     assert [threshold["value"] for threshold in chart["limits"]] == [20]
     for href in (tile.href, chart["href"], incident.calls_path):
@@ -316,7 +317,7 @@ def test_stored_facts_keep_their_names_and_meanings():
         "reply:8": 1,
         "reply_seconds": 1.25,
         "served:yes": 1,
-        "slow_replies_share:no": 1,
+        "replies:timely": 1,
     }
     of_the_node = {"largest:heap_bytes": 2**20, "largest:lag_seconds": 0}
     for scope, expected in [("agent:Default", of_the_call), ("all", of_the_call | of_the_node)]:

@@ -1,0 +1,92 @@
+"""Reads the API's query parameters, and says in a sentence what is wrong with them."""
+
+import math
+import re
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.core.exceptions import ValidationError
+from django.http import QueryDict
+
+from bridge.models import Agent
+from dashboard.calls.search import TimeField
+from monitoring.figures.current import DEFAULT_WINDOW_SECONDS
+from monitoring.models import Call
+
+LONGEST_WINDOW_SECONDS = 31 * 24 * 60 * 60
+# A + that is typed into a URL arrives as a space.
+_OFFSET_WITHOUT_PLUS = re.compile(r"([T ]\d[\d:.,]*) +(\d\d(:?\d\d)?)$")
+
+
+class BadParameter(Exception):
+    """Its message is for the client."""
+
+
+class Span(NamedTuple):
+    seconds: float
+    until: datetime | None  # None means now
+
+
+def check_names(query: QueryDict, known: Collection[str]) -> None:
+    """Refuses what would be ignored, because its answer would pass for the one that was wanted."""
+    for name, values in query.lists():
+        if name not in known:
+            takes = ", ".join(known) or "none"
+            raise BadParameter(f"There is no parameter {name!r}. This endpoint takes {takes}.")
+        if len(values) > 1:
+            raise BadParameter(f"{name} is given more than once.")
+
+
+def agent_name(query: QueryDict) -> str | None:
+    """Returns the name of an agent that exists or has stored calls, or None for all agents."""
+    name = query.get("agent")
+    if not name:
+        return None
+    is_known = "\0" not in name and (
+        Agent.objects.filter(name=name).exists() or Call.objects.filter(agent_name=name).exists()
+    )
+    if not is_known:
+        raise BadParameter(f"No agent is named {name!r}.")
+    return name
+
+
+def span(query: QueryDict, now: datetime) -> Span:
+    """Returns the span that `from`, `to` and `window` describe. It ends now at the latest."""
+    since, to = _time(query, "from"), _time(query, "to")
+    until = to if to and to < now else None
+    if since is None:
+        return Span(_window_seconds(query), until)
+    if "window" in query:
+        raise BadParameter("Give either from or window, not both.")
+    if (until or now) - since < timedelta(seconds=1):
+        raise BadParameter(f"from must be at least a second before {'to' if until else 'now'}.")
+    return Span(((until or now) - since).total_seconds(), until)
+
+
+def _window_seconds(query: QueryDict) -> float:
+    try:
+        seconds = float(query.get("window", DEFAULT_WINDOW_SECONDS))
+    except ValueError:
+        seconds = math.nan
+    if not 1 <= seconds <= LONGEST_WINDOW_SECONDS:
+        raise BadParameter(
+            f"window must be a number of seconds from 1 to {LONGEST_WINDOW_SECONDS}."
+        )
+    return seconds
+
+
+def _time(query: QueryDict, name: str) -> datetime | None:
+    text = _OFFSET_WITHOUT_PLUS.sub(r"\1+\2", query.get(name, "").strip().upper())
+    if re.fullmatch(r"20\d{6}", text):  # This is a date, and not a Unix time in 1970.
+        text += "T00"
+    elif re.fullmatch(r"\d{9,10}\.\d+", text):
+        text = text.partition(".")[0]
+    try:
+        at: datetime | None = TimeField(required=False, input_formats=["%Y-%m-%d"]).clean(text)
+    except (ValidationError, OverflowError):
+        raise BadParameter(
+            f"{name} must be an ISO 8601 time, such as 2026-06-01T09:00+09:00, or a Unix time in "
+            "seconds, from 1970 on."
+        ) from None
+    return at

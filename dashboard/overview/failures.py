@@ -1,0 +1,161 @@
+"""Finds the ways in which callers have lately been failed, however few they were.
+
+A rule waits for enough samples before it tells anybody. The top line does not wait, so it needs a
+tone for each fact: a busy fleet always has a few failures, and must not look alarming all day.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Count
+from django.urls import reverse
+from django.utils.html import format_html
+
+from alerts.core.evaluator import Policy, Tier, Window, judged_value
+from alerts.models import Rule
+from common.formatting import duration
+from dashboard.overview import unserved
+from dashboard.templatetags.dashboard import clock
+from monitoring import problems
+from monitoring.figures.definitions import (
+    SLOW_REPLIES,
+    TOOL_FAILURES,
+    TRANSCRIPTION_FAILING,
+    UNSERVED,
+)
+from monitoring.figures.kinds import Measurement, Share
+
+NEUTRAL = "neutral"
+LATELY_SECONDS = 15 * 60  # for a figure whose rule has been deleted
+# A count is beyond chance if it exceeds what a healthy line has by this many standard deviations.
+DEVIATIONS = 3
+HEALTHY_SHARE = 0.03  # the most that a healthy line has, unless its rule's threshold is lower
+# Among many agents one is always unlucky, so an agent needs this many failures to stand out.
+FEWEST_TO_STAND_OUT = 3
+
+_SENTENCES = {
+    SLOW_REPLIES: "{bad:,} of {samples:,} {noun} {was} slow",
+    TRANSCRIPTION_FAILING: "{bad:,} of {samples:,} {noun} could not be transcribed",
+    TOOL_FAILURES: "The tool {name} failed in {bad:,} of {samples:,} {noun}",
+}
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A sentence for the top of the overview."""
+
+    level: str  # a tier, NEUTRAL or "well"
+    text: str
+    links: Sequence[tuple[str, str]] = ()  # the words and the URL of each
+
+    @property
+    def rank(self) -> int:
+        return Tier(self.level).rank if Tier.is_known(self.level) else -1
+
+
+def find(rules: Mapping[str, Rule], now: datetime) -> list[Statement]:
+    """Returns a statement for each way in which somebody was failed, unserved callers first."""
+    found = [
+        _unserved(rules.get(UNSERVED.key), now),
+        *(
+            _share(figure, rules.get(figure.key), now)
+            for figure in (TOOL_FAILURES, SLOW_REPLIES, TRANSCRIPTION_FAILING)
+        ),
+    ]
+    return [each for each in found if each]
+
+
+def lately_seconds(rule: Rule | None) -> int:
+    """Returns for how long a failure is mentioned: as long as it can hold an incident open."""
+    return max(rule.window_seconds, rule.quiet_seconds) if rule else LATELY_SECONDS
+
+
+def tone(bad: int, samples: int, policy: Policy | None) -> str:
+    """Returns how loudly to say that some samples were bad. Only an incident is louder than ops."""
+    thresholds = policy.thresholds if policy else {}
+    healthy = min([HEALTHY_SHARE, *(each.value for each in thresholds.values())])
+    by_chance = samples * healthy + DEVIATIONS * math.sqrt(samples * healthy * (1 - healthy))
+    if policy is None or not thresholds:
+        return Tier.RECORD if bad > by_chance else NEUTRAL
+    crossed = [tier for tier in thresholds if policy.crosses(bad / samples, tier)]
+    if crossed and bad > by_chance:
+        return Tier.RECORD if crossed == [Tier.RECORD] else Tier.OPS
+    window = Window(samples, bad)
+    past_minimum = (policy.crosses(judged_value(policy, t, window) or 0, t) for t in crossed)
+    return Tier.RECORD if any(past_minimum) else NEUTRAL
+
+
+def _share(figure: Share, rule: Rule | None, now: datetime) -> Statement | None:
+    seconds = lately_seconds(rule)
+    whole = figure.from_records(now - timedelta(seconds=seconds), now)
+    if not whole.total:
+        return None
+    name, found = figure.worst_part(whole) or ("", whole)
+    bad = int(found.total or 0)
+    words = _SENTENCES[figure].format(
+        name=name,
+        bad=bad,
+        samples=found.samples,
+        noun=figure.noun_for(found.samples),
+        was=_was(bad),
+    )
+    query = {"figure": figure.key, "from": f"-{seconds}"} | ({"tool": name} if name else {})
+    return Statement(
+        tone(bad, found.samples, rule.policy() if rule else None),
+        f"{words} in the last {duration(seconds)}.",
+        [("See the calls", reverse("calls", query=query))],
+    )
+
+
+def _unserved(rule: Rule | None, now: datetime) -> Statement | None:
+    """Speaks of all the callers, or of one agent's if they are doing worse than the rest."""
+    seconds, policy = lately_seconds(rule), rule.policy() if rule else None
+    calls = UNSERVED.samples().filter(UNSERVED.in_window(now - timedelta(seconds=seconds)))
+    counts = calls.values_list("agent_name").annotate(
+        samples=Count("pk"), bad=Count("pk", filter=problems.UNSERVED)
+    )
+    agents = {name: UNSERVED.measurement(samples, bad) for name, samples, bad in counts}
+    if not agents:
+        return _last_caller()
+    samples, bad = (sum(each[i] for each in counts) for i in (1, 2))
+    if not bad:
+        return None
+    level, whose, agent_name = tone(bad, samples, policy), f"{samples:,}", None
+    if len(agents) > 1 and (agent_name := _standing_out(agents, bad, policy)):
+        samples, bad = agents[agent_name].samples, int(agents[agent_name].total or 0)
+        level, whose = tone(bad, samples, policy), f"{agent_name}'s {samples:,}"
+        calls = calls.filter(agent_name=agent_name)
+    who = "The only caller" if samples == 1 else f"{bad:,} of {whose} callers"
+    why = calls.aggregate(**{f"n_{p}": Count("pk", filter=has) for p, has in problems.HAS.items()})
+    reasons = unserved.reasons(
+        {problem: why[f"n_{problem}"] for problem in problems.HAS},
+        {"from": f"-{seconds}", "agent": agent_name},
+    )
+    return Statement(
+        level,
+        f"{who} {_was(bad)} not served in the last {duration(seconds)}.",
+        [(f"{each.words}: {each.calls:,}", each.href) for each in reasons],
+    )
+
+
+def _standing_out(agents: Mapping[str, Measurement], bad: int, policy: Policy | None) -> str | None:
+    """Returns the agent that has most of the unserved callers, if that is beyond chance."""
+    name, worst = max(agents.items(), key=lambda each: each[1].total or 0)
+    own = int(worst.total or 0)
+    stands_out = own >= FEWEST_TO_STAND_OUT and own > bad / 2
+    return name if stands_out and tone(own, worst.samples, policy) == Tier.OPS else None
+
+
+def _last_caller() -> Statement | None:
+    """On a quiet line, a failure stands until somebody has been served."""
+    last = UNSERVED.samples().filter(UNSERVED.source.dated(None)).order_by("-ended_at").first()
+    if last is None or last.served:
+        return None
+    text = format_html("The last caller, at {}, was not served.", clock(last.ended_at))
+    return Statement(Tier.RECORD, text, [("See the call", last.get_absolute_url())])
+
+
+def _was(count: int) -> str:
+    return "was" if count == 1 else "were"

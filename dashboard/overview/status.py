@@ -1,0 +1,102 @@
+"""Decides what the top of the overview says. It says that all is well only on evidence."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from django.core.cache import cache
+from django.db.models import Max
+from django.urls import reverse
+from django.utils.html import format_html
+
+from alerts.core.evaluator import Tier
+from alerts.metrics import usual_calls
+from alerts.models import Rule
+from bridge.conditions import Kind
+from bridge.models import Agent
+from dashboard.overview import failures, setup_problems
+from dashboard.overview.failures import NEUTRAL, Statement
+from dashboard.overview.open_incidents import RuleIncidents
+from dashboard.templatetags.dashboard import clock
+from monitoring.figures.definitions import CALLS, UNSERVED
+from monitoring.models import Node
+
+FEWEST_USUAL = 3
+USUAL_SECONDS = 60  # for how long the usual number of calls is reused
+# The gravest comes first. While one provider refuses us, the other may still be serving the calls.
+_PROVIDER_CONDITIONS = {
+    Kind.ALL_DOWN: "No provider is up",
+    Kind.REFUSED: "A provider refuses us",
+    Kind.FIRST_DOWN: "Calls go to the fallback",
+    Kind.FALLBACK_DOWN: "The fallback is down",
+}
+_AN_INCIDENT = {
+    Tier.RECORD: "A minor incident",
+    Tier.OPS: "An ops incident",
+    Tier.ONCALL: "An on-call incident",
+}
+
+
+def statements(
+    incidents: Sequence[RuleIncidents],
+    problems: Sequence[setup_problems.SetupProblem],
+    nodes: Sequence[Node],
+    live_calls: int,
+    rules: Mapping[str, Rule],
+    now: datetime,
+) -> list[Statement]:
+    """Returns the heading, and then what it means for callers if the heading does not say that."""
+    of_callers = max(failures.find(rules, now), key=lambda each: each.rank, default=None)
+    found = [*_faults(incidents, problems, nodes, now), *filter(None, [of_callers])]
+    if not found:
+        return [_without_trouble(live_calls, rules.get(UNSERVED.key), now)]
+    heading = max(found, key=lambda each: each.rank)
+    return [heading] if of_callers in (None, heading) else [heading, found[-1]]
+
+
+def _faults(
+    incidents: Sequence[RuleIncidents],
+    problems: Sequence[setup_problems.SetupProblem],
+    nodes: Sequence[Node],
+    now: datetime,
+) -> Iterator[Statement]:
+    """Yields what is wrong with the deployment. Of two at one level, the earlier matters more."""
+    if not setup_problems.alerts_are_running(now):
+        yield Statement(
+            Tier.ONCALL, "Alerts are not being evaluated. Check the worker, beat and Redis."
+        )
+    if incidents:
+        yield _incident(incidents[0])
+    if silent := [node.name for node in nodes if node.silent]:  # type: ignore[attr-defined]
+        yield Statement(Tier.OPS, f"Node {silent[0]} has gone silent. Its calls have to resume.")
+    reported = [each for node in nodes for each in node.reported_conditions]
+    for kind, heading in _PROVIDER_CONDITIONS.items():
+        if detail := next((each.detail for each in reported if each.kind is kind), ""):
+            yield Statement(Tier.OPS, f"{heading}: {detail}.")
+    if any(problem.stops_calls for problem in problems):
+        yield Statement(Tier.OPS, "Calls cannot be answered yet.")
+    if name := Agent.objects.filter(diverts_calls=True).values_list("name", flat=True).first():
+        yield Statement(Tier.OPS, f"New calls for {name} are diverted to its transfer number.")
+
+
+def _incident(group: RuleIncidents) -> Statement:
+    more = f", and {group.others:,} more like it" if group.others else ""
+    return Statement(group.tier, f"{_AN_INCIDENT[group.tier]} is open: {group.first.title}{more}.")
+
+
+def _without_trouble(live_calls: int, rule: Rule | None, now: datetime) -> Statement:
+    """Without calls there is no evidence that a caller would be served, so it says only that."""
+    if not live_calls:
+        last = CALLS.rows().aggregate(at=Max("ended_at"))["at"]
+        if last is None:
+            return Statement(NEUTRAL, "No calls yet.", [("Check the set-up", reverse("set_up"))])
+        if last < now - timedelta(seconds=failures.lately_seconds(rule)):
+            words = format_html("No calls since {}.{}", clock(last), _usual_words(last, now))
+            return Statement(NEUTRAL, words)
+    return Statement("well", "All is well.")
+
+
+def _usual_words(since: datetime, now: datetime) -> str:
+    """Says how many calls usually come in such a time, if that is known and more than a few."""
+    key = f"usual/{since.timestamp()}"
+    usual = cache.get_or_set(key, lambda: usual_calls.between(since, now) or 0, USUAL_SECONDS) or 0
+    return f" About {usual:,.0f} usually come in that time." if usual >= FEWEST_USUAL else ""
