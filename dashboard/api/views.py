@@ -1,11 +1,12 @@
 """Serves `/api/` and `/metrics`, to a login or to the API token."""
 
 from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import fields
 from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any
 
+import orjson
 from django.db import OperationalError
 from django.db.models import F, Q
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -161,7 +162,9 @@ def _incidents(which: Q) -> list[dict[str, Any]]:
 
 @_for_programs()
 def rules(request: HttpRequest) -> HttpResponse:
-    return JsonResponse({"rules": [asdict(each) for each in rule_status.of_all(timezone.now())]})
+    # With thousands of rules, the standard encoder would take longer than the queries.
+    body = orjson.dumps({"rules": rule_status.of_all(timezone.now())})
+    return HttpResponse(body, content_type="application/json")
 
 
 @_for_programs()

@@ -203,7 +203,7 @@ def _incidents(view: View, found: History) -> list[Incident]:
     """Returns the view's incidents that notified somebody, and that were open in its range."""
     in_range = Q(resolved_at=None) | Q(resolved_at__gte=found.since)
     notified = Incident.objects.filter(in_range).exclude(peak_tier=Tier.RECORD)
-    newest = notified.select_related("rule__agent")[:MOST_INCIDENTS]
+    newest = notified.prefetch_related("rule__agent")[:MOST_INCIDENTS]
     return [each for each in newest if not view.agent or each.agent_name in (None, view.agent)]
 
 

@@ -8,7 +8,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from django.core.cache import cache
 from django.db.models import Count
 from django.urls import reverse
 from django.utils.html import format_html
@@ -25,10 +27,11 @@ from monitoring.figures.definitions import (
     TRANSCRIPTION_FAILING,
     UNSERVED,
 )
-from monitoring.figures.kinds import Measurement, Share
+from monitoring.figures.kinds import Share
 
 NEUTRAL = "neutral"
 LATELY_SECONDS = 15 * 60  # for a figure whose rule has been deleted
+REUSE_SECONDS = 5
 # A count is beyond chance if it exceeds what a healthy line has by this many standard deviations.
 DEVIATIONS = 3
 HEALTHY_SHARE = 0.03  # the most that a healthy line has, unless its rule's threshold is lower
@@ -55,13 +58,19 @@ class Statement:
         return Tier(self.level).rank if Tier.is_known(self.level) else -1
 
 
+class _Callers(NamedTuple):
+    bad: int
+    samples: int
+
+
 def find(rules: Mapping[str, Rule], now: datetime) -> list[Statement]:
     """Returns a statement for each way in which somebody was failed, unserved callers first."""
     found = [
         _unserved(rules.get(UNSERVED.key), now),
+        _share(TOOL_FAILURES, rules.get(TOOL_FAILURES.key), now),
         *(
-            _share(figure, rules.get(figure.key), now)
-            for figure in (TOOL_FAILURES, SLOW_REPLIES, TRANSCRIPTION_FAILING)
+            _reused(each, rules.get(each.key), now)
+            for each in (SLOW_REPLIES, TRANSCRIPTION_FAILING)
         ),
     ]
     return [each for each in found if each]
@@ -85,6 +94,18 @@ def tone(bad: int, samples: int, policy: Policy | None) -> str:
     window = Window(samples, bad)
     past_minimum = (policy.crosses(judged_value(policy, t, window) or 0, t) for t in crossed)
     return Tier.RECORD if any(past_minimum) else NEUTRAL
+
+
+def _reused(figure: Share, rule: Rule | None, now: datetime) -> Statement | None:
+    """Reuses bad news for a few seconds, because a busy fleet has many turns to count.
+
+    Good news is never reused, so the first failure shows at once.
+    """
+    key = f"failures/{figure.key}/{now.timestamp() // REUSE_SECONDS}"
+    found: Statement | None = cache.get(key)
+    if found is None and (found := _share(figure, rule, now)):
+        cache.set(key, found, REUSE_SECONDS)
+    return found
 
 
 def _share(figure: Share, rule: Rule | None, now: datetime) -> Statement | None:
@@ -113,20 +134,19 @@ def _unserved(rule: Rule | None, now: datetime) -> Statement | None:
     """Speaks of all the callers, or of one agent's if they are doing worse than the rest."""
     seconds, policy = lately_seconds(rule), rule.policy() if rule else None
     calls = UNSERVED.samples().filter(UNSERVED.in_window(now - timedelta(seconds=seconds)))
-    counts = calls.values_list("agent_name").annotate(
+    counts = calls.values("agent_name").annotate(
         samples=Count("pk"), bad=Count("pk", filter=problems.UNSERVED)
     )
-    agents = {name: UNSERVED.measurement(samples, bad) for name, samples, bad in counts}
+    agents = {row["agent_name"]: _Callers(row["bad"], row["samples"]) for row in counts}
     if not agents:
         return _last_caller()
-    samples, bad = (sum(each[i] for each in counts) for i in (1, 2))
+    bad, samples = map(sum, zip(*agents.values(), strict=True))
     if not bad:
         return None
-    level, whose, agent_name = tone(bad, samples, policy), f"{samples:,}", None
-    if len(agents) > 1 and (agent_name := _standing_out(agents, bad, policy)):
-        samples, bad = agents[agent_name].samples, int(agents[agent_name].total or 0)
-        level, whose = tone(bad, samples, policy), f"{agent_name}'s {samples:,}"
-        calls = calls.filter(agent_name=agent_name)
+    agent_name = _standing_out(agents, bad, policy)
+    if agent_name:
+        (bad, samples), calls = agents[agent_name], calls.filter(agent_name=agent_name)
+    whose = f"{agent_name}'s {samples:,}" if agent_name else f"{samples:,}"
     who = "The only caller" if samples == 1 else f"{bad:,} of {whose} callers"
     why = calls.aggregate(**{f"n_{p}": Count("pk", filter=has) for p, has in problems.HAS.items()})
     reasons = unserved.reasons(
@@ -134,18 +154,17 @@ def _unserved(rule: Rule | None, now: datetime) -> Statement | None:
         {"from": f"-{seconds}", "agent": agent_name},
     )
     return Statement(
-        level,
+        tone(bad, samples, policy),
         f"{who} {_was(bad)} not served in the last {duration(seconds)}.",
         [(f"{each.words}: {each.calls:,}", each.href) for each in reasons],
     )
 
 
-def _standing_out(agents: Mapping[str, Measurement], bad: int, policy: Policy | None) -> str | None:
+def _standing_out(agents: Mapping[str, _Callers], bad: int, policy: Policy | None) -> str | None:
     """Returns the agent that has most of the unserved callers, if that is beyond chance."""
-    name, worst = max(agents.items(), key=lambda each: each[1].total or 0)
-    own = int(worst.total or 0)
-    stands_out = own >= FEWEST_TO_STAND_OUT and own > bad / 2
-    return name if stands_out and tone(own, worst.samples, policy) == Tier.OPS else None
+    name, own = max(agents.items(), key=lambda each: each[1].bad)
+    has_most = len(agents) > 1 and own.bad >= FEWEST_TO_STAND_OUT and own.bad > bad / 2
+    return name if has_most and tone(*own, policy) == Tier.OPS else None
 
 
 def _last_caller() -> Statement | None:

@@ -17,11 +17,16 @@ class RuleIncidents(NamedTuple):
     def tier(self) -> Tier:
         return Tier.read(self.first.tier)
 
+    @property
+    def latest(self) -> str:
+        """Describes the first incident's metric, without repeating its title."""
+        return self.first.latest.removeprefix(f"{self.first.title}: ")
+
 
 def by_rule() -> list[RuleIncidents]:
     """Returns the gravest first. Within a tier, an incident about all agents comes first."""
     groups: dict[str, list[Incident]] = defaultdict(list)
-    incidents = Incident.objects.filter(resolved_at=None).select_related("rule__agent")
+    incidents = Incident.objects.filter(resolved_at=None).prefetch_related("rule__agent")
     for each in sorted(
         incidents, key=lambda i: (-Tier.read(i.tier).rank, bool(i.agent_name), i.pk)
     ):

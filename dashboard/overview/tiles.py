@@ -91,7 +91,11 @@ def _evidence(figure: Figure, found: Measurement, span: str) -> str:
     if found.value is None:
         return f"no {figure.noun} in {span}"
     words = f"{figure.describe(found.samples, found.total or 0)} in {span}"
-    return f"{words}; p95 {charts.shown(found.p95, 's')}" if isinstance(figure, Duration) else words
+    if isinstance(figure, Duration):
+        return f"{words}; " + f"p95 {charts.shown(found.p95, 's')}".replace(
+            " ", "\N{NO-BREAK SPACE}"
+        )
+    return words
 
 
 def _notes(figure: Figure, found: Measurement, policy: Policy, tier: Tier | None) -> list[str]:
@@ -102,18 +106,16 @@ def _notes(figure: Figure, found: Measurement, policy: Policy, tier: Tier | None
     if found.value is None:
         return []
     judged, notes = found.value - found.excused / found.samples, []
-    is_rows = isinstance(figure, RowFigure)
-    if is_rows and found.excused and figure.alerting and figure.alerting.excused:
-        notes.append(
-            f"Its rule sees {show(judged, figure.unit)}, without {figure.alerting.excused[1]}"
-        )
+    alerting = figure.alerting if isinstance(figure, RowFigure) else None
+    if found.excused and alerting and alerting.excused:
+        notes.append(f"Its rule sees {show(judged, figure.unit)}, without {alerting.excused[1]}")
     crossed = [each for each in policy.thresholds if policy.crosses(judged, each)]
     if crossed and (tier or crossed[-1] is not Tier.RECORD):
         gravest, threshold = crossed[-1], policy.thresholds[crossed[-1]]
         words = f"Past the {wording.tier_name(gravest)} threshold"
         words += f" of {show(threshold.value, figure.unit)}"
         is_unreached = tier is None or gravest.rank > tier.rank
-        if is_rows and is_unreached and found.samples < threshold.minimum:
+        if isinstance(figure, RowFigure) and is_unreached and found.samples < threshold.minimum:
             words += f", on too few {figure.noun} to alert"
         notes.append(words)
     return notes

@@ -187,7 +187,17 @@ class RowFigure(Figure):
         agent_name: str | None = None,
         until: datetime | None = None,
     ) -> Measurement:
-        return self.aggregate(self.samples(agent_name).filter(self.in_window(since, until)))
+        return self.aggregate(self._samples_between(since, until, agent_name))
+
+    def _samples_between(
+        self, since: datetime, until: datetime | None, agent_name: str | None
+    ) -> QuerySet[Any]:
+        rows = self.samples(agent_name).filter(self.in_window(since, until))
+        if agent_name is None or self.source.model is Call:
+            return rows
+        # Without these bounds, Postgres may read all of the agent's calls to find the rows' own.
+        rows = rows.filter(call__started_at__gte=since - LONGEST_CALL)
+        return rows.filter(call__started_at__lt=until) if until else rows
 
     def aggregate(self, samples: QuerySet[Any]) -> Measurement:
         found = samples.aggregate(samples=models.Count("pk"), total=Sum("value"))
@@ -443,7 +453,7 @@ class Duration(RowFigure):
         self, column: str, since: datetime, agent_name: str | None, until: datetime | None
     ) -> dict[str, Measurement]:
         """Does what `from_records` does, for each value of a column in `by`."""
-        groups = self.samples(agent_name).filter(self.in_window(since, until)).values(column)
+        groups = self._samples_between(since, until, agent_name).values(column)
         found = {row.pop(column): row for row in groups.annotate(**_duration_sums())}
         return {str(each): self._measurement(**found.get(each, {})) for each in self.by[column]}
 

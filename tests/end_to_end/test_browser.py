@@ -18,8 +18,9 @@ async def test_operator_watches_a_fault_and_an_admin_tunes_its_rule(
     page, product, twilio, realtime, receiver
 ):
     await log_in(page, product.url)
-    await expect(page.locator("#status h1")).to_have_text("All is well.")
+    await expect(page.locator("#status h1")).to_have_text("No calls yet.")
     first, _ = await asyncio.gather(greeted(twilio), greeted(twilio))
+    await expect(page.locator("#status h1")).to_have_text("All is well.")
     await expect(page.locator("#calls tbody tr")).to_have_count(2)
     await (await realtime.session_for(first)).close(1011)
     await expect(page.locator("[data-figure=disconnect_rate]")).to_contain_text("50%")

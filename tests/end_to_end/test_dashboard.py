@@ -68,6 +68,10 @@ async def test_operator_follows_figures_to_calls_and_ends_one(
     await expect(page.get_by_role("heading", name=f"{disrupted} calls")).to_be_visible()
 
     await page.goto(f"{product.url}/?range=24h")
+    await expect(page.locator("[data-chart=lag]")).to_be_hidden()
+    await page.get_by_text("More charts").click()
+    await page.reload()
+    await expect(page.locator("[data-chart=lag] canvas")).to_be_visible()
     await page.locator("[data-chart=calls] .u-over").click()
     start = int(re.search(r"from=(\d+)", page.url)[1])
     in_tokyo = time.strftime("%Y-%m-%dT%H:%M", time.gmtime(start + 9 * 3600))
@@ -102,6 +106,13 @@ async def test_prometheus_scrapes_it_and_answers_every_query_of_the_grafana_dash
     promtool, port = need("promtool"), free_port()
     call = await greeted(twilio)
     await (await realtime.session_for(call)).close(1011)
+    # A gauge has a sample only if its figure has data from the last five minutes.
+    await product.shell(
+        "from django.utils import timezone; now = timezone.now(); "
+        f"row = dict(id='recent', call_id={call.sid!r}, as_of=now); "
+        "Moment.objects.create(kind='reply', seconds=1, **row); "
+        "ToolRun.objects.create(name='book_table', result='done', started_at=now, **row)"
+    )
     target = {"targets": [product.url.removeprefix("http://")]}
     job = {
         "job_name": "steadyline",
