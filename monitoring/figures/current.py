@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
-from django.db.models import Sum
+from django.db.models import Min, Sum
 
 from monitoring.figures import rollups
 from monitoring.figures.definitions import CALLS, FIGURES, RECOVERY_TIME
 from monitoring.figures.facts import Fact, Sums
 from monitoring.figures.kinds import DisruptedShare, Figure, Measurement, RowFigure
-from monitoring.models import Node
+from monitoring.models import Call, Node, Period
 
 DEFAULT_WINDOW_SECONDS = 300
 # Up to this span, a sparse source's rows are read for all agents, which gives an exact p95.
@@ -33,7 +33,10 @@ class _Reading:
         self._since = since = (until or now) - window
         self._needs = {figure: self._facts_to_read(figure) for figure in figures}
         facts = [fact for each in self._needs.values() for fact in each]
-        steps = rollups.read(since, until or now, window, agent_name, facts) if facts else {}
+        if window > LONGEST_SPARSE:  # Even empty years take time to read.
+            since = max(since, _first_stored(now))
+        end = until or now
+        steps = rollups.read(since, end, window, agent_name, facts) if facts and since < end else {}
         self._sums = Sums(steps.get(0, {}))
 
     def all(self) -> dict[Figure, Measurement]:
@@ -61,6 +64,14 @@ class _Reading:
         if figure.source.is_sparse and self._agent_name is None and self._window <= LONGEST_SPARSE:
             return ()
         return figure.ended_facts if isinstance(figure, DisruptedShare) else figure.facts
+
+
+def _first_stored(now: datetime) -> datetime:
+    firsts = (
+        Period.objects.aggregate(at=Min("start")),
+        Call.objects.aggregate(at=Min("started_at")),
+    )
+    return rollups.floor(min(first["at"] or now for first in firsts))
 
 
 def measure(

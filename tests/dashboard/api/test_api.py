@@ -1,9 +1,13 @@
 import pytest
+from asgiref.sync import async_to_sync
+from channels.testing import HttpCommunicator
 from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from alerts.incidents import evaluate
 from bridge.records import TEST_CALL_PREFIX, TurnRecord
+from dashboard.live.cache import LiveCache
+from dashboard.live.sse import LiveEvents
 from monitoring.ingest.store import store
 from tests.records import add_calls, add_heartbeat, at, call_record, epoch, tool_record
 
@@ -163,3 +167,10 @@ def test_bad_parameter_is_told_why(program, path, error):
     response = program.get(path)
     assert response.status_code == 400
     assert error in response.json()["error"]
+
+
+def test_live_stream_takes_no_parameters():
+    stream = HttpCommunicator(LiveEvents(LiveCache()), "GET", "/api/live")
+    stream.scope["query_string"] = b"agent=Ginza"
+    response = async_to_sync(stream.get_response)()
+    assert (response["status"], b"no parameter 'agent'" in response["body"]) == (400, True)
