@@ -1,54 +1,68 @@
-"""Fills a database with made-up calls: a daily rhythm, 4% disrupted, and a few incidents."""
+"""Fills a database with made-up calls, with daily and weekly rhythms and a few incidents."""
 
 from datetime import timedelta
-from pathlib import Path
 
 from django.db import connection
 
-AGENTS = ["Restaurant", "Clinic", "予約センター"]
-_STATEMENTS = Path(__file__).with_suffix(".sql").read_text()
+FIRST_AGENTS = ["Restaurant", "Clinic", "予約センター"]
+MODELS = ["gpt-realtime", "gpt-realtime", "gpt-realtime-2.1", "gpt-realtime-mini"]
+# The provider fails for 20 minutes in every 63 hours.
+CYCLE_MINUTES, FAILING_MINUTES = 3800, range(3000, 3020)
 
 
-def fill(calls, days, now):
-    from alerts.core import replay
-    from alerts.metrics import sampled
-    from alerts.models import Incident, Rule
+def agent_names(agents):
+    """Returns the names of that many agents, the busiest first."""
+    return [*FIRST_AGENTS, *(f"Branch {n:03}" for n in range(4, agents + 1))][:agents]
+
+
+def fill(calls, days, now, agents=3):
+    """Stores calls that ended in the days before `now`, and creates their agents."""
+    from alerts.models import Rule
     from bridge.models import Agent
-    from monitoring.figures import rollups
     from monitoring.models import Routine
+    from steadyline.database.made_up import incidents, records
 
-    start = now - timedelta(days=days)
-    for name in AGENTS:
-        Agent.objects.get_or_create({"instructions": "Take bookings."}, name=name)
-    with connection.cursor() as cursor:
-        for statement in _STATEMENTS.split(";\n"):
-            cursor.execute(
-                statement, {"calls": calls, "days": days, "start": start, "agents": AGENTS}
-            )
-        cursor.execute("VACUUM ANALYZE")
+    lines = [
+        records.MadeUpAgent(
+            name,
+            number=f"+1{202 + n // 100}55501{n % 100:02}",
+            weight=(n + 2) ** -0.8,
+            model=MODELS[n % len(MODELS)],
+            transcription_model="gpt-4o-transcribe" if n % 2 else "whisper-1",
+        )
+        for n, name in enumerate(agent_names(agents))
+    ]
+    for line in lines:
+        Agent.objects.get_or_create({"instructions": "Take bookings."}, name=line.name)
+    start, trouble = now - timedelta(days=days), records.Trouble
+    minutes = [
+        records.Minute(
+            records.rhythm(start + n * records.MINUTE),
+            trouble.PROVIDER if n % CYCLE_MINUTES in FAILING_MINUTES else trouble.USUAL,
+        )
+        for n in range(round(days * 1440))
+    ]
+    history = records.History(
+        name="past",
+        calls=calls,
+        until=now,
+        minutes=minutes,
+        agents=lines,
+        providers=("api.openai.com", "example.openai.azure.com"),
+        releases=("0.0.9", "0.1.0"),
+        nodes=3,
+        sample_seconds=30,
+    )
+    records.store(history)
+    _analyze()
     Routine.objects.filter(name="periods").delete()
-    while rollups.reach() < now - 2 * rollups.SETTLED_AFTER:
-        rollups.roll_up(now, timedelta(days=400))
-    with connection.cursor() as cursor:
-        cursor.execute("VACUUM ANALYZE monitoring_period")
+    records.roll_up(history)
+    _analyze("monitoring_period")
+    rule = Rule.objects.get(key="disconnect_rate", agent=None)
+    incidents.store(rule, now - timedelta(days=7), now)
 
-    rule, week = Rule.objects.get(key="disconnect_rate", agent=None), now - timedelta(days=7)
-    evidence = sampled.load(rule.metric, None, rule.policy(), week)
-    for at, before, decision in replay.changes(
-        rule.policy(), evidence, week.timestamp(), now.timestamp()
-    ):
-        at = week + timedelta(seconds=at - week.timestamp())
-        if before is None:
-            opened_at = at
-        elif decision.state is None:
-            Incident.objects.create(
-                rule=rule,
-                tier=before.tier,
-                peak_tier=before.peak,
-                summary="Resolved.",
-                opened_at=opened_at,
-                eased_at=at,
-                resolved_at=at,
-                reason=decision.reason,
-                settled=True,
-            )
+
+def _analyze(table=""):
+    """Postgres cannot vacuum inside a transaction, such as a test's."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"{'' if connection.in_atomic_block else 'VACUUM'} ANALYZE {table}")
