@@ -17,7 +17,6 @@ def agent_names(agents):
 
 def fill(calls, days, now, agents=3):
     """Stores calls that ended in the days before `now`, and creates their agents."""
-    from alerts.models import Rule
     from bridge.models import Agent
     from monitoring.models import Routine
     from steadyline.database.made_up import incidents, records
@@ -58,8 +57,7 @@ def fill(calls, days, now, agents=3):
     Routine.objects.filter(name="periods").delete()
     records.roll_up(history)
     _analyze("monitoring_period")
-    rule = Rule.objects.get(key="disconnect_rate", agent=None)
-    incidents.store(rule, now - timedelta(days=7), now)
+    incidents.store("disconnect_rate", now - timedelta(days=7), now)
 
 
 def _analyze(table=""):

@@ -43,6 +43,8 @@ class Restaurant:
     # Each answer is these words as `text/plain`, in `charset`, instead of JSON.
     text: str | None = None
     charset: str = "utf-8"
+    # These replace `status` for the bookings of some calls, by CallSid.
+    status_for: dict[str, int] = field(default_factory=dict, init=False)
     pages: Pages = field(default_factory=Pages, init=False)
     url: str = field(default="", init=False)
     cancel_url: str = field(default="", init=False)
@@ -69,24 +71,24 @@ class Restaurant:
         """Returns the route of `book_table`, so that another application can serve it."""
         return web.post(PATH, self._book)
 
-    @property
-    def _refuses(self) -> bool:
-        return 400 <= self.status < 500
+    def has_heard_from(self, call_sid: str) -> bool:
+        return any(body.get("call_sid") == call_sid for _, body in self.requests)
 
     async def _book(self, request: web.Request) -> web.Response:
         call_sid, arguments = await self._read(request)
         self.bookings += 1
-        if self._refuses:
-            return await self._answer({"error": "refused"}, self.status)
+        status = self.status_for.get(call_sid, self.status)
+        if _is_refusal(status):
+            return await self._answer({"error": "refused"}, status)
         booking = Booking(f"R{self.bookings}", call_sid, arguments)
         self.diary.append(booking)
         del self.diary[:-HISTORY]
-        return await self._answer({"reference": booking.reference}, self.status)
+        return await self._answer({"reference": booking.reference}, status)
 
     async def _cancel(self, request: web.Request) -> web.Response:
         """Cancels the call's latest booking whose arguments do not contradict the request's."""
         call_sid, arguments = await self._read(request)
-        if self._refuses:
+        if _is_refusal(self.status):
             return await self._answer({"error": "refused"}, self.status)
         for booking in reversed(self.diary):
             known = booking.arguments | {"reference": booking.reference}
@@ -108,6 +110,10 @@ class Restaurant:
         else:
             answer = web.Response(text=self.text, charset=self.charset, status=status)
         return answer if self.redirect is None else self.pages.redirect(*self.redirect, answer)
+
+
+def _is_refusal(status: int) -> bool:
+    return 400 <= status < 500
 
 
 def book_on_second_turn(config: Event, items: list[Event]) -> Answer | None:

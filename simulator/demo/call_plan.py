@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from simulator import ulaw
 from simulator.demo.faults import FAULTS, MONOLOGUE_SECONDS
+from simulator.demo.service_faults import SERVICE_FAULTS
 
+EVERY_FAULT = FAULTS | SERVICE_FAULTS
 MAX_CALLS = 50
 MAX_CALL_SECONDS = 300
 MAX_SPEECH_SECONDS = 30
@@ -26,8 +28,8 @@ class Plan:
     close_code: int = 1011
 
     def __post_init__(self) -> None:
-        if self.fault not in FAULTS:
-            raise ValueError(f"The fault must be one of: {', '.join(FAULTS)}.")
+        if self.fault not in EVERY_FAULT:
+            raise ValueError(f"The fault must be one of: {', '.join(EVERY_FAULT)}.")
         if not 1 <= self.seconds <= MAX_CALL_SECONDS:
             raise ValueError(f"A call lasts from 1 to {MAX_CALL_SECONDS} seconds.")
         if self.fault != "none" and not 0 <= self.at_seconds < self.seconds:
@@ -56,3 +58,9 @@ class Report:
     # The longest gap in what the caller heard, not counting the time in which they spoke.
     longest_silence_seconds: float
     notes: list[str]
+    # How the call ended, if its fault is one that ends it.
+    ending: str = ""
+
+    @property
+    def went_as_planned(self) -> bool:
+        return self.went_on or bool(self.ending)

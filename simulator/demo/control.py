@@ -11,14 +11,16 @@ from simulator.demo.caller import Caller
 from simulator.phone.exchange import Twilio
 from simulator.provider.server import Realtime
 from simulator.receiver import read_json
+from simulator.restaurant import Restaurant
 
 PATH = "/control/call"
 
 
 class Control:
-    def __init__(self, twilio: Twilio, realtime: Realtime) -> None:
+    def __init__(self, twilio: Twilio, realtime: Realtime, restaurant: Restaurant) -> None:
         self._twilio = twilio
         self._realtime = realtime
+        self._restaurant = restaurant
         self._calls = 0
 
     def route(self) -> web.RouteDef:
@@ -42,7 +44,7 @@ class Control:
         self._calls += 1
         try:
             call = await self._twilio.call(from_=plan.caller)
-            report = await Caller(call, self._realtime, plan).converse()
+            report = await Caller(call, self._realtime, plan, self._restaurant).converse()
         except TimeoutError as error:
             raise web.HTTPGatewayTimeout(text=str(error)) from None
         finally:

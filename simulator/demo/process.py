@@ -15,6 +15,8 @@ from simulator.demo.control import Control
 from simulator.demo.traffic import schedule
 from simulator.phone.balancer import is_ready
 from simulator.phone.exchange import Twilio
+from simulator.provider.behaviour import Answer
+from simulator.provider.events import Event
 from simulator.provider.server import Realtime
 from simulator.receiver import read_json
 from simulator.restaurant import Restaurant, book_on_second_turn
@@ -42,14 +44,15 @@ async def run(listener: socket.socket, twilio: Twilio, api_key: str) -> None:
         CONNECT_SECONDS,
         CONFIGURE_SECONDS,
         keep_history=False,
-        improvise=book_on_second_turn,
+        improvise=_improvise,
     )
+    restaurant = Restaurant(BOOKING_SECONDS)
     twilio.numbers = [_number(twilio.public_url)]
     routes = [
         realtime.route(),
         twilio.route(),
-        Restaurant(BOOKING_SECONDS).route(),
-        Control(twilio, realtime).route(),
+        restaurant.route(),
+        Control(twilio, realtime, restaurant).route(),
         web.post("/hooks/{name:ops|oncall}", _show_message),
     ]
     # The order matters on the way out: callers hang up before their sessions go.
@@ -58,9 +61,16 @@ async def run(listener: socket.socket, twilio: Twilio, api_key: str) -> None:
         asyncio.TaskGroup() as calls,
         twilio,
     ):
-        traffic = calls.create_task(_place_calls(twilio, realtime, calls))
+        traffic = calls.create_task(_place_calls(twilio, realtime, restaurant, calls))
         await stop.wait()
         traffic.cancel()
+
+
+def _improvise(config: Event, items: list[Event]) -> Answer | None:
+    """Books at the second turn, and does not claim a booking that has failed."""
+    if items and '"error"' in items[-1].get("output", ""):
+        return Answer(transcript="I am sorry, I could not book your table.")
+    return book_on_second_turn(config, items)
 
 
 def _number(origin: str) -> dict[str, str]:
@@ -79,7 +89,9 @@ async def _show_message(request: web.Request) -> web.Response:
     return web.Response(text="ok")
 
 
-async def _place_calls(twilio: Twilio, realtime: Realtime, calls: asyncio.TaskGroup) -> None:
+async def _place_calls(
+    twilio: Twilio, realtime: Realtime, restaurant: Restaurant, calls: asyncio.TaskGroup
+) -> None:
     """Places the cycle's calls. The cycle pauses while the bridge is not ready."""
     current = None
     for phase, plan in schedule():
@@ -89,7 +101,7 @@ async def _place_calls(twilio: Twilio, realtime: Realtime, calls: asyncio.TaskGr
                 break
             await asyncio.sleep(next_at - time.monotonic())
         if phase != current:
-            current = phase
+            current, restaurant.status = phase, phase.booking_status
             show("DEMO", str(phase))
         calls.create_task(_call(twilio, realtime, plan))
         await asyncio.sleep(next_at - time.monotonic())
@@ -97,4 +109,4 @@ async def _place_calls(twilio: Twilio, realtime: Realtime, calls: asyncio.TaskGr
 
 async def _call(twilio: Twilio, realtime: Realtime, plan: Plan) -> None:
     with suppress(TimeoutError):
-        await Caller(await twilio.call(), realtime, plan).converse()
+        await Caller(await twilio.call(from_=plan.caller), realtime, plan).converse()

@@ -57,6 +57,8 @@ class TwimlRunner:
         self.status = "ringing"
         self.said: list[str] = []
         self.dialled: list[str] = []
+        # If this is set, it replaces the account's `dial_status` for this call.
+        self.dial_status: str | None = None
         # For each `<Dial>` that Twilio placed, the number that the dialled party saw.
         self.caller_ids: list[str] = []
         self.documents: list[str] = []
@@ -230,9 +232,10 @@ class TwimlRunner:
         self.dialled.append(twiml.text_of(verb))
         if account.dial_seconds:
             await self._pause(account.dial_seconds)
-        if self._hung_up and account.dial_status != "completed":
+        status = self.dial_status or account.dial_status
+        if self._hung_up and status != "completed":
             return account.dial_status_after_hang_up
-        return account.dial_status
+        return status
 
     def _onward(self, action: Fetch) -> Fetch | None:
         """Decides whether a verb's `action` is requested, given what ended the verb."""

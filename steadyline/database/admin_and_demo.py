@@ -3,16 +3,26 @@
 The default rules are created by `alerts.apps`, and the default agent by a migration.
 """
 
+from typing import Any
+
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import User
+from django.contrib.contenttypes.models import ContentType
 from django.db import transaction
+from django.db.models import Model, QuerySet
+from django.utils import timezone
+from yarl import URL
 
 from alerts.models import Rule
 from bridge.models import Agent, Tool
 from steadyline.config import Config
 from steadyline.database import groups
+from steadyline.database.made_up import demo_week
 
 ADMIN = "admin"
+DEMO_AGENT = "Restaurant"
 DEMO_TOOL = "book_table"
+DEMO_TRANSFER_NUMBER = "+13125550100"
 
 
 @transaction.atomic
@@ -30,20 +40,17 @@ def prepare(config: Config) -> None:
             admin.set_password(config.admin_password)
             admin.save()
     if config.demo:
+        _fit_settings_to_demo()
         _point_demo_tool_at(config.simulator_url)
+        if agent := Agent.objects.filter(answers_any_number=True).first():
+            provider = URL(config.simulator_url).host_port_subcomponent or ""
+            demo_week.add(agent, provider, timezone.now())
 
 
 def _set_up_demo() -> None:
-    """Creates the demo's agent and tool, and shortens its rules.
-
-    The thresholds keep their defaults. The times shrink, so that a whole incident fits in four
-    minutes.
-    """
-    Rule.objects.update(window_seconds=40, hold_seconds=15, quiet_seconds=60, no_data_seconds=120)
-    Rule.objects.filter(key="disconnect_rate").update(minimum=20, oncall_minimum=20)
-    Rule.objects.filter(key="reconnect_success").update(minimum=10, oncall_minimum=10)
+    """Creates the demo's agent and tool."""
     Agent.objects.update(
-        name="Restaurant",
+        name=DEMO_AGENT,
         instructions="You take table bookings for a restaurant. "
         "Ask for the name, the time and the number of people, then book the table.",
         reset_after_seconds=25,
@@ -60,6 +67,26 @@ def _set_up_demo() -> None:
     )
     Agent.objects.update(required_tool=tool)
     tool.agents.set(Agent.objects.all())
+
+
+def _fit_settings_to_demo() -> None:
+    """Shortens the rules' times, so that an incident fits in two minutes, and allows transfers.
+
+    The thresholds keep their defaults. This runs at every start, because a release may add rules.
+    """
+    rules = _unedited(Rule)
+    rules.update(window_seconds=40, hold_seconds=15, quiet_seconds=60, no_data_seconds=120)
+    rules.filter(key="disconnect_rate").update(minimum=20, oncall_minimum=20)
+    rules.filter(key="reconnect_success").update(minimum=10, oncall_minimum=10)
+    # The demo's traffic depends on when it is running, so it has no usual number of calls.
+    rules.filter(key="no_calls").update(enabled=False)
+    _unedited(Agent).filter(name=DEMO_AGENT).update(transfer_number=DEMO_TRANSFER_NUMBER)
+
+
+def _unedited(model: type[Model]) -> QuerySet[Any]:
+    """Returns the rows that nobody has saved in the admin."""
+    log = LogEntry.objects.filter(content_type=ContentType.objects.get_for_model(model))
+    return model._default_manager.exclude(pk__in=list(log.values_list("object_id", flat=True)))
 
 
 def _point_demo_tool_at(simulator_url: str) -> None:

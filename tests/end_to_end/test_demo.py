@@ -35,6 +35,9 @@ async def test_demo_runs_calls_and_simulate_adds_one(product):
     await product.start("demo")
     for path in ("/login/", "/static/dashboard/live.js", "/static/admin/css/base.css"):
         assert await asyncio.to_thread(status_of, product.url + path) == 200
+    week = await product.api(f"/api/health?window={7 * 86_400}")
+    assert week["calls"] > 5000
+    assert week["unserved_calls"] > 50
 
     status, output = await product.run(
         "simulate", "--fault=close", "--seconds=16", "--save=heard.wav"
@@ -44,8 +47,11 @@ async def test_demo_runs_calls_and_simulate_adds_one(product):
     sid = re.search(r"CA\w{32}", output)[0]
     record = await product.api_until(f"/api/calls/{sid}", lambda body: body["ended_at"])
     assert [outage["result"] for outage in record["outages"]] == ["recovered"]
-    assert [(run["name"], run["result"]) for run in record["tools"]] == [("book_table", "done")]
-    await until(lambda: re.search(r"OPS +firing", product.output), 90, "ops to be told")
+    assert [run["name"] for run in record["tools"]] == ["book_table"]
+    await until(lambda: re.search(r"ON-CALL +firing", product.output), 90, "on-call to be paged")
+    before, _, after = product.output.partition("the booking service answers HTTP 500")
+    assert "firing" not in before
+    assert re.search(r"firing: Tool failures", after)
 
     await product.stop(signal.SIGKILL)
     status, output = await product.run("simulate")

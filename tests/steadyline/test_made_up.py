@@ -3,15 +3,25 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.conf import settings
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.auth.models import User
 from django.db.models import F
+from django.utils import timezone
 
+from alerts.incidents.evaluate import evaluate_all
+from alerts.models import Delivery, Incident, Rule
+from bridge.models import Agent
+from monitoring.figures import rollups
+from monitoring.figures.definitions import CALLS_BY_OUTCOME
 from monitoring.ingest import assessment
 from monitoring.models import Call, Moment, Node, ToolRun
 from monitoring.problems import HAS
-from steadyline.database.made_up import records
+from steadyline.database import admin_and_demo
+from steadyline.database.made_up import demo_week, records
 from steadyline.database.made_up.records import History, MadeUpAgent, Minute, Trouble
 
 pytestmark = pytest.mark.django_db
@@ -50,3 +60,60 @@ def test_calls_are_fictional_and_in_the_past_and_follow_the_weights():
     assert {call.node_id for call in calls} == set(Node.objects.values_list("id", flat=True))
     assert not Moment.objects.filter(as_of__gt=NOW)
     assert not Moment.objects.exclude(kind="transfer").filter(as_of__gt=F("call__ended_at"))
+
+
+@pytest.fixture
+def start_demo(monkeypatch):
+    """Returns a function that does what the demo's `migrate` does, with a smaller history."""
+    monkeypatch.setattr(demo_week, "WEEK", timedelta(days=2))
+    monkeypatch.setattr(demo_week, "LIVE_CALLS_A_MINUTE", 15)
+    config = replace(settings.CONFIG, demo=True, simulator_url="http://127.0.0.1:1")
+    User.objects.all().delete()  # The demo is set up along with its first user.
+
+    def start(now):
+        monkeypatch.setattr(timezone, "now", lambda: now)
+        admin_and_demo.prepare(config)
+
+    return start
+
+
+def test_real_deployment_gets_no_history():
+    admin_and_demo.prepare(settings.CONFIG)
+    assert not Call.objects.exists()
+
+
+def test_demo_starts_with_past_incidents_and_no_alert(start_demo):
+    start_demo(NOW)
+    assert rollups.totals_of(CALLS_BY_OUTCOME).total(CALLS_BY_OUTCOME) > 1000
+    assert evaluate_all(NOW)
+    assert not Incident.objects.filter(resolved_at=None)
+    assert not Delivery.objects.exists()
+    paged = Incident.objects.get(peak_tier="oncall")
+    assert "runs failed" in paged.changes.filter(tier="oncall")[0].summary
+
+
+def test_later_start_fills_only_the_time_in_which_the_demo_was_stopped(start_demo, monkeypatch):
+    monkeypatch.setattr(demo_week, "WEEK", timedelta(hours=6))
+    start_demo(NOW)
+    first = set(Call.objects.values_list("id", flat=True))
+    start_demo(NOW + timedelta(minutes=30))
+    assert Call.objects.count() == len(first)
+
+    start_demo(later := NOW + timedelta(hours=3))
+    added = Call.objects.exclude(id__in=first)
+    assert added.earliest("started_at").started_at > NOW
+    assert added.latest("ended_at").ended_at > later - timedelta(minutes=1)
+    settled = Call.objects.filter(ended_at__lt=rollups.reach()).count()
+    assert rollups.totals_of(CALLS_BY_OUTCOME).total(CALLS_BY_OUTCOME) == settled
+
+
+def test_start_keeps_what_a_user_has_saved_and_fits_the_rest(start_demo, monkeypatch):
+    monkeypatch.setattr(demo_week, "WEEK", timedelta(hours=1))
+    start_demo(NOW)
+    Rule.objects.update(window_seconds=300)
+    Agent.objects.update(transfer_number="")
+    edited = Rule.objects.filter(key="disconnect_rate")
+    LogEntry.objects.log_actions(User.objects.get().pk, edited, CHANGE)
+    start_demo(NOW)
+    assert list(Rule.objects.filter(window_seconds=300)) == list(edited)
+    assert Agent.objects.get().transfer_number == admin_and_demo.DEMO_TRANSFER_NUMBER

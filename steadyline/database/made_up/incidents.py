@@ -1,30 +1,63 @@
-"""Stores the incidents that made-up calls would have opened, as resolved ones with no messages."""
+"""Stores the incidents that made-up calls would have opened, without any messages."""
 
+import math
 from datetime import UTC, datetime
 
+from alerts import links
 from alerts.core import replay
+from alerts.core.evaluator import Decision, Reason
+from alerts.incidents.wording import tier_name
 from alerts.metrics import sampled
-from alerts.models import Incident, Rule
+from alerts.metrics.registry import METRICS, SampledMetric
+from alerts.models import Change, Incident, Rule
+from common.formatting import duration
 
 
-def store(rule: Rule, since: datetime, until: datetime) -> None:
-    """Replays a rule about a figure over all agents. An incident still open at the end is left out."""
-    timeline = sampled.load(rule.metric, None, rule.policy(), since)
+def store(key: str, since: datetime, until: datetime) -> None:
+    """Replays a figure's rule over all agents, with its default settings.
+
+    An incident that would still be open at `until` is left out.
+    """
+    metric, rule = METRICS[key], Rule.objects.get(key=key, agent=None)
+    assert isinstance(metric, SampledMetric)
+    policy = Rule(key=key, **metric.defaults).policy()
+    timeline = sampled.load(metric, None, policy, since - sampled.LONGEST_STRETCH)
+    changes: list[Change] = []
+    cutoff = -math.inf
     for time, before, decision in replay.changes(
-        rule.policy(), timeline, since.timestamp(), until.timestamp()
+        policy, timeline, since.timestamp(), until.timestamp()
     ):
-        at = datetime.fromtimestamp(time, UTC)
-        if before is None:
-            opened_at = at
-        elif decision.state is None:
-            Incident.objects.create(
+        at, after = datetime.fromtimestamp(time, UTC), decision.state
+        if after and decision.reason is Reason.BREACHED:
+            window = timeline.stretched(after.tier, cutoff, time)
+            counts = metric.figure.describe(window.samples, window.total)
+            summary = f"{rule}: {counts} in {duration(window.seconds)}."
+            if before is None:
+                calls_path = links.calls_path(key, int(time - window.seconds) - 1, None)
+        else:
+            summary = _step_down(decision)
+        cutoff = time if decision.moves_cutoff else cutoff
+        tier = after.tier if after else ""
+        changes.append(Change(at=at, tier=tier, reason=decision.reason, summary=summary))
+        if before and not after:
+            incident = Incident.objects.create(
                 rule=rule,
                 tier=before.tier,
                 peak_tier=before.peak,
-                summary="Resolved.",
-                opened_at=opened_at,
+                summary=summary,
+                latest=summary,
+                calls_path=calls_path,
+                opened_at=changes[0].at,
                 eased_at=at,
                 resolved_at=at,
                 reason=decision.reason,
                 settled=True,
             )
+            incident.changes.add(*changes, bulk=False)
+            changes = []
+
+
+def _step_down(decision: Decision) -> str:
+    if decision.reason is Reason.NO_DATA:
+        return "Closed for lack of data."
+    return f"Down to {tier_name(decision.state.tier)}." if decision.state else "Resolved."

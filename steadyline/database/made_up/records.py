@@ -53,7 +53,7 @@ class History:
     until: datetime
     minutes: Sequence[Minute]  # The last of them ends at `until`.
     agents: Sequence[MadeUpAgent]
-    providers: tuple[str, str]  # The first takes 97% of the calls.
+    providers: Sequence[str]  # If there is a second, it takes 3% of the calls.
     releases: tuple[str, str]  # The second is that of the latest nodes.
     nodes: int
     sample_seconds: int  # How often a node was measured, except in the last hour.

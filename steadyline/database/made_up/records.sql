@@ -67,7 +67,7 @@ SELECT 'CA' || md5(%(name)s || n) AS id, n, plot, trouble, hit, ended_at, agent,
         WHEN answer > 0.96 THEN 'HTTP 409' ELSE '' END AS tool_detail,
     CASE WHEN plot <> 'transfer' THEN NULL WHEN answer < 0.07 THEN 'no-answer'
         WHEN answer < 0.1 THEN 'busy' ELSE 'completed' END AS transfer,
-    random() < 0.03 AS on_fallback
+    random() < 0.03 AND cardinality(%(providers)s::text[]) > 1 AS on_fallback
 FROM plotted
     CROSS JOIN LATERAL (SELECT CASE plot WHEN 'gave_up' THEN interval '15 s' ELSE length END AS talk) t
     JOIN made_node node ON place = mod(n / 2, %(nodes)s)
@@ -166,7 +166,8 @@ WHERE n > %(calls)s - %(with_transcript)s
 
 INSERT INTO monitoring_toolrun (id, as_of, call_id, name, result, detail, started_at, service_failed)
 SELECT id, started_at + interval '32.7 s', id, 'book_table',
-    CASE tool_detail WHEN '' THEN 'done' ELSE 'failed' END, tool_detail, started_at + interval '32.3 s',
+    CASE tool_detail WHEN '' THEN 'done' WHEN 'HTTP 500' THEN 'unknown' ELSE 'failed' END,
+    tool_detail, started_at + interval '32.3 s',
     nullif(tool_detail, '') <> 'HTTP 409'
 FROM made WHERE plot = 'booking';
 
@@ -186,4 +187,6 @@ INSERT INTO monitoring_node (id, as_of, name, started_at, stopped_at, heap_bytes
 SELECT id, stopped_at, 'calls-' || place + 1 || ':' || 4100 - age, started_at, stopped_at, 0, 0
 FROM made_node;
 
-DROP TABLE made, made_node
+DROP TABLE made, made_node;
+
+ANALYZE monitoring_call, monitoring_outage, monitoring_moment, monitoring_toolrun, monitoring_sample

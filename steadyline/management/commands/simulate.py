@@ -9,9 +9,15 @@ from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 
 from simulator.demo import files
-from simulator.demo.call_plan import MAX_CALL_SECONDS, MAX_CALLS, MAX_SPEECH_SECONDS, Plan, Report
+from simulator.demo.call_plan import (
+    EVERY_FAULT,
+    MAX_CALL_SECONDS,
+    MAX_CALLS,
+    MAX_SPEECH_SECONDS,
+    Plan,
+    Report,
+)
 from simulator.demo.client import SimulationError, place_calls
-from simulator.demo.faults import FAULTS
 
 
 class Command(BaseCommand):
@@ -20,7 +26,7 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        faults = "; ".join(f"{name}: {meaning}" for name, meaning in FAULTS.items())
+        faults = "; ".join(f"{name}: {meaning}" for name, meaning in EVERY_FAULT.items())
         parser.add_argument(
             "--calls",
             type=int,
@@ -28,7 +34,7 @@ class Command(BaseCommand):
             metavar="N",
             help=f"how many calls to place together (default 1, at most {MAX_CALLS})",
         )
-        parser.add_argument("--fault", choices=FAULTS, default=Plan.fault, help=faults)
+        parser.add_argument("--fault", choices=EVERY_FAULT, default=Plan.fault, help=faults)
         parser.add_argument(
             "--at",
             type=float,
@@ -83,7 +89,7 @@ class Command(BaseCommand):
             raise CommandError(error) from None
         except KeyboardInterrupt:
             raise CommandError("Interrupted. The callers hang up.", returncode=130) from None
-        if failed := sum(not report.went_on for report in reports):
+        if failed := sum(not report.went_as_planned for report in reports):
             raise CommandError(f"{failed} of {calls} calls did not go on.")
 
     def _show(self, report: Report, path: Path | None) -> None:
@@ -91,7 +97,7 @@ class Command(BaseCommand):
         parts = [
             report.sid,
             f"fault: {report.fault}",
-            verdict if report.fault == "none" else f"{verdict} after it",
+            report.ending or (verdict if report.fault == "none" else f"{verdict} after it"),
             f"longest silence {report.longest_silence_seconds:.1f} s",
             f"{settings.CONFIG.public_url}/calls/{report.sid}/",
             *([f"saved to {path}"] if path else []),

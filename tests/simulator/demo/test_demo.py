@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 from django.core.management import CommandError, call_command
 
-from simulator import Answer, Realtime, Twilio, loopback, until
+from simulator import Answer, Realtime, Restaurant, Twilio, loopback, until
 from simulator.demo import call_plan as plans
 from simulator.demo import caller, control
 from simulator.demo.call_plan import Plan
@@ -28,15 +28,19 @@ SPEECH = LOUD * 100
 
 
 def test_cycle_spreads_its_faults_evenly_and_repeats():
-    calls = [plan for _, plan in itertools.islice(schedule(), 480)]
-    broken = [n for n, plan in enumerate(calls) if plan.fault != "none"]
-    first, second, rest = broken[:12], broken[12:37], broken[37:]
+    phases, calls = zip(*itertools.islice(schedule(), 600), strict=True)
+    broken = [n for n, plan in enumerate(calls) if plan.fault in ("close", "abort")]
+    first, second, rest = broken[:7], broken[7:22], broken[22:]
 
     assert {b - a for a, b in itertools.pairwise(first)} == {6, 7}
-    assert second == list(range(81, 130, 2))
-    assert rest == [n + 240 for n in first + second]
+    assert second == list(range(181, 210, 2))
+    assert rest == [n + 300 for n in first + second]
     assert [plan.seconds for plan in calls[:20]] == [14] * 19 + [45]
-    assert {plan.fault for plan in calls} == {"none", "close", "abort"}
+    assert {plan.fault for plan in calls} == {"none", "close", "abort", "transfer"}
+    transferred = {n: plan.caller for n, plan in enumerate(calls) if plan.fault == "transfer"}
+    assert transferred == {0: "+14155550100", 300: "+14155550101"}
+    failing = [n for n, phase in enumerate(phases) if phase.booking_status == 500]
+    assert failing == [*range(20, 40), *range(320, 340)]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +73,7 @@ async def demo(monkeypatch):
         Realtime(KEY, default_answer=Answer(0.2)) as demo.realtime,
         Relay(demo.realtime.url) as demo.relay,
         Twilio(ACCOUNT, TOKEN, demo.relay.url) as twilio,
-        loopback.serve([control.Control(twilio, demo.realtime).route()]) as demo.url,
+        loopback.serve([control.Control(twilio, demo.realtime, Restaurant()).route()]) as demo.url,
     ):
         yield demo
 
@@ -177,7 +181,8 @@ async def test_process_waits_for_the_bridge_shows_messages_serves_rest_and_hangs
 
     assert re.sub(r"\d\d:\d\d:\d\d  ", "", output.decode()).splitlines() == [
         "ON-CALL  firing: Too many drops",
-        "DEMO     for 80 s, 15% of new calls lose their session",
+        "DEMO     for 20 s, everything works, but one caller asks for a person and nobody answers "
+        "the transfer",
     ]
     assert (process.returncode, errors) == (0, b"")
     assert relay.statuses[1]["CallStatus"] == "completed"
