@@ -74,7 +74,8 @@ def _fit_settings_to_demo() -> None:
 
     The thresholds keep their defaults. This runs at every start, because a release may add rules.
     """
-    rules = _unedited(Rule)
+    # These two are about an hour's cost and a schedule, and the demo's cycle moves neither.
+    rules = _unedited(Rule).exclude(key__in=["spend", "test_call"])
     rules.update(window_seconds=40, hold_seconds=15, quiet_seconds=60, no_data_seconds=120)
     rules.filter(key="disconnect_rate").update(minimum=20, oncall_minimum=20)
     rules.filter(key="reconnect_success").update(minimum=10, oncall_minimum=10)

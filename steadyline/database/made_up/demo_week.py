@@ -15,7 +15,7 @@ from steadyline.database.made_up.records import MINUTE, History, MadeUpAgent, Mi
 WEEK = timedelta(days=7)
 # A shorter stop is left as a gap in the charts.
 SHORTEST_GAP = timedelta(hours=1)
-# This keeps made-up calls, which last up to 5 minutes, clear of those that are already stored.
+# A made-up call begins at most this long before the minute in which it ends.
 MARGIN = timedelta(minutes=6)
 NUMBER = "+15550100"  # The simulator's calls go to this number.
 CALLS_A_MINUTE = 0.6
@@ -24,7 +24,7 @@ CALLS_A_MINUTE = 0.6
 LIVE_CALLS_A_MINUTE = 60
 RISE = timedelta(minutes=8)
 # Nothing goes wrong at the end, where the rules look for their minimum of samples.
-CALM = timedelta(minutes=45)
+CALM = timedelta(minutes=16)
 PEAK_HOUR = 15
 # How many days ago each spell was, how long it lasted from the peak, and the rule that sees it.
 BAD_SPELLS = {
@@ -66,7 +66,7 @@ def add(agent: Agent, provider: str, now: datetime) -> None:
     records.store(history)
     records.roll_up(history)
     for trouble, start in spells.items():
-        incidents.store(BAD_SPELLS[trouble][2], start, start + RESOLVED_WITHIN)
+        incidents.store(BAD_SPELLS[trouble][2], start - MARGIN, start + RESOLVED_WITHIN)
 
 
 def _minute(at: datetime, now: datetime, spells: dict[Trouble, datetime]) -> Minute:

@@ -35,7 +35,7 @@ def store(key: str, since: datetime, until: datetime) -> None:
             if before is None:
                 calls_path = links.calls_path(key, int(time - window.seconds) - 1, None)
         else:
-            summary = _step_down(decision)
+            summary = f"{_step_down(decision)} This incident is made up, so nobody was told."
         cutoff = time if decision.moves_cutoff else cutoff
         tier = after.tier if after else ""
         changes.append(Change(at=at, tier=tier, reason=decision.reason, summary=summary))

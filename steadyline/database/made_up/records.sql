@@ -173,10 +173,10 @@ FROM made WHERE plot = 'booking';
 
 INSERT INTO monitoring_reset (id, as_of, call_id, done, cause)
 SELECT id, ended_at - interval '3 s', id, mod(n, 1550) > 0, CASE mod(n, 1550) WHEN 0 THEN 'http_429' ELSE '' END
-FROM made WHERE mod(n, 31) = 0 AND plot = 'booking';
+FROM made WHERE mod(n, 31) = 0 AND plot = 'booking' AND (trouble <> 'none' OR mod(n, 1550) > 0);
 
 INSERT INTO monitoring_sample (id, as_of, node_id, heap_bytes, rss_bytes, allocated_blocks, loop_lag_seconds, calls)
-SELECT id || '/' || s, at, id, (115 + s / 7000.0 + 9 * sin(s / 13750.0) + 2 * random()) * 2 ^ 20, 0, 0,
+SELECT id || '/' || s, at, id, (88 + s / 14000.0 + 4 * sin(s / 13750.0) + 2 * random()) * 2 ^ 20, 0, 0,
     0.001 + 0.003 * random() + 0.02 * random() * (random() < 0.002)::int, 0
 FROM made_node, generate_series(0, date_part('epoch', stopped_at - started_at)::int - 1, 10) s,
     LATERAL (SELECT started_at + s * interval '1 s' AS at) t
