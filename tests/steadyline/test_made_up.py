@@ -115,5 +115,6 @@ def test_start_keeps_what_a_user_has_saved_and_fits_the_rest(start_demo, monkeyp
     edited = Rule.objects.filter(key="disconnect_rate")
     LogEntry.objects.log_actions(User.objects.get().pk, edited, CHANGE)
     start_demo(NOW)
-    assert list(Rule.objects.filter(window_seconds=300)) == list(edited)
+    windows = dict(Rule.objects.values_list("key", "window_seconds"))
+    assert (windows["disconnect_rate"], windows["tool_failures"]) == (300, 40)
     assert Agent.objects.get().transfer_number == admin_and_demo.DEMO_TRANSFER_NUMBER
