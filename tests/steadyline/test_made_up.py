@@ -53,7 +53,7 @@ def test_calls_are_fictional_and_in_the_past_and_follow_the_weights():
     records.store(replace(EVERY_TROUBLE, minutes=[Minute(0)] * 30 + [Minute(1)] * 30))
     calls = list(Call.objects.all())
     assert len(calls) == EVERY_TROUBLE.calls
-    assert all(re.fullmatch(r"\+1[2-9]\d\d55501\d\d", call.caller) for call in calls)
+    assert all(re.fullmatch(r"\+1[2-9](\d)(?!\1)\d55501\d\d", call.caller) for call in calls)
     assert len({call.caller for call in calls}) < len(calls)
     assert all(NOW - 30 * records.MINUTE <= call.ended_at <= NOW for call in calls)
     assert 3 < Counter(call.agent_name for call in calls)["Large"] / (len(calls) / 5) < 5

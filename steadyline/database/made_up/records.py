@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from django.db import connection, transaction
 
@@ -17,6 +18,9 @@ MINUTE = timedelta(minutes=1)
 CALLS_WITH_TRANSCRIPT = 100_000
 # From Monday to Sunday. Their mean is 1.
 WEEKDAY_WEIGHTS = (0.8, 0.85, 0.9, 1.0, 1.3, 1.35, 0.8)
+# Callers have the fictional numbers 555-0100 to 555-0199 of these areas. A code that ends in two
+# equal digits, such as 911 or 800, is a service and not an area.
+AREA_CODES = [code for code in range(200, 1000) if code % 100 % 11]
 
 
 class Trouble(StrEnum):
@@ -73,7 +77,7 @@ def rhythm(at: datetime) -> float:
 def store(history: History) -> None:
     """Stores every record of a history, with the columns that `assessment` would derive."""
     agents = history.agents
-    parameters = {
+    parameters: dict[str, Any] = {
         "name": history.name,
         "calls": history.calls,
         "since": history.since,
@@ -88,6 +92,7 @@ def store(history: History) -> None:
         "providers": list(history.providers),
         "releases": list(history.releases),
         "nodes": history.nodes,
+        "area_codes": AREA_CODES,
         "sample_seconds": history.sample_seconds,
         "with_transcript": CALLS_WITH_TRANSCRIPT,
     }

@@ -17,8 +17,8 @@ CREATE TEMPORARY TABLE made AS
 WITH drawn AS (
     SELECT %(since)s + (width_bucket(random(), %(minute_bounds)s::float8[]) - random()) * interval '1 min' AS ended_at,
         width_bucket(random(), %(agent_bounds)s::float8[]) AS agent,
-        -- A few callers are regulars. There are 80,000 fictional numbers.
-        floor(least(4 * %(calls)s::int, 80000) * random() ^ 1.5)::int AS caller,
+        -- A few callers are regulars.
+        floor(least(4 * %(calls)s::int, 100 * cardinality(%(area_codes)s::int[])) * random() ^ 1.5)::int AS caller,
         (60 + 240 * random() ^ 2) * interval '1 s' AS length
     FROM generate_series(1, %(calls)s)
 ), paired AS (
@@ -83,7 +83,8 @@ INSERT INTO monitoring_call (
     waited_for, waited_seconds, gave_up, transfer_unanswered, tool_failed
 )
 SELECT id, ended_at, node_id, (%(agents)s::text[])[agent],
-    '+1' || (200 + mod(caller * 7 + 2, 800)) || '55501' || lpad(mod(caller / 800 + mod(caller, 800), 100)::text, 2, '0'),
+    '+1' || (%(area_codes)s::int[])[1 + mod(caller, areas)] || '55501'
+        || lpad(mod(caller / areas + mod(caller, areas), 100)::text, 2, '0'),
     (%(numbers)s::text[])[agent], started_at, ended_at, 'ended',
     CASE WHEN plot IN ('lost', 'abandoned', 'caller_gone') THEN plot
         WHEN plot = 'transfer' THEN 'transferred' ELSE 'completed' END,
@@ -98,7 +99,7 @@ SELECT id, ended_at, node_id, (%(agents)s::text[])[agent],
     CASE plot WHEN 'gave_up' THEN 'reply' ELSE '' END, CASE plot WHEN 'gave_up' THEN 5 ELSE 0 END,
     plot = 'gave_up', coalesce(transfer <> 'completed', false),
     coalesce(tool_detail NOT IN ('', 'HTTP 409'), false)
-FROM made;
+FROM made, cardinality(%(area_codes)s::int[]) areas;
 
 INSERT INTO monitoring_outage (
     id, as_of, call_id, leg, cause, detail, started_at, detected_at, ended_at, result, recovery_seconds
