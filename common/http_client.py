@@ -1,4 +1,4 @@
-"""Sends POSTs to other people's services: tools and alert destinations."""
+"""Sends requests to other people's services: tools and alert destinations."""
 
 import asyncio
 from collections.abc import Mapping
@@ -46,11 +46,30 @@ async def post(
     raises RedirectError. A TimeoutError or an aiohttp error is therefore always about the POST
     itself. If `needs_text` is false, a direct success is returned without waiting for its body.
     """
-    deadline = asyncio.get_running_loop().time() + seconds
     headers = {"Content-Type": "application/json", **headers}
+    return await _request(http, "POST", url, content, headers, seconds, needs_text)
+
+
+async def get(
+    http: aiohttp.ClientSession, url: str, headers: Mapping[str, str], seconds: float
+) -> Answer:
+    """Sends a GET for its status alone. Redirects are treated as `post` treats them."""
+    return await _request(http, "GET", url, None, headers, seconds, needs_text=False)
+
+
+async def _request(
+    http: aiohttp.ClientSession,
+    method: str,
+    url: str,
+    content: bytes | None,
+    headers: Mapping[str, str],
+    seconds: float,
+    needs_text: bool,
+) -> Answer:
+    deadline = asyncio.get_running_loop().time() + seconds
     async with (
         asyncio.timeout_at(deadline),
-        http.post(url, data=content, headers=headers, allow_redirects=False) as response,
+        http.request(method, url, data=content, headers=headers, allow_redirects=False) as response,
     ):
         if response.status < 300 and not needs_text:
             return Answer(response.status, response.headers)

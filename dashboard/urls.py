@@ -8,6 +8,8 @@ from dashboard.api import views as api
 from dashboard.calls import views as calls
 from dashboard.incidents import views as incidents
 from dashboard.overview import views as overview
+from dashboard.ring_back import views as ring_back
+from dashboard.testcalls import views as test_calls
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
@@ -17,6 +19,13 @@ urlpatterns = [
     path("calls.csv", calls.calls, {"as_csv": True}, name="export"),
     path("calls/<slug:sid>/", calls.call, name="call"),
     path("calls/<slug:sid>/order", calls.order, name="order"),
+    path("ring-back/", ring_back.ring_back, name="ring_back"),
+    path("ring-back.csv", ring_back.as_csv, name="ring_back_export"),
+    path("ring-back/done", ring_back.done, name="ring_back_done"),
+    path("ring-back/undo", ring_back.undo, name="ring_back_undo"),
+    path("test-calls/", test_calls.listing, name="test_calls"),
+    path("test-calls/ask", test_calls.ask, name="ask_test_call"),
+    path("test-calls/<slug:sid>/", test_calls.detail, name="test_call"),
     path("incidents/", incidents.incidents, name="incidents"),
     path("incidents/<int:number>/", incidents.incident, name="incident"),
     path("incidents/<int:number>/silence", incidents.silence, name="silence"),

@@ -38,4 +38,5 @@ UNSERVED = reduce(or_, HAS.values())
 SERVED = Q(ended_at__isnull=False) & ~UNSERVED
 # The calls that the served rate counts. Nobody knows whose fault a call that was cut off is.
 COUNTS_IN_SERVED_RATE = ~Q(outcome=Outcome.CALLER_GONE)
+NEEDS_RING_BACK = UNSERVED | Q(outcome=Outcome.CALLER_GONE.value)
 REAL_CALL = ~Q(id__startswith=TEST_CALL_PREFIX)

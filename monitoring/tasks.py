@@ -15,6 +15,7 @@ from monitoring.ingest import assessment
 from monitoring.models import Routine
 from monitoring.privacy import retention
 from monitoring.repair import dead_nodes, missed_calls
+from monitoring.testcalls import placing, queue
 
 ROLL_CALL = "roll_call"
 ASSESS_AGAIN_FOR = timedelta(minutes=10)
@@ -48,6 +49,12 @@ def delete_old_records() -> None:
     retention.delete_old(
         timezone.now(), settings.CONFIG.transcript_days, settings.CONFIG.record_days
     )
+    retention.delete_in_batches(queue.expired(timezone.now(), settings.CONFIG.record_days))
+
+
+@shared_task(name="monitoring.tasks.place_test_calls")
+def place_test_calls() -> None:
+    placing.start_due(settings.CONFIG.account)
 
 
 @shared_task(name="monitoring.tasks.answer_roll_call")

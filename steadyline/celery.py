@@ -65,6 +65,7 @@ def create_app() -> "Celery[Any]":
                 ("alerts.tasks.delete_old_incidents", RETENTION_SECONDS),
                 ("bridge.tasks.prepare_prompts", ADMIN_WORK_SECONDS),
                 ("alerts.tasks.answer_previews", ADMIN_WORK_SECONDS),
+                ("monitoring.tasks.place_test_calls", ADMIN_WORK_SECONDS),
                 ("monitoring.tasks.find_missed_calls", MISSED_CALLS_SECONDS),
                 ("monitoring.tasks.check_carrier", CARRIER_SECONDS),
             )

@@ -19,6 +19,7 @@ usage: steadyline COMMAND [--help]
   beat        Celery beat alone: it starts each evaluation
   migrate     Bring the database up to date
   doctor      Check the set-up, and say how to fix it
+  testcall    Place a test call through the public URL
   proxycheck  Find a proxy's timeouts
   backup      Write the database to a file
   restore     Load such a file into an empty database

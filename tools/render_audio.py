@@ -68,5 +68,5 @@ if __name__ == "__main__":
     }
     save("hold", hold_music(), peak=0.2)
     for language, wording in clips.WORDINGS.items():
-        for kind in clips.SPOKEN_KINDS:
+        for kind in (*clips.SPOKEN_KINDS, "question"):
             save(f"{language}-{kind}", speech(speakers[language], getattr(wording, kind)), peak=0.6)

@@ -8,7 +8,7 @@ from django.utils.html import format_html
 from alerts.core.evaluator import Tier
 from alerts.models import Incident
 from common.formatting import show
-from dashboard.calls import transfers
+from dashboard.calls import reasons
 from dashboard.calls.search import Search
 from monitoring.figures.definitions import BYTES_PER_MB
 from monitoring.models import Call
@@ -37,8 +37,8 @@ def paged(incident: Incident) -> bool:
 
 
 @register.filter
-def transfer(call: Call) -> transfers.Transfer | None:
-    return transfers.of(call)
+def labels(call: Call) -> list[reasons.Label]:
+    return reasons.labels(call)
 
 
 @register.filter

@@ -30,4 +30,5 @@ class _IsSlow(Func):
         return sql, []
 
 
-IS_SLOW = Q(_IsSlow())
+MAY_BE_SLOW = Q(seconds__gt=SLOW_REPLY_SECONDS)  # An index holds these replies.
+IS_SLOW = MAY_BE_SLOW & Q(_IsSlow())

@@ -15,6 +15,8 @@ from monitoring.models.records import (
     ToolRun,
     Turn,
 )
+from monitoring.models.ring_back import RingBackMark
+from monitoring.models.testcalls import TestCall
 from monitoring.models.upkeep import Erasure, Period, Routine, StalePeriod, Total, WatchedNumber
 
 __all__ = [
@@ -30,9 +32,11 @@ __all__ = [
     "Period",
     "Recorded",
     "Reset",
+    "RingBackMark",
     "Routine",
     "Sample",
     "StalePeriod",
+    "TestCall",
     "ToolRun",
     "Total",
     "Turn",

@@ -28,8 +28,9 @@ from bridge.records import (
 )
 from bridge.twilio import parties
 from bridge.twilio.statuses import UNANSWERED
+from monitoring.figures.slow_replies import MAY_BE_SLOW
 from monitoring.node_liveness import NODE_LIVE_FOR
-from monitoring.problems import EVIDENCE, UNSERVED, Problem
+from monitoring.problems import EVIDENCE, NEEDS_RING_BACK, UNSERVED, Problem
 
 
 def _text(function: str, *arguments: Any) -> models.Func:
@@ -168,6 +169,18 @@ class Call(Recorded):
             ),
             models.Index(fields=["as_of"], condition=models.Q(erased=True), name="call_erased"),
             models.Index(fields=["started_at"], condition=UNSERVED, name="call_unserved"),
+            models.Index(
+                fields=["started_at", "id"], condition=NEEDS_RING_BACK, name="call_ring_back"
+            ),
+            models.Index(fields=["caller"], condition=NEEDS_RING_BACK, name="call_ring_back_who"),
+            models.Index(
+                fields=["started_at"],
+                condition=models.Q(id__startswith=TEST_CALL_PREFIX),
+                name="call_test",
+            ),
+            models.Index(fields=["model", "started_at"], name="call_model"),
+            models.Index(fields=["provider", "started_at"], name="call_provider"),
+            models.Index(fields=["release", "started_at"], name="call_release"),
         ]
 
     def get_absolute_url(self) -> str:
@@ -267,7 +280,14 @@ class ToolRun(Recorded):
 
     class Meta:
         ordering = ["started_at"]
-        indexes = [models.Index(fields=["as_of"], name="toolrun_as_of")]
+        indexes = [
+            models.Index(fields=["as_of"], name="toolrun_as_of"),
+            models.Index(
+                fields=["name", "as_of"],
+                condition=models.Q(service_failed=True),
+                name="toolrun_failed",
+            ),
+        ]
 
     @property
     def seconds(self) -> float | None:
@@ -286,6 +306,16 @@ class Moment(Recorded):
         indexes = [
             models.Index(fields=["as_of"]),
             models.Index(fields=["call"], condition=UNANSWERED_TRANSFER, name="moment_unanswered"),
+            models.Index(
+                fields=["call"],
+                condition=models.Q(kind=MomentKind.REPLY.value) & MAY_BE_SLOW,
+                name="moment_slow",
+            ),
+            models.Index(
+                fields=["call"],
+                condition=models.Q(kind=MomentKind.UNTRANSCRIBED.value),
+                name="moment_untranscribed",
+            ),
         ]
 
     @classmethod

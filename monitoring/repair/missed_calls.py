@@ -6,9 +6,7 @@ bridge or staging. So it counts as lost only if Twilio has logged a failed reque
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
-from typing import TypeVar
 
 from django.db.models import Count
 from django.db.models.functions import Coalesce
@@ -18,15 +16,13 @@ from bridge.models import Agent, PhoneNumber
 from bridge.records import Activity, CallRecord, Outcome
 from bridge.twilio import parties
 from bridge.twilio.account import Account
-from bridge.twilio.rest import ListedCall, Rest, RestError
-from common import http_client
+from bridge.twilio.rest import ListedCall, Rest, RestError, run_blocking
 from monitoring.ingest.store import store
 from monitoring.models import Call, WatchedNumber
 from monitoring.problems import REAL_CALL
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 # Twilio's list runs a little behind, and a call's events can be read 15 minutes after its end.
 # From this long after its end, what Twilio says of a call is taken as final.
@@ -61,7 +57,7 @@ def _watched_numbers(account: Account, now: datetime) -> list[WatchedNumber]:
     assigned = dict(PhoneNumber.objects.values_list("number", Coalesce("listed_to", "assigned_at")))
     numbers |= assigned.keys()
     try:
-        numbers |= _with_rest(account, lambda rest: _numbers_pointing_here(rest, account))
+        numbers |= run_blocking(account, lambda rest: _numbers_pointing_here(rest, account))
     except RestError as error:
         logger.warning("Could not list the Twilio account's numbers: %s", error)
     else:
@@ -76,7 +72,7 @@ def _watched_numbers(account: Account, now: datetime) -> list[WatchedNumber]:
 def _check_number(account: Account, watched: WatchedNumber, now: datetime) -> None:
     """Stores one number's missed calls as lost, and notes how far its list has been checked."""
     since = max(watched.list_from, now - MAX_LOOK_BACK)
-    listed = _with_rest(account, lambda rest: _inbound(rest, watched.number, since))
+    listed = run_blocking(account, lambda rest: _inbound(rest, watched.number, since))
     known = set(Call.objects.filter(id__in=[c.sid for c in listed]).values_list("id", flat=True))
     lacking = [call for call in listed if call.sid not in known]
     ended = sorted(
@@ -85,7 +81,7 @@ def _check_number(account: Account, watched: WatchedNumber, now: datetime) -> No
     )
     final = now - FINAL_AFTER
     batch = {call: at < final for at, call in ended[:MAX_CALLS]}
-    missed = _with_rest(account, lambda rest: _with_failed_webhooks(rest, account, batch))
+    missed = run_blocking(account, lambda rest: _with_failed_webhooks(rest, account, batch))
     agent_name = _agent_name(watched.number) if missed else ""
     store([_record(call, watched.number, agent_name) for call in missed])
 
@@ -94,16 +90,6 @@ def _check_number(account: Account, watched: WatchedNumber, now: datetime) -> No
     watched.list_from = min([checked_to, *(call.started_at for call in unchecked)])
     watched.checked_to = checked_to
     watched.save()
-
-
-def _with_rest(account: Account, request: Callable[[Rest], Awaitable[T]]) -> T:
-    """Runs a request to Twilio's API from the worker, which has no event loop of its own."""
-
-    async def run() -> T:
-        async with http_client.client() as http:
-            return await request(Rest(http, account))
-
-    return asyncio.run(run())
 
 
 async def _numbers_pointing_here(rest: Rest, account: Account) -> set[str]:

@@ -4,7 +4,15 @@ from django.contrib.auth.models import Group, Permission
 
 _SETTINGS = ("agent", "phonenumber", "prompt", "tool", "rule", "destination", "silence")
 _VIEWER = ["view_rule", "view_silence", "view_destination"]
-_OPERATOR = [*_VIEWER, "change_incident", "add_silence", "change_silence", "add_callorder"]
+_OPERATOR = [
+    *_VIEWER,
+    "change_incident",
+    "add_silence",
+    "change_silence",
+    "add_callorder",
+    "add_testcall",
+    "mark_ring_back",
+]
 _EDIT = [f"{verb}_{model}" for verb in ("view", "add", "change", "delete") for model in _SETTINGS]
 GROUPS = {
     "viewer": _VIEWER,

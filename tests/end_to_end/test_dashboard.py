@@ -46,7 +46,7 @@ async def test_every_page_passes_axe_and_fits_a_phone(
     call = await greeted(twilio)
     await (await realtime.session_for(call)).close(1011)
     [message, *_] = await until(lambda: receiver.messages("oncall"), 30)
-    paths = ["/?range=7d", "/calls/", "/calls/?outcome=ring_back", f"/calls/{call.sid}/"]
+    paths = ["/?range=7d", "/calls/", "/ring-back/", f"/calls/{call.sid}/"]
     paths += ["/incidents/", "/setup/"]
     links = [message[name] for name in ("url", "acknowledge_url", "runbook_url")]
     for url in [*(product.url + path for path in paths), *links]:
@@ -94,7 +94,7 @@ async def test_operator_follows_figures_to_calls_and_ends_one(
     await expect(page.locator("#timeline")).to_contain_text("Session 3")
     page.once("dialog", lambda dialog: dialog.accept())
     await page.get_by_role("button", name="End the call").click()
-    await expect(page.get_by_role("heading", level=1)).to_have_text("An operator ended the call.")
+    await expect(page.get_by_role("heading", level=1)).to_contain_text("an operator ended the call")
     await expect(page.locator("#timeline")).to_contain_text("admin asked to end it")
     assert f"call={call.sid} " in product.output
     assert not re.search(r"\d{3}55501\d\d|Caller turn|Traceback", product.output)

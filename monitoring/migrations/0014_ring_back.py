@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("monitoring", "0011_unserved_indexes"),
+        ("monitoring", "0013_carrier_check"),
     ]
 
     operations = [

@@ -7,7 +7,7 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     dependencies = [
         ("bridge", "0008_test_calls_and_health_urls"),
-        ("monitoring", "0011_unserved_indexes"),
+        ("monitoring", "0015_search_indexes"),
     ]
 
     operations = [

@@ -85,7 +85,7 @@ class Migration(migrations.Migration):
     atomic = False
 
     dependencies = [
-        ("monitoring", "0012_ring_back"),
+        ("monitoring", "0014_ring_back"),
     ]
 
     operations = [
