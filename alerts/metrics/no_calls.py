@@ -1,0 +1,165 @@
+"""The gauge of the rule `no_calls`: the odds against there having been so few calls by chance.
+
+`alerts.core.lulls` has the statistics. This module loads the calls, and puts a lull into words.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from django.contrib.postgres.aggregates import ArrayAgg
+from django.db.models import FloatField, Func
+
+from alerts import links
+from alerts.core import lulls
+from alerts.core.evaluator import Policy
+from alerts.core.lulls import Arrivals, Lull
+from alerts.core.timelines import GaugeTimeline
+from alerts.core.usual import DAY_QUARTERS, HOUR_QUARTERS, Usual, quarter_of
+from alerts.metrics import usual_calls
+from alerts.metrics.gauges import EVALUATION, Finding, Scope
+from bridge.models import Agent
+from common.formatting import duration, show
+from monitoring.figures import rollups
+from monitoring.models import Node, Routine
+from monitoring.node_liveness import DEAD_AFTER
+
+UNIT = "to 1"
+# The latest calls are read from the records, for their exact times, and the rest from the roll-ups.
+EXACT_QUARTERS = 2 * HOUR_QUARTERS
+KEPT_QUARTERS = usual_calls.HISTORY_QUARTERS + quarter_of(lulls.LONGEST_LULL_SECONDS)
+# After a break in the evaluations, as when Postgres was away, spools get this long to be stored.
+CATCH_UP = timedelta(minutes=5)
+# The list of calls begins this long before the lull, so that it shows the last calls that came.
+LISTED_BEFORE_SECONDS = 3600
+
+
+class _Kept(NamedTuple):
+    usual: Usual
+    after: int  # the quarter at which its counts end
+    unbroken_since: datetime  # of the evaluations, when the counts were read
+
+
+# Each agent's history, and that of all agents under None. It lasts from one evaluation to the next.
+_kept: dict[str | None, _Kept] = {}
+
+
+def read(scope: Scope) -> Finding | None:
+    """Reads the gauge. It has no data for an agent that is new, or that no longer exists."""
+    name, now = scope.agent_name, scope.now.timestamp()
+    if name is not None and name not in scope.once(_agent_names):
+        return None
+    nodes_since = scope.once(_nodes_running_since, scope.now)
+    unbroken_since = scope.once(_records_complete_since, scope.now)
+    if nodes_since is None:
+        return Finding(1, "Calls cannot be counted while no node is running", proven=False)
+    if unbroken_since is None:
+        return Finding(1, "Calls cannot be counted until their records catch up", proven=False)
+    exact_from = quarter_of(now) - EXACT_QUARTERS
+    usual = scope.once(_histories, name is None, exact_from, unbroken_since)[name]
+    if not usual.is_known(now):
+        return None
+    arrivals = Arrivals(exact_from, scope.once(_start_times, exact_from, scope.now).get(name, ()))
+    # Calls that were missed while no node ran are the business of the rule `node_lost`.
+    earliest = max(nodes_since, scope.cutoff or nodes_since).timestamp()
+    return _finding(name, usual, lulls.find(usual, arrivals, earliest, now), now)
+
+
+def timelines(
+    policy: Policy, agent_names: Collection[str | None], start: datetime, now: datetime
+) -> Iterator[GaugeTimeline]:
+    """Yields what the gauge would have read since `start` for each agent, from the records."""
+    first, last = quarter_of(start.timestamp()), quarter_of(now.timestamp())
+    exact_from = first - EXACT_QUARTERS
+    times = _start_times(exact_from, now)
+    for name, counts in usual_calls.read(agent_names, first - KEPT_QUARTERS, last).items():
+        usual = Usual(counts, usual_calls.calendar(), last)
+        arrivals = Arrivals(exact_from, times.get(name, ()))
+        found = lulls.readings(policy, usual, arrivals, start.timestamp(), now.timestamp())
+        yield GaugeTimeline(policy, list(found))
+
+
+def forget() -> None:
+    """Drops the histories that this process has kept, so that they are read afresh."""
+    _kept.clear()
+
+
+def _finding(name: str | None, usual: Usual, lull: Lull, now: float) -> Finding:
+    who = "Steadyline" if name is None else name
+    if lull.odds < lulls.SUSPECT_ODDS:
+        if lull.is_over:
+            return Finding(lull.odds, f"{who} is getting about as many calls as usual")
+        words = f"{who} has not had enough calls lately to show that callers are getting through"
+        return Finding(lull.odds, words, proven=False)
+    had = f"only {show(lull.calls, 'calls')} in" if lull.calls else "no calls for"
+    odds = round(lull.odds, 1 - int(math.log10(lull.odds)))  # to two figures
+    words = (
+        f"{who} has had {had} {duration(now - lull.since)}, when it usually has about "
+        f"{usual.between(lull.since, now):,.0f}. The odds against so few are "
+        f"{'over ' if lull.odds == lulls.HIGHEST_ODDS else ''}{show(odds, UNIT)}"
+    )
+    path = links.calls_path("", int(lull.since) - LISTED_BEFORE_SECONDS, name)
+    since = datetime.fromtimestamp(lull.since, UTC)
+    return Finding(lull.odds, words, since, proven=False, calls_path=path)
+
+
+def _agent_names() -> frozenset[str]:
+    return frozenset(Agent.objects.values_list("name", flat=True))
+
+
+def _nodes_running_since(now: datetime) -> datetime | None:
+    """Returns since when some node has always been running, or None if none is now."""
+    lately = Node.objects.filter(as_of__gte=now - timedelta(seconds=lulls.LONGEST_LULL_SECONDS))
+    since = None
+    for started_at, as_of in lately.order_by("-as_of").values_list("started_at", "as_of"):
+        if as_of < (since or now) - DEAD_AFTER:
+            break
+        since = min(since or now, started_at)
+    return since
+
+
+def _records_complete_since(now: datetime) -> datetime | None:
+    """Returns when the evaluations last had a break, or None if calls may still be unrecorded."""
+    routine = Routine.objects.filter(name=EVALUATION, ran_at__gte=now - Routine.LONGEST_GAP).first()
+    rolled_up = quarter_of(rollups.reach().timestamp())
+    if routine is None or rolled_up < quarter_of(now.timestamp()) - EXACT_QUARTERS:
+        return None
+    return routine.unbroken_since if routine.unbroken_since <= now - CATCH_UP else None
+
+
+def _start_times(first: int, now: datetime) -> dict[str | None, list[float]]:
+    """Returns when each agent's calls started since a quarter, in order. None has all of them."""
+    source = usual_calls.STARTED.source
+    seconds = Func(
+        source.dated_by, template="date_part('epoch', %(expressions)s)", output_field=FloatField()
+    )
+    calls = source.rows().filter(source.dated(usual_calls.start_of(first), now))
+    rows = calls.values_list("agent_name").annotate(times=ArrayAgg(seconds))
+    found = {name: sorted(times) for name, times in rows}
+    return found | {None: sorted(time for times in found.values() for time in times)}
+
+
+def _histories(of_all: bool, after: int, unbroken_since: datetime) -> dict[str | None, Usual]:
+    """Returns the history of all agents together, or of each, up to the quarter `after`.
+
+    Weeks of roll-ups take too long to read in each evaluation. So they are read once, and each
+    quarter of an hour only their last day is read again, which also picks up late records.
+    """
+    names: Collection[str | None] = [None] if of_all else _agent_names()
+    first, reread_from = after - KEPT_QUARTERS, after - DAY_QUARTERS
+    old = {
+        name: kept
+        for name in names
+        if (kept := _kept.get(name))
+        and kept.unbroken_since == unbroken_since
+        and reread_from <= kept.after <= after
+    }
+    fresh = usual_calls.read([name for name in names if name not in old], first, after)
+    behind = [name for name, kept in old.items() if kept.after < after]
+    for name, latest in usual_calls.read(behind, reread_from, after).items():
+        fresh[name] = old[name].usual.counts.updated(first, latest)
+    for name, counts in fresh.items():
+        usual = Usual(counts, usual_calls.calendar(), after + EXACT_QUARTERS)
+        old[name] = _kept[name] = _Kept(usual, after, unbroken_since)
+    return {name: kept.usual for name, kept in old.items()}

@@ -1,0 +1,89 @@
+"""Reads from the roll-ups how many calls usually start, for the rule `no_calls` and for charts."""
+
+from array import array
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache, partial
+
+from django.contrib.postgres.aggregates import ArrayAgg
+from django.db.models import Func, IntegerField
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from alerts.core.usual import (
+    DAY_QUARTERS,
+    QUARTER_SECONDS,
+    WEEK_QUARTERS,
+    WEEKS,
+    Calendar,
+    Counts,
+    Usual,
+    quarter_of,
+)
+from monitoring.figures import rollups
+from monitoring.figures.definitions import DISCONNECT_RATE
+from monitoring.models import Period
+
+STARTED = next(fact for fact in DISCONNECT_RATE.facts if fact.name == "started")
+# How much history the usual number needs. The extra day shows that a line had begun before then.
+HISTORY_QUARTERS = WEEKS * WEEK_QUARTERS + DAY_QUARTERS
+
+
+def between(since: datetime, until: datetime, agent_name: str | None = None) -> float | None:
+    """Returns how many calls usually start in a span, or None if there is too little history."""
+    return by_step(since, until - since, 1, agent_name)[0]
+
+
+def by_step(
+    since: datetime, step: timedelta, steps: int, agent_name: str | None = None
+) -> list[float | None]:
+    """Returns how many calls usually start in each step, or None if there is too little history."""
+    start, seconds = since.timestamp(), step.total_seconds()
+    last = quarter_of(start + steps * seconds)
+    counts = read([agent_name], quarter_of(start) - HISTORY_QUARTERS, last)[agent_name]
+    usual = Usual(counts, calendar(), last)
+    return [
+        usual.between(at, at + seconds) if usual.is_known(at) else None
+        for at in (start + index * seconds for index in range(steps))
+    ]
+
+
+def read(agent_names: Collection[str | None], first: int, after: int) -> dict[str | None, Counts]:
+    """Returns each agent's calls in a range of quarters, in one query. None is all agents."""
+    scopes = {
+        rollups.ALL_AGENTS if name is None else rollups.AGENT + name: name for name in agent_names
+    }
+    calls = {name: array("I", [0]) * (after - first) for name in agent_names}
+    quarter = Func(
+        "start",
+        template=f"(date_part('epoch', %(expressions)s) / {QUARTER_SECONDS})::int",
+        output_field=IntegerField(),
+    )
+    rows = (
+        Period.objects.filter(name=STARTED.name, scope__in=scopes)
+        .filter(start__gte=start_of(first), start__lt=start_of(after))
+        .values_list("scope")
+        .annotate(indexes=ArrayAgg(quarter - first), sums=ArrayAgg(Cast("value", IntegerField())))
+    )
+    for scope, indexes, sums in rows:
+        found = calls[scopes[scope]]
+        for index, value in zip(indexes, sums, strict=True):
+            found[index] = value
+    return {name: Counts(first, found) for name, found in calls.items()}
+
+
+def start_of(quarter: int) -> datetime:
+    return datetime.fromtimestamp(quarter * QUARTER_SECONDS, UTC)
+
+
+def calendar() -> Calendar:
+    """Returns the calendar of the deployment's time zone, in which callers keep their habits."""
+    return partial(_same_local_time, timezone.get_default_timezone())
+
+
+@lru_cache(maxsize=2 * WEEKS * WEEK_QUARTERS)
+def _same_local_time(zone: tzinfo, quarter: int) -> tuple[int, ...]:
+    # Python subtracts from a local time by the wall clock, which follows daylight saving.
+    local = start_of(quarter).astimezone(zone)
+    earlier = (local - timedelta(weeks=weeks) for weeks in range(1, WEEKS + 1))
+    return tuple(quarter_of(each.timestamp()) for each in earlier)
