@@ -7,8 +7,7 @@ number is its mean over those weeks, leaving out a week that had an outage or a 
 import math
 import statistics
 from array import array
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 QUARTER_SECONDS = 15 * 60
@@ -115,19 +114,24 @@ class Usual:
         """
         day = quarter_of(time) // DAY_QUARTERS
         if day not in self._variations:
-            after = day * DAY_QUARTERS
-            squares = []
-            for hour in range(after - WEEK_QUARTERS, after, HOUR_QUARTERS):
-                starts = [hour, *self._weeks(hour)[: WEEKS - 1]]
-                hours = [self.counts.between(start, start + HOUR_QUARTERS) for start in starts]
-                squares += [
-                    ((a - b) ** 2 / _MEDIAN_SQUARED_DEVIATION - a - b) / (a * a + b * b)
-                    for a, b in pairwise(hours)
-                    if a and b and a + b >= CALLS_TO_COMPARE
-                ]
+            pairs = self._hours_a_week_apart(day * DAY_QUARTERS)
+            squares = [
+                ((a - b) ** 2 / _MEDIAN_SQUARED_DEVIATION - a - b) / (a * a + b * b)
+                for a, b in pairs
+                if a and b and a + b >= CALLS_TO_COMPARE
+            ]
             found = statistics.median(squares) if squares else 0.0
             self._variations[day] = math.sqrt(max(found, LEAST_VARIATION**2))
         return self._variations[day]
+
+    def _hours_a_week_apart(self, after: int) -> Iterator[tuple[int, int]]:
+        """Pairs the calls of each hour in the weeks before a quarter with the week before's."""
+        first = max(after - WEEKS * WEEK_QUARTERS, self.counts.first)
+        quarters = iter(self.counts.calls[first - self.counts.first : after - self.counts.first])
+        hours = list(map(sum, zip(*[quarters] * HOUR_QUARTERS, strict=False)))
+        for number, calls in enumerate(hours):
+            if calls and (before := self._calendar(first + number * HOUR_QUARTERS)[0]) >= first:
+                yield calls, hours[(before - first) // HOUR_QUARTERS]
 
     def _weeks(self, quarter: int) -> list[int]:
         return [each for each in self._calendar(quarter) if each >= self._began]

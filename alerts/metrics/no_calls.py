@@ -26,6 +26,8 @@ from monitoring.models import Node, Routine
 from monitoring.node_liveness import DEAD_AFTER
 
 UNIT = "to 1"
+# Lower odds are reached in every healthy day, and the gauge does not read far above the higher.
+LOWEST_THRESHOLD, HIGHEST_THRESHOLD = lulls.SUSPECT_ODDS, lulls.HIGHEST_ODDS / 10
 # The latest calls are read from the records, for their exact times, and the rest from the roll-ups.
 EXACT_QUARTERS = 2 * HOUR_QUARTERS
 KEPT_QUARTERS = usual_calls.HISTORY_QUARTERS + quarter_of(lulls.LONGEST_LULL_SECONDS)
@@ -48,7 +50,7 @@ _kept: dict[str | None, _Kept] = {}
 def read(scope: Scope) -> Finding | None:
     """Reads the gauge. It has no data for an agent that is new, or that no longer exists."""
     name, now = scope.agent_name, scope.now.timestamp()
-    if name is not None and name not in scope.once(_agent_names):
+    if name not in scope.once(_subjects):
         return None
     nodes_since = scope.once(_nodes_running_since, scope.now)
     unbroken_since = scope.once(_records_complete_since, scope.now)
@@ -57,7 +59,11 @@ def read(scope: Scope) -> Finding | None:
     if unbroken_since is None:
         return Finding(1, "Calls cannot be counted until their records catch up", proven=False)
     exact_from = quarter_of(now) - EXACT_QUARTERS
-    usual = scope.once(_histories, name is None, exact_from, unbroken_since)[name]
+    # A rule's form asks about one subject. An evaluation goes on to a second, and then wants all.
+    asked: list[str | None] = scope.once(_asked_about)
+    asked.append(name)
+    names = scope.once(_subjects) if len(asked) > 1 else frozenset([name])
+    usual = scope.once(_histories, names, exact_from, unbroken_since)[name]
     if not usual.is_known(now):
         return None
     arrivals = Arrivals(exact_from, scope.once(_start_times, exact_from, scope.now).get(name, ()))
@@ -73,8 +79,9 @@ def timelines(
     first, last = quarter_of(start.timestamp()), quarter_of(now.timestamp())
     exact_from = first - EXACT_QUARTERS
     times = _start_times(exact_from, now)
-    for name, counts in usual_calls.read(agent_names, first - KEPT_QUARTERS, last).items():
-        usual = Usual(counts, usual_calls.calendar(), last)
+    counts = usual_calls.read(agent_names, first - KEPT_QUARTERS, last)
+    for name in agent_names:
+        usual = Usual(counts[name], usual_calls.calendar(), last)
         arrivals = Arrivals(exact_from, times.get(name, ()))
         found = lulls.readings(policy, usual, arrivals, start.timestamp(), now.timestamp())
         yield GaugeTimeline(policy, list(found))
@@ -104,8 +111,12 @@ def _finding(name: str | None, usual: Usual, lull: Lull, now: float) -> Finding:
     return Finding(lull.odds, words, since, proven=False, calls_path=path)
 
 
-def _agent_names() -> frozenset[str]:
-    return frozenset(Agent.objects.values_list("name", flat=True))
+def _subjects() -> frozenset[str | None]:
+    return frozenset([None, *Agent.objects.values_list("name", flat=True)])
+
+
+def _asked_about() -> list[str | None]:
+    return []
 
 
 def _nodes_running_since(now: datetime) -> datetime | None:
@@ -140,13 +151,14 @@ def _start_times(first: int, now: datetime) -> dict[str | None, list[float]]:
     return found | {None: sorted(time for times in found.values() for time in times)}
 
 
-def _histories(of_all: bool, after: int, unbroken_since: datetime) -> dict[str | None, Usual]:
-    """Returns the history of all agents together, or of each, up to the quarter `after`.
+def _histories(
+    names: Collection[str | None], after: int, unbroken_since: datetime
+) -> dict[str | None, Usual]:
+    """Returns some agents' histories, up to the quarter `after`.
 
     Weeks of roll-ups take too long to read in each evaluation. So they are read once, and each
     quarter of an hour only their last day is read again, which also picks up late records.
     """
-    names: Collection[str | None] = [None] if of_all else _agent_names()
     first, reread_from = after - KEPT_QUARTERS, after - DAY_QUARTERS
     old = {
         name: kept

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.core.exceptions import ValidationError
 from django.db import connection
 
 from alerts.core import replay
@@ -65,15 +66,14 @@ def two_lines(webhooks):
     no_calls.forget()
 
 
-def test_ops_is_told_of_a_dead_line_until_its_calls_are_back():
-    def open_at(seconds):
-        run_until(seconds)
-        evaluate(seconds)
-        return [each.agent_name for each in Incident.objects.filter(resolved_at=None)]
+def open_at(seconds):
+    run_until(seconds)
+    evaluate(seconds)
+    return [each.agent_name for each in Incident.objects.filter(resolved_at=None)]
 
-    Rule.objects.create(key="no_calls", agent=Agent.objects.get(name="Ginza"), ops_threshold=10_000)
-    for since in range(300, 7 * HOUR, HOUR):
-        ring("Ueno", since, since + HOUR)
+
+def test_ops_is_told_of_a_dead_line_until_its_calls_are_back():
+    ring("Ueno", 300, 7 * HOUR)
     assert (open_at(60 * MINUTE), open_at(80 * MINUTE)) == ([], ["Ginza"])
     [message] = bodies("ops")
     assert (
@@ -88,9 +88,11 @@ def test_ops_is_told_of_a_dead_line_until_its_calls_are_back():
     assert bodies("oncall") == []
 
 
-def test_all_agents_together_are_judged_sooner_than_each():
-    assert read(50 * MINUTE).value < 10_000 < read(50 * MINUTE, None).value
-    assert read(50 * MINUTE, None).words.startswith("Steadyline has had no calls for 50 min")
+def test_ops_is_told_once_when_all_calls_stop():
+    assert open_at(50 * MINUTE) == [None]
+    assert len(open_at(2 * HOUR)) == 3
+    [message] = bodies("ops")
+    assert "Steadyline has had no calls for 50 min" in message["summary"]
 
 
 def test_large_drop_is_counted():
@@ -145,22 +147,26 @@ def test_history_is_read_once_and_then_topped_up(django_assert_num_queries):
             return [no_calls.read(Scope(at(seconds), 300, None, name, loaded)) for name in names]
 
     ring("Ueno", 300, 3 * HOUR)
-    read_all(MINUTE, 8)
-    read_all(2 * MINUTE, 6)
-    topped_up = read_all(5 * HOUR, 8)
+    read_all(MINUTE, 7)
+    read_all(2 * MINUTE, 5)
+    topped_up = read_all(5 * HOUR, 7)
     no_calls.forget()
-    assert read_all(5 * HOUR, 8) == topped_up
+    assert read_all(5 * HOUR, 7) == topped_up
 
 
 def test_past_is_replayed_from_the_records():
     ring("Ueno", 300, 3 * HOUR)
     run_until(3 * HOUR)
-    policy, span = Rule.objects.get(key="no_calls").policy(), (at(0), at(3 * HOUR))
-    timelines = no_calls.timelines(policy, ["Ginza", "Ueno"], *span)
-    assert [replay.count(policy, each, epoch(0), epoch(3 * HOUR))["ops"] for each in timelines] == [
-        1,
-        0,
-    ]
+    rule = Rule.objects.get(key="no_calls")
+    timelines = rule.metric.history(rule.policy(), ["Ginza", "Ueno"], at(0), at(3 * HOUR))
+    counts = [replay.count(rule.policy(), each, epoch(0), epoch(3 * HOUR)) for each in timelines]
+    assert [each["ops"] for each in counts] == [1, 0]
+
+
+@pytest.mark.parametrize("odds", [0, 99, 1e9])
+def test_threshold_that_is_always_or_never_crossed_is_refused(odds):
+    with pytest.raises(ValidationError, match="Enter a number from 100 to 100,000,000"):
+        Rule(key="no_calls", ops_threshold=odds).clean()
 
 
 def test_usual_calls_for_a_chart():
