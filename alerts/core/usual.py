@@ -44,7 +44,8 @@ class Counts(NamedTuple):
         return self.calls[index] if 0 <= index < len(self.calls) else 0
 
     def between(self, first: int, after: int) -> int:
-        return sum(self.calls[max(first - self.first, 0) : max(after - self.first, 0)])
+        start, end = first - self.first, after - self.first
+        return sum(self.calls[start if start > 0 else 0 : end]) if end > 0 else 0
 
     def updated(self, first: int, latest: "Counts") -> "Counts":
         """Returns the counts from `first` on, with newer ones in place of the last of them."""
@@ -181,10 +182,13 @@ def _without_outliers(values: list[int], judged_by: list[int]) -> list[int]:
 
     Of two middle weeks the quieter is taken, because expecting too few calls alarms nobody.
     """
-    middle = statistics.median_low(judged_by)
-    return [
-        value
-        for value, calls in zip(values, judged_by, strict=True)
-        if (calls - middle) ** 2
-        <= OUTLIER_DEVIATIONS**2 * (calls + middle + LEAST_VARIATION**2 * (calls**2 + middle**2))
-    ]
+    ordered = sorted(judged_by)
+    middle = ordered[(len(ordered) - 1) // 2]
+    if _are_near(ordered[0], middle) and _are_near(ordered[-1], middle):
+        return values
+    return [each for each, calls in zip(values, judged_by, strict=True) if _are_near(calls, middle)]
+
+
+def _are_near(a: int, b: int) -> bool:
+    variance = a + b + LEAST_VARIATION * LEAST_VARIATION * (a * a + b * b)
+    return (a - b) * (a - b) <= OUTLIER_DEVIATIONS * OUTLIER_DEVIATIONS * variance

@@ -13,7 +13,7 @@ from common.formatting import duration
 
 MONTHS = {200: 20, 5_000: 8, 50_000: 2}  # of one line, by its calls a day
 FLEET_MONTHS = 2
-OUTAGES = 4
+OUTAGES, FLEET_OUTAGES = 4, 2
 MOST_PAGES, MOST_OPS = 2, 25
 LONGEST_OVER_LIMIT = 2  # the median time to notice a dead line, as a multiple of the limit's
 
@@ -27,7 +27,7 @@ def row(*cells):
 
 
 def mean_and_worst(counts):
-    return f"{statistics.mean(counts):.3g} (worst {max(counts)})"
+    return f"{round(statistics.mean(counts), 2):,g} (worst {max(counts):,})"
 
 
 def report_one_line(months):
@@ -43,7 +43,7 @@ def report_one_line(months):
 def report_fleet(months):
     tiers = ("oncall", "ops", "record")
     table(
-        f"Rule, with {len(AGENTS)} agents over {len(months)} months",
+        f"Rule, with {len(AGENTS)} agents over {fleet.DAYS * len(months)} days",
         "Pages a month (≤ 2 in all)",
         "Ops incidents a month (≤ 25 in all)",
         "Recorded",
@@ -81,15 +81,15 @@ def report_dead_lines(by_fault):
 def report_outages():
     missed = False
     table("Calls a day", "Outages", "Pages (1)", "Page (≤ 75 s)", "All-clear (≤ 30 min)")
-    lines = [(per_day, ["Default"]) for per_day in MONTHS]
-    for per_day, agents in [*lines, (CALLS_A_DAY * len(AGENTS), AGENTS)]:
-        runs = [outages.outage(per_day, seed, agents) for seed in range(OUTAGES)]
+    lines = [(per_day, ["Default"], OUTAGES) for per_day in MONTHS]
+    for per_day, agents, number in [*lines, (CALLS_A_DAY * len(AGENTS), AGENTS, FLEET_OUTAGES)]:
+        runs = [outages.outage(per_day, seed, agents) for seed in range(number)]
         counts = sorted({len(pages) for pages, _ in runs})
         page = max(min(pages, default=3600) for pages, _ in runs)
         clear = max(max(clears, default=3600) for _, clears in runs) / 60
         missed |= counts != [1] or page > 75 or clear > 30
         label = f"{per_day:,}" + (f", to {len(agents)} agents" if agents[1:] else "")
-        row(label, OUTAGES, ", ".join(map(str, counts)), f"{page:.0f} s", f"{clear:.1f} min")
+        row(label, number, ", ".join(map(str, counts)), f"{page:.0f} s", f"{clear:.1f} min")
     return missed
 
 

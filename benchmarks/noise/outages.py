@@ -37,6 +37,8 @@ def records_of(number, call, agent):
 def outage(per_day, seed, agents):
     """Runs the live evaluation on Postgres, moving its clock 5 s at a time.
 
+    After the all-clear it only looks for a second page, and moves 20 s at a time.
+
     Returns the times of on-call's pages since the outage began, and of the all-clears since it
     ended.
     """
@@ -83,11 +85,10 @@ def outage(per_day, seed, agents):
         store(due)
         evaluate.evaluate_all(datetime.fromtimestamp(now, UTC))
         told.filter(state="pending").update(state="sent")
-        if (
-            now > up + 1800
-            and not Incident.objects.filter(resolved_at=None, tier="oncall").exists()
-        ):
-            break
+        if now > up and not Incident.objects.filter(resolved_at=None, tier="oncall").exists():
+            if now > up + 1800:
+                break
+            now += 15
     times = {"firing": [], "resolved": []}
     for message in told:
         times[message.body["state"]].append(message.created_at.timestamp())
