@@ -1,0 +1,233 @@
+"""Finds the agent, node or other value in which bad calls are concentrated, by counting calls.
+
+Fisher's exact test says how likely it is that chance alone would put so many of the bad calls in
+one value. Many values are tried, so they share one allowance for being wrong, each in proportion
+to its calls. That is a weighted Bonferroni correction: 400 agents invent no more causes than 4 do.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import accumulate
+
+FEWEST_BAD_CALLS = 3
+# How often chance may pass each of the two comparisons: with the calls made during the trouble,
+# and with those made before it.
+CHANCE_DURING, CHANCE_BEFORE = 0.04, 0.01
+# A value must hold this share of the bad calls. Traffic changes with time, so a comparison with
+# earlier calls asks for more.
+SHARE_DURING, SHARE_BEFORE = 0.4, 0.8
+# A value's calls must go bad this many times as often as the rest. Among thousands of calls, a
+# difference can be certain and still explain nothing.
+LEAST_RISK_RATIO = 2
+# The trouble is taken to begin at the earliest call whose log-likelihood is this close to the best.
+ONSET_TOLERANCE = 2.0
+
+
+class Dimension(StrEnum):
+    """A way in which calls differ. Each is also the name of a filter of the list of calls."""
+
+    AGENT = "agent"
+    PROVIDER = "provider"
+    MODEL = "model"
+    RELEASE = "release"
+    NODE = "node"
+    TOOL = "tool"
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One call, however many samples it has. Its times are Unix times."""
+
+    at: float  # when it last counted in the figure
+    bad_at: float | None  # when it went bad, or None for a good call
+    values: Mapping[Dimension, str]  # without the tool, and without what was not recorded
+    tools: frozenset[str] = frozenset()  # those that it ran
+    failed_tools: frozenset[str] = frozenset()  # those whose service failed
+
+    @property
+    def is_bad(self) -> bool:
+        return self.bad_at is not None
+
+    def has(self, dimension: Dimension, value: str) -> bool:
+        if dimension is Dimension.TOOL:
+            return value in self.failed_tools
+        return self.values.get(dimension) == value
+
+
+@dataclass(frozen=True)
+class Concentration:
+    """How many of the bad calls have one value, and how many of the good calls do."""
+
+    dimension: Dimension
+    value: str
+    bad: int
+    all_bad: int
+    good: int
+    all_good: int
+
+    @classmethod
+    def among(cls, cases: Sequence[Case], dimension: Dimension, value: str) -> "Concentration":
+        counts = Counter((case.is_bad, case.has(dimension, value)) for case in cases)
+        bad, good = counts[True, True], counts[False, True]
+        return cls(
+            dimension, value, bad, bad + counts[True, False], good, good + counts[False, False]
+        )
+
+    @property
+    def log_chance(self) -> float:
+        """The logarithm of the one-sided p-value of Fisher's exact test."""
+        having = self.bad + self.good
+        terms = [
+            _log_choose(self.all_bad, bad) + _log_choose(self.all_good, having - bad)
+            for bad in range(self.bad, min(having, self.all_bad) + 1)
+        ]
+        largest = max(terms)
+        tail = largest + math.log(sum(math.exp(term - largest) for term in terms))
+        return tail - _log_choose(self.all_bad + self.all_good, having)
+
+    def stands_out(self, allowance: float) -> bool:
+        having, calls = self.bad + self.good, self.all_bad + self.all_good
+        if having == calls:
+            return False
+        risk_of_rest = (self.all_bad - self.bad) / (calls - having)
+        is_riskier = self.bad / having >= LEAST_RISK_RATIO * risk_of_rest
+        return is_riskier and self.log_chance <= math.log(allowance * having / calls)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The calls since the trouble began, and the good calls before then. Each is oldest first."""
+
+    before: Sequence[Case]
+    during: Sequence[Case]
+
+    @classmethod
+    def of(cls, earlier: Sequence[Case], window: Sequence[Case]) -> "Comparison":
+        """Splits the calls of a rule's window, and some earlier ones, where the trouble began.
+
+        A window that has stretched holds the culprit's own good calls from before it broke, which
+        would hide it. The split looks only at which calls were bad and never at their values, so
+        the test stays exact.
+        """
+        cases = sorted([*earlier, *window], key=lambda case: case.at)
+        onset = _onset(cases, min((case.at for case in window), default=math.inf))
+        return cls([case for case in cases[:onset] if not case.is_bad], cases[onset:])
+
+    def of_tool(self, name: str) -> "Comparison":
+        """Keeps only the calls that ran a tool."""
+        before, during = (
+            [case for case in cases if name in case.tools] for cases in (self.before, self.during)
+        )
+        return Comparison(before, during)
+
+    def failing_tool(self) -> Concentration | None:
+        """Returns the tool whose service failed in most of the bad calls, and in few good ones.
+
+        Merely having run a tool is no evidence, because long calls both run more tools and have
+        more time to go wrong.
+        """
+        bad = [case for case in self.during if case.is_bad]
+        failures = Counter(name for case in bad for name in sorted(case.failed_tools))
+        for name, count in failures.most_common(1):
+            if count >= FEWEST_BAD_CALLS and count > len(bad) / 2:
+                found = Concentration.among([*self.before, *self.during], Dimension.TOOL, name)
+                return found if found.stands_out(CHANCE_BEFORE) else None
+        return None
+
+    def best(self) -> list[Concentration]:
+        """Returns the value that best separates bad calls from good ones, if any stands out.
+
+        There are several only if the counts cannot tell them apart, as with a node and a release
+        that no other node runs.
+        """
+        found = list(self._standing_out(self.during, CHANCE_DURING, SHARE_DURING)) or list(
+            self._standing_out([*self.before, *self.during], CHANCE_BEFORE, SHARE_BEFORE)
+        )
+        least = min((each.log_chance for each in found), default=0.0)
+        return [each for each in found if math.isclose(each.log_chance, least)]
+
+    def shared_by_all(self) -> dict[Dimension, str]:
+        """Returns the dimensions in which every call during the trouble has the same value."""
+        values = {each: _values(self.during, each) for each in Dimension}
+        return {each: found.pop() for each, found in values.items() if len(found) == 1}
+
+    def lead_up(
+        self, dimension: Dimension, value: str, seconds: float
+    ) -> tuple[float, float] | None:
+        """Returns the span in which a change to a value could have made its calls go bad.
+
+        It begins `seconds` before the first of them, or on a quiet line at the last good call. It
+        ends once a quarter of them have gone bad: the first few may be chance, and a later change
+        is more likely an attempt at a repair.
+        """
+        own = [
+            case
+            for case in (*self.before, *self.during)
+            if (value in case.tools if dimension is Dimension.TOOL else case.has(dimension, value))
+        ]
+        bad = sorted(case.bad_at for case in own if case.bad_at is not None)
+        if not bad:
+            return None
+        good = (case.at for case in own if not case.is_bad and case.at < bad[0])
+        return min(bad[0] - seconds, max(good, default=math.inf)), bad[len(bad) // 4]
+
+    def _standing_out(
+        self, cases: Sequence[Case], chance: float, share: float
+    ) -> Iterator[Concentration]:
+        varied = [each for each in Dimension if len(_values(cases, each)) > 1]
+        bad = [case for case in self.during if case.is_bad]
+        for dimension in varied:
+            known = [case for case in cases if dimension in case.values]
+            counts = Counter(case.values[dimension] for case in bad if dimension in case.values)
+            for value, count in counts.items():
+                if count >= max(FEWEST_BAD_CALLS, share * len(bad)):
+                    rivals = known if cases is self.during else _rivals(known, dimension, value)
+                    found = Concentration.among(rivals, dimension, value)
+                    if found.stands_out(chance / len(varied)):
+                        yield found
+
+
+def _values(cases: Sequence[Case], dimension: Dimension) -> set[str]:
+    return {case.values[dimension] for case in cases if dimension in case.values}
+
+
+def _rivals(cases: Sequence[Case], dimension: Dimension, value: str) -> Sequence[Case]:
+    """Leaves out the calls from before a node's first, unless it has had every call since.
+
+    After a restart every node is new, so each would stand out against the calls before it.
+    """
+    if dimension is not Dimension.NODE:
+        return cases
+    has = [case.has(dimension, value) for case in cases]
+    since = cases[has.index(True) :]
+    return cases if sum(has) == len(since) else since
+
+
+def _onset(cases: Sequence[Case], earliest: float) -> int:
+    """Returns the index of the call from which on the rate of bad calls is most likely higher."""
+    bad_before = [0, *accumulate(case.is_bad for case in cases)]
+    first_at: dict[float, int] = {}  # Calls that count at the same time stay on the same side.
+    scores: dict[int, float] = {}
+    for index, case in enumerate(cases):
+        cut = first_at.setdefault(case.at, index)
+        if case.is_bad and case.at >= earliest:
+            bad, calls = bad_before[-1] - bad_before[cut], len(cases) - cut
+            has_risen = bad * cut > bad_before[cut] * calls
+            scores[cut] = (
+                _log_likelihood(bad_before[cut], cut) + _log_likelihood(bad, calls)
+                if has_risen
+                else _log_likelihood(bad_before[-1], len(cases))
+            )
+    enough = max(scores.values(), default=0.0) - ONSET_TOLERANCE
+    return next((cut for cut, score in scores.items() if score >= enough), len(cases))
+
+
+def _log_likelihood(bad: int, calls: int) -> float:
+    return sum(count * math.log(count / calls) for count in (bad, calls - bad) if count)
+
+
+def _log_choose(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)

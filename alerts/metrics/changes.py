@@ -1,0 +1,82 @@
+"""Finds what changed about an agent, a tool, a node, a release, a model or a provider, and when."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from django.contrib.admin.models import ADDITION, CHANGE, LogEntry
+
+from alerts.core.concentration import Dimension
+from alerts.metrics.cases import COLUMNS
+from bridge.models import Agent, Tool
+from monitoring.figures.definitions import CALLS
+from monitoring.models import Node
+
+_FEWEST_CALLS_BEFORE = 20
+# A model or a release is new if none of this many calls before it had it. Neither has an index.
+_NEW_AFTER_CALLS = 20_000
+
+
+class Change(NamedTuple):
+    """A change, with words that its time completes."""
+
+    at: datetime
+    clause: str  # follows the name of what changed
+    sentence: str  # stands alone, and has a place for the {name}
+
+
+def between(dimension: Dimension, value: str, since: datetime, until: datetime) -> list[Change]:
+    """Returns the changes to one value between two times, oldest first."""
+    if dimension in (Dimension.AGENT, Dimension.TOOL):
+        return _of_settings(Agent if dimension is Dimension.AGENT else Tool, value, since, until)
+    if dimension is Dimension.NODE:
+        return _of_node(value, since, until)
+    return _first_use(dimension, value, since, until)
+
+
+def _of_settings(
+    model: type[Agent | Tool], name: str, since: datetime, until: datetime
+) -> list[Change]:
+    """Reads the admin's log, which also covers an agent's numbers, prompts and choice of tools."""
+    entries = LogEntry.objects.filter(
+        content_type__app_label=model._meta.app_label,
+        content_type__model=model._meta.model_name,
+        object_repr=name,
+        action_time__range=(since, until),
+        action_flag__in=[ADDITION, CHANGE],
+    ).exclude(change_message="[]")  # The form was saved as it was.
+    return [
+        Change(at, "which was added at", "{name} was added at")
+        if action == ADDITION
+        else Change(at, "whose settings changed at", "The settings of {name} changed at")
+        for at, action in entries.order_by("action_time").values_list("action_time", "action_flag")
+    ]
+
+
+def _of_node(node_id: str, since: datetime, until: datetime) -> list[Change]:
+    starts = Node.objects.filter(id=node_id, started_at__range=(since, until))
+    return [
+        Change(at, "which started at", "The node {name} started at")
+        for at in starts.values_list("started_at", flat=True)
+        if CALLS.rows().filter(started_at__lt=at).exists()  # A first start is no change.
+    ]
+
+
+def _first_use(dimension: Dimension, value: str, since: datetime, until: datetime) -> list[Change]:
+    column = COLUMNS[dimension]
+    having = CALLS.rows().filter(started_at__range=(since, until), **{column: value})
+    at = having.order_by("started_at").values_list("started_at", flat=True).first()
+    if at is None:
+        return []
+    previous = CALLS.rows().filter(started_at__lt=at).order_by("-started_at")
+    latest = list(previous.values_list(column, flat=True)[:_FEWEST_CALLS_BEFORE])
+    # Calls that an earlier release stored have no value, and so are no evidence of a change.
+    if value in latest or len(latest) < _FEWEST_CALLS_BEFORE or not any(latest):
+        return []
+    if dimension is Dimension.PROVIDER:  # Calls move often, and each move matters.
+        return [Change(at, "to which calls moved at", "Calls moved to the provider {name} at")]
+    starts = previous.values_list("started_at", flat=True)
+    oldest = next(iter(starts[_NEW_AFTER_CALLS : _NEW_AFTER_CALLS + 1]), None)
+    searched = previous.filter(started_at__gt=oldest) if oldest else previous
+    if searched.filter(**{column: value}).exists():
+        return []
+    return [Change(at, "first seen at", f"The {dimension} {{name}} was first seen at")]

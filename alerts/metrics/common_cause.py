@@ -1,0 +1,107 @@
+"""Says what an incident's bad calls share, and what changed just before they began."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from django.template.defaultfilters import pluralize
+
+from alerts.core.concentration import Comparison, Concentration, Dimension
+from alerts.metrics import cases, changes
+from alerts.metrics.changes import Change
+from common.formatting import clock
+from monitoring.figures.kinds import RowFigure
+from monitoring.models import Node
+
+JUST_BEFORE = timedelta(hours=1)
+
+_HAVING = {
+    Dimension.AGENT: "are {}'s",
+    Dimension.PROVIDER: "began on the provider {}",
+    Dimension.MODEL: "used the model {}",
+    Dimension.RELEASE: "ran on the release {}",
+    Dimension.NODE: "were on the node {}",
+    Dimension.TOOL: "had a failure of the tool {}",
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The words for a message, and the counts that they give."""
+
+    words: str = ""
+    found: list[Concentration] = field(default_factory=list)
+
+
+def explain(
+    figure: RowFigure, agent_name: str | None, tool_name: str, since: datetime, now: datetime
+) -> str:
+    """Returns a sentence or two about a figure's bad calls, or "" if nothing stands out.
+
+    An example is "12 of the last 13 bad calls, against 2 of 40 good ones, are Ginza's, whose
+    settings changed at 18:02 JST." The agent and the tool are those that the incident is about.
+    """
+    return investigate(figure, agent_name, tool_name, since, now).words
+
+
+def investigate(
+    figure: RowFigure, agent_name: str | None, tool_name: str, since: datetime, now: datetime
+) -> Explanation:
+    """Does the work of `explain`, and also returns the values that it names."""
+    calls = cases.load(figure, agent_name, tool_name, since, now)
+    if not calls.during:
+        return Explanation()
+    named: list[tuple[Concentration, Change | None]] = []
+    if not tool_name and (tool := calls.failing_tool()):
+        named.append((tool, _change_before(calls, tool.dimension, tool.value, now)))
+        # A tool may be failing only for one agent, or only from one node.
+        calls = calls.of_tool(tool.value)
+    tied = [(each, _change_before(calls, each.dimension, each.value, now)) for each in calls.best()]
+    if tied:
+        named.append(min(tied, key=_preference))
+    sentences = [_sentence(found, change, now) for found, change in named]
+    if not any(change for _, change in named):
+        sentences.append(_change_for_all(calls, tool_name, now))
+    return Explanation(" ".join(filter(None, sentences)), [found for found, _ in named])
+
+
+def name_of(dimension: Dimension, value: str) -> str:
+    """Returns a value as people know it. Calls name their node by its id."""
+    if dimension is not Dimension.NODE:
+        return value
+    return Node.objects.filter(id=value).values_list("name", flat=True).first() or value
+
+
+def _preference(candidate: tuple[Concentration, Change | None]) -> int:
+    """Of values with equal counts, prefers one that has changed, and puts an old release last."""
+    found, change = candidate
+    return 0 if change else 2 if found.dimension is Dimension.RELEASE else 1
+
+
+def _sentence(found: Concentration, change: Change | None, now: datetime) -> str:
+    bad = "All" if found.bad == found.all_bad else f"{found.bad:,}"
+    good = f"{found.good:,}" if found.good else "none"
+    against = f"against {good} of {found.all_good:,} good one{pluralize(found.all_good)}"
+    having = _HAVING[found.dimension].format(name_of(found.dimension, found.value))
+    changed = f", {change.clause} {clock(change.at, now)}" if change else ""
+    return f"{bad} of the last {found.all_bad:,} bad calls, {against}, {having}{changed}."
+
+
+def _change_for_all(calls: Comparison, tool_name: str, now: datetime) -> str:
+    """Tells of a change to something that every call has, such as the incident's own agent."""
+    shared = ({Dimension.TOOL: tool_name} if tool_name else {}) | calls.shared_by_all()
+    for dimension, value in shared.items():
+        if change := _change_before(calls, dimension, value, now):
+            words = change.sentence.format(name=name_of(dimension, value))
+            return f"{words} {clock(change.at, now)}."
+    return ""
+
+
+def _change_before(
+    calls: Comparison, dimension: Dimension, value: str, now: datetime
+) -> Change | None:
+    """Returns the last change to a value that came just before its calls began to go bad."""
+    if not (span := calls.lead_up(dimension, value, JUST_BEFORE.total_seconds())):
+        return None
+    since, until = (datetime.fromtimestamp(at, UTC) for at in span)
+    found = changes.between(dimension, value, since, min(until, now))
+    return found[-1] if found else None
