@@ -1,24 +1,26 @@
 """Finds the agent, node or other value in which bad calls are concentrated, by counting calls.
 
-Fisher's exact test says how likely it is that chance alone would put so many of the bad calls in
-one value. Many values are tried, so they share one allowance for being wrong, each in proportion
-to its calls. That is a weighted Bonferroni correction: 400 agents invent no more causes than 4 do.
+Fisher's exact test says how likely chance alone is to put so many of the bad calls in one value.
+Many values are tried, so the test adds up each one's exact chance of looking as guilty as the best
+does. That is Bonferroni's correction for discrete tests: 400 agents invent no more causes than 4
+do, and those with too few calls ever to stand out cost nothing.
 """
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, dropwhile, takewhile
 
 FEWEST_BAD_CALLS = 3
 # How often chance may pass each of the two comparisons: with the calls made during the trouble,
 # and with those made before it.
-CHANCE_DURING, CHANCE_BEFORE = 0.04, 0.01
+CHANCE_DURING, CHANCE_BEFORE = 0.03, 0.005
 # A value must hold this share of the bad calls. Traffic changes with time, so a comparison with
 # earlier calls asks for more.
-SHARE_DURING, SHARE_BEFORE = 0.4, 0.8
+SHARE_DURING, SHARE_BEFORE = 1 / 3, 0.8
 # A value's calls must go bad this many times as often as the rest. Among thousands of calls, a
 # difference can be certain and still explain nothing.
 LEAST_RISK_RATIO = 2
@@ -76,25 +78,27 @@ class Concentration:
             dimension, value, bad, bad + counts[True, False], good, good + counts[False, False]
         )
 
-    @property
+    def log_tails(self) -> Iterator[float]:
+        """Yields the logarithm of the chance that a value of this size has at least so many bad
+        calls, for each number from the most that it could have down to `bad`.
+        """
+        having, tail = self.bad + self.good, -math.inf
+        ways = _log_choose(self.all_bad + self.all_good, having)
+        for bad in range(min(having, self.all_bad), max(self.bad, having - self.all_good) - 1, -1):
+            term = _log_choose(self.all_bad, bad) + _log_choose(self.all_good, having - bad) - ways
+            tail = max(tail, term) + math.log1p(math.exp(-abs(tail - term)))
+            yield tail
+
+    @cached_property
     def log_chance(self) -> float:
         """The logarithm of the one-sided p-value of Fisher's exact test."""
-        having = self.bad + self.good
-        terms = [
-            _log_choose(self.all_bad, bad) + _log_choose(self.all_good, having - bad)
-            for bad in range(self.bad, min(having, self.all_bad) + 1)
-        ]
-        largest = max(terms)
-        tail = largest + math.log(sum(math.exp(term - largest) for term in terms))
-        return tail - _log_choose(self.all_bad + self.all_good, having)
+        return max(self.log_tails())
 
-    def stands_out(self, allowance: float) -> bool:
-        having, calls = self.bad + self.good, self.all_bad + self.all_good
-        if having == calls:
-            return False
-        risk_of_rest = (self.all_bad - self.bad) / (calls - having)
-        is_riskier = self.bad / having >= LEAST_RISK_RATIO * risk_of_rest
-        return is_riskier and self.log_chance <= math.log(allowance * having / calls)
+    @property
+    def is_riskier(self) -> bool:
+        having = self.bad + self.good
+        rest = self.all_bad + self.all_good - having
+        return self.bad * rest >= LEAST_RISK_RATIO * (self.all_bad - self.bad) * having
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ class Comparison:
         for name, count in failures.most_common(1):
             if count >= FEWEST_BAD_CALLS and count > len(bad) / 2:
                 found = Concentration.among([*self.before, *self.during], Dimension.TOOL, name)
-                return found if found.stands_out(CHANCE_BEFORE) else None
+                return found if found.log_chance <= math.log(CHANCE_BEFORE) else None
         return None
 
     def best(self) -> list[Concentration]:
@@ -143,11 +147,11 @@ class Comparison:
         There are several only if the counts cannot tell them apart, as with a node and a release
         that no other node runs.
         """
-        found = list(self._standing_out(self.during, CHANCE_DURING, SHARE_DURING)) or list(
-            self._standing_out([*self.before, *self.during], CHANCE_BEFORE, SHARE_BEFORE)
-        )
-        least = min((each.log_chance for each in found), default=0.0)
-        return [each for each in found if math.isclose(each.log_chance, least)]
+        return _best(self.during, CHANCE_DURING, SHARE_DURING) or [
+            found
+            for found in _best([*self.before, *self.during], CHANCE_BEFORE, SHARE_BEFORE)
+            if not self._is_only_new(found)
+        ]
 
     def shared_by_all(self) -> dict[Dimension, str]:
         """Returns the dimensions in which every call during the trouble has the same value."""
@@ -174,36 +178,47 @@ class Comparison:
         good = (case.at for case in own if not case.is_bad and case.at < bad[0])
         return min(bad[0] - seconds, max(good, default=math.inf)), bad[len(bad) // 4]
 
-    def _standing_out(
-        self, cases: Sequence[Case], chance: float, share: float
-    ) -> Iterator[Concentration]:
-        varied = [each for each in Dimension if len(_values(cases, each)) > 1]
-        bad = [case for case in self.during if case.is_bad]
-        for dimension in varied:
-            known = [case for case in cases if dimension in case.values]
-            counts = Counter(case.values[dimension] for case in bad if dimension in case.values)
-            for value, count in counts.items():
-                if count >= max(FEWEST_BAD_CALLS, share * len(bad)):
-                    rivals = known if cases is self.during else _rivals(known, dimension, value)
-                    found = Concentration.among(rivals, dimension, value)
-                    if found.stands_out(chance / len(varied)):
-                        yield found
+    def _is_only_new(self, found: Concentration) -> bool:
+        """After a restart every node is new, so each would stand out against the calls before."""
+        if found.dimension is not Dimension.NODE:
+            return False
+        cases = [*self.before, *self.during]
+        since = list(dropwhile(lambda case: not case.has(found.dimension, found.value), cases))
+        among = Concentration.among(since, found.dimension, found.value)
+        has_rivals = among.bad + among.good < len(since)
+        return has_rivals and among.log_chance > math.log(CHANCE_BEFORE)
+
+
+def _best(cases: Sequence[Case], chance: float, share: float) -> list[Concentration]:
+    """Returns the values with the least p-value, unless chance would often give one as small."""
+    fewest = max(FEWEST_BAD_CALLS, math.ceil(share * sum(case.is_bad for case in cases)))
+    tried = [each for each in _tally(cases) if min(each.bad + each.good, each.all_bad) >= fewest]
+    suspects = [each for each in tried if each.bad >= fewest and each.is_riskier]
+    if not suspects:
+        return []
+    least = min(each.log_chance for each in suspects) + 1e-9
+    by_chance = 0.0
+    for each in tried:
+        tails = replace(each, bad=fewest, good=each.bad + each.good - fewest).log_tails()
+        by_chance += math.exp(max(takewhile(lambda t: t <= least, tails), default=-math.inf))
+    return [each for each in suspects if each.log_chance <= least and by_chance <= chance]
+
+
+def _tally(cases: Sequence[Case]) -> Iterator[Concentration]:
+    """Counts every value of each dimension that has several, among the calls that record it."""
+    for dimension in Dimension:
+        bad, good = Counter[str](), Counter[str]()
+        for case in cases:
+            if value := case.values.get(dimension):
+                (bad if case.is_bad else good)[value] += 1
+        all_bad, all_good = bad.total(), good.total()
+        if len(values := bad + good) > 1:
+            for value in values:
+                yield Concentration(dimension, value, bad[value], all_bad, good[value], all_good)
 
 
 def _values(cases: Sequence[Case], dimension: Dimension) -> set[str]:
     return {case.values[dimension] for case in cases if dimension in case.values}
-
-
-def _rivals(cases: Sequence[Case], dimension: Dimension, value: str) -> Sequence[Case]:
-    """Leaves out the calls from before a node's first, unless it has had every call since.
-
-    After a restart every node is new, so each would stand out against the calls before it.
-    """
-    if dimension is not Dimension.NODE:
-        return cases
-    has = [case.has(dimension, value) for case in cases]
-    since = cases[has.index(True) :]
-    return cases if sum(has) == len(since) else since
 
 
 def _onset(cases: Sequence[Case], earliest: float) -> int:

@@ -18,7 +18,7 @@ from monitoring.models import Call, Moment, Outage
 MOST_SAMPLES, MOST_EARLIER_SAMPLES = 1000, 200
 EARLIER = timedelta(hours=24)
 # No call lasts this long. The bound lets a query for one agent use the index of its calls.
-_LONGEST_CALL = timedelta(hours=3)
+LONGEST_CALL = timedelta(hours=3)
 # The column of `Call` that holds each dimension.
 COLUMNS = {
     Dimension.AGENT: "agent_name",
@@ -39,7 +39,7 @@ def load(
     figure: RowFigure, agent_name: str | None, tool_name: str, since: datetime, now: datetime
 ) -> Comparison:
     """Returns the calls with a sample from `since` until `now`, and some from before."""
-    rows = _rows(figure, agent_name, tool_name, since - EARLIER - _LONGEST_CALL, now)
+    rows = _rows(figure, agent_name, tool_name, since - EARLIER - LONGEST_CALL, now)
     window = _newest(figure, rows.filter(figure.in_window(since)), MOST_SAMPLES, now)
     if not window:
         return Comparison([], [])

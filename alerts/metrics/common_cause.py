@@ -59,6 +59,8 @@ def investigate(
     if tied:
         named.append(min(tied, key=_preference))
     sentences = [_sentence(found, change, now) for found, change in named]
+    if len(sentences) > 1:
+        sentences[1] = f"Among the calls that ran it, {sentences[1][0].lower()}{sentences[1][1:]}"
     if not any(change for _, change in named):
         sentences.append(_change_for_all(calls, tool_name, now))
     return Explanation(" ".join(filter(None, sentences)), [found for found, _ in named])
