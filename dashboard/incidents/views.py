@@ -19,6 +19,7 @@ from alerts.core.evaluator import Tier
 from alerts.incidents import actions
 from alerts.metrics.registry import METRICS
 from alerts.models import Incident, Silence
+from dashboard.incidents import charts, related
 
 PAGE_ROWS = 50
 _SILENCE_MINUTES = {
@@ -40,11 +41,14 @@ class SilenceForm(forms.Form):
 @never_cache
 @login_required
 def incidents(request: HttpRequest) -> HttpResponse:
-    newest = Incident.objects.select_related("rule__agent")
+    newest = related.with_a_row().select_related("rule__agent")
     if hide_record_tier := "all" not in request.GET:
         newest = newest.exclude(peak_tier=Tier.RECORD, settled=True)
+    page = Paginator(newest, PAGE_ROWS).get_page(request.GET.get("page"))
+    folded = related.count_folded(page)
     context = {
-        "page": Paginator(newest, PAGE_ROWS).get_page(request.GET.get("page")),
+        "page": page,
+        "rows": [(each, folded[each.pk]) for each in page],
         "hide_record_tier": hide_record_tier,
         "silences": Silence.objects.filter(ends_at__gt=timezone.now()).select_related("agent"),
     }
@@ -55,10 +59,15 @@ def incidents(request: HttpRequest) -> HttpResponse:
 @login_required
 def incident(request: HttpRequest, number: int, form: SilenceForm | None = None) -> HttpResponse:
     found = get_object_or_404(Incident, id=number)
-    covering = [each for each in Silence.in_force(timezone.now()) if each.covers(found.rule)]
+    covering = [each for each in Silence.in_force(timezone.now()) if each.covers(found)]
+    group = actions.open_in_group(found)
     context = {
         "incident": found,
-        "open": actions.open_in_group(found),
+        "open": group,
+        "in_group": related.others_in_group(found, group),
+        "folded": related.folded_into(found),
+        "shared_calls": related.shared_calls_path(found),
+        "charts": charts.of_incident(found, timezone.now()),
         "silences": covering,
         "silence_form": form or SilenceForm(),
     }
@@ -115,5 +124,16 @@ def runbook(request: HttpRequest, key: str) -> HttpResponse:
     """Shows a runbook without reading a login, because it may be needed while Postgres is away."""
     if key not in METRICS:
         raise Http404
+    if "chart" in request.GET:
+        return _runbook_chart(request, key)
     context = {"title": METRICS[key].title, "html": runbooks.html(key)}
     return HttpResponse(render_to_string("dashboard/runbook.html", context))
+
+
+@never_cache
+def _runbook_chart(request: HttpRequest, key: str) -> HttpResponse:
+    """Serves the last week's chart, which the runbook's page fetches once its text is shown."""
+    if not request.user.is_authenticated:
+        return HttpResponse(status=204)
+    context = {"charts": charts.of_last_week(key, timezone.now()), "heading": "The last week"}
+    return render(request, "dashboard/incident_charts.html", context)

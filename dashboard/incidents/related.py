@@ -1,0 +1,77 @@
+"""Finds what an incident's page links to: the incidents of the same outage, and its bad calls.
+
+An incident that another one reports is *folded* into that one, so that an outage across forty
+agents is one row of the list.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from urllib.parse import urlencode
+
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Coalesce
+
+from alerts import links
+from alerts.core.concentration import Dimension
+from alerts.metrics import common_cause
+from alerts.metrics.registry import SampledMetric
+from alerts.models import Incident
+
+# An incident that outlasts the one whose messages named it gets a row again while it is open.
+_FOLDED = Q(part_of__isnull=False) | (
+    Q(announced_with__isnull=False)
+    & (Q(resolved_at__isnull=False) | Q(announced_with__resolved_at=None))
+)
+
+
+def with_a_row() -> QuerySet[Incident]:
+    return Incident.objects.exclude(_FOLDED)
+
+
+def count_folded(incidents: Iterable[Incident]) -> Counter[int]:
+    """Counts the incidents that are folded into each of these, by its id."""
+    return Counter(_folded([each.pk for each in incidents]).values_list("into", flat=True))
+
+
+def folded_into(incident: Incident) -> list[Incident]:
+    """Returns the open ones first, and then by title."""
+    found = _folded([incident.pk]).select_related("rule__agent")
+    return sorted(found, key=lambda each: (bool(each.resolved_at), each.title))
+
+
+def others_in_group(incident: Incident, group: Iterable[Incident]) -> list[Incident]:
+    """Returns the members of an incident's group that its page does not link to otherwise."""
+    linked = {incident.pk, incident.part_of_id}
+    return [
+        each
+        for each in group
+        if each.pk not in linked and not each.part_of_id and each.announced_with_id != incident.pk
+    ]
+
+
+def shared_calls_path(incident: Incident) -> str:
+    """Returns the path of the list of the bad calls that `Incident.common` names, or "".
+
+    Only its words are stored, so the comparison is made again over the same span.
+    """
+    since, until = incident.evidence_from, incident.explained_at
+    metric = incident.rule.metric if incident.is_known else None
+    if not (incident.common and since and until and isinstance(metric, SampledMetric)):
+        return ""
+    scope = (incident.agent_name, incident.tool_name)
+    filters = {
+        each.dimension: each.value
+        for each in common_cause.investigate(metric.figure, *scope, since, until).found
+        if common_cause.name_of(each.dimension, each.value) in incident.common
+    }
+    # The list knows only a call's last node, and a call may have left the one that disrupted it.
+    if not filters or (Dimension.NODE in filters and metric.alerting.blames_outages):
+        return ""
+    path = links.calls_path(metric.key, int(since.timestamp()), *scope)
+    ending = {"to": int(incident.resolved_at.timestamp()) + 1} if incident.resolved_at else {}
+    return f"{path}&{urlencode({**filters, **ending})}"
+
+
+def _folded(ids: list[int]) -> QuerySet[Incident]:
+    near = Incident.objects.filter(_FOLDED, Q(part_of__in=ids) | Q(announced_with__in=ids))
+    return near.annotate(into=Coalesce(F("part_of"), F("announced_with"))).filter(into__in=ids)
