@@ -15,7 +15,7 @@ from monitoring.figures.kinds import DisruptedShare, Duration, RowFigure
 from monitoring.models import Call, Moment, Outage
 
 # Only the newest samples are read, so that a long window costs no more than a short one.
-MOST_SAMPLES, MOST_EARLIER_SAMPLES = 1000, 200
+MOST_SAMPLES, MOST_EARLIER_SAMPLES = 500, 200
 EARLIER = timedelta(hours=24)
 # No call lasts this long. The bound lets a query for one agent use the index of its calls.
 LONGEST_CALL = timedelta(hours=3)

@@ -23,7 +23,8 @@ from monitoring.figures import rollups
 WEEK = timedelta(days=7)
 WEEK_FRESH_SECONDS = 120
 LEAST_MARGIN = timedelta(minutes=10)  # of time, on each side of an incident
-MOST_BARS = 90
+MOST_BARS, MOST_SHADED = 40, 100
+# A chart takes the shortest step that keeps it within `MOST_BARS`, or else the longest.
 STEPS = [timedelta(minutes=each) for each in (0.25, 0.5, 1, 2, 5, 15, 30, 60, 120)]
 FEW_SAMPLES = 5
 # Shares of a chart's height: a bar of 0 must differ from no data, and labels must not overlap.
@@ -83,7 +84,7 @@ def of_last_week(key: str, now: datetime) -> list[Chart]:
     spans = notified.exclude(resolved_at__lt=now - WEEK).values_list("opened_at", "resolved_at")
 
     def read() -> list[Chart]:
-        return _charts(Watch.of(rule), _steps(now - WEEK, now), list(spans[:MOST_BARS]), now)
+        return _charts(Watch.of(rule), _steps(now - WEEK, now), list(spans[:MOST_SHADED]), now)
 
     # An admin who has just changed a threshold sees it at once.
     settings = "".join(wording.thresholds(rule)).encode().hex()[:200]
@@ -157,7 +158,7 @@ def _chart(
         if tier in limits
     ]
     key = [
-        f"The thresholds are now {', '.join(named)}." if named else "The rule has no threshold.",
+        f"The rule is now set to {', '.join(named)}." if named else "The rule has no threshold.",
         "An incident was open in the grey span." * bool(shaded),
         f"Pale bars have fewer than {FEW_SAMPLES} samples." * any(map(_has_few, points.values())),
         "The scale is logarithmic." * is_logarithmic,

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from urllib.parse import urlencode
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce
 
 from alerts import links
@@ -22,6 +22,7 @@ _FOLDED = Q(part_of__isnull=False) | (
     Q(announced_with__isnull=False)
     & (Q(resolved_at__isnull=False) | Q(announced_with__resolved_at=None))
 )
+_INTO = Coalesce("part_of", "announced_with")
 
 
 def with_a_row() -> QuerySet[Incident]:
@@ -30,7 +31,7 @@ def with_a_row() -> QuerySet[Incident]:
 
 def count_folded(incidents: Iterable[Incident]) -> Counter[int]:
     """Counts the incidents that are folded into each of these, by its id."""
-    return Counter(_folded([each.pk for each in incidents]).values_list("into", flat=True))
+    return Counter(_folded([each.pk for each in incidents]).values_list(_INTO, flat=True))
 
 
 def folded_into(incident: Incident) -> list[Incident]:
@@ -59,7 +60,7 @@ def shared_calls_path(incident: Incident) -> str:
     if not (incident.common and since and until and isinstance(metric, SampledMetric)):
         return ""
     scope = (incident.agent_name, incident.tool_name)
-    filters = {
+    filters: dict[str, object] = {
         each.dimension: each.value
         for each in common_cause.investigate(metric.figure, *scope, since, until).found
         if common_cause.name_of(each.dimension, each.value) in incident.common
@@ -68,10 +69,11 @@ def shared_calls_path(incident: Incident) -> str:
     if not filters or (Dimension.NODE in filters and metric.alerting.blames_outages):
         return ""
     path = links.calls_path(metric.key, int(since.timestamp()), *scope)
-    ending = {"to": int(incident.resolved_at.timestamp()) + 1} if incident.resolved_at else {}
-    return f"{path}&{urlencode({**filters, **ending})}"
+    if incident.resolved_at:
+        filters["to"] = int(incident.resolved_at.timestamp()) + 1
+    return f"{path}&{urlencode(filters)}"
 
 
 def _folded(ids: list[int]) -> QuerySet[Incident]:
     near = Incident.objects.filter(_FOLDED, Q(part_of__in=ids) | Q(announced_with__in=ids))
-    return near.annotate(into=Coalesce(F("part_of"), F("announced_with"))).filter(into__in=ids)
+    return near.alias(into=_INTO).filter(into__in=ids)

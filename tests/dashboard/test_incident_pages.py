@@ -59,23 +59,28 @@ def test_the_chart_is_of_the_incidents_own_agent_and_tool(viewer):
 
 
 def test_a_run_of_lost_calls_goes_on_from_one_bar_to_the_next(viewer):
-    outcomes = {1: "lost", 2: "completed", 3: "lost", 16: "lost", 17: "lost", 31: "completed"}
-    store([call_record(0, end, outcome=outcome) for end, outcome in outcomes.items()])
+    outcomes = {-9: "lost", -8: "completed", -7: "lost", 16: "lost", 17: "lost", 31: "completed"}
+    store([call_record(-20, end, outcome=outcome) for end, outcome in outcomes.items()])
     path = open_incident("lost_in_a_row").get_absolute_url()
     assert values(viewer, path) == ["1 call", "3 calls", "0 calls"]
 
 
 def test_a_gauges_reading_holds_until_the_next_and_is_its_agents_own(viewer):
     incident = open_incident("rate_limited", for_agent="Ginza")
-    for agent, seconds, calls in [("Ginza", 1, 7), ("Ginza", 2, 2), ("", 3, 99), ("Ginza", 31, 0)]:
+    for agent, seconds, calls in [
+        ("Ginza", -80, 7),
+        ("Ginza", -70, 2),
+        ("", 3, 9),
+        ("Ginza", 5, 0),
+    ]:
         fields = {"at": at(seconds), "values": {"oncall": calls}, "unproven": []}
         Reading.objects.create(rule=incident.rule, for_agent=agent, **fields)
-    assert values(viewer, incident.get_absolute_url()) == ["7 calls", *["2 calls"] * 2, "0 calls"]
+    assert values(viewer, incident.get_absolute_url()) == ["7 calls", *["2 calls"] * 3, "0 calls"]
 
 
 def test_a_gauge_that_stores_no_readings_is_replayed(viewer, monkeypatch):
     def history(policy, agents, since, until):
-        yield GaugeTimeline(policy, [GaugeReading(epoch(40), {"oncall": 90_000})])
+        yield GaugeTimeline(policy, [GaugeReading(epoch(20), {"oncall": 90_000})])
 
     monkeypatch.setitem(METRICS, "heap", replace(METRICS["heap"], history=history))
     path = open_incident("heap").get_absolute_url()
