@@ -14,18 +14,30 @@ from monitoring.models.records import (
     ToolRun,
     Turn,
 )
-from monitoring.models.upkeep import Erasure, Period, Routine, StalePeriod, Total, WatchedNumber
+from monitoring.models.settings import Objective, Price
+from monitoring.models.upkeep import (
+    Block,
+    Erasure,
+    Period,
+    Routine,
+    StalePeriod,
+    Total,
+    WatchedNumber,
+)
 
 __all__ = [
     "CALLER_KEY",
     "REACHED_SERVICE",
     "UNANSWERED_TRANSFER",
+    "Block",
     "Call",
     "Erasure",
     "Moment",
     "Node",
+    "Objective",
     "Outage",
     "Period",
+    "Price",
     "Recorded",
     "Reset",
     "Routine",

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from bridge.twilio import parties
@@ -19,6 +20,24 @@ class Period(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name} at {self.start}"
+
+
+class Block(models.Model):
+    """All the facts of one scope, summed from the periods over some hours or days."""
+
+    pk = models.CompositePrimaryKey("scope", "length", "start")
+    scope = models.TextField()
+    length = models.DurationField()
+    start = models.DateTimeField()
+    names = ArrayField(models.TextField())
+    sums = ArrayField(models.FloatField())  # One for each of the names.
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["length", "start"], name="block_start")]
+
+    def __str__(self) -> str:
+        return f"{self.length} from {self.start}"
 
 
 class StalePeriod(models.Model):

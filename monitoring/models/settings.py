@@ -1,0 +1,92 @@
+"""What an admin sets for the reports: the prices of models, and the objective for served calls."""
+
+from typing import Any
+
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.db.models.functions import Coalesce
+
+
+def _rate(label: str) -> Any:
+    limits = [MinValueValidator(0), MaxValueValidator(1_000_000)]
+    return models.FloatField(label, null=True, blank=True, validators=limits)
+
+
+class Price(models.Model):
+    """A model's prices in US dollars. A blank one is the built-in price, if there is one."""
+
+    model = models.CharField(
+        max_length=200,
+        help_text="As a call's page names it. On Azure that is the deployment's name. "
+        "A price also covers the model's dated snapshots.",
+    )
+    since = models.DateField(
+        "holds from",
+        null=True,
+        blank=True,
+        help_text="It prices the calls that ended on this day or later, until a newer price holds. "
+        "Leave it blank to price all the stored calls too.",
+    )
+    text_input = _rate("text input")
+    cached_text = _rate("cached text input")
+    text_output = _rate("text output")
+    audio_input = _rate("audio input")
+    cached_audio = _rate("cached audio input")
+    audio_output = _rate("audio output")
+    transcription_tokens = _rate("transcription, for a million tokens")
+    transcription_time = _rate("transcription, for a minute")
+
+    class Meta:
+        ordering = ["model", models.F("since").asc(nulls_first=True)]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["model", "since"],
+                name="one_price_a_day",
+                violation_error_message="This model already has a price from that day.",
+            ),
+            models.UniqueConstraint(
+                fields=["model"],
+                condition=models.Q(since=None),
+                name="one_undated_price",
+                violation_error_message="This model already has a price with no date. "
+                "Change that one, or give this one the day from which it holds.",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.model} from {self.since}" if self.since else self.model
+
+
+class Objective(models.Model):
+    """The share of calls that should be served, for one agent or for all that have no other."""
+
+    # There is no constraint, so that a release without this table can still delete an agent.
+    agent = models.ForeignKey(
+        "bridge.Agent",
+        models.CASCADE,
+        null=True,
+        blank=True,
+        db_constraint=False,
+        related_name="+",
+        help_text="Leave it blank for the total, and for every agent without its own objective.",
+    )
+    served_percent = models.FloatField(
+        "calls served, in %",
+        validators=[
+            MinValueValidator(1, "Enter a percentage, such as 99.5."),
+            MaxValueValidator(99.999, "Enter less than 100, or there is no error budget."),
+        ],
+        help_text="The rest is the error budget. At 99, one call in 100 may go unserved.",
+    )
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                Coalesce("agent", 0, output_field=models.BigIntegerField()),
+                name="one_objective",
+                violation_error_message="That already has an objective. Change it instead.",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.served_percent:g}% for {self.agent or 'all agents'}"
