@@ -33,9 +33,12 @@ from monitoring.models import Call, Recorded
 from monitoring.problems import REAL_CALL
 
 EVERY_ROW = Q()
+ALL_AGENTS, AGENT = "all", "agent:"  # the `scope` of a stored sum; an agent's name follows
 # A fact whose name starts with this keeps the largest of its values instead of their sum.
 LARGEST = "largest:"
 AGGREGATE_SQL = f"CASE WHEN starts_with(name, '{LARGEST}') THEN max(value) ELSE sum(value) END"
+# The scope of a row that is grouped both with and without `agent`.
+SCOPE_SQL = f"CASE WHEN grouping(agent) = 1 THEN '{ALL_AGENTS}' ELSE '{AGENT}' || agent END"
 # Picks some of a fact's sums, by the index of a dimension and the values allowed for it.
 Selection = Sequence[tuple[int, Container[str]]]
 

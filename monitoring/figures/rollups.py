@@ -1,26 +1,27 @@
 """Rolls the facts up by the quarter of an hour, so that a month is read as quickly as a morning.
 
 `Period` holds each quarter's sums, and `Total` their sums over all time. Only this module writes
-facts to them.
+facts to them. It also fills the gaps that `coverage` finds, and has `blocks` sum the periods further.
 """
 
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import Min
 
 from common import db
-from monitoring.figures import facts
-from monitoring.figures.definitions import rolled_up_facts
-from monitoring.models import Call, Routine, Sample, StalePeriod, Total
+from monitoring.figures import blocks, coverage, facts, reading, spans
+from monitoring.figures.coverage import reach as reach
+from monitoring.figures.facts import AGENT as AGENT
+from monitoring.figures.facts import ALL_AGENTS as ALL_AGENTS
+from monitoring.figures.reading import LONGEST_UNROLLED as LONGEST_UNROLLED
+from monitoring.figures.spans import PERIOD as PERIOD
+from monitoring.figures.spans import Span
+from monitoring.figures.spans import floor as floor
+from monitoring.models import Routine, StalePeriod, Total
 
-PERIOD = timedelta(minutes=15)
-# Spans up to this are read from the records themselves.
-LONGEST_UNROLLED = timedelta(hours=3)
 # Records are rolled up only once they are this old, because a call's end is provisional and a
 # counter cannot go back down.
 SETTLED_AFTER = timedelta(seconds=20)
@@ -29,23 +30,29 @@ LATE_SECONDS = 300
 LONGEST_STEP = timedelta(hours=12)
 LONGEST_IDLE_SECONDS = 15
 WORK_SECONDS = 8.0
-ALL_AGENTS, AGENT = "all", "agent:"  # the `scope` of a stored sum; an agent's name follows
 
-_ROUTINE = "periods"  # its `ran_at` is how far the periods reach
-# Recomputes the periods in a range, and adds to the totals what has not been counted yet.
+# Recomputes and marks the periods in a range, and adds to the totals what has not been counted yet.
+# With `only_add`, a sum that is there stays as it is. A largest value never falls either, because
+# the heartbeats behind it are never corrected, and expire long before the periods do.
 _ROLL = f"""
     WITH fresh AS (
-        SELECT start, name, {facts.AGGREGATE_SQL} AS value,
-            CASE WHEN grouping(agent) = 1 THEN '{ALL_AGENTS}' ELSE '{AGENT}' || agent END AS scope
+        SELECT start, name, {facts.AGGREGATE_SQL} AS value, {facts.SCOPE_SQL} AS scope
         FROM ({{facts}}) f, date_bin('{PERIOD.seconds} s', at, 'epoch') AS start
         GROUP BY GROUPING SETS ((start, name), (start, name, agent))
+        UNION ALL
+        SELECT start, %(mark)s, 1, '{coverage.MARKS}'
+        FROM generate_series(%(since)s, %(until)s, '{PERIOD.seconds} s') start
+        WHERE start < %(until)s
     ), old AS (
         SELECT * FROM monitoring_period WHERE start >= %(since)s AND start < %(until)s
-    ), changed AS (
-        SELECT scope, start, name,
-            coalesce(fresh.value, 0) AS value, coalesce(old.counted, 0) AS counted
+    ), compared AS (
+        SELECT scope, start, name, old.value AS was, coalesce(old.counted, 0) AS counted,
+            CASE WHEN %(only_add)s AND old.value > 0 THEN old.value
+                WHEN starts_with(name, '{facts.LARGEST}') THEN greatest(fresh.value, old.value)
+                ELSE coalesce(fresh.value, 0) END AS value
         FROM fresh FULL JOIN old USING (scope, start, name)
-        WHERE scope IS NOT NULL AND coalesce(fresh.value, 0) IS DISTINCT FROM old.value
+    ), changed AS (
+        SELECT * FROM compared WHERE scope IS NOT NULL AND value IS DISTINCT FROM was
     ), saved AS (
         INSERT INTO monitoring_period (scope, start, name, value, counted)
         SELECT scope, start, name, value, greatest(value, counted) FROM changed
@@ -54,21 +61,17 @@ _ROLL = f"""
     )
     INSERT INTO monitoring_total AS total (scope, name, value)
     SELECT scope, name, sum(value - counted) FROM changed
-    WHERE value > counted AND NOT starts_with(name, '{facts.LARGEST}') GROUP BY scope, name
+    WHERE value > counted AND NOT starts_with(name, '{facts.LARGEST}')
+        AND scope <> '{coverage.MARKS}'
+    GROUP BY scope, name
     ON CONFLICT (scope, name) DO UPDATE SET value = total.value + excluded.value
 """
 
 
-def floor(at: datetime, step: timedelta = PERIOD) -> datetime:
-    """Returns the start of the step that holds a time."""
-    epoch = datetime.fromtimestamp(0, UTC)
-    return epoch + (at - epoch) // step * step
-
-
 def note_late(times: Iterable[float]) -> None:
-    """Marks the periods that hold these Unix times, so that the worker sums them again.
+    """Notes the periods that hold these Unix times as stale, so that the worker sums them again.
 
-    An existing mark is updated to lock it. The worker then skips that period until the caller's
+    An existing note is updated to lock it. The worker then skips that period until the caller's
     transaction has committed the late record.
     """
     starts = sorted({floor(datetime.fromtimestamp(at, UTC)) for at in times})
@@ -82,10 +85,32 @@ def note_late(times: Iterable[float]) -> None:
 
 
 def roll_up(now: datetime, kept_for: timedelta) -> None:
-    """Brings the roll-ups up to date. After an upgrade or a long stop, that takes several runs."""
+    """Brings the roll-ups up to date. After an upgrade or a long stop, that takes several runs.
+
+    Every run does the newest records first, so a backlog never holds up the charts or the counters.
+    """
     deadline = time.monotonic() + WORK_SECONDS
-    while _roll_some(now - SETTLED_AFTER, now - kept_for) and time.monotonic() < deadline:
-        pass
+    jobs = (lambda: _sum_new(now - SETTLED_AFTER), lambda: _sum_stale(now - kept_for), _catch_up)
+    for job in jobs:
+        has_more = True
+        while has_more:
+            with transaction.atomic():
+                if not _take_turn():
+                    return
+                has_more = job()
+            if has_more and time.monotonic() >= deadline:
+                return
+
+
+def is_up_to_date(now: datetime) -> bool:
+    """Returns whether `roll_up` has nothing left to do but to sum the last few seconds."""
+    reached = reach()
+    return (
+        reached >= now - 2 * SETTLED_AFTER
+        and coverage.has_no_gap(reached)
+        and not StalePeriod.objects.exists()
+        and not blocks.missing([_closed(reached)])
+    )
 
 
 def read(
@@ -95,36 +120,13 @@ def read(
     agent: str | None,
     only: Sequence[facts.Fact] = (),
 ) -> dict[int, dict[str, float]]:
-    """Returns the values of all the facts, or `only` some, for each step from `since`, by index.
-
-    A long span is read from the periods that fit its steps, and from the records for the rest.
-    """
-    spans, rolled = [(since, until)], (since, since)
-    fits = not step % PERIOD and since == floor(since)
-    if until - since > LONGEST_UNROLLED and (fits or step >= until - since):
-        first, last = floor(since + PERIOD - timedelta.resolution), floor(min(reach(), until))
-        if first < last:
-            spans, rolled = [(since, first), (last, until)], (first, last)
-    number = "floor(date_part('epoch', at - %(origin)s) / %(step)s)::int"
-    summed = f"SELECT {number}, name, {facts.AGGREGATE_SQL} FROM ({{}}) f WHERE {{}} GROUP BY 1, 2"
-    of_agent = "true" if agent is None else "agent = %(agent)s"
-    of_records = facts.as_sql(only or rolled_up_facts())
-    queries = [(summed.format(of_records, of_agent), span) for span in spans]
-    queries.append((summed.format(_periods_sql(only), "true"), rolled))
-    scope = ALL_AGENTS if agent is None else AGENT + agent
-    known: dict[str, Any] = {
-        "origin": since,
-        "step": step.total_seconds(),
-        "agent": agent,
-        "scope": scope,
-    }
+    """Returns the values of all the facts, or `only` some, for each step from `since`, by index."""
     steps: dict[int, dict[str, float]] = defaultdict(dict)
-    with connection.cursor() as cursor:
-        for query, (start, end) in queries:
-            if start < end:
-                cursor.execute(query, known | {"since": start, "until": end})
-                for index, name, value in cursor.fetchall():
-                    facts.merge(steps[index], [(name, value)])
+    if since < until:
+        since, scope = since.astimezone(UTC), ALL_AGENTS if agent is None else AGENT + agent
+        starts = [since + index * step for index in range(-((since - until) // step))]
+        found = reading.read([*starts, until], scope, only)
+        steps |= {index: scopes[scope] for index, scopes in found.items()}
     return steps
 
 
@@ -144,55 +146,69 @@ def totals_of(*wanted: facts.Fact) -> facts.Sums:
     return facts.Sums(dict(rows.values_list("name", "value")))
 
 
-def reach() -> datetime:
-    """Returns the time up to which the records have been rolled up."""
-    routine = Routine.objects.filter(name=_ROUTINE).first()
-    return routine.ran_at if routine else datetime.fromtimestamp(0, UTC)
-
-
-def _periods_sql(only: Sequence[facts.Fact]) -> str:
-    """Returns a query for the stored sums of some facts, or of all if none is given.
-
-    Each prefix has its own query, because the index can test one prefix but not an OR of several.
-    """
-    names = {fact.name.partition(":")[0] for fact in only} or {""}
-    prefixes = [name for name in names if not name.startswith(tuple(names - {name}))]
-    return " UNION ALL ".join(
-        "SELECT start AS at, name, value FROM monitoring_period WHERE scope = %(scope)s "
-        "AND start >= %(since)s AND start < %(until)s AND value > 0"
-        + (f" AND starts_with(name, '{prefix}')" if prefix else "")
-        for prefix in sorted(prefixes)
-    )
-
-
-@transaction.atomic
-def _roll_some(settled: datetime, oldest_kept: datetime) -> bool:
-    """Sums one stale period, or else the next new ones. Returns whether there is more to do."""
+def _take_turn() -> bool:
+    """Takes the roll-ups' lock for this transaction, unless another worker has it."""
     db.end_transaction_if_idle(LONGEST_IDLE_SECONDS)
-    if not db.try_lock("periods"):
-        return False
-    roll = _ROLL.format(facts=facts.as_sql(rolled_up_facts()))
     with connection.cursor() as cursor:
-        routine = Routine.objects.filter(name=_ROUTINE).first()
-        reached = routine.ran_at if routine else _first_record() or settled
-        since = floor(reached) - PERIOD
-        stale = StalePeriod.objects.select_for_update(skip_locked=True).order_by("start").first()
-        if stale is not None:
-            start = stale.start
-            stale.delete()
-            # Retention may have deleted some records of an old period, so its sums must stay.
-            if oldest_kept <= start < since:
-                cursor.execute(roll, {"since": start, "until": start + PERIOD})
-            return True
-        until = max(reached, min(reached + LONGEST_STEP, settled))
-        cursor.execute(roll, {"since": since, "until": until})
-    Routine.ran(_ROUTINE, until)
+        cursor.execute("SET LOCAL jit = off")  # Compiling these queries outlasts running them.
+    return db.try_lock("periods")
+
+
+def _sum_new(settled: datetime) -> bool:
+    """Sums the last whole period again, and the next ones. Returns whether there are more."""
+    routine = Routine.objects.filter(name=coverage.REACH).first()
+    reached = routine.ran_at if routine else reading.first_record() or settled
+    until = max(reached, min(reached + LONGEST_STEP, settled))
+    _sum(Span(_reopened_from(reached), until))
+    Routine.ran(coverage.REACH, until)
+    # The marks are read afresh once in each period, in case an earlier release has cleared some.
+    if floor(until) == floor(reached) and coverage.has_no_gap(reached):
+        coverage.note_no_gap(until)
     return until < settled
 
 
-def _first_record() -> datetime | None:
-    firsts = (
-        Call.objects.aggregate(at=Min("started_at")),
-        Sample.objects.aggregate(at=Min("as_of")),
-    )
-    return min(filter(None, (first["at"] for first in firsts)), default=None)
+def _sum_stale(oldest_kept: datetime) -> bool:
+    """Sums the newest of the periods that have had late records. Returns whether there were any."""
+    stale = StalePeriod.objects.select_for_update(skip_locked=True).order_by("-start")
+    starts = list(stale.values_list("start", flat=True)[: LONGEST_STEP // PERIOD])
+    starts = [start for start in starts if start > starts[0] - LONGEST_STEP]
+    StalePeriod.objects.filter(start__in=starts).delete()
+    # Retention may have deleted some records of an old period, so its sums must stay. The next run
+    # sums the newest periods anyway.
+    reopened = _reopened_from(reach())
+    if due := [start for start in starts if oldest_kept <= start < reopened]:
+        _sum(Span(due[-1], due[0] + PERIOD))
+    return bool(starts)
+
+
+def _catch_up() -> bool:
+    """Builds some blocks, or else fills the newest gap. Returns whether there may be more to do."""
+    reached = reach()
+    closed = _closed(reached)
+    gaps = coverage.gaps(coverage.stored(reached), reached)
+    if blocks.build_some(list(spans.without(closed, gaps))):
+        return True
+    if not gaps:
+        coverage.note_no_gap(reached)
+        return False
+    since, until = gaps[-1]
+    # It only adds the missing facts, because the records behind the others may have expired.
+    _sum(Span(max(since, until - LONGEST_STEP), until), only_add=True)
+    return True
+
+
+def _sum(span: Span, only_add: bool = False) -> None:
+    roll = _ROLL.format(facts=facts.as_sql(coverage.stored_facts()))
+    with connection.cursor() as cursor:
+        cursor.execute(roll, span._asdict() | {"mark": coverage.mark(), "only_add": only_add})
+    blocks.discard(span)
+
+
+def _reopened_from(reached: datetime) -> datetime:
+    """Returns the start of the first period that the next run sums again."""
+    return floor(reached) - PERIOD
+
+
+def _closed(reached: datetime) -> Span:
+    """Returns the stored periods that only a late record can change."""
+    return Span(coverage.stored(reached).since, _reopened_from(reached))

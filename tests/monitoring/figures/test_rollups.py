@@ -21,7 +21,7 @@ from monitoring.figures.definitions import (
 )
 from monitoring.figures.kinds import overlaps
 from monitoring.ingest.store import store
-from monitoring.models import Call, Moment, Node, Outage, Period, StalePeriod, Turn
+from monitoring.models import Block, Call, Moment, Node, Outage, Period, StalePeriod, Turn
 from monitoring.privacy import erasure, retention
 from monitoring.repair import dead_nodes
 from tests.records import (
@@ -138,7 +138,9 @@ def test_counters_survive_a_correction_retention_and_their_nodes():
     assert whole.sums.breakdown(CALLS_BY_OUTCOME) == [(["completed"], 1)]
     roll(4 * DAY)
     retention.delete_old(at(4 * DAY), 1, 2)
-    assert [table.objects.count() for table in (Call, Outage, Node, Period)] == [0] * 4
+    assert [table.objects.count() for table in (Call, Outage, Node)] == [0] * 3
+    assert not Period.objects.filter(start__lt=at(DAY)).exists()
+    assert not Block.objects.filter(start__lt=at(DAY)).exists()
     roll(4 * DAY + 10)
     assert counters() == before | {("steadyline_calls_total", "Default", "completed"): 1}
 

@@ -1,0 +1,147 @@
+"""Reads the facts over any spans of time, each part from the cheapest place that is right.
+
+That is a block where one fits, and otherwise the periods. The records themselves give the ragged
+ends, whatever is newer than the roll-ups, and any period that still lacks some of the facts.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import Min
+
+from monitoring.figures import blocks, coverage, facts, spans
+from monitoring.figures.facts import AGENT, AGGREGATE_SQL, ALL_AGENTS, SCOPE_SQL, Fact
+from monitoring.figures.spans import PERIOD, Span
+from monitoring.models import Call, Sample
+
+# Spans up to this are read from the records themselves.
+LONGEST_UNROLLED = timedelta(hours=3)
+
+# Values by stored name, for each scope, for each step.
+Found = dict[int, dict[str, dict[str, float]]]
+
+_STEP = "width_bucket(at, %(bounds)s::timestamptz[]) - 1"
+# Each query gives rows of (step, scope, name, value). This packs them, so that Python has less work.
+_PACKED = """
+    SELECT step, scope, array_agg(name), array_agg(value) FROM ({}) summed
+    WHERE scope IS NOT NULL GROUP BY step, scope
+"""
+# "OFFSET 0" makes Postgres look each span up in the index, whatever it guesses about their number.
+_STORED = f"""
+    SELECT step, scope, name, {AGGREGATE_SQL} AS value FROM (
+        SELECT {_STEP} AS step, p.*
+        FROM unnest(%(period_starts)s::timestamptz[], %(period_ends)s::timestamptz[]) s(at, until),
+            LATERAL (
+                SELECT scope, name, value FROM monitoring_period
+                WHERE {{scope}} AND start >= at AND start < until AND value > 0 AND {{name}} OFFSET 0
+            ) p
+        UNION ALL
+        SELECT {_STEP}, b.*
+        FROM unnest(%(block_starts)s::timestamptz[], %(block_lengths)s::interval[]) s(at, size),
+            LATERAL (
+                SELECT scope, unnest(names) AS name, unnest(sums) AS value FROM monitoring_block
+                WHERE {{scope}} AND length = size AND start = at OFFSET 0
+            ) b
+        WHERE {{name}}
+    ) f GROUP BY step, scope, name
+"""
+_RECORDED_FOR_ONE = f"""
+    SELECT {_STEP} AS step, %(scope)s AS scope, name, {AGGREGATE_SQL} AS value
+    FROM ({{}}) f WHERE %(agent)s::text IS NULL OR agent = %(agent)s GROUP BY 1, 3
+"""
+_RECORDED_FOR_EACH = f"""
+    SELECT step, {SCOPE_SQL} AS scope, name, {AGGREGATE_SQL} AS value
+    FROM (SELECT {_STEP} AS step, * FROM ({{}}) f) f
+    GROUP BY GROUPING SETS ((step, name), (step, name, agent))
+"""
+
+
+def read(bounds: Sequence[datetime], scope: str | None, only: Sequence[Fact] = ()) -> Found:
+    """Returns the values of all the facts, or `only` some, between each bound and the next.
+
+    `scope` is that of a stored sum. None gives every scope: all agents, and each one.
+    """
+    whole = Span(bounds[0], bounds[-1])
+    known: dict[str, Any] = {
+        "bounds": list(bounds[:-1]),
+        "scope": scope,
+        "agent": None if scope in (None, ALL_AGENTS) else str(scope).removeprefix(AGENT),
+    }
+    recorded = (_RECORDED_FOR_ONE if scope else _RECORDED_FOR_EACH).format(
+        facts.as_sql(only or coverage.stored_facts())
+    )
+    found: Found = defaultdict(lambda: defaultdict(dict))
+    with one_snapshot(), connection.cursor() as cursor:
+        fits = all(bound == spans.floor(bound) for bound in bounds[1:-1])
+        from_records = unsummed(whole) if fits else [whole]
+        queries = [(recorded, span._asdict()) for span in from_records]
+        steps = (Span(*pair) for pair in pairwise(bounds))
+        if summed := [part for step in steps for part in spans.without(step, from_records)]:
+            queries.append(_stored(summed, scope, only))
+        for query, parameters in queries:
+            cursor.execute(_PACKED.format(query), known | parameters)
+            for step, of_scope, names, values in cursor.fetchall():
+                facts.merge(found[step][of_scope], zip(names, values, strict=True))
+    return found
+
+
+def unsummed(span: Span) -> list[Span]:
+    """Returns the parts of a span that have to be read from the records."""
+    if span.length <= LONGEST_UNROLLED:
+        return [span]
+    reached = coverage.reach()
+    rolled = Span(span.since, min(span.until, reached)).whole_steps(PERIOD)
+    if gaps := coverage.gaps(rolled, reached):
+        # Where the records have expired, the periods are all that is left.
+        oldest = spans.floor(first_record() or reached)
+        gaps = [Span(max(gap.since, oldest), gap.until) for gap in gaps]
+    return list(spans.without(span, spans.without(rolled, gaps)))
+
+
+def first_record() -> datetime | None:
+    firsts = (
+        Call.objects.aggregate(at=Min("started_at")),
+        Sample.objects.aggregate(at=Min("as_of")),
+    )
+    return min(filter(None, (first["at"] for first in firsts)), default=None)
+
+
+@contextmanager
+def one_snapshot() -> Iterator[None]:
+    """Has every query see the same data, so that no block is deleted between choice and use.
+
+    A transaction that other code has begun is left as it is.
+    """
+    if connection.in_atomic_block:
+        yield
+        return
+    with transaction.atomic(), connection.cursor() as cursor:
+        # Compiling these queries would take longer than running them.
+        cursor.execute(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off; "
+            "SET LOCAL work_mem = '32MB'"
+        )
+        yield
+
+
+def _stored(
+    summed: Sequence[Span], scope: str | None, only: Sequence[Fact]
+) -> tuple[str, dict[str, Any]]:
+    """Returns the query and parameters for spans of whole periods, none of which crosses a bound."""
+    chosen, periods = blocks.cover(summed)
+    query = _STORED.format(
+        scope="scope = %(scope)s" if scope else f"scope <> '{coverage.MARKS}'",
+        name="split_part(name, ':', 1) = ANY(%(names)s::text[])" if only else "true",
+    )
+    return query, {
+        "names": sorted({fact.name.partition(":")[0] for fact in only}),
+        "period_starts": [span.since for span in periods],
+        "period_ends": [span.until for span in periods],
+        "block_starts": [block.since for block in chosen],
+        "block_lengths": [block.length for block in chosen],
+    }
