@@ -1,10 +1,12 @@
-"""The admin's pages for erasing a caller, and for listing past erasures."""
+"""The admin's pages for erasures, prices and objectives."""
 
+import unicodedata
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
+from django.db import models
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
@@ -12,7 +14,10 @@ from django.utils import timezone
 
 from bridge.agents.phone_numbers import PhoneField
 from bridge.twilio import parties
-from monitoring.models import Erasure
+from monitoring import cost
+from monitoring.figures import rollups, usage
+from monitoring.figures.usage import METERS, VOICE_METERS
+from monitoring.models import Erasure, Objective, Price
 from monitoring.privacy import erasure
 
 
@@ -64,3 +69,70 @@ class ErasureAdmin(admin.ModelAdmin[Erasure]):
 
     def has_delete_permission(self, request: HttpRequest, obj: Erasure | None = None) -> bool:
         return False
+
+
+class AmountField(forms.FloatField):
+    """Takes a number as it is copied from a price list, such as "$0.40" or "99.5 %"."""
+
+    widget = forms.TextInput(attrs={"inputmode": "decimal", "size": 10})
+
+    def to_python(self, value: Any) -> Any:
+        text = unicodedata.normalize("NFKC", "" if value is None else str(value))
+        return super().to_python(text.strip("$% "))
+
+
+class PriceForm(forms.ModelForm[Price]):
+    def clean_model(self) -> str:
+        return str(self.cleaned_data["model"]).lower()
+
+    def clean(self) -> dict[str, Any] | None:
+        data = self.cleaned_data
+        if not self.errors:
+            typed = {key for key in METERS if data[key] is not None}
+            if not typed:
+                raise forms.ValidationError("Enter at least one price.")
+            if typed & set(VOICE_METERS):
+                for key in set(VOICE_METERS) - typed - set(cost.built_in(data["model"])):
+                    self.add_error(key, "This model has no built-in price. Enter one, or 0.")
+        return super().clean()
+
+
+@admin.register(Price)
+class PriceAdmin(admin.ModelAdmin[Price]):
+    form = PriceForm
+    formfield_overrides = {models.FloatField: {"form_class": AmountField}}
+    list_display = ["model", "since", *METERS]
+    fieldsets = [
+        (None, {"fields": ["model", "since"]}),
+        (
+            "A voice model, in US dollars for a million tokens",
+            {"fields": VOICE_METERS, "description": "A blank price stays the built-in one."},
+        ),
+        (
+            "A transcription model, in US dollars",
+            {
+                "fields": [key for key in METERS if key not in VOICE_METERS],
+                "description": "The provider reports either tokens or time. Price that one.",
+            },
+        ),
+    ]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        """Also lists the built-in prices, and the models that calls have used without a price."""
+        ever_used = [(timezone.now(), rollups.totals_of(*usage.FACTS))]
+        context = {
+            "unpriced": sorted(filter(None, cost.Prices.load().of_sums(ever_used).unpriced_models)),
+            "built_in_on": cost.BUILT_IN_ON,
+            "headings": [getattr(Price, key).field.verbose_name for key in METERS],
+            "built_in": {
+                model: [rates.get(key) for key in METERS] for model, rates in cost.BUILT_IN.items()
+            },
+        }
+        return super().changelist_view(request, context)
+
+
+@admin.register(Objective)
+class ObjectiveAdmin(admin.ModelAdmin[Objective]):
+    formfield_overrides = {models.FloatField: {"form_class": AmountField}}
+    list_display = ["__str__"]
+    ordering = [models.F("agent__name").asc(nulls_first=True)]

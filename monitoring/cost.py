@@ -9,13 +9,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 import orjson
 from django.utils import timezone
 
+from common import formatting
 from monitoring.figures import usage
+from monitoring.figures.definitions import CALLS
 from monitoring.figures.facts import Sums
+from monitoring.figures.kinds import overlaps
 from monitoring.figures.usage import METERS, VOICE_METERS, Usage
 from monitoring.models import Call, Price
 
@@ -62,6 +65,19 @@ class Cost:
     def is_unknown(self) -> bool:
         """Whether nothing is known to have been spent, though something was."""
         return bool(self.unpriced_calls) and not self.dollars
+
+    @property
+    def unpriced_words(self) -> str:
+        """Says which calls `dollars` leaves out and why, without a capital or a full stop."""
+        names = [name for name, _ in self.unpriced_models.most_common() if name]
+        reasons = []
+        if names:
+            more = f" and {len(names) - 3} more" if names[3:] else ""
+            reasons.append(f"there is no price for {', '.join(names[:3])}{more}")
+        if "" in self.unpriced_models:
+            reasons.append("no model was recorded" + (" for some" if names else ""))
+        calls = formatting.show(self.unpriced_calls, "calls")
+        return f"the cost of {calls} is unknown, because {', and '.join(reasons)}"
 
 
 class Prices:
@@ -142,9 +158,8 @@ class Prices:
         ]
         terms = []
         for key, meter in METERS.items():
-            amount = " - ".join([" + ".join(f"{call}.{name}" for name in meter.plus)] + [
-                f"{call}.{name}" for name in meter.minus
-            ])  # fmt: skip
+            plus, minus = ([f"{call}.{name}" for name in each] for each in meter[:2])
+            amount = " - ".join([" + ".join(plus), *minus])
             price = f"{meter.priced_by}_rates.{key} / {meter.per}"
             terms.append(f"CASE WHEN {amount} > 0 THEN ({amount}) * {price} ELSE 0 END")
         parameters: list[object] = [orjson.dumps(table).decode(), list(self._timelines)]
@@ -156,6 +171,21 @@ def cost_usd(call: Call, prices: Prices | None = None) -> float | None:
     cost = Cost()
     (prices or Prices.load()).add(cost, usage.of_call(call), call.ended_at or call.as_of)
     return None if cost.unpriced_calls else round(cost.dollars, 6)
+
+
+def of_calls_since(since: datetime, now: datetime) -> dict[str | None, Cost]:
+    """Prices the calls that have been in progress since a time, by agent. None is all agents.
+
+    A call in progress counts with what it has used so far, so a long one shows before it ends.
+    """
+    prices, costs = Prices.load(), defaultdict[str | None, Cost](Cost)
+    starts = [since, *prices.changes(since, now)]
+    for start, end in zip_longest(starts, starts[1:]):
+        ended = CALLS.dated(start, end) if end else overlaps(start)
+        for agent, used in usage.by_agent(CALLS.rows().filter(ended)):
+            for whose in (agent, None):
+                prices.add(costs[whose], used, start)
+    return dict(costs)
 
 
 def show(dollars: float | None) -> str:

@@ -26,7 +26,7 @@ LONGEST_UNROLLED = timedelta(hours=3)
 Found = dict[int, dict[str, dict[str, float]]]
 
 _STEP = "width_bucket(at, %(bounds)s::timestamptz[]) - 1"
-# Each query gives rows of (step, scope, name, value). This packs them, so that Python has less work.
+# Each query gives rows of (step, scope, name, value). This packs them, to spare Python.
 _PACKED = """
     SELECT step, scope, array_agg(name), array_agg(value) FROM ({}) summed
     WHERE scope IS NOT NULL GROUP BY step, scope
@@ -38,7 +38,8 @@ _STORED = f"""
         FROM unnest(%(period_starts)s::timestamptz[], %(period_ends)s::timestamptz[]) s(at, until),
             LATERAL (
                 SELECT scope, name, value FROM monitoring_period
-                WHERE {{scope}} AND start >= at AND start < until AND value > 0 AND {{name}} OFFSET 0
+                WHERE {{scope}} AND start >= at AND start < until AND value > 0 AND {{name}}
+                OFFSET 0
             ) p
         UNION ALL
         SELECT {_STEP}, b.*
@@ -132,7 +133,7 @@ def one_snapshot() -> Iterator[None]:
 def _stored(
     summed: Sequence[Span], scope: str | None, only: Sequence[Fact]
 ) -> tuple[str, dict[str, Any]]:
-    """Returns the query and parameters for spans of whole periods, none of which crosses a bound."""
+    """Returns the query and parameters for spans of whole periods that cross no bound."""
     chosen, periods = blocks.cover(summed)
     query = _STORED.format(
         scope="scope = %(scope)s" if scope else f"scope <> '{coverage.MARKS}'",

@@ -1,7 +1,7 @@
 """Rolls the facts up by the quarter of an hour, so that a month is read as quickly as a morning.
 
 `Period` holds each quarter's sums, and `Total` their sums over all time. Only this module writes
-facts to them. It also fills the gaps that `coverage` finds, and has `blocks` sum the periods further.
+facts to them. It also fills the gaps that `coverage` finds, and keeps `blocks` up to date.
 """
 
 import time

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from django.db.models import Case, F, FloatField, Q, TextField, Value, When
+from django.db.models import Case, Count, F, FloatField, Q, QuerySet, Sum, TextField, Value, When
 from django.db.models.functions import Concat, Greatest
 
 from monitoring.figures.definitions import CALLS
@@ -81,17 +81,25 @@ _GROUP = {
     ),
     "models": Concat("model", Value("\t"), "transcription_model", output_field=TextField()),
 }
-_CALLS = Fact("used_by", CALLS, by=_GROUP)
+CALLS_BY_MODELS = Fact("used_by", CALLS, by=_GROUP)
 _AMOUNTS = {
     key: Fact(f"used_{key}", CALLS, value=meter.expression, by=_GROUP)
     for key, meter in METERS.items()
 }
-FACTS = (_CALLS, *_AMOUNTS.values())
+FACTS = (CALLS_BY_MODELS, *_AMOUNTS.values())
 
 
 def of_call(call: Call) -> Usage:
     amounts = {key: meter.of(call) for key, meter in METERS.items()}
     return Usage(call.model, call.transcription_model, amounts)
+
+
+def by_agent(calls: QuerySet[Call]) -> Iterator[tuple[str, Usage]]:
+    """Yields the usage of each group of some calls, with the name of its agent."""
+    groups = calls.values_list("agent_name", "model", "transcription_model", _GROUP["needs"])
+    sums = {f"sum_{key}": Sum(meter.expression) for key, meter in METERS.items()}
+    for agent, model, transcriber, _, count, *amounts in groups.annotate(n=Count("*"), **sums):
+        yield agent, Usage(model, transcriber, dict(zip(METERS, amounts, strict=True)), count)
 
 
 def of_sums(sums: Sums) -> Iterator[Usage]:
@@ -100,6 +108,6 @@ def of_sums(sums: Sums) -> Iterator[Usage]:
     for key, fact in _AMOUNTS.items():
         for group, amount in sums.breakdown(fact):
             amounts[tuple(group)][key] = amount
-    for (needs, models), calls in sums.breakdown(_CALLS):
+    for (needs, models), calls in sums.breakdown(CALLS_BY_MODELS):
         model, _, transcription_model = models.partition("\t")
         yield Usage(model, transcription_model, amounts[needs, models], int(calls))
