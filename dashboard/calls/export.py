@@ -1,58 +1,176 @@
-"""Exports calls as CSV.
+"""Exports calls as CSV, and holds what the other CSV files share with that one.
 
-Postgres formats the CSV, so that the node, which also carries audio, only passes the bytes on.
+The calls are sent in batches, so that an export of any size takes little memory, and holds a
+connection only while a batch is being read. Postgres formats them, so that the node, which also
+carries audio, only passes the bytes on.
 """
 
+import csv
+import io
+import re
 from codecs import BOM_UTF8
-from datetime import tzinfo
+from collections.abc import AsyncIterator, Iterable, Iterator
+from datetime import datetime, tzinfo
 
-from django.db import connection, transaction
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIRequest
+from django.db import close_old_connections, connection, transaction
 from django.db.models import Case, Q, QuerySet, When
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.utils.http import content_disposition_header
 
-from bridge.records import Outcome
-from monitoring import callers
+from bridge.records import TEST_CALL_PREFIX, MomentKind, Outcome, Result
+from common.db import QueryThreads
+from monitoring import callers, problems
+from monitoring.cost import Prices
 from monitoring.models import CALLER_KEY, Call, Moment
 
-MOST_ROWS = 50_000
+BATCH_CALLS = 2000
+CUT_SHORT = b'"This export was cut short by an error, and some calls are missing."\n'
+
+_CONTENT_TYPE = "text/csv; charset=utf-8"
+# Matches where a spreadsheet would take a cell for a formula. Python and Postgres both read it.
+_FORMULA = r"^(?=[\s\u3000]*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])"
+# However many exports are running, they take no more of the node's connections than this.
+_threads = QueryThreads("export", 2)
+
+_JOINS = f"""
+    CROSS JOIN LATERAL (
+        SELECT count(*) AS outages, avg(recovery_seconds) AS recovery_seconds,
+            count(*) FILTER (WHERE result = '{Result.RECOVERED}') AS recovered
+        FROM monitoring_outage WHERE call_id = c.id
+    ) outages CROSS JOIN LATERAL (
+        SELECT count(*) AS replies, avg(seconds) AS mean_reply,
+            percentile_cont(0.95) WITHIN GROUP (ORDER BY seconds) AS p95_reply
+        FROM monitoring_moment WHERE call_id = c.id AND kind = '{MomentKind.REPLY}'
+    ) replies
+"""
 
 
-def csv(calls: QuerySet[Call], full_numbers: bool, zone: tzinfo) -> bytes:
-    """Returns the calls as UTF-8 with a byte order mark, without which Excel misreads the file."""
-    # Most calls are completed, and so had no transfer to look up.
-    transfer = Case(When(~Q(outcome=Outcome.COMPLETED), then=Moment.transfer_result()))
-    calls = calls.alias(caller_key=CALLER_KEY).annotate(masked=callers.MASKED, transfer=transfer)
-    columns = {
-        "sid": _text("id"),
-        "started": "to_char(started_at AT TIME ZONE zone, 'YYYY-MM-DD HH24:MI:SS')",
-        "time_zone": "zone",
-        "seconds": "round(date_part('epoch', ended_at - started_at))",
-        "caller": _text("caller" if full_numbers else "masked"),
-        "called": _text("called"),
-        "agent": _text("agent_name"),
-        "outcome": "outcome",
-        "cause": _text("cause"),
-        "outages": "(SELECT count(*) FROM monitoring_outage WHERE call_id = c.id)",
-        "required_tool": _text("required_tool"),
-        "missed_tool": "missed_tool::text",
-        "transfer": _text("transfer"),
-    }
-    found, parameters = calls.query.sql_with_params()
-    selected = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-    query = (
-        f"SELECT {selected} FROM (SELECT %s::text AS zone) z, ({found}) c ORDER BY started_at DESC"
-    )
-    with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute("SET LOCAL jit = off")  # Compiling this query takes longer than running it.
-        statement = f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER, FORCE_QUOTE *)"
-        with cursor.copy(connection.ops.compose_sql(statement, [str(zone), *parameters])) as rows:  # type: ignore[attr-defined]
-            return BOM_UTF8 + b"".join(rows)
+def response(
+    request: HttpRequest, calls: QuerySet[Call], full_numbers: bool, zone: tzinfo
+) -> StreamingHttpResponse:
+    """Streams all the calls of an unsliced queryset, newest first."""
+    batches = _batches(calls, full_numbers, zone, Prices.load())
+    # Under ASGI, Django would read the whole of an ordinary iterator before sending any of it.
+    content = _on_threads(batches) if isinstance(request, ASGIRequest) else batches
+    headers = _attachment("calls.csv") | {"X-Accel-Buffering": "no"}
+    return StreamingHttpResponse(content, _CONTENT_TYPE, headers=headers)
 
 
-def _text(sql: str) -> str:
-    """Wraps a text column's SQL so that a value that looks like a formula gets an apostrophe.
+def small_file(filename: str, rows: Iterable[Iterable[object]]) -> HttpResponse:
+    """Returns a few rows as a download. Text is guarded, and None is an empty cell."""
+    file = io.StringIO()
+    csv.writer(file).writerows([cell(v) if isinstance(v, str) else v for v in row] for row in rows)
+    content = BOM_UTF8 + file.getvalue().encode()
+    return HttpResponse(content, _CONTENT_TYPE, headers=_attachment(filename))
+
+
+def cell(value: str) -> str:
+    """Puts an apostrophe before a value that looks like a formula.
 
     A spreadsheet would otherwise run the value, or take a number with a `+` for a sum.
     """
-    return (
-        rf"regexp_replace({sql}, '^(?=[\s\u3000]*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])', '''')"
+    return re.sub(_FORMULA, "'", value)
+
+
+def text(sql: str) -> str:
+    """Wraps a text column's SQL so that it does what `cell` does."""
+    return f"regexp_replace({sql}, '{_FORMULA}', '''')"
+
+
+def _attachment(filename: str) -> dict[str, str]:
+    return {"Content-Disposition": str(content_disposition_header(True, filename))}
+
+
+async def _on_threads(batches: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Reads each batch once the one before it has been sent.
+
+    After an error the server drops the connection without ending the response, so that the download
+    fails. The last line says so too, for a client that keeps what it has received.
+    """
+    # The request's own thread would otherwise keep its connection until the response has ended.
+    await sync_to_async(close_old_connections)()
+    try:
+        while batch := await _threads.run(lambda: next(batches, b"")):
+            yield batch
+    except Exception:
+        yield CUT_SHORT
+        raise
+
+
+def _batches(
+    calls: QuerySet[Call], full_numbers: bool, zone: tzinfo, prices: Prices
+) -> Iterator[bytes]:
+    """Yields the header and then the rows. Without a byte order mark, Excel misreads UTF-8."""
+    cost, price_joins, price_parameters = prices.as_sql("c")
+    columns = _columns(full_numbers, cost)
+    yield BOM_UTF8 + ",".join(columns).encode() + b"\n"
+    quoted = (
+        f"""coalesce('"' || replace(({sql})::text, '"', '""') || '"', '')"""
+        for sql in columns.values()
     )
+    line = " || ',' || ".join(quoted)
+    # Most calls are completed, and so had no transfer to look up.
+    transfer = Case(When(~Q(outcome=Outcome.COMPLETED), then=Moment.transfer_result()))
+    described = Call.objects.alias(caller_key=CALLER_KEY).annotate(
+        masked=callers.MASKED, transfer=transfer
+    )
+    older = Q()
+    while not calls.query.is_empty():
+        batch = calls.filter(older).order_by("-started_at", "-id").values("id")[:BATCH_CALLS]
+        found, parameters = described.filter(id__in=batch).query.sql_with_params()
+        query = f"""
+            SELECT string_agg({line} || E'\\n', '' ORDER BY c.started_at DESC, c.id DESC),
+                min(c.started_at), (array_agg(c.id ORDER BY c.started_at, c.id))[1]
+            FROM (SELECT %s::text AS zone) z, ({found}) c {price_joins} {_JOINS}
+        """
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SET LOCAL jit = off")  # Compiling this takes longer than running it.
+            cursor.execute(query, [str(zone), *parameters, *price_parameters])
+            lines, started_at, sid = cursor.fetchone()
+        if lines is None:
+            return
+        yield lines.encode()
+        older = _older_than(started_at, sid)
+
+
+def _older_than(started_at: datetime, sid: str) -> Q:
+    return Q(started_at__lte=started_at) & (Q(started_at__lt=started_at) | Q(id__lt=sid))
+
+
+def _columns(full_numbers: bool, cost: str) -> dict[str, str]:
+    """Returns the SQL of each column. Programs rely on their order, so a new one goes last."""
+    has = (
+        f"CASE WHEN c.{column} = '{value}' THEN '{problem}' END"
+        for problem, (column, value) in problems.EVIDENCE.items()
+    )
+    found = f"concat_ws(' ', {', '.join(has)})"
+    return {
+        "sid": text("id"),
+        "started": "to_char(started_at AT TIME ZONE zone, 'YYYY-MM-DD HH24:MI:SS')",
+        "time_zone": "zone",
+        "seconds": "round(date_part('epoch', ended_at - started_at))",
+        "caller": text("caller" if full_numbers else "masked"),
+        "called": text("called"),
+        "agent": text("agent_name"),
+        "outcome": "outcome",
+        "cause": text("cause"),
+        "outages": "outages.outages",
+        "required_tool": text("required_tool"),
+        "missed_tool": "missed_tool",
+        "transfer": text("transfer"),
+        "served": f"CASE WHEN ended_at IS NOT NULL THEN {found} = '' END",
+        "problems": found,
+        "cost_usd": f"coalesce(round(({cost})::numeric, 6)::text, 'unknown')",
+        "model": text("model"),
+        "transcription_model": text("transcription_model"),
+        "provider": text("provider"),
+        "replies": "replies.replies",
+        "mean_reply_seconds": "round(mean_reply::numeric, 3)",
+        "p95_reply_seconds": "round(p95_reply::numeric, 3)",
+        "recovered_outages": "recovered",
+        "mean_recovery_seconds": "round(recovery_seconds::numeric, 3)",
+        "session_resets": "SELECT count(*) FROM monitoring_reset WHERE call_id = c.id AND done",
+        "test": f"starts_with(id, '{TEST_CALL_PREFIX}')",
+    }
