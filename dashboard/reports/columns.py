@@ -1,0 +1,104 @@
+"""Defines each column of a report once, for the page, its sorting, its links and the CSV."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dashboard.reports.report import AgentRow, WeekRow
+from monitoring import cost
+from monitoring.figures import definitions as figures
+from monitoring.figures.kinds import Figure
+
+Row = AgentRow | WeekRow
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str  # its name in the CSV and in `sort`
+    title: str  # Without one, it is only in the CSV.
+    value: Callable[[Any], float | None]  # None means no data.
+    words: Callable[[Any], str] = str  # for a value that is not None
+    calls: Mapping[str, str] = field(default_factory=dict)  # the filters of the calls behind it
+    lowest_first: bool = False  # whether the worst values, which a sort starts with, are the lowest
+
+
+def _percent(digits: int) -> Callable[[float], str]:
+    """Returns a format that never rounds a share to none or to all."""
+
+    def words(share: float) -> str:
+        step = 10**-digits
+        percent = min(max(100 * share, step), 100 - step) if 0 < share < 1 else 100 * share
+        return f"{percent:,.{0 if share in (0, 1) else digits}f}%".replace("-", "\N{MINUS SIGN}")
+
+    return words
+
+
+_COUNT, _SECONDS = "{:,.0f}".format, "{:.2f} s".format
+
+
+def _of(
+    figure: Figure,
+    key: str,
+    title: str = "",
+    words: Callable[[Any], str] = str,
+    quantity: str = "value",
+) -> Column:
+    def value(row: Row) -> float | None:
+        found: float | None = getattr(row.figures[figure.key], quantity)
+        return found
+
+    return Column(key, title, value, words, {"figure": figure.key}, not figure.higher_is_worse)
+
+
+_UNSERVED = {"figure": figures.SERVED_RATE.key}
+_ENDED = {"figure": figures.CALLS_ENDED.key}
+SERVED = _of(figures.SERVED_RATE, "served_rate", "Served", _percent(2))
+BUDGET = Column(
+    "error_budget_left", "Error budget left", lambda r: r.budget_left, _percent(0), _UNSERVED, True
+)
+REPLY = _of(figures.REPLY_LATENCY, "p95_reply_seconds", "Reply p95", "{:.1f} s".format, "p95")
+COST = Column(
+    "cost_usd", "Cost", lambda r: None if r.cost.is_unknown else r.cost.dollars, cost.show, _ENDED
+)
+OF_AGENTS = (
+    Column("calls", "Calls", lambda row: row.calls, _COUNT, _ENDED),
+    SERVED,
+    _of(figures.SERVED_RATE, "unserved_calls", quantity="rest"),
+    Column("objective", "Objective", lambda row: row.objective, lambda v: f"{100 * v:g}%"),
+    BUDGET,
+    _of(figures.DISCONNECT_RATE, "disconnect_rate", "Disconnect rate", _percent(1)),
+    _of(figures.RECONNECT_SUCCESS, "reconnect_success_rate", "Reconnect success", _percent(1)),
+    _of(figures.RECOVERY_TIME, "mean_recovery_seconds", "Mean recovery", _SECONDS),
+    _of(figures.SESSION_RESETS, "session_resets", "Session resets", _COUNT),
+    REPLY,
+    _of(figures.MISSED_TOOL, "missed_tool_rate", "Missed required tool", _percent(1)),
+    COST,
+    Column("unpriced_calls", "", lambda row: row.cost.unpriced_calls),
+)
+
+ABANDONMENT = _of(figures.ABANDONMENT, "abandonment_rate", "Abandonment", _percent(2))
+RECOVERY = _of(figures.RECOVERY_TIME, "mean_recovery_seconds", "Mean recovery", _SECONDS)
+OF_WEEKS = (
+    _of(figures.CALLS_ENDED, "calls", "Calls", _COUNT, "samples"),
+    _of(figures.ABANDONMENT, "abandoned_calls", quantity="total"),
+    ABANDONMENT,
+    _of(figures.RECOVERY_TIME, "recovered_outages", quantity="samples"),
+    RECOVERY,
+    _of(figures.RECOVERY_TIME, "p95_recovery_seconds", "Recovery p95", "{:.1f} s".format, "p95"),
+)
+
+BY_NAME = "agent"
+SORTS = [BY_NAME, *(column.key for column in OF_AGENTS)]
+
+
+def in_order(rows: Sequence[AgentRow], sort: str) -> list[AgentRow]:
+    """Sorts rows that are in the order of their names. A "-" before the key means descending.
+
+    Rows with no data come last either way.
+    """
+    key, descending = sort.removeprefix("-"), sort.startswith("-")
+    if key == BY_NAME:
+        return list(reversed(rows) if descending else rows)
+    value = next(column.value for column in OF_AGENTS if column.key == key)
+    sign = -1 if descending else 1
+    return sorted(rows, key=lambda row: ((found := value(row)) is None, sign * (found or 0)))

@@ -1,0 +1,149 @@
+"""The days that a report covers, and the form that chooses them."""
+
+import re
+import unicodedata
+from calendar import monthrange
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+from django import forms
+from django.http import QueryDict
+from django.utils import timezone
+
+from monitoring.figures.spans import Span
+
+DAY = timedelta(days=1)
+YEARS = range(2000, 3000)
+
+
+@dataclass(frozen=True)
+class Days:
+    """Whole days of one time zone, from `first` to `last` inclusive. A week starts on Monday."""
+
+    kind: Literal["week", "month", "range"]
+    first: date
+    last: date
+    zone: tzinfo
+
+    @classmethod
+    def week(cls, day: date, zone: tzinfo) -> "Days":
+        monday = day - day.weekday() * DAY
+        return cls("week", monday, monday + 6 * DAY, zone)
+
+    @classmethod
+    def month(cls, day: date, zone: tzinfo) -> "Days":
+        _, length = monthrange(day.year, day.month)
+        return cls("month", day.replace(day=1), day.replace(day=length), zone)
+
+    @property
+    def span(self) -> Span:
+        midnights = (datetime.combine(d, time(), self.zone) for d in (self.first, self.last + DAY))
+        return Span(*(at.astimezone(UTC) for at in midnights))
+
+    @property
+    def previous(self) -> "Days":
+        return self.month(self.first - DAY, self.zone) if self.kind == "month" else self._moved(-1)
+
+    @property
+    def next(self) -> "Days":
+        return self.month(self.last + DAY, self.zone) if self.kind == "month" else self._moved(1)
+
+    @property
+    def query(self) -> dict[str, str]:
+        """The parameters that choose these days, apart from the zone."""
+        if self.kind == "range":
+            return {"from": str(self.first), "to": str(self.last)}
+        return {self.kind: str(self.first) if self.kind == "week" else f"{self.first:%Y-%m}"}
+
+    def weeks(self) -> Iterator["Days"]:
+        """Yields each week that has any of these days."""
+        week = self.week(self.first, self.zone)
+        while week.first <= self.last:
+            yield week
+            week = week.next
+
+    def __str__(self) -> str:
+        first, last = self.first, self.last
+        if self.kind == "month":
+            return f"{first:%B %Y}"
+        end = f"{last.day} {last:%b %Y}"
+        if first == last:
+            return end
+        year = "" if first.year == last.year else f" {first.year}"
+        return f"{first.day} {first:%b}{year} to {end}"
+
+    def _moved(self, times: int) -> "Days":
+        by = times * (self.last + DAY - self.first)
+        return replace(self, first=self.first + by, last=self.last + by)
+
+
+class DayField(forms.Field):
+    """Takes a date that starts with its year. With `whole`, it may also name a week or a month."""
+
+    def __init__(self, example: str, whole: bool = False) -> None:
+        super().__init__(required=False)
+        self._example, self._whole = example, whole
+
+    def to_python(self, value: Any) -> date | None:
+        text = unicodedata.normalize("NFKC", value or "").strip()
+        if not text:
+            return None
+        with suppress(ValueError):
+            if (day := self._parse(text)).year in YEARS:
+                return day
+        raise forms.ValidationError(
+            f"“{text[:40]}” is not a date. Enter one such as {self._example}."
+        )
+
+    def _parse(self, text: str) -> date:
+        parts = re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", text)
+        if parts and (parts[3] or self._whole):
+            return date(int(parts[1]), int(parts[2]), int(parts[3] or 1))
+        return date.fromisoformat(text.upper())  # This also reads a week, such as 2026-W23.
+
+
+class DaysForm(forms.Form):
+    """Reads `week`, `month`, or `from` and `to`, in the zone `tz`. With none, it is this week."""
+
+    week = DayField("2026-06-01")
+    month = DayField("2026-06", whole=True)
+    to = DayField("2026-06-30")
+    tz = forms.CharField(label="Time zone", required=False)
+
+    def __init__(self, query: QueryDict, now: datetime) -> None:
+        super().__init__(query)
+        self.fields["from"] = DayField("2026-06-01")
+        self._now = now
+        self.zone: tzinfo = timezone.get_default_timezone()
+        self.days: Days | None = None
+        self.full_clean()
+
+    def clean_tz(self) -> None:
+        if name := self.cleaned_data["tz"]:
+            try:
+                self.zone = ZoneInfo(name)
+            except (KeyError, ValueError, OSError):
+                message = f"“{name[:40]}” is not a time zone. Enter one such as Asia/Tokyo."
+                raise forms.ValidationError(message) from None
+
+    def clean(self) -> None:
+        if self.errors:
+            return
+        week, month, first, last = map(self.cleaned_data.get, ("week", "month", "from", "to"))
+        today = self._now.astimezone(self.zone).date()
+        if sum(map(bool, (week, month, first or last))) > 1:
+            self.add_error(None, "Choose only one of a week, a month and a range.")
+        elif last and not first:
+            self.add_error("from", "Enter the first day too.")
+        elif first and last and last < first:
+            self.add_error("to", "The last day is before the first.")
+        elif first:
+            self.days = Days("range", first, last or max(first, today), self.zone)
+        else:
+            self.days = (
+                Days.month(month, self.zone) if month else Days.week(week or today, self.zone)
+            )

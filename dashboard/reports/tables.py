@@ -1,0 +1,115 @@
+"""Turns a report's rows into HTML and into the rows of a CSV file.
+
+The cells are written here because a template takes longer over 400 agents than the query does.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from urllib.parse import urlencode
+
+from django.urls import reverse
+from django.utils.safestring import SafeString, mark_safe
+
+from dashboard.reports import columns
+from dashboard.reports.columns import Column, Row
+from dashboard.reports.report import AgentRow, Report
+from monitoring.figures.kinds import BOUNDS
+from monitoring.figures.spans import Span
+
+TOTAL = "All agents"
+_NO_DATA = '<td class="muted">no data</td>'
+
+
+def shown(some: Sequence[Column]) -> list[Column]:
+    return [column for column in some if column.title]
+
+
+def agents_html(report: Report, rows: Sequence[AgentRow]) -> SafeString:
+    calls, titled = _calls_url(report, report.span), shown(columns.OF_AGENTS)
+    lines = []
+    for row in rows:
+        url = calls + (f"&amp;{urlencode({'agent': row.name})}" if row.name else "")
+        name = TOTAL if row.name is None else escape(row.name or "No agent")
+        # The list of calls cannot pick out those that had no agent.
+        cells = (_agent_cell(c, row, url if row.name != "" else "") for c in titled)
+        lines.append(f'<tr><th scope="row">{name}</th>{"".join(cells)}</tr>')
+    return mark_safe("\n".join(lines))
+
+
+def weeks_html(report: Report) -> SafeString:
+    """Gives abandonment and recovery time a bar each, so that the eye can compare their weeks."""
+    longest = {
+        column.key: max(column.value(week) or 0 for week in report.weeks)
+        for column in (columns.ABANDONMENT, columns.RECOVERY)
+    }
+    lines = []
+    for week in report.weeks:
+        url, cells = _calls_url(report, week.span), []
+        for column in shown(columns.OF_WEEKS):
+            value = column.value(week)
+            cells.append(
+                _NO_DATA if value is None else _cell(column.words(value), url, column.calls)
+            )
+            if column.key in longest:
+                width = 100 * (value or 0) / (longest[column.key] or 1)
+                bar = f'<svg aria-hidden="true"><rect width="{width:.1f}%" height="100%"/></svg>'
+                cells.append(f'<td class="bar {column.key}">{bar}</td>')
+        name = f"{week.days.first.day} {week.days.first:%b %Y}"
+        part = ' <span class="muted">(part)</span>' if week.is_partial else ""
+        lines.append(f'<tr><th scope="row">{name}{part}</th>{"".join(cells)}</tr>')
+    return mark_safe("\n".join(lines))
+
+
+def agents_csv(report: Report, rows: Sequence[AgentRow]) -> Iterator[list[object]]:
+    """Yields the header, the agents, and then the total, whose `agent` is empty."""
+    yield ["agent", "from", "until", *(column.key for column in columns.OF_AGENTS)]
+    for row in [*rows, *filter(None, [report.total])]:
+        name = "No agent" if row.name == "" else row.name
+        yield [name, *_times(report, report.span), *_values(columns.OF_AGENTS, row)]
+
+
+def weeks_csv(report: Report) -> Iterator[list[object]]:
+    yield ["week", "from", "until", *(column.key for column in columns.OF_WEEKS)]
+    for week in report.weeks:
+        yield [week.days.first, *_times(report, week.span), *_values(columns.OF_WEEKS, week)]
+
+
+def _values(some: Sequence[Column], row: Row) -> Iterator[object]:
+    for column in some:
+        if (value := column.value(row)) is None:
+            yield "unknown" if column is columns.COST else None
+        else:
+            yield int(value) if value == int(value) else round(value, 6)
+
+
+def _times(report: Report, span: Span) -> list[str]:
+    return [at.astimezone(report.days.zone).isoformat(" ", "seconds") for at in span]
+
+
+def _calls_url(report: Report, span: Span) -> str:
+    since, until = (int(at.timestamp()) for at in span)
+    query = {"from": since, "to": until, "tz": str(report.days.zone)}
+    return escape(reverse("calls", query=query))
+
+
+def _agent_cell(column: Column, row: AgentRow, url: str) -> str:
+    value = column.value(row)
+    if column is columns.COST and row.cost.unpriced_calls:
+        return _cell(
+            "unknown" if value is None else f"over {column.words(value)}", url, column.calls
+        )
+    if value is None:
+        return _NO_DATA
+    if column is columns.REPLY:  # Nearly every call has a reply, so only the slowest are listed.
+        slower = max([0, *(bound for bound in BOUNDS if bound < value)])
+        return _cell(column.words(value), url, {"slower": str(slower)})
+    is_missed = column in (columns.SERVED, columns.BUDGET) and (row.budget_left or 0) < 0
+    return _cell(column.words(value), url, column.calls, ' class="missed"' if is_missed else "")
+
+
+def _cell(words: str, url: str, filters: Mapping[str, str], attributes: str = "") -> str:
+    """Returns a cell that links to its calls. No argument holds a user's text unescaped."""
+    if url and filters:
+        query = "".join(f"&amp;{name}={value}" for name, value in filters.items())
+        words = f'<a href="{url}{query}">{words}</a>'
+    return f"<td{attributes}>{words}</td>"
