@@ -106,7 +106,7 @@ class PriceAdmin(admin.ModelAdmin[Price]):
         (None, {"fields": ["model", "since"]}),
         (
             "A voice model, in US dollars for a million tokens",
-            {"fields": VOICE_METERS, "description": "A blank price stays the built-in one."},
+            {"fields": [*VOICE_METERS], "description": "A blank price stays the built-in one."},
         ),
         (
             "A transcription model, in US dollars",
@@ -123,9 +123,11 @@ class PriceAdmin(admin.ModelAdmin[Price]):
         context = {
             "unpriced": sorted(filter(None, cost.Prices.load().of_sums(ever_used).unpriced_models)),
             "built_in_on": cost.BUILT_IN_ON,
-            "headings": [getattr(Price, key).field.verbose_name for key in METERS],
             "built_in": {
-                model: [rates.get(key) for key in METERS] for model, rates in cost.BUILT_IN.items()
+                model: [
+                    f"{getattr(Price, key).field.verbose_name} ${rates[key]:g}" for key in rates
+                ]
+                for model, rates in cost.BUILT_IN.items()
             },
         }
         return super().changelist_view(request, context)
@@ -135,4 +137,4 @@ class PriceAdmin(admin.ModelAdmin[Price]):
 class ObjectiveAdmin(admin.ModelAdmin[Objective]):
     formfield_overrides = {models.FloatField: {"form_class": AmountField}}
     list_display = ["__str__"]
-    ordering = [models.F("agent__name").asc(nulls_first=True)]
+    ordering = ["agent__name"]

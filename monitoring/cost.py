@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from itertools import pairwise, zip_longest
+from typing import Any
 
 import orjson
 from django.utils import timezone
@@ -43,9 +44,10 @@ BUILT_IN: dict[str, Rates] = {
     "gpt-live-transcribe": {"transcription_time": 0.017},
     "gpt-realtime-whisper": {"transcription_time": 0.017},
     "whisper-1": {"transcription_time": 0.006},
-    # A call records one total for these, which is mostly audio, so it has the price of input.
-    "gpt-4o-transcribe": {"transcription_tokens": 2.5},
-    "gpt-4o-mini-transcribe": {"transcription_tokens": 1.25},
+    # A call records one total of their tokens, which is mostly audio, so it has the price of input.
+    # Their price for a minute is OpenAI's estimate, for a provider that reports time instead.
+    "gpt-4o-transcribe": {"transcription_tokens": 2.5, "transcription_time": 0.006},
+    "gpt-4o-mini-transcribe": {"transcription_tokens": 1.25, "transcription_time": 0.003},
 }
 _SNAPSHOT = r"-\d{4}-\d\d-\d\d$"
 _ALWAYS, _NEVER = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
@@ -135,7 +137,7 @@ class Prices:
                 self.add(cost, used, at)
         return cost
 
-    def as_sql(self, call: str) -> tuple[str, str, list[object]]:
+    def as_sql(self, call: str) -> tuple[str, str, list[Any]]:
         """Returns `cost_usd` for Postgres: an expression, the joins it needs, and their parameters.
 
         `call` is the alias of a row of calls. An export uses this, so that the node that carries
@@ -162,7 +164,7 @@ class Prices:
             amount = " - ".join([" + ".join(plus), *minus])
             price = f"{meter.priced_by}_rates.{key} / {meter.per}"
             terms.append(f"CASE WHEN {amount} > 0 THEN ({amount}) * {price} ELSE 0 END")
-        parameters: list[object] = [orjson.dumps(table).decode(), list(self._timelines)]
+        parameters = [orjson.dumps(table).decode(), list(self._timelines)]
         return " + ".join(terms), " ".join(joins), parameters * len(joins)
 
 

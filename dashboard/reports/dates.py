@@ -39,6 +39,14 @@ class Days:
         _, length = monthrange(day.year, day.month)
         return cls("month", day.replace(day=1), day.replace(day=length), zone)
 
+    @classmethod
+    def between(cls, first: date, last: date, zone: tzinfo) -> "Days":
+        """Returns a range, or the week or the month that has exactly these days."""
+        for whole in (cls.week(first, zone), cls.month(first, zone)):
+            if (whole.first, whole.last) == (first, last):
+                return whole
+        return cls("range", first, last, zone)
+
     @property
     def span(self) -> Span:
         midnights = (datetime.combine(d, time(), self.zone) for d in (self.first, self.last + DAY))
@@ -142,7 +150,7 @@ class DaysForm(forms.Form):
         elif first and last and last < first:
             self.add_error("to", "The last day is before the first.")
         elif first:
-            self.days = Days("range", first, last or max(first, today), self.zone)
+            self.days = Days.between(first, last or max(first, today), self.zone)
         else:
             self.days = (
                 Days.month(month, self.zone) if month else Days.week(week or today, self.zone)

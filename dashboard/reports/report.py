@@ -134,7 +134,9 @@ def _agents(span: Span) -> tuple[AgentRow, list[AgentRow], Measurement]:
         for scope, values in scopes.items():
             facts.merge(whole[scope], values.items())
             priced[scope].append((bounds[step], Sums(values)))
-    percents = dict(Objective.objects.values_list("agent", "served_percent"))
+    percents: dict[int | None, float] = dict(
+        Objective.objects.values_list("agent", "served_percent")
+    )
     ids = dict(Agent.objects.values_list("name", "id"))
     usual = percents.get(None, DEFAULT_OBJECTIVE_PERCENT)
 

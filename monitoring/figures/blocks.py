@@ -8,6 +8,7 @@ and readers use its parts meanwhile.
 from collections.abc import Sequence
 from datetime import timedelta
 from itertools import pairwise
+from typing import Any
 
 from django.db import connection
 from django.db.models import Q
@@ -65,10 +66,10 @@ def build_some(complete: Sequence[Span]) -> bool:
     if chosen := missing(complete)[-BUILT_AT_ONCE:]:
         length = chosen[0].length
         part, starts = _PART_OF[length], [block.since for block in chosen]
+        parameters: dict[str, Any] = {"starts": starts, "length": length, "part": part}
         with connection.cursor() as cursor:
             cursor.execute(
-                _BUILD.format(_PERIODS if part == PERIOD else _SHORTER_BLOCKS),
-                {"starts": starts, "length": length, "part": part},
+                _BUILD.format(_PERIODS if part == PERIOD else _SHORTER_BLOCKS), parameters
             )
     return bool(chosen)
 

@@ -56,9 +56,9 @@ def gaps(within: Span, reached: datetime) -> list[Span]:
     since, until = max(floor(within.since), kept.since), min(floor(within.until), kept.until)
     with connection.cursor() as cursor:
         cursor.execute(
-            """
+            f"""
             SELECT since, until FROM (
-                SELECT lag(start + %(period)s, 1, %(since)s) OVER (ORDER BY start), start
+                SELECT lag(start + '{PERIOD.seconds} s', 1, %(since)s) OVER (ORDER BY start), start
                 FROM (
                     SELECT start FROM monitoring_period
                     WHERE scope = %(scope)s AND name = %(mark)s AND value > 0
@@ -67,7 +67,7 @@ def gaps(within: Span, reached: datetime) -> list[Span]:
                 ) marked
             ) between_marks(since, until) WHERE since < until ORDER BY since
             """,
-            {"period": PERIOD, "since": since, "until": until, "scope": MARKS, "mark": mark()},
+            {"since": since, "until": until, "scope": MARKS, "mark": mark()},
         )
         return [Span(*row) for row in cursor.fetchall()]
 

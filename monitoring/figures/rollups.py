@@ -6,7 +6,7 @@ facts to them. It also fills the gaps that `coverage` finds, and keeps `blocks` 
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from django.db import connection, transaction
@@ -90,7 +90,11 @@ def roll_up(now: datetime, kept_for: timedelta) -> None:
     Every run does the newest records first, so a backlog never holds up the charts or the counters.
     """
     deadline = time.monotonic() + WORK_SECONDS
-    jobs = (lambda: _sum_new(now - SETTLED_AFTER), lambda: _sum_stale(now - kept_for), _catch_up)
+    jobs: list[Callable[[], bool]] = [
+        lambda: _sum_new(now - SETTLED_AFTER),
+        lambda: _sum_stale(now - kept_for),
+        _catch_up,
+    ]
     for job in jobs:
         has_more = True
         while has_more:

@@ -154,7 +154,7 @@ class Migration(migrations.Migration):
                             django.core.validators.MinValueValidator(0),
                             django.core.validators.MaxValueValidator(1000000),
                         ],
-                        verbose_name="transcription, for a million tokens",
+                        verbose_name="a million transcription tokens",
                     ),
                 ),
                 (
@@ -166,7 +166,7 @@ class Migration(migrations.Migration):
                             django.core.validators.MinValueValidator(0),
                             django.core.validators.MaxValueValidator(1000000),
                         ],
-                        verbose_name="transcription, for a minute",
+                        verbose_name="a minute of transcription",
                     ),
                 ),
             ],

@@ -33,8 +33,8 @@ class Price(models.Model):
     audio_input = _rate("audio input")
     cached_audio = _rate("cached audio input")
     audio_output = _rate("audio output")
-    transcription_tokens = _rate("transcription, for a million tokens")
-    transcription_time = _rate("transcription, for a minute")
+    transcription_tokens = _rate("a million transcription tokens")
+    transcription_time = _rate("a minute of transcription")
 
     class Meta:
         ordering = ["model", models.F("since").asc(nulls_first=True)]

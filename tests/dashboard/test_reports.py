@@ -138,6 +138,7 @@ def test_days_are_those_of_the_zone(viewer):
         ({}, "This week is not over yet. The report runs to 9 Jun", "week=2026-06-01", None),
         ({"week": "2026-W23"}, "from before 1 Jun 2026 at 03:00, so the", None, "week=2026-06-08"),
         ({"month": "2026-05"}, "so there is nothing to report", None, "month=2026-06"),
+        ({"from": "2026-05-01", "to": "2026-05-31"}, "nothing to report", None, "month=2026-06"),
         ({"month": "2999-12"}, "This month has not begun", "month=2999-11", None),
         (
             {"from": "2026-06-03", "to": "2026-06-04"},
