@@ -119,9 +119,9 @@ class PriceAdmin(admin.ModelAdmin[Price]):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         """Also lists the built-in prices, and the models that calls have used without a price."""
-        ever_used = [(timezone.now(), rollups.totals_of(*usage.FACTS))]
+        ever_used = cost.Prices.load().of_sums(rollups.totals_of(*usage.FACTS), timezone.now())
         context = {
-            "unpriced": sorted(filter(None, cost.Prices.load().of_sums(ever_used).unpriced_models)),
+            "unpriced": sorted(filter(None, ever_used.unpriced_models)),
             "built_in_on": cost.BUILT_IN_ON,
             "built_in": {
                 model: [

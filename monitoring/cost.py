@@ -16,7 +16,7 @@ import orjson
 from django.utils import timezone
 
 from common import formatting
-from monitoring.figures import usage
+from monitoring.figures import facts, usage
 from monitoring.figures.definitions import CALLS
 from monitoring.figures.facts import Sums
 from monitoring.figures.kinds import overlaps
@@ -129,12 +129,17 @@ class Prices:
             cost.dollars += dollars
             cost.priced_calls += used.calls
 
-    def of_sums(self, parts: Iterable[tuple[datetime, Sums]]) -> Cost:
-        """Prices the sums of spans, each given with its start. No price may change within one."""
-        cost = Cost()
-        for at, sums in parts:
-            for used in usage.of_sums(sums):
-                self.add(cost, used, at)
+    def of_sums(
+        self, sums: Sums, at: datetime, parts: Iterable[tuple[datetime, Sums]] = ()
+    ) -> Cost:
+        """Prices sums as of one time, except for some parts of them that have their own time."""
+        cost, rest = Cost(), dict(sums.values)
+        for part_at, part in parts:
+            facts.merge(rest, ((name, -value) for name, value in part.values.items()))
+            for used in usage.of_sums(part.values):
+                self.add(cost, used, part_at)
+        for used in usage.of_sums(rest):
+            self.add(cost, used, at)
         return cost
 
     def as_sql(self, call: str) -> tuple[str, str, list[Any]]:

@@ -126,14 +126,9 @@ def _check_summed(span: Span) -> None:
 def _agents(span: Span) -> tuple[AgentRow, list[AgentRow], Measurement]:
     """Returns the total, a row for each agent that exists or had calls, and the largest heap."""
     prices = Prices.load()
-    bounds = [span.since, *prices.changes(*span), span.until]
     wanted = [*_facts_of(*_OF_AGENTS, definitions.HEAP), *usage.FACTS]
-    whole: dict[str, dict[str, float]] = defaultdict(dict)
-    priced: dict[str, list[tuple[datetime, Sums]]] = defaultdict(list)
-    for step, scopes in reading.read(bounds, None, wanted).items():
-        for scope, values in scopes.items():
-            facts.merge(whole[scope], values.items())
-            priced[scope].append((bounds[step], Sums(values)))
+    whole = reading.read(span, None, wanted)[0]
+    usual_at, others = _usage_at_other_prices([span.since, *prices.changes(*span), span.until])
     percents: dict[int | None, float] = dict(
         Objective.objects.values_list("agent", "served_percent")
     )
@@ -143,12 +138,29 @@ def _agents(span: Span) -> tuple[AgentRow, list[AgentRow], Measurement]:
     def row(name: str | None) -> AgentRow:
         scope = ALL_AGENTS if name is None else AGENT + name
         objective = percents.get(ids.get(name or ""), usual) / 100
-        figures = _measure(_OF_AGENTS, whole[scope])
-        return AgentRow(name, figures, objective, prices.of_sums(priced[scope]))
+        sums = Sums(whole[scope])
+        cost = prices.of_sums(sums, usual_at, others[scope])
+        return AgentRow(name, _measure(_OF_AGENTS, sums), objective, cost)
 
     names = {*ids, *(scope.removeprefix(AGENT) for scope in whole if scope != ALL_AGENTS)}
     heap = definitions.HEAP.from_sums(Sums(whole[ALL_AGENTS]))
     return row(None), [row(name) for name in sorted(names, key=str.casefold)], heap
+
+
+def _usage_at_other_prices(
+    bounds: list[datetime],
+) -> tuple[datetime, dict[str, list[tuple[datetime, Sums]]]]:
+    """Returns the start of the longest step between bounds, and each scope's usage in the rest.
+
+    The longest step's usage is what those leave of the whole, so it need not be read.
+    """
+    longest = max(range(len(bounds) - 1), key=lambda index: bounds[index + 1] - bounds[index])
+    others = defaultdict(list)
+    for side in (bounds[: longest + 1], bounds[longest + 1 :]):
+        for step, scopes in reading.read(side, None, usage.FACTS).items() if side[1:] else ():
+            for scope, values in scopes.items():
+                others[scope].append((side[step], Sums(values)))
+    return bounds[longest], others
 
 
 def _weeks_around(days: Days, stored: Span) -> list[WeekRow]:
@@ -165,7 +177,7 @@ def _measured(weeks: list[WeekRow]) -> list[WeekRow]:
     bounds = [*(week.span.since for week in weeks), weeks[-1].span.until]
     found = reading.read(bounds, ALL_AGENTS, _facts_of(*_OF_WEEKS))
     return [
-        replace(week, figures=_measure(_OF_WEEKS, found[index][ALL_AGENTS]))
+        replace(week, figures=_measure(_OF_WEEKS, Sums(found[index][ALL_AGENTS])))
         for index, week in enumerate(weeks)
     ]
 
@@ -175,6 +187,5 @@ def _facts_of(*figures: Figure) -> list[facts.Fact]:
     return [fact for each in figures for fact in getattr(each, "ended_facts", each.facts)]
 
 
-def _measure(figures: tuple[Figure, ...], values: dict[str, float]) -> dict[str, Measurement]:
-    sums = Sums(values)
+def _measure(figures: tuple[Figure, ...], sums: Sums) -> dict[str, Measurement]:
     return {figure.key: figure.from_sums(sums) for figure in figures}

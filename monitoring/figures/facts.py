@@ -129,11 +129,10 @@ class Sums:
         self.values = values
 
     @cached_property
-    def _by_first_part(self) -> dict[str, list[tuple[str, float]]]:
+    def _by_first_part(self) -> dict[str, list[str]]:
         grouped = defaultdict(list)
-        for name, value in self.values.items():
-            first, _, rest = name.partition(":")
-            grouped[first].append((rest, value))
+        for name in self.values:
+            grouped[name.partition(":")[0]].append(name)
         return grouped
 
     def get(self, fact: Fact, *dimensions: object) -> float:
@@ -141,18 +140,17 @@ class Sums:
 
     def breakdown(self, fact: Fact) -> list[tuple[list[str], float]]:
         """Returns each sum of a fact that has dimensions, with the values of those dimensions."""
-        found = self._by_first_part.get(fact.name, ())
-        return [(rest.split(":", len(fact.by) - 1), value) for rest, value in found]
+        names, count = self._by_first_part.get(fact.name, ()), len(fact.by)
+        return [(name.split(":", count)[1:], self.values[name]) for name in names]
 
     def total(self, fact: Fact, allowed: Selection = ()) -> float:
         """Adds up a fact's sums, or only those that `Fact.select` has picked."""
         if not fact.by:
             return self.get(fact)
-        return sum(
-            value
-            for dimensions, value in self.breakdown(fact)
-            if all(dimensions[index] in values for index, values in allowed)
-        )
+        found = self.breakdown(fact)
+        for index, values in allowed:
+            found = [each for each in found if each[0][index] in values]
+        return sum(value for _, value in found)
 
 
 def columns(*names: str) -> dict[str, F]:
@@ -168,6 +166,9 @@ def bucket(seconds: Any, bounds: tuple[float, ...]) -> Func:
 
 def merge(into: dict[str, float], values: Iterable[tuple[str, float]]) -> None:
     """Adds the values of facts over another span of time, as `AGGREGATE_SQL` does in Postgres."""
+    if not into:
+        into.update(values)
+        return
     for name, value in values:
         had = into.get(name, 0)
         into[name] = max(had, value) if name.startswith(LARGEST) else had + value

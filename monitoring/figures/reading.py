@@ -34,23 +34,27 @@ _PACKED = """
 # "OFFSET 0" makes Postgres look each span up in the index, whatever it guesses about their number.
 _STORED = f"""
     SELECT step, scope, name, {AGGREGATE_SQL} AS value FROM (
-        SELECT {_STEP} AS step, p.*
+        SELECT p.*
         FROM unnest(%(period_starts)s::timestamptz[], %(period_ends)s::timestamptz[]) s(at, until),
             LATERAL (
-                SELECT scope, name, value FROM monitoring_period
+                SELECT {_STEP} AS step, scope, name, value FROM monitoring_period
                 WHERE {{scope}} AND start >= at AND start < until AND value > 0 AND {{name}}
                 OFFSET 0
             ) p
         UNION ALL
-        SELECT {_STEP}, b.*
+        SELECT b.*
         FROM unnest(%(block_starts)s::timestamptz[], %(block_lengths)s::interval[]) s(at, size),
             LATERAL (
-                SELECT scope, unnest(names) AS name, unnest(sums) AS value FROM monitoring_block
+                SELECT {_STEP}, scope, unnest(names) AS name, unnest(sums) FROM monitoring_block
                 WHERE {{scope}} AND length = size AND start = at OFFSET 0
             ) b
         WHERE {{name}}
     ) f GROUP BY step, scope, name
 """
+# Compiling the queries here would take longer than running them, and hashing is quicker than
+# sorting. Without a cost for pages, Postgres picks the index that visits the fewest rows. It would
+# otherwise read every agent's periods to find one's, because those of a time lie together on disk.
+_SETTINGS = ("jit = off", "enable_sort = off", "work_mem = '32MB'", "random_page_cost = 0")
 _RECORDED_FOR_ONE = f"""
     SELECT {_STEP} AS step, %(scope)s AS scope, name, {AGGREGATE_SQL} AS value
     FROM ({{}}) f WHERE %(agent)s::text IS NULL OR agent = %(agent)s GROUP BY 1, 3
@@ -122,11 +126,8 @@ def one_snapshot() -> Iterator[None]:
         yield
         return
     with transaction.atomic(), connection.cursor() as cursor:
-        # Compiling these queries would take longer than running them.
-        cursor.execute(
-            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off; "
-            "SET LOCAL work_mem = '32MB'"
-        )
+        settings = "".join(f"; SET LOCAL {setting}" for setting in _SETTINGS)
+        cursor.execute(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ{settings}")
         yield
 
 

@@ -3,15 +3,14 @@
 The roll-ups hold amounts and never dollars, so a change of price applies to stored calls at once.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from django.db.models import Case, Count, F, FloatField, Q, QuerySet, Sum, TextField, Value, When
 from django.db.models.functions import Concat, Greatest
 
 from monitoring.figures.definitions import CALLS
-from monitoring.figures.facts import Fact, Sums
+from monitoring.figures.facts import Fact
 from monitoring.models import Call
 
 MILLION = 1_000_000
@@ -81,12 +80,12 @@ _GROUP = {
     ),
     "models": Concat("model", Value("\t"), "transcription_model", output_field=TextField()),
 }
-CALLS_BY_MODELS = Fact("used_by", CALLS, by=_GROUP)
+_CALLS = Fact("used_by", CALLS, by=_GROUP)
 _AMOUNTS = {
     key: Fact(f"used_{key}", CALLS, value=meter.expression, by=_GROUP)
     for key, meter in METERS.items()
 }
-FACTS = (CALLS_BY_MODELS, *_AMOUNTS.values())
+FACTS = (_CALLS, *_AMOUNTS.values())
 
 
 def of_call(call: Call) -> Usage:
@@ -102,12 +101,12 @@ def by_agent(calls: QuerySet[Call]) -> Iterator[tuple[str, Usage]]:
         yield agent, Usage(model, transcriber, dict(zip(METERS, amounts, strict=True)), count)
 
 
-def of_sums(sums: Sums) -> Iterator[Usage]:
-    """Yields the usage of each group of calls in the sums of `FACTS`."""
-    amounts: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
-    for key, fact in _AMOUNTS.items():
-        for group, amount in sums.breakdown(fact):
-            amounts[tuple(group)][key] = amount
-    for (needs, models), calls in sums.breakdown(CALLS_BY_MODELS):
-        model, _, transcription_model = models.partition("\t")
-        yield Usage(model, transcription_model, amounts[needs, models], int(calls))
+def of_sums(sums: Mapping[str, float]) -> Iterator[Usage]:
+    """Yields the usage of each group of calls, from the sums of `FACTS` by their stored names."""
+    prefix = f"{_CALLS.name}:"
+    for name, calls in sums.items():
+        if calls and name.startswith(prefix):
+            group = name.removeprefix(prefix)
+            model, _, transcription_model = group.partition(":")[2].partition("\t")
+            amounts = {key: sums.get(f"{fact.name}:{group}", 0) for key, fact in _AMOUNTS.items()}
+            yield Usage(model, transcription_model, amounts, int(calls))
