@@ -31,6 +31,7 @@ def measure(agents, today):
 
     client = Client()
     client.force_login(User.objects.get_or_create(username="reader")[0])
+    client.get("/reports/")  # The first request of a process loads modules and templates.
 
     def timed(path, query):
         started_at = time.perf_counter()
