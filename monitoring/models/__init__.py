@@ -16,20 +16,32 @@ from monitoring.models.records import (
     Turn,
 )
 from monitoring.models.ring_back import RingBackMark
+from monitoring.models.settings import Objective, Price
 from monitoring.models.testcalls import TestCall
-from monitoring.models.upkeep import Erasure, Period, Routine, StalePeriod, Total, WatchedNumber
+from monitoring.models.upkeep import (
+    Block,
+    Erasure,
+    Period,
+    Routine,
+    StalePeriod,
+    Total,
+    WatchedNumber,
+)
 
 __all__ = [
     "CALLER_KEY",
     "REACHED_SERVICE",
     "UNANSWERED_TRANSFER",
+    "Block",
     "Call",
     "CarrierCheck",
     "Erasure",
     "Moment",
     "Node",
+    "Objective",
     "Outage",
     "Period",
+    "Price",
     "Recorded",
     "Reset",
     "RingBackMark",
