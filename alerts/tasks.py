@@ -13,6 +13,7 @@ from django.utils import timezone
 from alerts.delivery import background
 from alerts.incidents import previews
 from alerts.incidents.evaluate import evaluate_all
+from alerts.metrics import readings
 from alerts.models import Delivery, Incident, Silence
 from monitoring.privacy import retention
 
@@ -34,7 +35,8 @@ def answer_previews() -> None:
 
 @shared_task(name="alerts.tasks.delete_old_incidents")
 def delete_old_incidents() -> None:
-    """Deletes the incidents, silences and test messages that are past the retention period."""
+    """Deletes the incidents, silences, test messages and readings that are no longer kept."""
+    retention.delete_in_batches(readings.expired(timezone.now()))
     before = timezone.now() - timedelta(days=settings.CONFIG.record_days)
     retention.delete_in_batches(Incident.objects.filter(settled=True, resolved_at__lt=before))
     retention.delete_in_batches(Silence.objects.filter(ends_at__lt=before))

@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.forms.models import model_to_dict
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, render
@@ -18,9 +21,10 @@ from django.utils.html import format_html
 from alerts.admin.audit import AuditedAdmin
 from alerts.core.evaluator import Tier
 from alerts.incidents import previews, wording
-from alerts.metrics.descriptions import for_display
-from alerts.metrics.registry import METRICS, GaugeMetric
-from alerts.models import Preview, Rule
+from alerts.metrics import latest
+from alerts.metrics.gauges import list_names
+from alerts.metrics.registry import METRICS, GaugeMetric, SampledMetric, title_of
+from alerts.models import Incident, Preview, Rule
 from common.formatting import show
 
 
@@ -46,18 +50,14 @@ class RuleForm(forms.ModelForm[Rule]):
 
     class Meta:
         field_classes = {f"{tier}_threshold": ThresholdField for tier in Tier}
-        help_texts = {
-            "margin_percent": "Percent. At 20, a threshold of 10% clears at 8%, and one of 95% "
-            "clears at 96%."
-        }
 
     def __init__(self, *args: Any, instance: Rule | None = None, **kwargs: Any) -> None:
         kwargs["instance"] = instance or _copy_of_rule_for_all(self.key)
         super().__init__(*args, **kwargs)
-        metric, current_values = self.instance.metric, for_display(self.instance, timezone.now())
+        metric, values = self.instance.metric, _measure(self.instance).values
         for tier in Tier:
             if isinstance(field := self.fields.get(f"{tier}_threshold"), ThresholdField):
-                field.unit, now = metric.unit_of(tier), current_values[tier].value
+                field.unit, now = metric.unit_of(tier), values.get(tier)
                 side = "above" if metric.higher_is_worse else "below"
                 gauge = metric.gauge(tier).label if isinstance(metric, GaugeMetric) else ""
                 words = [f"{field.label}:", gauge, "at" if metric.inclusive else side]
@@ -79,18 +79,71 @@ class RuleForm(forms.ModelForm[Rule]):
 
 
 def _copy_of_rule_for_all(key: str) -> Rule:
-    return Rule(**model_to_dict(Rule.objects.get(key=key, agent=None), exclude=["id", "agent"]))
+    for_all = Rule.objects.get(key=key, agent=None)
+    return Rule(**model_to_dict(for_all, exclude=["id", "agent", "each_agent"]))
+
+
+def _measure(rule: Rule) -> latest.Current:
+    return latest.worst(latest.measure([rule], timezone.now())[rule.pk])
+
+
+def _describe_now(rules: Sequence[Rule]) -> dict[int, str]:
+    """Says how each rule stands, and which of the agents that it watches have an incident."""
+    now = timezone.now()
+    known = latest.stored(now, {"", *(rule.agent_name or "" for rule in rules)})
+    firing = Incident.objects.filter(rule__in=rules, resolved_at=None).exclude(for_agent="")
+    agents = defaultdict(list)
+    for rule_id, name in firing.order_by("id").values_list("rule", "for_agent"):
+        agents[rule_id].append(name)
+    return {
+        rule_id: latest.worst(by_tool).words
+        + (f"; an incident is open for {list_names(agents[rule_id])}" if agents[rule_id] else "")
+        for rule_id, by_tool in latest.of_rules(rules, known, now).items()
+    }
+
+
+class _RuleList(ChangeList):
+    """Looks up the current values of a page of rules together."""
+
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        words = _describe_now(list(self.result_list))
+        for rule in self.result_list:
+            rule.words_for_now = words[rule.pk]
+
+
+class _FigureFilter(admin.SimpleListFilter):
+    title = "figure"
+    parameter_name = "key"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return sorted(((key, title_of(key)) for key in METRICS), key=lambda choice: choice[1])
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Rule]) -> QuerySet[Rule]:
+        return queryset.filter(key=self.value()) if self.value() else queryset
 
 
 @admin.register(Rule)
 class RuleAdmin(AuditedAdmin):
     form = RuleForm
-    list_display = ["__str__", "enabled", "now", "thresholds"]
+    list_display = ["__str__", "enabled", "watches", "now", "thresholds"]
+    list_filter = [_FigureFilter]
+    list_per_page = 50
+    ordering = [F("agent__name").asc(nulls_first=True), "id"]
+    search_fields = ["agent__name"]
+    search_help_text = "Finds the rules of one agent by its name."
     readonly_fields = ["now"]
     actions = None
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Rule]:
         return Rule.known()
+
+    def get_changelist(self, request: HttpRequest, **more: Any) -> type[ChangeList]:
+        return _RuleList
+
+    def save_model(self, request: HttpRequest, obj: Rule, form: Any, change: bool) -> None:
+        obj.save()
+        latest.forget(obj)
 
     def get_form(
         self, request: HttpRequest, obj: Any = None, change: bool = False, **more: Any
@@ -102,8 +155,11 @@ class RuleAdmin(AuditedAdmin):
     def get_fieldsets(self, request: HttpRequest, obj: Rule | None = None) -> Any:
         metric = obj.metric if obj else METRICS[request.GET["figure"]]
         tiers = [f"{tier}_threshold" for tier in metric.tiers]
+        each_agent = ["each_agent"] if obj and not obj.agent_id and metric.per_agent else []
+        has_runs = isinstance(metric, SampledMetric) and metric.alerting.oncall_in_a_row
+        in_a_row = ["oncall_in_a_row"] if has_runs else []
         thresholds = {
-            "fields": ["enabled", "now" if obj else "agent", *tiers],
+            "fields": ["enabled", *each_agent, "now" if obj else "agent", *tiers, *in_a_row],
             "description": "A change applies at the next evaluation, within 5 seconds. "
             "Leave a threshold empty to switch that tier off.",
         }
@@ -162,8 +218,11 @@ class RuleAdmin(AuditedAdmin):
         ]
 
     def now(self, rule: Rule) -> str:
-        current_values = for_display(rule, timezone.now()).values()
-        return "; ".join(dict.fromkeys(each.words for each in current_values))
+        return getattr(rule, "words_for_now", "") or _describe_now([rule])[rule.pk]
+
+    def watches(self, rule: Rule) -> str:
+        agents = rule.agent_name or ("all agents, and each" if rule.each_agent else "all agents")
+        return f"each tool of {agents}" if rule.metric.per_tool else agents
 
     def thresholds(self, rule: Rule) -> str:
         return ", ".join(wording.thresholds(rule)) or "none"

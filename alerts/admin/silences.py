@@ -13,6 +13,7 @@ from django.utils import timezone
 from alerts.admin.audit import AuditedAdmin
 from alerts.metrics.registry import METRICS, title_of
 from alerts.models import Silence
+from bridge.models import Tool
 
 _FIGURES = [("", "Every rule"), *((key, metric.title) for key, metric in METRICS.items())]
 
@@ -27,11 +28,17 @@ class SilenceForm(forms.ModelForm[Silence]):
         if key and key not in METRICS and isinstance(field, forms.ChoiceField):
             field.choices = [*_FIGURES, (key, title_of(key))]
 
+    def clean_tool(self) -> str:
+        name: str = self.cleaned_data["tool"]
+        if name not in ("", self.instance.tool) and not Tool.objects.filter(name=name).exists():
+            raise forms.ValidationError("No tool has this name.")
+        return name
+
 
 @admin.register(Silence)
 class SilenceAdmin(AuditedAdmin):
     form = SilenceForm
-    fields = ["key", "agent", "reason", "starts_at", "ends_at"]
+    fields = ["key", "agent", "tool", "reason", "starts_at", "ends_at"]
     list_display = ["__str__", "reason", "author", "starts_at", "ends_at", "in_force"]
     actions = ["end"]
 

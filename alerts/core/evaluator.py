@@ -52,6 +52,7 @@ class Reason(StrEnum):
     RECOVERED = "recovered"
     SWITCHED_OFF = "switched_off"
     BY_HAND = "by_hand"
+    WITH_THE_REST = "with_the_rest"  # it was part of an incident about all agents, which has eased
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Policy:
     quiet_seconds: float
     no_data_seconds: float
     inclusive: bool = False  # whether a value equal to the threshold crosses it
+    oncall_in_a_row: int | None = None  # this many bad samples in a row breach `oncall` too
 
     def badness(self, value: float) -> float:
         """Returns the distance from a perfect value, rounded so that 10% never exceeds 10%."""
@@ -118,6 +120,9 @@ class Timeline(Protocol):
         """Returns the unstretched window, less good samples that do not prove a recovery."""
 
     def quiet_period(self, tier: Tier, now: float) -> QuietPeriod: ...
+
+    def run(self, cutoff: float, now: float) -> Window:
+        """Returns the bad samples that have come since the last good one, and since `cutoff`."""
 
 
 @dataclass(frozen=True)
@@ -186,13 +191,30 @@ def highest(tiers: Iterable[Tier]) -> Tier | None:
     return max(tiers, key=_RANKS.__getitem__, default=None)
 
 
+def breaching_run(
+    policy: Policy, tier: Tier, timeline: Timeline, cutoff: float, now: float
+) -> Window | None:
+    """Returns the latest bad samples in a row, if there are enough of them to breach the tier.
+
+    After thousands of good samples, a rate takes minutes to show that everything now fails.
+    """
+    if tier is not Tier.ONCALL or not policy.oncall_in_a_row:
+        return None
+    run = timeline.run(cutoff, now)
+    return run if run.samples >= policy.oncall_in_a_row else None
+
+
 def _breached(policy: Policy, tier: Tier, timeline: Timeline, cutoff: float, now: float) -> bool:
+    if breaching_run(policy, tier, timeline, cutoff, now):
+        return True
     value = judged_value(policy, tier, timeline.stretched(tier, cutoff, now))
     return value is not None and policy.crosses(value, tier)
 
 
 def _is_clear(policy: Policy, tier: Tier, timeline: Timeline, now: float) -> bool:
     """Returns whether the figure is inside the threshold by the margin, or has long been quiet."""
+    if breaching_run(policy, tier, timeline, -math.inf, now):
+        return False
     threshold, recent = policy.thresholds[tier], timeline.recent(tier, now)
     allowed = policy.badness(threshold.value)
     # One good call proves little, so a window must be large enough that a single bad sample in it

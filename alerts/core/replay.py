@@ -1,16 +1,19 @@
 """Runs the evaluator over a stretch of the past, for previews and benchmarks."""
 
 import math
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from alerts.core.evaluator import EVALUATE_SECONDS, Decision, Policy, Tier, TierState, evaluate
 from alerts.core.timelines import GaugeTimeline, SampleTimeline
 
+Change = tuple[float, TierState | None, Decision]
+
 
 def changes(
     policy: Policy, timeline: SampleTimeline | GaugeTimeline, start: float, end: float
-) -> Iterator[tuple[float, TierState | None, Decision]]:
+) -> Iterator[Change]:
     """Yields each change of tier: its time, the incident before it, and the decision.
 
     For speed it skips each evaluation that would see exactly what the previous one saw.
@@ -22,25 +25,36 @@ def changes(
             tick = int((time - start) // EVALUATE_SECONDS)
             has_change[tick] = has_change[tick + 1] = True
     state: TierState | None = None
-    cutoff, must_evaluate_next = -math.inf, True
-    for tick in range(ticks):
-        if must_evaluate_next or has_change[tick]:
-            now = start + tick * EVALUATE_SECONDS
-            decision = evaluate(policy, state, timeline, cutoff, now)
-            after = decision.state
-            moved = (state and state.tier) is not (after and after.tier)
-            if moved:
-                yield now, state, decision
-            state, cutoff = after, now if decision.moves_cutoff else cutoff
-            must_evaluate_next = moved or bool(after and after.calm_since)
+    cutoff, tick = -math.inf, 0
+    while 0 <= tick < ticks:
+        now = start + tick * EVALUATE_SECONDS
+        decision = evaluate(policy, state, timeline, cutoff, now)
+        after = decision.state
+        moved = (state and state.tier) is not (after and after.tier)
+        if moved:
+            yield now, state, decision
+        state, cutoff = after, now if decision.moves_cutoff else cutoff
+        must_evaluate_next = moved or bool(after and after.calm_since)
+        tick = tick + 1 if must_evaluate_next else has_change.find(True, tick + 1)
 
 
 def count(
     policy: Policy, timeline: SampleTimeline | GaugeTimeline, start: float, end: float
 ) -> Counter[Tier]:
     """Counts how often each tier was reached from below. Every incident counts for `record`."""
+    return rises(list(changes(policy, timeline, start, end)))
+
+
+def rises(found: Sequence[Change], of_all_agents: Sequence[Change] = ()) -> Counter[Tier]:
+    """Counts the tiers that were reached, except those that all agents together were already at."""
+    times = [time for time, _, _ in of_all_agents]
+    ranks = [-1, *(_rank(decision.state) for _, _, decision in of_all_agents)]
     reached: Counter[Tier] = Counter()
-    for _, before, (after, *_) in changes(policy, timeline, start, end):
-        old, new = before.tier.rank if before else -1, after.tier.rank if after else -1
-        reached.update(tier for tier in Tier if old < tier.rank <= new)
+    for time, before, decision in found:
+        old = max(_rank(before), ranks[bisect_right(times, time)])
+        reached.update(tier for tier in Tier if old < tier.rank <= _rank(decision.state))
     return reached
+
+
+def _rank(state: TierState | None) -> int:
+    return state.tier.rank if state else -1

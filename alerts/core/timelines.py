@@ -7,6 +7,7 @@ last few minutes into one and a preview loads a week, so both make the same deci
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
@@ -118,6 +119,17 @@ class SampleTimeline:
         good = sum(bisect_right(times, now) - bisect_right(times, last_bad) for times in sources)
         return QuietPeriod(now - last_bad, good)
 
+    def run(self, cutoff: float, now: float) -> Window:
+        before = bisect_right(self._good_ends, now)
+        since = max(cutoff, now - LONGEST_STRETCH_SECONDS, *self._good_ends[before - 1 : before])
+        bad = self._all.bad_froms
+        first, last = bisect_right(bad, since), bisect_right(bad, now)
+        return Window(last - first, last - first, now - bad[first]) if last > first else Window()
+
+    @cached_property
+    def _good_ends(self) -> list[float]:
+        return sorted(sample.end for sample in self._samples if sample.value == self._perfect)
+
     def first_bad_at(self, tier: Tier, window: Window, cutoff: float, now: float) -> float | None:
         """Returns when the first bad sample in a window turned bad."""
         counted = (sample for sample in self._all.imperfect if sample.bad_to >= cutoff)
@@ -141,7 +153,6 @@ class StreakTimeline(SampleTimeline):
     def __init__(self, policy: Policy, samples: Sequence[Sample]) -> None:
         super().__init__(policy, samples)
         good = sorted((sample.end, sample.start) for sample in samples if not sample.value)
-        self._good_ends = [end for end, _ in good]
         self._latest_starts = list(accumulate((start for _, start in good), max, initial=-math.inf))
 
     def has_data(self, now: float) -> bool:
@@ -149,11 +160,7 @@ class StreakTimeline(SampleTimeline):
         return bisect_right(ends, now) > bisect_left(ends, now - self._policy.no_data_seconds)
 
     def stretched(self, tier: Tier, cutoff: float, now: float) -> Window:
-        before = bisect_right(self._good_ends, now)
-        since = max(cutoff, now - LONGEST_STRETCH_SECONDS, *self._good_ends[before - 1 : before])
-        bad = self._all.bad_froms
-        first, last = bisect_right(bad, since), bisect_right(bad, now)
-        return Window(1, last - first, now - bad[first] if last > first else 0.0)
+        return self.run(cutoff, now)._replace(samples=1)
 
     def plain(self, now: float) -> Window:
         return self.stretched(Tier.RECORD, -math.inf, now) if self.has_data(now) else Window()
@@ -202,6 +209,9 @@ class GaugeTimeline:
 
     def quiet_period(self, tier: Tier, now: float) -> QuietPeriod:
         return QuietPeriod()
+
+    def run(self, cutoff: float, now: float) -> Window:
+        return Window()
 
     def change_times(self) -> Iterator[float]:
         for time in self._times:

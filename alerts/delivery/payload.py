@@ -16,9 +16,12 @@ from alerts import links
 from alerts.core.evaluator import Reason, Tier
 from alerts.core.notifications import AlertState, Notification
 from alerts.delivery.senders import TEST, Body
+from alerts.metrics.gauges import list_names
 from alerts.metrics.registry import MONITORING_DOWN, title_of
-from alerts.models import Destination, Incident
+from alerts.models import TIERS, Destination, Incident
 from common.formatting import duration
+
+MOST_NAMES = 8  # A message lists this many agents or incidents, and counts the rest.
 
 
 class Ending(TypedDict):
@@ -42,10 +45,12 @@ def new(rule_key: str, title: str, audience: str, topic: object, now: datetime) 
         "incident": None,
         "rule": rule_key,
         "agent": None,
+        "tool": None,
         "title": title,
         "tier": audience,
         "state": AlertState.FIRING,
         "summary": "",
+        "common": "",
         "value": None,
         "threshold": None,
         "url": links.overview_url(),
@@ -75,9 +80,11 @@ def for_incident(
     `firing` holds the open incidents that the message covers, and is empty for an all-clear.
     `previous` is the destination's last message about the incident.
     """
-    body = new(incident.rule.key, str(incident.rule), audience, incident.pk, now) | {
+    body = new(incident.rule.key, incident.title, audience, incident.pk, now) | {
         "incident": incident.pk,
-        "agent": incident.rule.agent_name,
+        "agent": incident.agent_name,
+        "tool": incident.tool_name or None,
+        "common": incident.common,
         "url": links.incident_url(incident.pk),
     }
     if previous:  # the watchdog may have opened the alert, under a key of its own
@@ -86,6 +93,8 @@ def for_incident(
         assert previous is not None
         # On-call's all-clear describes the last incident to leave the group.
         ended: Ending = (audience is Tier.ONCALL and incident.all_clear) or ending(incident)
+        if audience is Tier.OPS and previous["joined"]:
+            ended["summary"] += " The others that were named with it have eased too."
         return {**body, **ended, "state": AlertState.RESOLVED, "tier": previous["tier"]}
 
     # The message describes the member of the group that most needs attention.
@@ -99,19 +108,22 @@ def for_incident(
         Notification.FIRST: Reason.BREACHED,
         Notification.TIER_CHANGED: Reason.BREACHED if rose else subject.reason,
     }
+    to_acknowledge = incident if audience is Tier.ONCALL else subject
     return body | {
         "rule": subject.rule.key,
-        "agent": subject.rule.agent_name,
-        "title": str(subject.rule),
+        "agent": subject.agent_name,
+        "tool": subject.tool_name or None,
+        "title": subject.title,
         "tier": subject.tier,
         "state": AlertState.ACKNOWLEDGED if acknowledged else AlertState.FIRING,
         "summary": _summary(subject, firing, audience, notification, now),
+        "common": next((each.common for each in (subject, *firing) if each.common), ""),
         "value": subject.value,
         "threshold": subject.threshold,
         "calls_url": links.absolute(subject.calls_path) if subject.calls_path else None,
         "runbook_url": subject.rule.runbook_url,
         "acknowledge_url": (
-            None if acknowledged else links.acknowledge_url(incident.pk, destination_name)
+            None if acknowledged else links.acknowledge_url(to_acknowledge.pk, destination_name)
         ),
         "reason": reasons.get(notification, notification),
         "joined": [each.pk for each in firing if each != incident],
@@ -180,11 +192,20 @@ def _summary(
         _preface(subject, notification, now),
         subject.summary if notification is Notification.TIER_CHANGED else subject.latest,
     ]
-    if others := [str(each.rule) for each in firing if each != subject]:
-        sentences.append(f"Also at on-call: {', '.join(others)}.")
+    if agents := _agents_within(subject):
+        sentences.append(f"It stands for the incidents of {list_names(agents, MOST_NAMES)}.")
+    if others := [each.title for each in firing if each != subject]:
+        tier = dict(TIERS)[Tier.read(subject.tier)]
+        sentences.append(f"Also at {tier}: {list_names(others, MOST_NAMES)}.")
     elif audience is Tier.OPS and subject.has_joined:
         sentences.append(f"It is grouped with incident {subject.page_id}.")
     return " ".join(filter(None, sentences))
+
+
+def _agents_within(incident: Incident) -> list[str]:
+    """Returns the agents whose incidents are parts of this one, and above `record`."""
+    parts = incident.parts.filter(resolved_at=None).exclude(tier=Tier.RECORD).order_by("id")
+    return [own or name for own, name in parts.values_list("rule__agent__name", "for_agent")]
 
 
 def _preface(subject: Incident, notification: Notification, now: datetime) -> str:

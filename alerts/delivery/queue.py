@@ -1,7 +1,9 @@
 """Queues the messages that bring each destination up to date with an incident."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from alerts.core.evaluator import Tier
 from alerts.core.notifications import Alert, AlertState, LastMessage, next_notification
@@ -10,28 +12,41 @@ from alerts.metrics.registry import MONITORING_DOWN
 from alerts.models import Delivery, Destination, Incident
 
 
+def last_deliveries(incidents: Sequence[Incident]) -> dict[int, dict[int | None, Delivery]]:
+    """Returns the latest message about each incident to each destination, by their ids."""
+    told = [each.pk for each in incidents if each.peak_tier != Tier.RECORD]
+    newest = Delivery.objects.filter(incident__in=told).distinct("incident_id", "destination_id")
+    found: dict[Any, dict[int | None, Delivery]] = defaultdict(dict)
+    for delivery in newest.order_by("incident_id", "destination_id", "-id"):
+        found[delivery.incident_id][delivery.destination_id] = delivery
+    return found
+
+
 def queue_messages(
     incident: Incident,
     group: Sequence[Incident],
+    companions: Sequence[Incident],
+    last_by_destination: Mapping[int | None, Delivery],
     destinations: Sequence[Destination],
     now: datetime,
 ) -> None:
     """Adds to the outbox the message that each destination is due about `incident`, if any.
 
     `group` holds the open members of the incident group that `incident` began, and may be empty.
-    On-call is notified about that group, and ops about the incident alone.
+    On-call is notified about that group. Ops is notified about the incident, and about the
+    `companions` that were announced with it.
     """
     if incident.peak_tier == Tier.RECORD:
         return
-    newest = incident.deliveries.order_by("destination_id", "-id").distinct("destination_id")
-    last_by_destination = {delivery.destination_id: delivery for delivery in newest}
-    for_ops = [] if incident.resolved_at or incident.tier == Tier.RECORD else [incident]
+    is_firing = not incident.resolved_at and incident.tier != Tier.RECORD
+    is_announced = bool(incident.announced_at) or not incident.subject.is_narrow
     for destination in destinations:
         last = last_by_destination.get(destination.pk)
         # A notified destination is owed its all-clear, even if its audience has changed since.
         owed = last and last.body["state"] != AlertState.RESOLVED
         audience = Tier.read(last.audience if last and owed else destination.audience)
-        firing = group if audience is Tier.ONCALL else for_ops
+        own = [incident] if is_firing and (is_announced or owed) else []
+        firing = group if audience is Tier.ONCALL else _gravest([*own, *companions])
         alert = _alert(firing, audience) if firing else None
         if alert and not destination.enabled:
             continue  # a destination that is switched off gets only all-clears
@@ -45,6 +60,11 @@ def queue_messages(
                 incident, firing, audience, notification, previous, destination.name, now
             )
             outbox.add(destination, incident, body, now)
+
+
+def _gravest(incidents: Sequence[Incident]) -> list[Incident]:
+    top = max((each.rank for each in incidents), default=0)
+    return [each for each in incidents if each.rank == top]
 
 
 def _alert(firing: Sequence[Incident], audience: Tier) -> Alert:

@@ -6,9 +6,10 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from alerts.core.evaluator import Decision, Reason, Tier
-from alerts.incidents import evaluate, lock, paging
+from alerts.incidents import batch, lock, paging
 from alerts.metrics import evidence
 from alerts.models import Incident, Silence
+from bridge.models import Agent
 
 # A second acknowledgement by the same person within this time changes nothing.
 DOUBLE_TAP = timedelta(minutes=1)
@@ -48,18 +49,25 @@ def resolve(incident: Incident, who: str, now: datetime) -> None:
     incident.refresh_from_db()
     if incident.resolved_at is None:
         if incident.is_known:
-            incident.value = evidence.gather(incident.rule, now).plain(Tier(incident.tier)).value
+            incident.value = evidence.gather(incident.watch, now).plain(Tier(incident.tier)).value
         decision = Decision(None, Reason.BY_HAND, moves_cutoff=True)
-        evaluate.change_tier(incident, decision, f"{incident.rule}: resolved by {who}.", now)
+        batch.change_tier(incident, decision, f"{incident.title}: resolved by {who}.", now)
         paging.bring_up_to_date(now)
 
 
 @transaction.atomic
 def silence(incident: Incident, who: str, reason: str, span: timedelta, now: datetime) -> None:
-    """Silences every rule in the incident's group, or the others would go on paging on-call."""
+    """Silences every subject in the incident's group, or the others would go on paging on-call."""
     lock.take()
     incident.refresh_from_db()
     times = {"starts_at": now, "ends_at": now + span}
-    for rule in {incident.rule, *(each.rule for each in open_in_group(incident))}:
-        Silence.objects.create(key=rule.key, agent=rule.agent, author=who, reason=reason, **times)
+    subjects = {incident.subject, *(each.subject for each in open_in_group(incident))}
+    agents = Agent.objects.only("name").in_bulk({s.agent for s in subjects}, field_name="name")
+    for subject in sorted(subjects):
+        key, name, tool = subject
+        # A silence without an agent covers every agent, and an agent that has gone needs none.
+        if not name or (name in agents and subject.for_all_agents() not in subjects):
+            Silence.objects.create(
+                key=key, agent=agents.get(name), tool=tool, author=who, reason=reason, **times
+            )
     paging.bring_up_to_date(now)

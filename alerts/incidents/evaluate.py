@@ -1,24 +1,34 @@
-"""Evaluates every rule, and applies the evaluator's decisions to incidents.
+"""Evaluates every rule, one metric at a time.
 
 An evaluation and the messages that it queues are one transaction.
 """
 
 import logging
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
 
-from django.db import InterfaceError, OperationalError, transaction
+from django.db import InterfaceError, OperationalError, connection, transaction
 
-from alerts.core.evaluator import Decision, Reason, Tier, evaluate
-from alerts.incidents import lock, paging, wording
-from alerts.metrics import descriptions, readings
-from alerts.metrics.descriptions import Description
-from alerts.metrics.evidence import Evidence, GaugeEvidence, gather
+from alerts.core import turns
+from alerts.core.evaluator import Decision, Reason, Tier, highest
+from alerts.incidents import explaining, judging, lock, paging, watches, wording
+from alerts.incidents.batch import Batch
+from alerts.incidents.parts import AllAgents
+from alerts.metrics import latest, readings, sampled
+from alerts.metrics.evidence import Evidence, Gatherer, GaugeEvidence
 from alerts.metrics.gauges import EVALUATION
-from alerts.metrics.registry import MONITORING_DOWN
-from alerts.models import Incident, Rule
+from alerts.metrics.registry import METRICS, MONITORING_DOWN, SampledMetric
+from alerts.models import Incident, Latest, Rule, Subject, Watch
+from bridge.models import Agent
+from monitoring.figures.definitions import LOST_IN_A_ROW, UNSERVED
 from monitoring.models import Routine
+from monitoring.problems import Problem
 
 logger = logging.getLogger(__name__)
+
+# A bad sample makes its agent urgent for this long, because records can be stored a little late.
+URGENT_FOR = timedelta(minutes=1)
 
 
 def evaluate_all(now: datetime) -> bool:
@@ -29,95 +39,243 @@ def evaluate_all(now: datetime) -> bool:
     with transaction.atomic():
         if not lock.take(wait=False):
             return False
-        # The list stops `all` from short-circuiting, so a rule that fails holds up no other.
-        complete = all([_try_to_evaluate(rule, now) for rule in Rule.known()])  # noqa: C419
+        with connection.cursor() as cursor:
+            cursor.execute("SET LOCAL jit = off")  # Compiling a query takes longer than running it.
+        complete = _Evaluation(now).run()
         paging.bring_up_to_date(now)
         if complete:
             Routine.ran(EVALUATION, now)
     return complete
 
 
-def change_tier(incident: Incident, decision: Decision, summary: str, now: datetime) -> None:
-    """Records an incident's change of tier, and passes it on to paging."""
-    after = decision.state
-    incident.reason, incident.summary, incident.latest = decision.reason, summary, summary
-    if decision.moves_cutoff:
-        incident.eased_at = now
-    if after:
-        incident.tier, incident.peak_tier = after.tier, after.peak
-    else:
-        incident.resolved_at = now
-    incident.save()
-    incident.changes.create(
-        at=now, tier=after.tier if after else "", reason=decision.reason, summary=summary
-    )
-    paging.after_tier_change(incident, rose=decision.reason is Reason.BREACHED, now=now)
-    logger.info("incident=%s %s", incident.pk, summary)
+class _Evaluation:
+    """One pass over the rules, with what all the metrics share."""
 
-
-def _try_to_evaluate(rule: Rule, now: datetime) -> bool:
-    try:
-        with transaction.atomic():
-            _evaluate(rule, now)
-    except (OperationalError, InterfaceError):
-        raise
-    except Exception:
-        logger.exception("Could not evaluate the rule %s", rule.key)
-        return False
-    return True
-
-
-def _evaluate(rule: Rule, now: datetime) -> None:
-    incident = rule.incidents.filter(resolved_at=None).first()
-    if incident is None and rule.key == MONITORING_DOWN:
-        return  # only a node's watchdog can open this incident
-    if incident and not incident.is_known:
-        return
-    if not rule.policy().thresholds:
-        # No evidence is read, so that an admin can stop a rule that fails by switching it off.
-        if incident:
-            words = f"{rule}: closed, because an admin switched it off."
-            change_tier(
-                incident, Decision(None, Reason.SWITCHED_OFF, moves_cutoff=True), words, now
-            )
-        return
-    evidence = gather(rule, now)
-    if isinstance(evidence, GaugeEvidence):
-        readings.save(rule, evidence.reading, evidence.last_saved, now)
-    before = incident.tier_state() if incident else None
-    decision = evaluate(
-        evidence.policy, before, evidence.timeline, evidence.cutoff, now.timestamp()
-    )
-    after = decision.state
-    if incident is None and after is None:
-        return
-
-    incident = incident or Incident(rule=rule, opened_at=now)
-    # A newer release may have stored tiers that this one lacks. They are kept for it.
-    unknown = {tier: at for tier, at in incident.calm_since.items() if not Tier.is_known(tier)}
-    incident.calm_since = unknown | dict(after.calm_since) if after else {}
-    if after and after.tier is not Tier.ONCALL:
-        incident.why_unpaged = wording.below_oncall(evidence)
-    if after and decision.reason is Reason.BREACHED:
-        found = descriptions.judged(evidence, after.tier)
-        _set_value(incident, evidence, after.tier, found)
-        change_tier(incident, decision, f"{rule}: {found.words}.", now)
-    elif before and after and after.tier is before.tier:
-        found = descriptions.judged(evidence, after.tier)
-        if decision.reason is not Reason.NOT_YET_CLEAR or not evidence.crosses(
-            found.value, after.tier
+    def __init__(self, now: datetime) -> None:
+        self._now = now
+        rules = {rule.pk: rule for rule in Rule.known_in_bulk()}
+        self._agents = set(Agent.objects.values_list("name", flat=True))
+        self._rules: dict[str, list[Rule]] = defaultdict(list)
+        for rule in rules.values():
+            self._rules[rule.key].append(rule)
+        self._firing: dict[str, list[Incident]] = defaultdict(list)
+        for incident in Incident.objects.filter(resolved_at=None):
+            if incident.rule_id in rules:
+                incident.rule = rules[incident.rule_id]
+                self._firing[incident.rule.key].append(incident)
+        opened = {i.subject: i.opened_at for each in self._firing.values() for i in each}
+        self._gatherer = Gatherer(self._rules, now, opened)
+        self._judged_at: dict[str, dict[Subject, tuple[datetime, int]]] = defaultdict(dict)
+        for key, agent, tool, *row in Latest.objects.values_list(
+            "key", "agent", "tool", "at", "id"
         ):
-            found = descriptions.plain(evidence, after.tier)
-        _set_value(incident, evidence, after.tier, found)
-        incident.reason, incident.latest = decision.reason, f"{rule}: {found.words}."
-        incident.save()
-    elif before:
-        _set_value(incident, evidence, before.tier, descriptions.plain(evidence, before.tier))
-        change_tier(incident, decision, wording.step_down(evidence, before.tier, decision), now)
+            self._judged_at[key][Subject(key, agent, tool)] = tuple(row)
+        self._all_agents: dict[Subject, AllAgents] = {}
+
+    def run(self) -> bool:
+        """Returns whether every metric could be evaluated. One that fails holds up no other."""
+        complete, incidents = True, []
+        for key in [key for key in METRICS if key in self._rules]:
+            try:
+                with transaction.atomic():
+                    incidents += self._evaluate(key)
+            except (OperationalError, InterfaceError):
+                raise
+            except Exception:
+                logger.exception("Could not evaluate the rule %s", key)
+                self._all_agents = {s: e for s, e in self._all_agents.items() if s.key != key}
+                complete = False
+        explaining.explain_due(incidents, self._now)
+        return complete
+
+    def _evaluate(self, key: str) -> list[Incident]:
+        """Judges one metric's watches, and returns their incidents."""
+        firing, batch = self._firing[key], Batch(self._now)
+        if key == MONITORING_DOWN and not firing:
+            return []  # only a node's watchdog can open this incident
+        # A rule that is off has no watches, so switching off a rule that fails stops the failure.
+        watched = watches.of_metric(self._rules[key], self._agents, firing, self._now)
+        incidents = self._close_unwatched(firing, watched, batch)
+        if gone := [pk for s, (_, pk) in self._judged_at[key].items() if s not in watched]:
+            Latest.objects.filter(id__in=gone).delete()
+        known = [w for s, w in watched.items() if s not in incidents or incidents[s].is_known]
+        chosen, of_every_watch = self._gather(known, incidents)
+
+        # Agents are decided first, because their incidents may account for a breach by all agents.
+        of_agents = [each for each in chosen if each.subject.agent]
+        decisions = {e.subject: judging.decide(e, incidents.get(e.subject)) for e in of_agents}
+        tiers = {s: Tier.read(i.tier) for s, i in incidents.items() if s.agent}
+        tiers |= {s: each.state.tier for s, each in decisions.items() if each.state}
+        for evidence in chosen:
+            if not evidence.subject.agent:
+                whole = AllAgents(evidence, of_every_watch, self._gatherer)
+                self._all_agents[evidence.subject] = whole
+                self._judge_all_agents(whole, incidents, tiers, batch)
+        batch.store()  # A part needs the id of its whole.
+        for evidence in of_agents:
+            self._judge_agent(evidence, decisions[evidence.subject], incidents, batch)
+        batch.store()
+
+        latest.save(chosen, self._now)
+        gauges = (each for each in chosen if isinstance(each, GaugeEvidence))
+        changed = (e for e in gauges if not e.unchanged_since and not e.metric.history)
+        readings.save(((each.watch, each.reading) for each in changed), self._now)
+        return list(incidents.values())
+
+    def _close_unwatched(
+        self, firing: Sequence[Incident], watched: dict[Subject, Watch], batch: Batch
+    ) -> dict[Subject, Incident]:
+        """Closes the incidents that their rules no longer watch, and returns the others."""
+        kept = {}
+        for incident in firing:
+            watch = watched.get(subject := incident.subject)
+            if not incident.is_known or (watch and watch.rule is incident.rule):
+                kept[subject] = incident
+                continue
+            why, moves_cutoff = watches.why_unwatched(incident, self._agents)
+            decision = Decision(None, Reason.SWITCHED_OFF, moves_cutoff)
+            batch.change_tier(incident, decision, f"{incident.title}: closed, because {why}.")
+            if moves_cutoff:
+                self._gatherer.move_cutoff(subject)
+        return kept
+
+    def _gather(
+        self, watched: Sequence[Watch], incidents: dict[Subject, Incident]
+    ) -> tuple[list[Evidence], list[Evidence]]:
+        """Returns the evidence of the watches to judge now, and for a gauge that of every agent."""
+        if not watched:
+            return [], []
+        metric = watched[0].rule.metric
+        if isinstance(metric, SampledMetric):
+            suspects: Collection[Subject] = ()
+            if turns.must_choose(len(watched)):
+                last = max(
+                    (at for at, _ in self._judged_at[metric.key].values()), default=self._now
+                )
+                since = max(min(last, self._now) - URGENT_FOR, self._now - sampled.LONGEST_STRETCH)
+                suspects = sampled.subjects(metric, since, only_bad=True)
+            return self._gatherer.gather(self._choose(watched, suspects, incidents)), []
+        read = {
+            e.subject: e for e in self._gatherer.gather(watched) if isinstance(e, GaugeEvidence)
+        }
+        suspects = {subject for subject, each in read.items() if each.is_breached}
+        chosen = [read[each.subject] for each in self._choose(watched, suspects, incidents)]
+        agents = [each.subject.agent for each in chosen]
+        for row in Latest.objects.filter(key=metric.key, agent__in=agents):
+            read[Subject(row.key, row.agent)].last = row
+        return list(chosen), [each for each in read.values() if each.subject.agent]
+
+    def _choose(
+        self,
+        watched: Sequence[Watch],
+        suspects: Collection[Subject],
+        incidents: dict[Subject, Incident],
+    ) -> list[Watch]:
+        """Chooses the watches to judge now. With an agent's comes the one on all agents."""
+        times = self._judged_at[watched[0].rule.key]
+
+        def is_urgent(watch: Watch) -> bool:
+            incident = incidents.get(watch.subject)
+            if incident and incident.tier != Tier.RECORD:
+                return not incident.part_of_id
+            return watch.subject in suspects
+
+        def judged_at(watch: Watch) -> float:
+            return times[watch.subject][0].timestamp() if watch.subject in times else 0.0
+
+        of_all = {each.subject: each for each in watched if not each.subject.agent}
+        chosen = turns.choose(
+            [each for each in watched if each.subject.agent], is_urgent, judged_at
+        )
+        wanted = {each.subject.for_all_agents() for each in chosen}
+        wanted |= {each.subject for each in turns.choose([*of_all.values()], is_urgent, judged_at)}
+        return [*(each for subject, each in of_all.items() if subject in wanted), *chosen]
+
+    def _judge_all_agents(
+        self,
+        whole: AllAgents,
+        incidents: dict[Subject, Incident],
+        agents_tiers: dict[Subject, Tier],
+        batch: Batch,
+    ) -> None:
+        """Judges a watch on all agents. It does not rise for what a few agents' incidents say."""
+        evidence, subject = whole.evidence, whole.evidence.subject
+        incident, explained_by = incidents.get(subject), None
+        before = Tier(incident.tier) if incident else None
+        decision = judging.decide(evidence, incident)
+        while decision.state and decision.reason is Reason.BREACHED:
+            tier = decision.state.tier
+            agents = [
+                each.agent
+                for each, at in agents_tiers.items()
+                if each.tool == subject.tool and at.rank >= tier.rank
+            ]
+            if not whole.is_explained_by(agents, tier):
+                break
+            if tier is Tier.ONCALL:
+                explained_by = agents
+            decision = judging.decide(evidence, incident, below=tier)
+        whole.incident = judging.apply(evidence, incident, decision, batch)
+        whole.tier = highest(filter(None, [before, decision.state and decision.state.tier]))
+        if whole.incident:
+            incidents[subject] = whole.incident
+            if explained_by is not None:
+                whole.incident.why_unpaged = wording.left_to(explained_by)
+
+    def _judge_agent(
+        self,
+        evidence: Evidence,
+        decision: Decision,
+        incidents: dict[Subject, Incident],
+        batch: Batch,
+    ) -> None:
+        """Applies the decision about an agent, and settles whether its incident is a part."""
+        subject, after = evidence.subject, decision.state
+        incident = incidents.get(subject)
+        whole = self._whole_for(subject, decision, incidents) if after else None
+        # Nobody reads the words of a part, and few read those of a `record` incident that goes on.
+        is_news = decision.reason is Reason.BREACHED or bool(
+            after and after.tier is not Tier.RECORD
+        )
+        incident = judging.apply(evidence, incident, decision, batch, is_news and not whole)
+        if incident is None:
+            return
+        incidents[subject] = incident
+        if whole:
+            incident.why_unpaged = f"It is part of {whole}, which stands for it."
+            if incident.part_of_id != whole.pk:
+                incident.part_of, incident.page = whole, None
+                batch.note(incident, "became_a_part", incident.why_unpaged)
+        elif after and incident.part_of_id:
+            words = (
+                f"It is no longer part of incident {incident.part_of_id}, because it stands out."
+            )
+            incident.part_of, incident.raised_at = None, self._now
+            batch.note(incident, "stands_out", words)
+
+    def _whole_for(
+        self, subject: Subject, decision: Decision, incidents: dict[Subject, Incident]
+    ) -> Incident | None:
+        """Returns the incident about all agents that stands for an agent's, if there is one."""
+        incident = incidents.get(subject)
+        if decision.state is None or (incident and _is_known_of(incident)):
+            return None
+        wholes = [self._all_agents.get(subject.for_all_agents())]
+        # When only some calls are lost, each agent has its runs but all agents together may not.
+        unserved = self._all_agents.get(Subject(UNSERVED.key))
+        if subject.key == LOST_IN_A_ROW.key and unserved and unserved.incident:
+            wholes += [unserved] if unserved.incident.blamed == Problem.LOST else []
+        candidates = [each for each in wholes if each and each.incident]
+        if not candidates:
+            return None
+        reported = {s.agent for s, each in incidents.items() if _is_known_of(each) or each.silenced}
+        for whole in candidates:
+            if whole.stands_for(subject.agent, decision.state.tier, reported):
+                return whole.incident
+        return None
 
 
-def _set_value(incident: Incident, evidence: Evidence, tier: Tier, found: Description) -> None:
-    """Copies a value and its threshold to the incident. It keeps its first link to the calls."""
-    threshold = evidence.policy.thresholds.get(tier)
-    incident.value, incident.threshold = found.value, threshold.value if threshold else None
-    incident.calls_path = incident.calls_path or found.calls_path
+def _is_known_of(incident: Incident) -> bool:
+    """Returns whether people have heard of an agent's incident by itself."""
+    has_paged = incident.page_id is not None and not incident.has_joined
+    return incident.is_announced or has_paged

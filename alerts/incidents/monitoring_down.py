@@ -11,7 +11,7 @@ from django.db import transaction
 from alerts.core.evaluator import Decision, Reason, Tier, TierState
 from alerts.delivery import outbox
 from alerts.delivery.senders import Body
-from alerts.incidents import evaluate, lock
+from alerts.incidents import batch, lock
 from alerts.metrics.registry import MONITORING_DOWN
 from alerts.models import Delivery, Destination, Incident, Rule
 
@@ -28,7 +28,7 @@ def open_incident(summary: str, at: datetime) -> Incident:
         rule = Rule.objects.get(key=MONITORING_DOWN)
         incident = Incident(rule=rule, opened_at=at, threshold=rule.oncall_threshold)
         decision = Decision(TierState(Tier.ONCALL, Tier.ONCALL), Reason.BREACHED)
-        evaluate.change_tier(incident, decision, summary, at)
+        batch.change_tier(incident, decision, summary, at)
         return incident
 
 

@@ -5,34 +5,39 @@ it. The field `Incident.page` points to the group's first incident. Each change 
 in the incident's history, with its reason.
 """
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from operator import attrgetter
+
+from django.db.models import Prefetch, Q
 
 from alerts.core.evaluator import Tier
-from alerts.delivery import payload
-from alerts.delivery.queue import queue_messages
+from alerts.delivery import queue
+from alerts.incidents import announcing, parts
+from alerts.incidents.batch import Batch
 from alerts.metrics.registry import GaugeMetric
-from alerts.models import Destination, Incident, Silence
+from alerts.models import Destination, Incident, Rule, Silence
 from common.formatting import clock
+from monitoring.figures.definitions import UNSERVED
+from monitoring.problems import Problem
+
+# Incidents about calls that reach `oncall` this close together are one failure, whatever their
+# agents. The longer time is for those with the same cause, and for one about all agents.
+AT_ONCE = timedelta(minutes=1)
+SPREADS_WITHIN = timedelta(minutes=10)
 
 _ACKNOWLEDGEMENT = ("acknowledged_by", "acknowledged_at", "acknowledged_until")
+_KEPT_HERE = (
+    "page_id",
+    "silenced",
+    "unheard_since",
+    "why_unpaged",
+    "announced_at",
+    "announced_with_id",
+    *_ACKNOWLEDGEMENT,
+)
 _NO_DESTINATION = "On-call has no destination, so nobody can be paged."
-
-
-def after_tier_change(incident: Incident, rose: bool, now: datetime) -> None:
-    """Updates the group and the acknowledgement of an incident whose tier has just changed."""
-    if incident.page_id and (incident.resolved_at or incident.tier != Tier.ONCALL):
-        Incident.objects.filter(id=incident.page_id).update(all_clear=payload.ending(incident))
-        incident.page = None
-    # A rise voids the acknowledgement, unless the incident is only rejoining a group that it began
-    # and that other incidents have kept open.
-    if rose and not incident.members.exists():
-        if incident.acknowledged_at:
-            words = f"{incident.acknowledged_by}'s acknowledgement is void: the tier has risen."
-            incident.note("acknowledgement_void", words, now)
-        incident.clear_acknowledgement()
-        incident.unheard_since = None
-    incident.save(update_fields=["page", "unheard_since", *_ACKNOWLEDGEMENT])
 
 
 def bring_up_to_date(now: datetime) -> None:
@@ -41,37 +46,75 @@ def bring_up_to_date(now: datetime) -> None:
     The caller must hold the incidents' lock. An open incident that only a newer release knows is
     left unchanged, but still counts as a member of its group.
     """
-    unsettled = Incident.objects.filter(settled=False)
-    incidents = list(unsettled.select_related("rule__agent").order_by("id"))
+    parts.close_with_their_wholes(now)
+    silences = list(Silence.in_force(now))
+    incidents = _load(silences)
     if not incidents:
         return
-    silences = list(Silence.in_force(now))
     destinations = [each for each in Destination.objects.all() if each.is_addressable]
     firing = [incident for incident in incidents if not incident.resolved_at and incident.is_known]
     unknown = [each for each in incidents if not each.resolved_at and not each.is_known]
+    state_of, by_id = attrgetter(*_KEPT_HERE), {each.pk: each for each in incidents}
+    before = {incident.pk: state_of(incident) for incident in firing}
     for incident in firing:
         _expire_acknowledgement(incident, now)
         _apply_silences(incident, silences, now)
-    # Rules for all agents come first, so that the rules for one agent can join their groups. Next,
-    # gauges come before sampled metrics, so that a group begins with a cause and not its symptom.
-    firing.sort(
-        key=lambda each: (bool(each.rule.agent), not isinstance(each.rule.metric, GaugeMetric))
-    )
-    for incident in firing:
+    whole = sorted((each for each in firing if not each.part_of_id), key=_paging_order)
+    for incident in whole:
         if incident.tier == Tier.ONCALL:
-            _assign_group(incident, incidents, now)
+            _assign_group(incident, by_id, now)
             _note_if_no_destination(incident, destinations, now)
         attended = incident.acknowledged_at or incident.silenced
         incident.unheard_since = None if attended else incident.unheard_since or now
-        incident.save(
-            update_fields=["page", "silenced", "unheard_since", "why_unpaged", *_ACKNOWLEDGEMENT]
+    announcing.announce(whole, by_id, now)
+    changed = Batch(now)
+    for incident in firing:
+        if state_of(incident) != before[incident.pk]:
+            changed.add(incident)
+    changed.store()
+    _queue_messages(incidents, [*whole, *unknown], destinations, now)
+
+
+def _load(silences: Sequence[Silence]) -> list[Incident]:
+    """Returns the unsettled incidents, without the hundreds of parts for which nothing is to do."""
+    idle = Q(part_of__isnull=False, resolved_at=None, acknowledged_at=None, silenced=False)
+    if names := [each.agent.name for each in silences if each.agent]:
+        idle &= ~Q(
+            id__in=Incident.objects.filter(
+                Q(for_agent__in=names) | Q(rule__agent__name__in=names), resolved_at=None
+            )
         )
+    rules = Prefetch("rule", Rule.objects.select_related("agent"))
+    unsettled = Incident.objects.filter(settled=False).exclude(idle)
+    return list(unsettled.prefetch_related(rules).order_by("id"))
+
+
+def _paging_order(incident: Incident) -> tuple[bool, ...]:
+    """Puts all agents before one, so that one can join their group, and causes before symptoms."""
+    is_gauge = isinstance(incident.rule.metric, GaugeMetric)
+    return bool(incident.agent_name), not is_gauge, incident.rule.key == UNSERVED.key
+
+
+def _queue_messages(
+    incidents: Sequence[Incident],
+    firing: Sequence[Incident],
+    destinations: Sequence[Destination],
+    now: datetime,
+) -> None:
+    """Queues each incident's messages, and settles those that have nothing more to say."""
+    groups: dict[int | None, list[Incident]] = defaultdict(list)
+    companions: dict[int | None, list[Incident]] = defaultdict(list)
+    for each in firing:
+        groups[each.page_id].append(each)
+        companions[each.announced_with_id].append(each)
+    last, settled = queue.last_deliveries(incidents), []
     for incident in incidents:
-        group = [each for each in (*firing, *unknown) if each.page_id == incident.pk]
+        group, others = groups[incident.pk], companions[incident.pk]
         if incident.resolved_at or any(each.is_known for each in (incident, *group)):
-            queue_messages(incident, group, destinations, now)
-        if incident.resolved_at and not group:
-            Incident.objects.filter(id=incident.pk).update(settled=True)
+            queue.queue_messages(incident, group, others, last[incident.pk], destinations, now)
+        if incident.resolved_at and not group and not others:
+            settled.append(incident.pk)
+    Incident.objects.filter(id__in=settled).update(settled=True)
 
 
 def _expire_acknowledgement(incident: Incident, now: datetime) -> None:
@@ -82,7 +125,7 @@ def _expire_acknowledgement(incident: Incident, now: datetime) -> None:
 
 
 def _apply_silences(incident: Incident, silences: Sequence[Silence], now: datetime) -> None:
-    silence = next((each for each in silences if each.covers(incident.rule)), None)
+    silence = next((each for each in silences if each.covers(incident)), None)
     if silence:
         words = (
             f"Silenced by {silence.author} until {clock(silence.ends_at, now)}: {silence.reason}"
@@ -96,19 +139,20 @@ def _apply_silences(incident: Incident, silences: Sequence[Silence], now: dateti
     incident.silenced = silence is not None
 
 
-def _assign_group(incident: Incident, incidents: Sequence[Incident], now: datetime) -> None:
+def _assign_group(incident: Incident, by_id: Mapping[int, Incident], now: datetime) -> None:
     """Puts an incident that is neither silenced nor grouped in a group, or starts one."""
     if incident.page_id or incident.silenced:
         return
-    found = _group_to_join(incident, incidents)
-    if found is None:
+    members = [each for each in by_id.values() if each.page_id and each is not incident]
+    member = _member_to_join(incident, members, now)
+    if member is None or member.page_id is None:
         incident.page_id = incident.pk
         return
-    first, member = found
-    _page_again_if_recovering([e for e in incidents if e.page_id == first.pk], incident, now)
+    first = by_id[member.page_id]
+    _page_again_if_recovering([e for e in members if e.page_id == first.pk], incident, now)
     incident.page_id = first.pk
     incident.acknowledge(member.acknowledged_by, member.acknowledged_at, member.acknowledged_until)
-    words = f"It joined the group of incident {first.pk}, {first.rule}, so only ops is told."
+    words = f"It joined the group of incident {first.pk}, {first.title}, so only ops is told."
     incident.why_unpaged = words
     incident.note("joined", words, now)
     if first is not incident:
@@ -136,27 +180,51 @@ def _page_again_if_recovering(group: Sequence[Incident], joining: Incident, now:
             words = f"The acknowledgement is void: this looked well again when {joining} joined."
             each.note("acknowledgement_void", words, now)
             each.clear_acknowledgement()
-            each.save(update_fields=_ACKNOWLEDGEMENT)
 
 
-def _group_to_join(
-    incident: Incident, incidents: Sequence[Incident]
-) -> tuple[Incident, Incident] | None:
-    """Returns the first incident and a present member of a group that `incident` can join.
+def _member_to_join(
+    incident: Incident, members: Sequence[Incident], now: datetime
+) -> Incident | None:
+    """Returns a present member of a group that `incident` can join.
 
-    The group that `incident` itself began comes first. Any other group needs a member whose rule
-    covers the same agents or more. That member must not be silenced, or a silence on one rule
-    would hide every other rule.
+    The group that `incident` itself began comes first. In any other, the member must not be
+    silenced, or a silence on one rule would hide every other rule.
     """
-    by_id = {each.pk: each for each in incidents}
-    members = [each for each in incidents if each.page_id and each is not incident]
-    members.sort(key=lambda member: member.page_id != incident.pk)
+    if own := next((each for each in members if each.page_id == incident.pk), None):
+        return own
+    with_a_tool = {each.page_id for each in members if each.tool_name}
     for member in members:
-        wide_enough = member.rule.agent_id in (None, incident.rule.agent_id)
-        joinable = _can_be_grouped(incident) and _can_be_grouped(member) and not member.silenced
-        if member.page_id and (member.page_id == incident.pk or (wide_enough and joinable)):
-            return by_id[member.page_id], member
+        if member.silenced or not (_can_be_grouped(incident) and _can_be_grouped(member)):
+            continue
+        if (
+            _covers(member, incident)
+            or _is_unserved_by(incident, member)
+            or (_is_unserved_by(member, incident) and member.page_id not in with_a_tool)
+            or _came_together(incident, member, now)
+        ):
+            return member
     return None
+
+
+def _covers(member: Incident, incident: Incident) -> bool:
+    """Returns whether a member is about the same agent and tool as an incident, or about more."""
+    is_wide_enough = member.agent_name in (None, incident.agent_name)
+    return is_wide_enough and member.tool_name in ("", incident.tool_name)
+
+
+def _is_unserved_by(unserved: Incident, tool: Incident) -> bool:
+    """Returns whether one incident is about callers who were failed by the other's tool."""
+    agents = {unserved.agent_name, tool.agent_name} - {None}
+    return bool(tool.tool_name) and unserved.blamed == Problem.TOOL_FAILED and len(agents) < 2
+
+
+def _came_together(incident: Incident, member: Incident, now: datetime) -> bool:
+    """Returns whether an incident looks like the same failure as a member, reaching more agents."""
+    if not (member.raised_at and member.rule.metric.per_agent and incident.rule.metric.per_agent):
+        return False
+    same_cause = bool(incident.blamed) and incident.blamed == member.blamed
+    spreads = same_cause or not incident.subject.is_narrow
+    return now - member.raised_at <= (SPREADS_WITHIN if spreads else AT_ONCE)
 
 
 def _can_be_grouped(incident: Incident) -> bool:

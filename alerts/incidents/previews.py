@@ -4,6 +4,7 @@ That takes seconds to work out, so the admin stores a request and the worker ans
 """
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -15,10 +16,12 @@ from alerts.core.timelines import GaugeTimeline, SampleTimeline
 from alerts.metrics import readings, sampled
 from alerts.metrics.readings import PREVIEW_SPAN
 from alerts.metrics.registry import METRICS, GaugeMetric, SampledMetric
-from alerts.models import Preview, Rule
+from alerts.models import Preview, Rule, Subject, Watch
+from bridge.models import Agent
 from common.formatting import duration
 
 KEPT_FOR = timedelta(minutes=5)
+MOST_REPLAYED = 40  # agents and tools, of which those with the most bad samples are taken
 
 _FIELDS = [field.attname for field in Rule._meta.concrete_fields]
 
@@ -51,8 +54,8 @@ def compare(rule: Rule, now: datetime) -> str:
     """Says how often the rule would have alerted, beside how often its saved version would."""
     start = now - PREVIEW_SPAN
     span, notes = f"{PREVIEW_SPAN.days} days", ["Joining and silences are left out."]
-    saved = Rule.objects.filter(id=rule.pk).first()
-    if isinstance(rule.metric, GaugeMetric):
+    saved, metric = Rule.objects.filter(id=rule.pk).first(), rule.metric
+    if isinstance(metric, GaugeMetric) and not metric.history:
         first = saved.readings.order_by("at").first() if saved else None
         if saved is None or first is None:
             return "This figure is kept from when its rule is saved, so there is nothing to replay."
@@ -60,7 +63,13 @@ def compare(rule: Rule, now: datetime) -> str:
             span = duration((now - first.at).total_seconds())
         if rule.window_seconds != saved.window_seconds:
             notes.append("So is the new window: this figure was kept with the old one.")
-    new, old = _count(rule, start, now), _count(saved, start, now) if saved else None
+        if rule.each_agent and not saved.each_agent:
+            notes.append("So is each agent: their figures are kept from when this is saved.")
+    new, left_out = _count(rule, start, now)
+    unchanged = saved and all(getattr(rule, name) == getattr(saved, name) for name in _FIELDS)
+    old = new if unchanged else _count(saved, start, now)[0] if saved else None
+    if left_out:
+        notes.append(f"It replays {MOST_REPLAYED} agents or tools, and leaves out {left_out} more.")
 
     def times(tier: Tier, noun: str) -> str:
         words = f"{new[tier]} {noun}{pluralize(new[tier])}"
@@ -78,11 +87,46 @@ def compare(rule: Rule, now: datetime) -> str:
     )
 
 
-def _count(rule: Rule, start: datetime, now: datetime) -> Counter[Tier]:
+def _count(rule: Rule, start: datetime, now: datetime) -> tuple[Counter[Tier], int]:
+    """Counts the tiers that the rule's watches reached, and the watches that were not replayed.
+
+    An agent's incident does not count while the one about all agents would have stood for it.
+    """
+    subjects = _subjects(rule, start)
+    narrow = [each for each in subjects if each.is_narrow]
+    subjects = [each for each in subjects if not each.is_narrow] + narrow[:MOST_REPLAYED]
+    policy, span = rule.policy(), (start.timestamp(), now.timestamp())
+    changes = {
+        subject: list(replay.changes(policy, timeline, *span))
+        for subject, timeline in zip(subjects, _timelines(rule, subjects, start, now), strict=True)
+    }
+    reached: Counter[Tier] = Counter()
+    for subject, found in changes.items():
+        of_all = changes.get(subject.for_all_agents(), []) if subject.agent else []
+        reached += replay.rises(found, of_all)
+    return reached, len(narrow[MOST_REPLAYED:])
+
+
+def _subjects(rule: Rule, start: datetime) -> list[Subject]:
+    """Returns what the rule would have watched, with the likeliest to breach first."""
+    metric, agents = rule.metric, [rule.agent_name or ""]
+    if rule.each_agent and not rule.agent_id and Agent.objects.count() > 1:
+        agents += Agent.objects.exclude(rule__key=rule.key).values_list("name", flat=True)
+    if isinstance(metric, GaugeMetric) or not (metric.per_tool or agents[1:]):
+        return [Subject(rule.key, name) for name in agents]
+    bad = sampled.subjects(metric, start, only_bad=True)
+    return [subject for subject, _ in bad.most_common() if subject.agent in agents]
+
+
+def _timelines(
+    rule: Rule, subjects: Sequence[Subject], start: datetime, now: datetime
+) -> Iterable[SampleTimeline | GaugeTimeline]:
     policy, metric = rule.policy(), rule.metric
-    timeline: SampleTimeline | GaugeTimeline
     if isinstance(metric, SampledMetric):
-        timeline = sampled.load(metric, rule.agent_name, policy, start)
-    else:
-        timeline = GaugeTimeline(policy, readings.load(rule))
-    return replay.count(policy, timeline, start.timestamp(), now.timestamp())
+        return (
+            sampled.load(metric, agent or None, policy, start, tool_name=tool)
+            for _, agent, tool in subjects
+        )
+    if metric.history:
+        return metric.history(policy, [each.agent or None for each in subjects], start, now)
+    return (GaugeTimeline(policy, readings.load(Watch(rule, each))) for each in subjects)

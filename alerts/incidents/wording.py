@@ -1,5 +1,7 @@
 """Puts tiers, thresholds and the evaluator's decisions into words."""
 
+from collections.abc import Sequence
+
 from alerts.core.evaluator import Decision, Reason, Tier
 from alerts.metrics import descriptions
 from alerts.metrics.evidence import Evidence
@@ -15,22 +17,33 @@ def thresholds(rule: Rule) -> list[str]:
     """Returns words such as "ops > 10%" for each tier that is switched on."""
     metric = rule.metric
     sign = "≥" if metric.inclusive else ">" if metric.higher_is_worse else "<"
+    run = {Tier.ONCALL: f" or {rule.oncall_in_a_row} in a row"} if rule.oncall_in_a_row else {}
     return [
-        f"{tier_name(tier)} {sign} {show(threshold.value, metric.unit_of(tier))}"
+        f"{tier_name(tier)} {sign} {show(threshold.value, metric.unit_of(tier))}{run.get(tier, '')}"
         for tier, threshold in rule.policy().thresholds.items()
     ]
 
 
 def step_down(evidence: Evidence, left: Tier, decision: Decision) -> str:
     """Returns the summary of an incident that has left a tier for a lower one, or has closed."""
-    rule = evidence.rule
+    title = evidence.subject.title
     if decision.reason is Reason.NO_DATA:
         lack = descriptions.lack_of_data(evidence)
-        return f"{rule}: closed for lack of data, not because it recovered. {lack}."
+        return f"{title}: closed for lack of data, not because it recovered. {lack}."
     change = f"Down to {tier_name(decision.state.tier)}" if decision.state else "Resolved"
     if decision.reason is Reason.SWITCHED_OFF:
         change += ", because an admin switched its threshold off"
-    return f"{change}. {rule}: {descriptions.plain(evidence, left).words}."
+    return f"{change}. {title}: {descriptions.plain(evidence, left).words}."
+
+
+def left_to(agents: Sequence[str]) -> str:
+    """Explains why an incident about all agents has not paged, though past the threshold."""
+    if not agents:
+        return "It is past the on-call threshold only through trouble that an agent has got over."
+    names = " and ".join(agents)
+    return (
+        f"It is past the on-call threshold only through {names}, whose own trouble is at on-call."
+    )
 
 
 def below_oncall(evidence: Evidence) -> str:

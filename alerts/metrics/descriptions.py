@@ -1,20 +1,24 @@
 """Puts a rule's evidence into words, for messages, the admin and the incident's page."""
 
-import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from django.db import InterfaceError, OperationalError, transaction
-
 from alerts import links
-from alerts.core.evaluator import Tier, Window, judged_value
+from alerts.core.evaluator import Tier, Window, breaching_run, judged_value
 from alerts.metrics import sampled
-from alerts.metrics.evidence import Evidence, GaugeEvidence, SampleEvidence, gather
-from alerts.models import Rule
+from alerts.metrics.evidence import Evidence, GaugeEvidence, SampleEvidence
 from bridge import causes
 from common.formatting import clock, duration, show
+from monitoring.figures.definitions import UNSERVED
+from monitoring.problems import Problem
 
-logger = logging.getLogger(__name__)
+_PROBLEMS: dict[str, str] = {
+    Problem.LOST: "the call was lost",
+    Problem.ABANDONED: "the caller hung up during an outage",
+    Problem.GAVE_UP: "the caller gave up waiting for the agent",
+    Problem.TRANSFER_UNANSWERED: "nobody answered the transfer",
+    Problem.TOOL_FAILED: "a tool's service failed",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Description:
     value: float | None
     words: str
     calls_path: str = ""
+    since: datetime | None = None  # the start of the samples that were judged
+    blamed: str = ""  # the commonest cause or problem among the bad ones
 
 
 def plain(evidence: Evidence, tier: Tier) -> Description:
@@ -57,44 +63,41 @@ def lack_of_data(evidence: Evidence) -> str:
     return f"There have been no {evidence.metric.noun} to judge by for {span}"
 
 
-def for_display(rule: Rule, now: datetime) -> dict[Tier, Description]:
-    """Describes each tier's current value.
-
-    A metric that fails is logged and described as unreadable, because the admin must still show
-    its rule for somebody to switch it off.
-    """
-    try:
-        with transaction.atomic():
-            evidence = gather(rule, now)
-            return {tier: plain(evidence, tier) for tier in Tier}
-    except (OperationalError, InterfaceError):
-        raise
-    except Exception:
-        logger.exception("Could not read the rule %s", rule.key)
-        return dict.fromkeys(Tier, Description(None, "could not be read"))
-
-
 def _judged_samples(evidence: SampleEvidence, tier: Tier, in_full: bool) -> Description:
     metric, policy, now = evidence.metric, evidence.policy, evidence.now.timestamp()
     window = evidence.timeline.stretched(tier, evidence.cutoff, now)
     value, minimum = judged_value(policy, tier, window), policy.thresholds[tier].minimum
+    run = breaching_run(policy, tier, evidence.timeline, evidence.cutoff, now)
+    if run and not evidence.crosses(value, tier):
+        words = f"the last {run.samples:,} {metric.noun} failed"
+        window, value = run, run.value
+        numbers = [f"alerts at {policy.oncall_in_a_row} in a row"]
     # Just after a step down, the cutoff leaves the window nearly empty, which would say nothing.
-    cut_short = window.seconds < policy.window_seconds and not metric.streak
-    if cut_short and not evidence.crosses(value, tier):
+    elif _is_cut_short(evidence, window) and not evidence.crosses(value, tier):
         return plain(evidence, tier)
-    numbers = [] if metric.streak or window.value is None else [show(window.value, metric.unit)]
-    if window.samples < minimum and value is None:
-        numbers.append(f"fewer than the minimum of {minimum}")
-    elif window.samples < minimum and value is not None:
-        numbers.append(f"or {show(value, metric.unit)} over the minimum of {minimum}")
-    parts = [f"{_counts(evidence, window)} ({', '.join([*numbers, _threshold(evidence, tier)])})"]
+    else:
+        words = _counts(evidence, window)
+        numbers = [] if metric.streak or window.value is None else [show(window.value, metric.unit)]
+        if window.samples < minimum and value is None:
+            numbers.append(f"fewer than the minimum of {minimum}")
+        elif window.samples < minimum and value is not None:
+            numbers.append(f"or {show(value, metric.unit)} over the minimum of {minimum}")
+        numbers.append(_threshold(evidence, tier))
+    parts, found = [f"{words} ({', '.join(numbers)})"], None
     since = evidence.now - timedelta(seconds=window.seconds, milliseconds=1)
     began = evidence.timeline.first_bad_at(tier, window, evidence.cutoff, now) if in_full else None
     if began is not None:
-        parts.append(_commonest_cause(evidence, since))
+        found = sampled.culprit(metric, evidence.subject, since, evidence.cutoff_at)
+        parts.append(_commonest_cause(evidence, found) if found and found.name else "")
         parts.append(f"since {clock(datetime.fromtimestamp(began, UTC), evidence.now)}")
-    path = links.calls_path(metric.key, int(since.timestamp()), evidence.rule.agent_name)
-    return Description(value, "; ".join(filter(None, parts)), path)
+    key, agent, tool = evidence.subject
+    path = links.calls_path(key, int(since.timestamp()), agent, tool)
+    blamed = found.name if found else ""
+    return Description(value, "; ".join(filter(None, parts)), path, since, blamed)
+
+
+def _is_cut_short(evidence: SampleEvidence, window: Window) -> bool:
+    return window.seconds < evidence.policy.window_seconds and not evidence.metric.streak
 
 
 def _judged_gauge(evidence: GaugeEvidence, tier: Tier, in_full: bool) -> Description:
@@ -105,11 +108,13 @@ def _judged_gauge(evidence: GaugeEvidence, tier: Tier, in_full: bool) -> Descrip
     if evidence.policy.thresholds[tier].value:
         words += f" ({_threshold(evidence, tier)})"
     since = f"since {clock(found.since, evidence.now)}" if found.since and in_full else ""
-    if found.call_sid:
+    if found.calls_path:
+        path = found.calls_path
+    elif found.call_sid:
         path = links.call_path(found.call_sid)
     else:
         start = found.since or evidence.now
-        path = links.calls_path("", int(start.timestamp()), evidence.rule.agent_name)
+        path = links.calls_path("", int(start.timestamp()), evidence.subject.agent)
     return Description(found.value, "; ".join(filter(None, [words, found.detail, since])), path)
 
 
@@ -129,17 +134,17 @@ def _counts(evidence: SampleEvidence, window: Window) -> str:
     return words if metric.streak else f"{words} in {duration(window.seconds)}"
 
 
-def _commonest_cause(evidence: SampleEvidence, since: datetime) -> str:
-    """Returns a sentence such as "book_table did not run in 16 calls", or "" if there is none."""
+def _commonest_cause(evidence: SampleEvidence, found: sampled.Culprit) -> str:
+    """Returns a sentence such as "book_table did not run in 16 calls"."""
     metric = evidence.metric
-    found = sampled.culprit(metric, evidence.rule.agent_name, since, evidence.cutoff_at)
-    if found is None or not found.name:
-        return ""
     count = f"{found.samples:,} {metric.figure.noun_for(found.samples)}"
-    if metric.alerting.blame is None:
+    if metric.key == UNSERVED.key:
+        return f"the commonest problem, in {count}, was that {_PROBLEMS[found.name]}"
+    blame = sampled.blame(metric)
+    if blame is None:
         how_often = f"in {count}" if metric.noun == "calls" else show(found.samples, "times")
         return f"the {found.leg} leg failed {how_often} because {causes.meaning(found.name).words}"
-    column, sentence = metric.alerting.blame
+    column, sentence = blame
     if column != "cause":
         return sentence.format(count=count, name=found.name)
     if found.name.startswith(causes.NEVER_REACHED_PREFIX):

@@ -3,20 +3,21 @@
 Each is a function that takes a `Scope` and returns a `Finding`, or None if it has no data.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from typing import Any, TypeVar
 
 from django.apps import apps
+from django.db.models import OuterRef, Subquery
 
 from alerts.core.evaluator import Tier
 from bridge import causes
 from bridge.conditions import Condition, Kind
 from common.formatting import duration, show
-from monitoring.figures.definitions import BYTES_PER_MB, largest_node
-from monitoring.models import Node, Outage, Routine
+from monitoring.figures.definitions import BYTES_PER_MB, OUTAGES, largest_node
+from monitoring.models import Call, Node, Routine
 
 T = TypeVar("T")
 
@@ -51,9 +52,10 @@ class Scope:
 
         A gauge loads every agent's data through this, so that 400 agents do not make 400 queries.
         """
-        if (load, arguments) not in self.loaded:
-            self.loaded[load, arguments] = load(*arguments)
-        found: T = self.loaded[load, arguments]
+        try:
+            found: T = self.loaded[load, arguments]
+        except KeyError:
+            found = self.loaded[load, arguments] = load(*arguments)
         return found
 
     @property
@@ -64,19 +66,13 @@ class Scope:
     def since(self) -> datetime:
         return max(self.window_start, self.cutoff or self.window_start)
 
-    @cached_property
+    @property
     def live_nodes(self) -> list[Node]:
-        return list(Node.live(self.now))
+        return self.once(_live_nodes, self.now)
 
     def conditions(self, kind: Kind, nodes: Iterable[Node]) -> list[Condition]:
         """Returns the conditions of one kind that the nodes report, the oldest first."""
-        found = (
-            condition
-            for node in nodes
-            for condition in node.reported_conditions
-            if condition.kind is kind and self.agent_name in (None, condition.agent_name)
-        )
-        return sorted(found, key=lambda condition: condition.since)
+        return self.once(_conditions_by_agent, *nodes).get((kind, self.agent_name), [])
 
 
 def heap(scope: Scope) -> Finding | None:
@@ -112,18 +108,14 @@ def every_provider_down(scope: Scope) -> Finding | None:
 
 def rate_limited_calls(scope: Scope) -> Finding:
     """Counts the calls held up by a limit on responses or, with HTTP 429, on new sessions."""
-    outages = Outage.objects.filter(
-        cause__in=[causes.RATE_LIMITED, causes.http(429)],
-        started_at__range=(scope.since, scope.now),
-    )
-    if scope.agent_name is not None:
-        outages = outages.filter(call__agent_name=scope.agent_name)
-    span, first = duration(scope.window_seconds), outages.order_by("started_at").first()
-    if first is None:
+    in_window = scope.once(_rate_limits, scope.window_start, scope.now).get(scope.agent_name, [])
+    held = [(at, sid) for at, sid in in_window if at >= scope.since]
+    span = duration(scope.window_seconds)
+    if not held:
         return Finding(0, f"no call has met a rate limit in {span}")
-    calls = outages.values("call").distinct().count()
+    calls, (first_at, first_sid) = len({sid for _, sid in held}), held[0]
     words = f"the provider's rate limit held up {show(calls, 'calls')} in {span}"
-    return Finding(calls, words, first.started_at, call_sid=first.call_id)
+    return Finding(calls, words, first_at, call_sid=first_sid)
 
 
 def vanished_nodes(scope: Scope) -> Finding:
@@ -134,7 +126,7 @@ def vanished_nodes(scope: Scope) -> Finding:
     ]
     if not lost:
         return Finding(0, f"none has vanished in {duration(scope.window_seconds)}")
-    names = _list_names([node.name for node in lost])
+    names = list_names([node.name for node in lost])
     return Finding(len(lost), f"{names} vanished without a clean exit", lost[0].as_of)
 
 
@@ -170,7 +162,7 @@ def records_dropped(scope: Scope) -> Finding | None:
     if not dropping:
         return Finding(0, f"none in {duration(scope.window_seconds)}") if scope.live_nodes else None
     records = sum(node.records_dropped for node in dropping)
-    names = _list_names([node.name for node in dropping])
+    names = list_names([node.name for node in dropping])
     return Finding(records, f"{names} could not keep {show(records, 'records')}")
 
 
@@ -199,9 +191,37 @@ def ops_cut_off(scope: Scope) -> Finding:
     broken = [each for each in destinations if each.gave_up]
     if not broken or any(each.audience == Tier.OPS and not each.gave_up for each in destinations):
         return Finding(0, "nothing has failed that ops cannot be told of")
-    names = _list_names([each.name for each in broken])
+    names = list_names([each.name for each in broken])
     words = f"messages to {names} fail for good, and ops cannot be told"
     return Finding(len(broken), words, broken[0].failing_since, detail=broken[0].error)
+
+
+def _live_nodes(now: datetime) -> list[Node]:
+    return list(Node.live(now))
+
+
+def _conditions_by_agent(*nodes: Node) -> dict[tuple[Kind, str | None], list[Condition]]:
+    """Indexes the nodes' conditions by their kind and agent. The name None has every agent's."""
+    found: dict[tuple[Kind, str | None], list[Condition]] = defaultdict(list)
+    reported = (condition for node in nodes for condition in node.reported_conditions)
+    for condition in sorted(reported, key=lambda condition: condition.since):
+        found[condition.kind, None].append(condition)
+        found[condition.kind, condition.agent_name].append(condition)
+    return found
+
+
+def _rate_limits(since: datetime, now: datetime) -> dict[str | None, list[tuple[datetime, str]]]:
+    """Returns when each agent's calls met a limit, and their sids. None has every agent's."""
+    outages = OUTAGES.rows().filter(
+        cause__in=[causes.RATE_LIMITED, causes.http(429)], started_at__range=(since, now)
+    )
+    found: dict[str | None, list[tuple[datetime, str]]] = defaultdict(list)
+    # An outage can be stored before its call is, which a join would lose.
+    agent = Subquery(Call.objects.filter(id=OuterRef("call")).values("agent_name"))
+    for at, sid, name in outages.order_by("started_at").values_list("started_at", "call", agent):
+        for each in {None, name}:
+            found[each].append((at, sid))
+    return found
 
 
 def _destinations() -> list[Any]:
@@ -218,7 +238,7 @@ def _lasting(scope: Scope, kind: Kind, words: str, if_none: str) -> Finding | No
         return Finding(0, if_none)
     oldest = found[0]
     seconds = max(scope.now.timestamp() - oldest.since, 0.001)
-    agents = _list_names([condition.agent_name for condition in found])
+    agents = list_names([condition.agent_name for condition in found])
     return Finding(
         seconds,
         words.format(time=duration(seconds), agents=agents),
@@ -233,9 +253,9 @@ def _in_scope(scope: Scope, conditions: list[Condition]) -> list[Condition]:
     return [condition for condition in conditions if condition.since > scope.since.timestamp()]
 
 
-def _list_names(names: list[str]) -> str:
+def list_names(names: list[str], most: int = 3) -> str:
     names = list(dict.fromkeys(names))
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def _time(seconds: float) -> datetime:

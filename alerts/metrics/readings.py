@@ -1,37 +1,48 @@
-"""Stores a week of each gauged rule's readings, so that a preview can replay them.
+"""Stores a week of each gauge's readings, so that a preview can replay them.
 
-A sampled metric needs none, because its records can be replayed.
+A sampled metric needs none, because its records can be replayed. Nor does a gauge with a `history`.
 """
 
 import math
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
+from django.db.models import Exists, OuterRef, QuerySet
+
 from alerts.core.timelines import GaugeReading
-from alerts.models import Reading, Rule
+from alerts.models import Reading, Watch
 
 PREVIEW_SPAN = timedelta(days=7)
 
 
-def last(rule: Rule) -> Reading | None:
-    return rule.readings.order_by("at").last() if rule.pk else None
+def rounded(values: Mapping[str, float]) -> dict[str, int]:
+    """Rounds values up to whole units, so that a steady gauge adds no rows."""
+    return {tier: math.ceil(value) for tier, value in values.items()}
 
 
-def save(rule: Rule, reading: GaugeReading, previous: Reading | None, now: datetime) -> None:
-    """Stores a reading if it differs from the previous one, and deletes those that are too old.
-
-    Values are rounded up to whole units, so that a steady gauge adds no rows.
-    """
-    values = {tier: math.ceil(value) for tier, value in reading.values.items()}
-    unproven = sorted(reading.unproven)
-    if previous and (previous.values, previous.unproven) == (values, unproven):
-        return
-    Reading.objects.create(rule=rule, at=now, values=values, unproven=unproven)
-    old = rule.readings.filter(at__lt=now - PREVIEW_SPAN)
-    # The newest of the old readings stays, because it still holds at the start of the span.
-    if newest_old := old.order_by("at").last():
-        old.filter(at__lt=newest_old.at).delete()
+def save(changed: Iterable[tuple[Watch, GaugeReading]], now: datetime) -> None:
+    Reading.objects.bulk_create(
+        Reading(
+            rule=watch.rule,
+            for_agent=watch.for_agent,
+            at=now,
+            values=rounded({str(tier): value for tier, value in reading.values.items()}),
+            unproven=sorted(reading.unproven),
+        )
+        for watch, reading in changed
+    )
 
 
-def load(rule: Rule) -> list[GaugeReading]:
-    rows = rule.readings.order_by("at").values_list("at", "values", "unproven")
+def expired(now: datetime) -> QuerySet[Reading]:
+    """Selects the old readings, except each watch's newest, which still holds after them."""
+    old = Reading.objects.filter(at__lt=now - PREVIEW_SPAN)
+    later = old.filter(
+        rule=OuterRef("rule"), for_agent=OuterRef("for_agent"), at__gt=OuterRef("at")
+    )
+    return old.filter(Exists(later))
+
+
+def load(watch: Watch) -> list[GaugeReading]:
+    stored = watch.rule.readings.filter(for_agent=watch.for_agent).order_by("at")
+    rows = stored.values_list("at", "values", "unproven")
     return [GaugeReading(at.timestamp(), values, frozenset(tiers)) for at, values, tiers in rows]

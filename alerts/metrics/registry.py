@@ -5,11 +5,13 @@ a gauge to `_GAUGES` here. Either needs a runbook in docs/alerts.md. `migrate` t
 rule, and the admin, its preview, the API and Prometheus all follow.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from alerts.core.evaluator import Tier
+from alerts.core.evaluator import Policy, Tier
+from alerts.core.timelines import GaugeTimeline
 from alerts.metrics import gauges
 from bridge.conditions import BAD_SIGNATURES_KEPT
 from monitoring.figures.definitions import FIGURES, HEAP
@@ -35,6 +37,11 @@ class Metric:
     # alone, so that it neither hides another incident nor is hidden by one.
     can_be_grouped: bool = True
 
+    @property
+    def per_tool(self) -> bool:
+        """Whether it is watched for each tool, and never for all tools together."""
+        return False
+
     def unit_of(self, tier: Tier) -> str:
         return self.unit
 
@@ -47,6 +54,10 @@ class SampledMetric(Metric):
     alerting: Alerting
 
     @property
+    def per_tool(self) -> bool:
+        return bool(self.alerting.for_each)
+
+    @property
     def streak(self) -> bool:
         return isinstance(self.figure, Streak)
 
@@ -56,6 +67,9 @@ class SampledMetric(Metric):
 
 
 Read = Callable[[gauges.Scope], gauges.Finding | None]
+# Takes a rule's settings, some agents' names, and two times. Yields what a gauge would have read
+# between those times for each of the agents, in order. The name None stands for all agents.
+History = Callable[[Policy, Sequence[str | None], datetime, datetime], Iterable[GaugeTimeline]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +89,7 @@ class GaugeMetric(Metric):
     label: str = ""
     oncall: TierGauge | None = None  # set if the on-call tier watches another gauge than the rest
     window_means: str = ""  # completes "Seconds …" in the admin; empty if the window is unused
+    history: History | None = None  # with this, previews use it and no readings are stored
 
     def gauge(self, tier: Tier) -> TierGauge:
         usual = TierGauge(label=self.label, unit=self.unit, read=self.read)
@@ -85,7 +100,7 @@ class GaugeMetric(Metric):
 
 
 def _defaults(
-    record: float | None = None, ops: float | None = None, oncall: float | None = None, **more: int
+    record: float | None = None, ops: float | None = None, oncall: float | None = None, **more: Any
 ) -> dict[str, Any]:
     return {"record_threshold": record, "ops_threshold": ops, "oncall_threshold": oncall, **more}
 
@@ -101,6 +116,8 @@ def _sampled(figure: RowFigure, alerting: Alerting) -> SampledMetric:
             alerting.oncall,
             minimum=alerting.minimum,
             oncall_minimum=alerting.oncall_minimum,
+            oncall_in_a_row=alerting.oncall_in_a_row,
+            each_agent=alerting.each_agent,
         ),
         higher_is_worse=figure.higher_is_worse,
         inclusive=isinstance(figure, Streak),

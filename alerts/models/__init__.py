@@ -1,6 +1,6 @@
 """The tables of alerts, and who writes each.
 
-- `Incident` and `Change`: `alerts.incidents`, under its lock.
+- `Incident`, `Change`, `Latest` and `Reading`: `alerts.incidents`, under its lock.
 - `Delivery`, and the fields of `Destination` that say how it is doing: `alerts.delivery.outbox`.
 - `Rule`, `Silence` and the rest of `Destination`: people, in the admin or from an incident's page.
 
@@ -9,7 +9,7 @@
 
 from alerts.models.destinations import Delivery, Destination
 from alerts.models.incidents import Change, Incident
-from alerts.models.rules import TIERS, Preview, Reading, Rule
+from alerts.models.rules import TIERS, Latest, Preview, Reading, Rule, Subject, Watch
 from alerts.models.silences import Silence
 
 __all__ = [
@@ -18,8 +18,11 @@ __all__ = [
     "Delivery",
     "Destination",
     "Incident",
+    "Latest",
     "Preview",
     "Reading",
     "Rule",
     "Silence",
+    "Subject",
+    "Watch",
 ]

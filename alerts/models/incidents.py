@@ -8,7 +8,7 @@ from django.db import models
 from alerts import links
 from alerts.core.evaluator import Reason, Tier, TierState
 from alerts.core.notifications import AlertState
-from alerts.models.rules import TIERS, Rule
+from alerts.models.rules import TIERS, Rule, Subject, Watch
 from common.formatting import clock
 
 
@@ -20,16 +20,27 @@ def once_settled(collector: Any, field: Any, incidents: Any, using: str) -> None
     models.CASCADE(collector, field, incidents, using)
 
 
+def _other_incident(related_name: str) -> Any:
+    """Returns a reference without a constraint, so that any release can delete old incidents."""
+    return models.ForeignKey(
+        "self", models.SET_NULL, null=True, db_constraint=False, related_name=related_name
+    )
+
+
 class Incident(models.Model):
-    """One period during which a rule was breached. A rule has one open incident at most."""
+    """One period during which a watch was breached. A watch has one open incident at most."""
 
     rule = models.ForeignKey(Rule, once_settled, related_name="incidents")
+    # These are names, as in the records, so an incident outlives its agent and its tool.
+    for_agent = models.TextField(default="", db_default="")  # see `Watch.for_agent`
+    for_tool = models.TextField(default="", db_default="")
     tier = models.TextField(choices=TIERS)  # a resolved incident keeps its last tier
     peak_tier = models.TextField(choices=TIERS)
     summary = models.TextField()  # describes the latest change of tier
     opened_at = models.DateTimeField(db_index=True)
     # When the incident last stepped down or resolved. Earlier samples cannot breach the rule again.
-    eased_at = models.DateTimeField(null=True)
+    eased_at = models.DateTimeField(null=True, db_index=True)
+    raised_at = models.DateTimeField(null=True)  # when it last opened or rose
     resolved_at = models.DateTimeField(null=True)
     reason = models.TextField()  # the evaluator's reason for its latest decision
     # For each tier, the Unix time since which the metric has been clear of its threshold.
@@ -42,6 +53,19 @@ class Incident(models.Model):
     why_unpaged = models.TextField(default="", db_default="")
     # The link to the calls behind the incident. The first evaluation that has one sets it.
     calls_path = models.TextField(default="", db_default="")
+    blamed = models.TextField(default="", db_default="")  # the commonest cause or problem
+
+    # What the bad calls since `evidence_from` share and what changed before, as of `explained_at`.
+    common = models.TextField(default="", db_default="")
+    evidence_from = models.DateTimeField(null=True)
+    explained_at = models.DateTimeField(null=True)
+
+    # The incident about all agents that stands for this one. Nobody is notified of a part.
+    part_of = _other_incident("parts")
+    # Of an agent's or a tool's incident: when ops' messages about it began, or else the incident
+    # whose messages name this one too. With neither, it is waiting for its turn.
+    announced_at = models.DateTimeField(null=True, db_index=True)
+    announced_with = _other_incident("companions")
 
     # The first incident of this incident's group, which may be itself. Set only at `oncall`.
     page = models.ForeignKey("self", models.SET_NULL, null=True, related_name="members")
@@ -60,7 +84,9 @@ class Incident(models.Model):
         ordering = ["-id"]
         constraints = [
             models.UniqueConstraint(
-                fields=["rule"], condition=models.Q(resolved_at=None), name="one_open_incident"
+                fields=["rule", "for_agent", "for_tool"],
+                condition=models.Q(resolved_at=None),
+                name="one_open_incident_for_a_watch",
             )
         ]
         indexes = [
@@ -69,7 +95,7 @@ class Incident(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"Incident {self.pk}: {self.rule}"
+        return f"Incident {self.pk}: {self.title}"
 
     def get_absolute_url(self) -> str:
         return links.incident_path(self.pk)
@@ -77,16 +103,33 @@ class Incident(models.Model):
     @property
     def agent_name(self) -> str | None:
         """The agent that the incident is about, or None if it is about all of them."""
-        return self.rule.agent_name
+        return self.for_agent or self.rule.agent_name
 
     @property
     def tool_name(self) -> str:
         """The tool that the incident is about, if its metric is watched for each tool."""
-        return ""
+        return self.for_tool
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.rule.key, self.agent_name or "", self.for_tool)
+
+    @property
+    def watch(self) -> Watch:
+        return Watch(self.rule, self.subject)
 
     @property
     def title(self) -> str:
-        return str(self.rule)
+        return self.subject.title
+
+    @property
+    def rank(self) -> int:
+        return Tier.read(self.tier).rank
+
+    @property
+    def is_announced(self) -> bool:
+        """Whether ops' messages name it, as its own or beside another incident."""
+        return bool(self.announced_at or self.announced_with_id)
 
     @property
     def state(self) -> AlertState:

@@ -1,7 +1,8 @@
-"""Rules, and the two tables that serve their previews."""
+"""Rules, what each of them watches, and the tables that keep what was seen."""
 
 import math
 from itertools import pairwise
+from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.core.validators import URLValidator
@@ -19,6 +20,28 @@ SHORTEST_WATCH_SECONDS = 15  # three evaluations
 TIERS = [(Tier.RECORD.value, "record"), (Tier.OPS.value, "ops"), (Tier.ONCALL.value, "on-call")]
 
 
+class Subject(NamedTuple):
+    """What is judged: a metric, for one agent or all, and for one tool if it is about tools."""
+
+    key: str
+    agent: str = ""
+    tool: str = ""
+
+    @property
+    def title(self) -> str:
+        """A name such as "Tool failures of book_table for Ginza"."""
+        tool, agent = self.tool and f" of {self.tool}", self.agent and f" for {self.agent}"
+        return title_of(self.key) + tool + agent
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is one of many that the metric can have."""
+        return bool(self.agent or self.tool)
+
+    def for_all_agents(self) -> "Subject":
+        return Subject(self.key, "", self.tool)
+
+
 class Rule(models.Model):
     """The settings with which one metric is watched, for all agents or for one.
 
@@ -31,15 +54,31 @@ class Rule(models.Model):
         models.CASCADE,
         null=True,
         blank=True,
-        help_text="The rule for all agents goes on counting this one's calls too.",
+        help_text="This rule takes the place of the rule for all agents' separate watch on this "
+        "agent, even while it is switched off. Its calls still count among those of all agents.",
     )
     enabled = models.BooleanField(default=True)
+    each_agent = models.BooleanField(
+        "watch each agent too",
+        default=False,
+        db_default=False,
+        help_text="Applies these settings to every agent separately as well, so that busy agents "
+        "do not drown out a broken one. An agent with a rule of its own is left to that rule.",
+    )
     record_threshold = models.FloatField(
         "record", null=True, blank=True, help_text="Stored and shown. Nobody is told."
     )
     ops_threshold = models.FloatField("ops", null=True, blank=True, help_text="Ops is told.")
     oncall_threshold = models.FloatField(
         "on-call", null=True, blank=True, help_text="On-call is paged, and ops is told."
+    )
+    oncall_in_a_row = models.PositiveIntegerField(
+        "on-call: or this many in a row",
+        null=True,
+        blank=True,
+        validators=between(2, 100),
+        help_text="This many failures in a row page on-call too, however many successes came "
+        "before. It applies only while on-call has a threshold.",
     )
     window_seconds = models.PositiveIntegerField(
         "window",
@@ -59,7 +98,7 @@ class Rule(models.Model):
         "margin",
         default=20,
         validators=between(0, 90),
-        help_text="Percent. At 20, a line at 10% clears at 8%, and a line at 95% clears at 96%.",
+        help_text="Percent. At 20, a threshold of 10% clears at 8%, and one of 95% clears at 96%.",
     )
     hold_seconds = models.PositiveIntegerField(
         "hold",
@@ -71,7 +110,7 @@ class Rule(models.Model):
         "quiet time",
         default=15 * 60,
         validators=between(5, DAY_SECONDS),
-        help_text="Seconds. On a quiet line, 3 good samples and this long without a bad one "
+        help_text="Seconds. With little traffic, 3 good samples and this long without a bad one "
         "also count as clear.",
     )
     no_data_seconds = models.PositiveIntegerField(
@@ -113,12 +152,23 @@ class Rule(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{title_of(self.key)} for {self.agent}" if self.agent else title_of(self.key)
+        return Subject(self.key, self.agent_name or "").title
 
     @classmethod
     def known(cls) -> models.QuerySet["Rule"]:
         """Returns the rules whose metric this release has. A newer one may have added others."""
         return cls.objects.filter(key__in=METRICS).select_related("agent")
+
+    @classmethod
+    def known_in_bulk(cls) -> list["Rule"]:
+        """Does what `known` does for thousands of rules, by loading each agent only once."""
+        rules = list(cls.objects.filter(key__in=METRICS))
+        agents = Agent.objects.only("name").in_bulk()
+        field = cls._meta.get_field("agent")
+        for rule in rules:
+            field.set_cached_value(rule, agents.get(rule.agent_id))
+        # An agent that was deleted between the two queries has taken its rules with it.
+        return [rule for rule in rules if rule.agent_id is None or rule.agent_id in agents]
 
     @property
     def is_known(self) -> bool:
@@ -137,8 +187,16 @@ class Rule(models.Model):
         return links.runbook_url(self.key, self.own_runbook)
 
     def thresholds(self) -> dict[Tier, float]:
-        values = {tier: getattr(self, f"{tier}_threshold") for tier in Tier}
-        return {tier: value for tier, value in values.items() if value is not None}
+        values = (
+            (Tier.RECORD, self.record_threshold),
+            (Tier.OPS, self.ops_threshold),
+            (Tier.ONCALL, self.oncall_threshold),
+        )
+        return {tier: value for tier, value in values if value is not None}
+
+    @property
+    def is_on(self) -> bool:
+        return self.enabled and bool(self.thresholds())
 
     def policy(self) -> Policy:
         metric = self.metric
@@ -160,6 +218,7 @@ class Rule(models.Model):
             quiet_seconds=self.quiet_seconds,
             no_data_seconds=self.no_data_seconds,
             inclusive=metric.inclusive,
+            oncall_in_a_row=self.oncall_in_a_row,
         )
 
     def clean(self) -> None:
@@ -184,10 +243,50 @@ class Rule(models.Model):
             raise ValidationError(errors)
 
 
+class Watch(NamedTuple):
+    """A subject, and the rule by which it is judged. Each watch has incidents of its own."""
+
+    rule: Rule
+    subject: Subject
+
+    @classmethod
+    def of(cls, rule: Rule, tool: str = "") -> "Watch":
+        """Returns a rule's watch on its own agent, or on all agents together."""
+        return cls(rule, Subject(rule.key, rule.agent_name or "", tool))
+
+    @property
+    def for_agent(self) -> str:
+        """The agent's name if a rule for all agents is watching it separately, or else ""."""
+        return "" if self.rule.agent_id else self.subject.agent
+
+
+class Latest(models.Model):
+    """What the evaluation that last judged a subject saw. Pages and the API show it."""
+
+    key = models.TextField()
+    agent = models.TextField()
+    tool = models.TextField()
+    at = models.DateTimeField()
+    values = models.JSONField()  # by tier, over the plain window
+    words = models.TextField()
+    # Of a gauge: the tiers whose value is no evidence of a recovery, and since when it has read so.
+    unproven = models.JSONField()
+    since = models.DateTimeField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["key", "agent", "tool"], name="one_for_a_subject")
+        ]
+
+    def __str__(self) -> str:
+        return self.words
+
+
 class Reading(models.Model):
     """A gauged rule's values, which hold from `at` until the next row. Previews replay them."""
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="readings", db_index=False)
+    for_agent = models.TextField(default="", db_default="")  # see `Watch.for_agent`
     at = models.DateTimeField()
     values = models.JSONField()  # by tier
     unproven = models.JSONField()  # the tiers whose value is no evidence of a recovery

@@ -6,8 +6,9 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
 
-from alerts.metrics.registry import title_of
-from alerts.models.rules import Rule
+from alerts.metrics.registry import METRICS
+from alerts.models.incidents import Incident
+from alerts.models.rules import Rule, Subject, Watch
 from bridge.models import Agent
 
 LONGEST = timedelta(days=31)
@@ -22,7 +23,14 @@ class Silence(models.Model):
         models.CASCADE,
         null=True,
         blank=True,
-        help_text="With an agent, only that agent's own rules are silenced.",
+        help_text="With an agent, only the incidents about that agent are silenced.",
+    )
+    tool = models.CharField(
+        max_length=200,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="With a tool's name, only the incidents about that tool are silenced.",
     )
     reason = models.CharField(max_length=200)
     author = models.TextField(editable=False)
@@ -33,17 +41,24 @@ class Silence(models.Model):
         ordering = ["-ends_at"]
 
     def __str__(self) -> str:
-        what = title_of(self.key) if self.key else "Every rule"
-        return f"{what} for {self.agent}" if self.agent else what
+        return Subject(self.key or "every rule", str(self.agent or ""), self.tool).title
 
     @classmethod
     def in_force(cls, now: datetime) -> models.QuerySet["Silence"]:
         return cls.objects.filter(starts_at__lte=now, ends_at__gt=now).select_related("agent")
 
-    def covers(self, rule: Rule) -> bool:
-        return self.key in ("", rule.key) and self.agent_id in (None, rule.agent_id)
+    def covers(self, what: Rule | Incident) -> bool:
+        """Returns whether it silences an incident, or all the incidents of a rule."""
+        key, agent, tool = (Watch.of(what) if isinstance(what, Rule) else what).subject
+        return (
+            self.key in ("", key)
+            and (self.agent is None or self.agent.name == agent)
+            and self.tool in ("", tool)
+        )
 
     def clean(self) -> None:
+        if self.tool and not (self.key in METRICS and METRICS[self.key].per_tool):
+            raise ValidationError({"tool": "Choose a figure about tools, or leave this empty."})
         if self.starts_at and self.ends_at:
             if self.ends_at <= self.starts_at:
                 raise ValidationError({"ends_at": "This has to be after the start."})

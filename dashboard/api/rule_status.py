@@ -1,17 +1,24 @@
 """Reports each rule's thresholds, values and open incident, for the API and Prometheus."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from operator import itemgetter
 
+from django.db.models import Exists, OuterRef
 from prometheus_client.core import GaugeMetricFamily
 
 from alerts.core.evaluator import Tier
-from alerts.metrics import descriptions
+from alerts.metrics import latest
 from alerts.metrics.gauges import EVALUATION
-from alerts.models import Destination, Incident, Rule
+from alerts.models import Destination, Incident, Rule, Subject
+from common import formatting
 from monitoring.figures.definitions import BYTES_PER_MB
 from monitoring.models import Routine
+
+# Prometheus gets the series of this many agents and tools, besides each rule for all agents.
+MOST_IN_SERIES = 200
 
 # For each unit: its name in JSON, and Prometheus' suffix and factor.
 _UNITS = {
@@ -22,7 +29,7 @@ _UNITS = {
 _COUNT = ("count", "", 1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class TierStatus:
     tier: Tier
     threshold: float
@@ -30,58 +37,120 @@ class TierStatus:
     unit: str
 
 
-@dataclass(frozen=True)
+@dataclass
+class WatchStatus:
+    """An agent or a tool that a rule watches separately."""
+
+    agent: str | None
+    tool: str | None
+    tier: str | None  # of its open incident
+    lines: list[TierStatus]
+
+
+@dataclass
 class RuleStatus:
     """One entry of `/api/rules`. The names of its fields are the JSON keys."""
 
     rule: str
     agent: str | None
     enabled: bool
-    tier: str | None  # of its open incident
-    lines: list[TierStatus]
+    tier: str | None  # of its open incident; for a rule about tools, of the gravest one
+    lines: list[TierStatus]  # for a rule about tools, with the worst tool's values
+    each_agent: bool
+    watches: list[WatchStatus]  # each of its tools, and each of its agents with an open incident
 
 
 def of_all(now: datetime) -> list[RuleStatus]:
-    tiers = dict(Incident.objects.filter(resolved_at=None).values_list("rule", "tier"))
-    found = []
-    for rule in Rule.known():
-        current = descriptions.for_display(rule, now)
-        by_tier = [
-            TierStatus(
-                tier,
-                threshold.value,
-                current[tier].value,
-                _UNITS.get(rule.metric.unit_of(tier), _COUNT)[0],
-            )
-            for tier, threshold in rule.policy().thresholds.items()
+    return _statuses(Rule.known_in_bulk(), latest.stored(now), now)
+
+
+def _statuses(
+    rules: Sequence[Rule], known: dict[Subject, latest.Current], now: datetime
+) -> list[RuleStatus]:
+    firing: dict[int, dict[tuple[str, str], str]] = defaultdict(dict)
+    rows = Incident.objects.filter(resolved_at=None).order_by("id")
+    for rule_id, agent, tool, tier in rows.values_list("rule", "for_agent", "for_tool", "tier"):
+        firing[rule_id][agent, tool] = tier
+    current, found = latest.of_rules(rules, known, now), []
+    for rule in rules:
+        tiers, by_tool, name = firing[rule.pk], current[rule.pk], rule.agent_name
+        watches = [
+            WatchStatus(name, tool, tiers.get(("", tool)), _lines(rule, each.values))
+            for tool, each in by_tool.items()
+            if tool
         ]
+        own = []
+        for (agent, tool), tier in tiers.items():
+            if agent:
+                values, _ = known.get(Subject(rule.key, agent, tool), ({}, ""))
+                watches.append(WatchStatus(agent, tool or None, tier, _lines(rule, values)))
+            else:
+                own.append(tier)
+        gravest = max(own, key=lambda tier: Tier.read(tier).rank) if own else None
+        lines = _lines(rule, latest.worst(by_tool).values)
         found.append(
-            RuleStatus(rule.key, rule.agent_name, rule.enabled, tiers.get(rule.pk), by_tier)
+            RuleStatus(rule.key, name, rule.enabled, gravest, lines, rule.each_agent, watches)
         )
     return found
 
 
+def _lines(rule: Rule, values: Mapping[str, float]) -> list[TierStatus]:
+    lines, metric = [], rule.metric
+    for tier, threshold in rule.thresholds().items() if rule.enabled else ():
+        unit = metric.unit_of(tier)
+        scaled = threshold / formatting.scale(unit)
+        lines.append(TierStatus(tier, scaled, values.get(tier), _UNITS.get(unit, _COUNT)[0]))
+    return lines
+
+
+def _series(now: datetime) -> tuple[list[tuple[Subject, list[TierStatus]]], int]:
+    """Returns the subjects that Prometheus gets, and how many it does not get.
+
+    Those with an open incident come first, and then tools and the oldest rules.
+    """
+    firing = Incident.objects.filter(resolved_at=None, rule=OuterRef("pk"))
+    own = Rule.known().exclude(agent=None).order_by(~Exists(firing), "id")
+    rules = [*Rule.known().filter(agent=None), *own[:MOST_IN_SERIES]]
+    agents = {"", *(rule.agent_name or "" for rule in rules)}
+    agents.update(Incident.objects.filter(resolved_at=None).values_list("for_agent", flat=True))
+    for_all, narrow = [], []
+    for rule in _statuses(rules, latest.stored(now, agents), now):
+        entry = (Subject(rule.rule, rule.agent or ""), rule.lines)
+        if rule.agent:
+            narrow.append((rule.tier is None, entry))
+        else:
+            for_all.append(entry)
+        for each in rule.watches:
+            subject = Subject(rule.rule, each.agent or "", each.tool or "")
+            narrow.append((each.tier is None, (subject, each.lines)))
+    narrow.sort(key=itemgetter(0))
+    left_out = len(narrow[MOST_IN_SERIES:]) + own[MOST_IN_SERIES:].count()
+    return [*for_all, *(entry for _, entry in narrow[:MOST_IN_SERIES])], left_out
+
+
 def families(now: datetime) -> Iterator[GaugeMetricFamily]:
-    statuses = of_all(now)
+    series, left_out = _series(now)
     for unit, suffix, factor in (*_UNITS.values(), _COUNT):
         for name, meaning in (
             ("value", "What a rule's tier watches."),
             ("threshold", "The threshold of a rule's tier."),
         ):
             family = GaugeMetricFamily(
-                f"steadyline_rule_{name}{suffix}", meaning, labels=["rule", "agent", "tier"]
+                f"steadyline_rule_{name}{suffix}", meaning, labels=["rule", "agent", "tier", "tool"]
             )
-            for each in statuses:
-                for status in each.lines:
+            for (key, agent, tool), lines in series:
+                for status in lines:
                     if status.unit == unit and (number := getattr(status, name)) is not None:
-                        family.add_metric(
-                            [each.rule, each.agent or "", status.tier], number * factor
-                        )
+                        labels = [key, agent, status.tier, *([tool] if tool else [])]
+                        family.add_metric(labels, number * factor)
             yield family
+    meaning = "Agents' and tools' rules that have no series, because there are too many."
+    yield GaugeMetricFamily("steadyline_rules_left_out", meaning, value=left_out)
     incidents = GaugeMetricFamily("steadyline_open_incidents", "Open incidents.", labels=["tier"])
-    tiers = list(Incident.objects.filter(resolved_at=None).values_list("tier", flat=True))
+    stored = Incident.objects.filter(resolved_at=None).values_list("tier", flat=True)
+    tiers = Counter(map(Tier.read, stored))
     for tier in Tier:
-        incidents.add_metric([tier], sum(Tier.read(each) is tier for each in tiers))
+        incidents.add_metric([tier], tiers[tier])
     yield incidents
     failing = sum(bool(each.failing_since) for each in Destination.in_use())
     meaning = "Destinations whose last message failed."

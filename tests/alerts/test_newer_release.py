@@ -23,7 +23,7 @@ PAGE, CLEAR = ("firing", "oncall"), ("resolved", "oncall")
 PAGES = ["/", "/?range=24h", "/setup/", "/incidents/", "/api/incidents", "/api/rules", "/metrics"]
 
 
-def newer_incident(key="unserved", tier="oncall", agent=None, **fields):
+def newer_incident(key="newer_rule", tier="oncall", agent=None, **fields):
     rule, _ = Rule.objects.get_or_create({"oncall_threshold": 20}, key=key, agent=agent)
     summary = "Callers are not being served."
     words = {"summary": summary, "latest": summary, "reason": "a_new_reason"}
@@ -47,7 +47,7 @@ def heap(megabytes, *times):
 
 
 @pytest.mark.parametrize(
-    ("key", "tier"), [("unserved", "oncall"), ("heap", "critical"), ("unserved", "critical")]
+    ("key", "tier"), [("newer_rule", "oncall"), ("heap", "critical"), ("newer_rule", "critical")]
 )
 def test_unknown_incident_breaks_nothing_and_can_be_acted_on(
     webhooks, admin_client, monkeypatch, key, tier
@@ -88,7 +88,7 @@ def test_no_all_clear_is_sent_while_an_unknown_incident_is_in_the_group(webhooks
     newer_incident(page=incident("heap"))
     heap(100, 10, 200)
     assert (incident("heap").state, told("oncall")) == ("resolved", [PAGE])
-    actions.resolve(incident("unserved"), "kim", at(210))
+    actions.resolve(incident("newer_rule"), "kim", at(210))
     assert told("oncall") == [PAGE, CLEAR]
 
 
@@ -124,19 +124,19 @@ def test_unknown_destinations_are_left_to_a_worker_that_knows_them(webhooks, adm
 
 
 def test_silence_of_an_unknown_rule_does_not_become_one_of_every_rule(admin_client):
-    silence = Silence.objects.create(key="unserved", reason="a", starts_at=at(0), ends_at=at(60))
+    silence = Silence.objects.create(key="newer_rule", reason="a", starts_at=at(0), ends_at=at(60))
     assert str(silence) != "Every rule"
     url = f"/admin/alerts/silence/{silence.pk}/change/"
     times = {"starts_at_0": "2026-06-01", "starts_at_1": "03:00"}
     times |= {"ends_at_0": "2026-06-01", "ends_at_1": "04:00"}
     admin_client.post(url, admin_form(admin_client, url) | times | {"reason": "b"})
-    assert Silence.objects.values_list("key", "reason").get() == ("unserved", "b")
+    assert Silence.objects.values_list("key", "reason").get() == ("newer_rule", "b")
 
 
 def test_previews_pass_over_unknown_rules_fields_and_tiers(db):
     rule = Rule.objects.get(key="heap")
     Reading.objects.create(rule=rule, at=at(0), values={"oncall": 2000, "new": 1}, unproven=["new"])
-    Preview.objects.create(fields={"key": "unserved"}, asked_at=at(60))
+    Preview.objects.create(fields={"key": "newer_rule"}, asked_at=at(60))
     asked = previews.ask(rule, at(60))
     Preview.objects.filter(id=asked.pk).update(fields=asked.fields | {"new": 1})
     previews.answer_next(at(60))

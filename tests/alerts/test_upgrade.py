@@ -63,6 +63,15 @@ def test_first_releases_rules_incidents_and_messages_carry_on(transactional_db, 
     assert dedup_keys == {f"steadyline/127.0.0.1/oncall/{incident.pk}"}
 
 
+def test_upgrade_has_lost_in_a_row_watch_each_agent_and_keeps_an_admins_choice(transactional_db):
+    MigrationExecutor(connection).migrate([("alerts", "0006_complete_old_messages")])
+    call_command("migrate", verbosity=0)
+    assert Rule.objects.get(key="lost_in_a_row").each_agent
+    Rule.objects.update(each_agent=False)
+    call_command("migrate", verbosity=0)
+    assert not Rule.objects.filter(each_agent=True).exists()
+
+
 def test_new_database_takes_every_default_from_the_definitions(transactional_db, monkeypatch):
     monkeypatch.setitem(METRICS["disconnect_rate"].defaults, "ops_threshold", 12)
     call_command("migrate", verbosity=0)

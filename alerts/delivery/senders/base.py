@@ -1,7 +1,7 @@
 """What all senders share: a message's body and its plain text, an address, and the error."""
 
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from alerts.core.evaluator import Reason, Tier
 from alerts.core.notifications import AlertState
@@ -24,10 +24,12 @@ class Body(TypedDict):
     incident: int | None
     rule: str
     agent: str | None
+    tool: NotRequired[str | None]
     title: str
     tier: str
     state: str
     summary: str
+    common: NotRequired[str]
     value: float | None
     threshold: float | None
     url: str
@@ -93,6 +95,11 @@ def links(body: Body) -> dict[str, str]:
     return {label: url for label, url in urls.items() if url}
 
 
+def sentences(body: Body) -> str:
+    """Returns what the message says: its summary, and then what the bad calls share."""
+    return " ".join(filter(None, [body["summary"], body.get("common")]))
+
+
 def plain_text(body: Body) -> str:
     listed = (f"{label}: {url}" for label, url in links(body).items())
-    return "\n".join([body["summary"], "", *listed])
+    return "\n".join([sentences(body), "", *listed])

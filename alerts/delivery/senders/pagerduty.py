@@ -9,10 +9,11 @@ from yarl import URL
 from alerts.core.evaluator import Tier
 from alerts.core.notifications import AlertState
 from alerts.delivery.senders import http
-from alerts.delivery.senders.base import Address, Body, links
+from alerts.delivery.senders.base import Address, Body, links, sentences
 
 DEFAULT_URL = "https://events.pagerduty.com/v2/enqueue"
 SUMMARY_CHARS = 1024
+_DETAILS = ("agent", "tool", "common", "value", "threshold", "joined")
 _ACTIONS: dict[str, str] = {AlertState.ACKNOWLEDGED: "acknowledge", AlertState.RESOLVED: "resolve"}
 
 
@@ -41,12 +42,12 @@ def send(address: Address, body: Body) -> None:
     event(
         "trigger",
         payload={
-            "summary": body["summary"][:SUMMARY_CHARS],
+            "summary": sentences(body)[:SUMMARY_CHARS],
             "source": URL(body["url"]).host,
             "severity": "critical" if body["tier"] == Tier.ONCALL else "warning",
             "timestamp": body["at"],
             "class": body["rule"],
-            "custom_details": {key: body[key] for key in ("agent", "value", "threshold", "joined")},
+            "custom_details": {key: body.get(key) for key in _DETAILS},
         },
         client="Steadyline",
         client_url=body["url"],

@@ -5,11 +5,11 @@ from html import escape
 import orjson
 
 from alerts.delivery.senders import http
-from alerts.delivery.senders.base import Address, Body, headline, links
+from alerts.delivery.senders.base import Address, Body, headline, links, sentences
 
 
 def send(address: Address, body: Body) -> None:
-    title, summary = _escape(headline(body)), _escape(body["summary"])
+    title, summary = _escape(headline(body)), _escape(sentences(body))
     linked = " · ".join(
         f"<{_escape(url).replace('|', '%7C')}|{label}>" for label, url in links(body).items()
     )

@@ -10,6 +10,7 @@ from alerts.incidents.evaluate import evaluate_all
 from alerts.metrics import registry
 from alerts.models import Incident, Rule
 from bridge.models import Agent
+from bridge.records import TEST_CALL_PREFIX
 from monitoring.ingest.store import store
 from monitoring.models import Routine
 from monitoring.repair import dead_nodes
@@ -34,6 +35,7 @@ def test_healthy_node_and_no_calls_open_nothing():
 
 
 def test_three_lost_in_a_row_page_and_a_served_call_between_them_does_not():
+    Rule.objects.filter(key="unserved").delete()
     for seconds, outcome in enumerate(["lost", "lost", "completed", "lost", "abandoned", "lost"]):
         ended(10 + seconds * 600, outcome=outcome, cause="provider_down" * (outcome == "lost"))
         assert evaluate(15 + seconds * 600) == {}
@@ -100,6 +102,12 @@ def test_ops_is_told_of_a_rate_limit_while_the_caller_is_still_on_hold():
     assert "the provider's rate limit held up 1 call in 5 min" in message["summary"]
     assert message["calls_url"].endswith(f"/calls/{call.id}/")
     assert "rate_limited" not in [beat(seconds) for seconds in (310, 430)][-1]
+
+
+def test_rate_limit_that_a_test_call_met_does_not_count():
+    call = call_record(0, id=f"{TEST_CALL_PREFIX}1")
+    store([call, replace(outage_record(call, 1), cause="http_429")])
+    assert beat(10) == {}
 
 
 def test_provider_that_no_live_node_reports_on_is_not_called_recovered():
@@ -201,6 +209,7 @@ def test_rule_that_fails_stops_no_other_and_is_not_passed_off_as_an_evaluation(
 
 
 def test_run_of_losses_is_over_only_when_a_new_call_has_been_served_and_none_lost_since():
+    Rule.objects.filter(key="unserved").delete()
     ended(300, 3, outcome="lost")
     store([call_record(100, 320)])
     assert evaluate(305, 325, 500, 1500) == {"lost_in_a_row": "oncall"}

@@ -1,0 +1,135 @@
+"""Decides whether trouble is one agent's or all agents', so that people hear of it only once.
+
+One or two broken agents have their own incidents, and open none about all agents. In an outage it
+is the other way round: each agent's incident is a *part* of the one about all agents, notifies
+nobody, and closes with it.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from django.db.models import Exists, OuterRef
+
+from alerts.core import spread
+from alerts.core.evaluator import Reason, Tier, breaching_run
+from alerts.core.timelines import Sample
+from alerts.metrics import sampled
+from alerts.metrics.evidence import Evidence, Gatherer, GaugeEvidence, SampleEvidence
+from alerts.models import Change, Delivery, Incident
+
+
+class AllAgents:
+    """A watch on all agents during one evaluation, as its agents' watches need to see it."""
+
+    def __init__(
+        self, evidence: Evidence, of_agents: Sequence[Evidence], gatherer: Gatherer
+    ) -> None:
+        """Only a gauge needs `of_agents`, which is the evidence of every agent that is watched."""
+        self.evidence, self._gatherer = evidence, gatherer
+        self._gauges = {e.subject.agent: e for e in of_agents if isinstance(e, GaugeEvidence)}
+        self.incident: Incident | None = None
+        self.tier: Tier | None = None  # the higher of its tiers before and after this evaluation
+
+    def is_explained_by(self, agents: Collection[str], tier: Tier) -> bool:
+        """Returns whether a breach is only the trouble of a few agents that have incidents.
+
+        Trouble that an agent has got over explains it too. That stays in a stretched window.
+        """
+        evidence = self.evidence
+        if len(agents) > spread.FEW_AGENTS:
+            return False
+        if isinstance(evidence, GaugeEvidence):
+            found = (self._gauges[name].plain(tier) for name in agents if name in self._gauges)
+            return evidence.plain(tier) in found
+        cutoffs = self._gatherer.agents_cutoffs(evidence.subject)
+        since = self._window_start(evidence, tier)
+        if not agents and all(cutoff <= since for cutoff in cutoffs.values()):
+            return False
+        by_agent = sampled.by_agent(evidence.metric, evidence.subject.tool, since)
+        others = [
+            sample.value
+            for name, samples in by_agent.items()
+            for sample in samples
+            if name not in agents
+            and not (name in cutoffs and sample.end < cutoffs[name].timestamp())
+        ]
+        if len(others) == sum(map(len, by_agent.values())):
+            return False
+        return not spread.others_breach(evidence.policy, tier, others, evidence.metric.streak)
+
+    def stands_for(self, agent: str, tier: Tier, reported: Collection[str]) -> bool:
+        """Returns whether its incident stands for an agent's incident at a tier.
+
+        `reported` names the agents whose incidents people know of by themselves.
+        """
+        if self.tier is None or self.tier.rank < max(tier.rank, Tier.OPS.rank):
+            return False
+        return not self.stands_out(agent, reported)
+
+    def stands_out(self, agent: str, reported: Collection[str]) -> bool:
+        if isinstance(self.evidence, GaugeEvidence):
+            return spread.most_others_are_well(agent, self._well, reported)
+        return spread.has_most_bad_samples(agent, self._bad_samples, reported)
+
+    @cached_property
+    def _well(self) -> dict[str, bool]:
+        return {name: each.is_well for name, each in self._gauges.items() if each.findings}
+
+    @cached_property
+    def _bad_samples(self) -> dict[str, int]:
+        evidence = self.evidence
+        assert isinstance(evidence, SampleEvidence)
+        tiers = evidence.policy.thresholds
+        tier = self.tier if self.tier in tiers else next(iter(tiers))
+        plain_start = evidence.now - timedelta(seconds=evidence.policy.window_seconds)
+        since = min(plain_start, self._window_start(evidence, tier))
+        by_agent = sampled.by_agent(evidence.metric, evidence.subject.tool, since)
+        return {
+            name: sum(_is_bad(evidence, sample, tier) for sample in samples)
+            for name, samples in by_agent.items()
+        }
+
+    @staticmethod
+    def _window_start(evidence: SampleEvidence, tier: Tier) -> datetime:
+        basis = (
+            evidence.policy,
+            tier,
+            evidence.timeline,
+            evidence.cutoff,
+            evidence.now.timestamp(),
+        )
+        window = breaching_run(*basis) or evidence.timeline.stretched(tier, *basis[3:])
+        return evidence.now - timedelta(seconds=window.seconds, milliseconds=1)
+
+
+def _is_bad(evidence: SampleEvidence, sample: Sample, tier: Tier) -> bool:
+    return bool(sample.value) if evidence.metric.streak else evidence.crosses(sample.value, tier)
+
+
+def close_with_their_wholes(now: datetime) -> None:
+    """Closes the parts of each incident that has resolved, or has stepped down below them.
+
+    An agent with few calls would take an hour to show that it is well, and keep the page open.
+    Closing moves its cutoff, so one that still fails opens a new incident, and is reported.
+    """
+    parts = Incident.objects.filter(settled=False, resolved_at=None, part_of__isnull=False)
+    for whole in Incident.objects.filter(id__in=parts.values("part_of")):
+        stands = not whole.resolved_at and whole.tier != Tier.RECORD
+        over = [tier for tier in Tier if not stands or tier.rank > whole.rank]
+        closing = list(parts.filter(part_of=whole, tier__in=over).values_list("id", flat=True))
+        if not closing:
+            continue
+        words = (
+            f"Closed with {whole}, of which it was a part. It opens again if the trouble goes on."
+        )
+        ending = {"reason": Reason.WITH_THE_REST, "summary": words}
+        Incident.objects.filter(id__in=closing).update(
+            resolved_at=now,
+            eased_at=now,
+            latest=words,
+            page=None,
+            settled=~Exists(Delivery.objects.filter(incident=OuterRef("pk"))),
+            **ending,
+        )
+        Change.objects.bulk_create(Change(incident_id=each, at=now, **ending) for each in closing)
