@@ -129,7 +129,6 @@ class RuleAdmin(AuditedAdmin):
     list_display = ["__str__", "enabled", "watches", "now", "thresholds"]
     list_filter = [_FigureFilter]
     list_per_page = 50
-    ordering = [F("agent__name").asc(nulls_first=True), "id"]
     search_fields = ["agent__name"]
     search_help_text = "Finds the rules of one agent by its name."
     readonly_fields = ["now"]
@@ -137,6 +136,9 @@ class RuleAdmin(AuditedAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Rule]:
         return Rule.known()
+
+    def get_ordering(self, request: HttpRequest) -> Any:
+        return [F("agent__name").asc(nulls_first=True), "id"]
 
     def get_changelist(self, request: HttpRequest, **more: Any) -> type[ChangeList]:
         return _RuleList

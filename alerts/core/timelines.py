@@ -75,8 +75,10 @@ class SampleTimeline:
         proven = [sample for sample in samples if sample.proven or sample.value != self._perfect]
         self._proven = self._all if len(proven) == len(samples) else _Sums(proven, self._perfect)
         self._bad: dict[Tier, tuple[list[float], list[float]]] = {}
+        values = {sample.value for sample in self._all.imperfect}
         for tier in policy.thresholds:
-            bad = [sample for sample in self._all.imperfect if policy.crosses(sample.value, tier)]
+            crossing = {value for value in values if policy.crosses(value, tier)}
+            bad = [sample for sample in self._all.imperfect if sample.value in crossing]
             latest = accumulate((sample.bad_to for sample in bad), max, initial=-math.inf)
             self._bad[tier] = [sample.bad_from for sample in bad], list(latest)
         self._cutoff = -math.inf

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-MOST_URGENT = 40
-IN_TURN = 20
+MOST_AT_ONCE = 50  # With up to this many, every evaluation judges them all.
+MOST_URGENT = 15
+IN_TURN = 12
 
 
 def choose(
@@ -27,4 +28,4 @@ def choose(
 
 
 def must_choose(candidates: int) -> bool:
-    return candidates > MOST_URGENT + IN_TURN
+    return candidates > MOST_AT_ONCE

@@ -5,8 +5,9 @@ An evaluation and the messages that it queues are one transaction.
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from django.db import InterfaceError, OperationalError, connection, transaction
 
@@ -29,6 +30,22 @@ logger = logging.getLogger(__name__)
 
 # A bad sample makes its agent urgent for this long, because records can be stored a little late.
 URGENT_FOR = timedelta(minutes=1)
+# The queries are small and read only recent rows, which are in memory. By default Postgres would
+# compile them, start processes for them, or scan a whole table to save a few thousand look-ups.
+_PLANNING = """
+    SET LOCAL jit = off;
+    SET LOCAL max_parallel_workers_per_gather = 0;
+    SET LOCAL random_page_cost = 1.1
+"""
+
+
+class _Firing(NamedTuple):
+    """An open incident in outline. An outage has thousands, so few are loaded in full."""
+
+    pk: int
+    watch: Watch
+    tier: str
+    is_part: bool
 
 
 def evaluate_all(now: datetime) -> bool:
@@ -40,7 +57,7 @@ def evaluate_all(now: datetime) -> bool:
         if not lock.take(wait=False):
             return False
         with connection.cursor() as cursor:
-            cursor.execute("SET LOCAL jit = off")  # Compiling a query takes longer than running it.
+            cursor.execute(_PLANNING)
         complete = _Evaluation(now).run()
         paging.bring_up_to_date(now)
         if complete:
@@ -58,18 +75,23 @@ class _Evaluation:
         self._rules: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules.values():
             self._rules[rule.key].append(rule)
-        self._firing: dict[str, list[Incident]] = defaultdict(list)
-        for incident in Incident.objects.filter(resolved_at=None):
-            if incident.rule_id in rules:
-                incident.rule = rules[incident.rule_id]
-                self._firing[incident.rule.key].append(incident)
-        opened = {i.subject: i.opened_at for each in self._firing.values() for i in each}
+        self._firing: dict[str, list[_Firing]] = defaultdict(list)
+        opened: dict[Subject, datetime] = {}
+        columns = ("id", "rule", "for_agent", "for_tool", "tier", "part_of", "opened_at")
+        firing = Incident.objects.filter(resolved_at=None).values_list(*columns)
+        for pk, rule_id, agent, tool, tier, whole_id, opened_at in firing:
+            if rule := rules.get(rule_id):
+                subject = Subject(rule.key, agent or rule.agent_name or "", tool)
+                self._firing[rule.key].append(
+                    _Firing(pk, Watch(rule, subject), tier, bool(whole_id))
+                )
+                opened[subject] = opened_at
         self._gatherer = Gatherer(self._rules, now, opened)
-        self._judged_at: dict[str, dict[Subject, tuple[datetime, int]]] = defaultdict(dict)
-        for key, agent, tool, *row in Latest.objects.values_list(
-            "key", "agent", "tool", "at", "id"
+        self._judged_at: dict[str, dict[Subject, float]] = defaultdict(dict)
+        for key, *names, at in Latest.objects.values_list(
+            "key", "agent", "tool", sampled.epoch("at")
         ):
-            self._judged_at[key][Subject(key, agent, tool)] = tuple(row)
+            self._judged_at[key][Subject(key, *names)] = at
         self._all_agents: dict[Subject, AllAgents] = {}
 
     def run(self) -> bool:
@@ -94,17 +116,25 @@ class _Evaluation:
         if key == MONITORING_DOWN and not firing:
             return []  # only a node's watchdog can open this incident
         # A rule that is off has no watches, so switching off a rule that fails stops the failure.
-        watched = watches.of_metric(self._rules[key], self._agents, firing, self._now)
-        incidents = self._close_unwatched(firing, watched, batch)
-        if gone := [pk for s, (_, pk) in self._judged_at[key].items() if s not in watched]:
-            Latest.objects.filter(id__in=gone).delete()
-        known = [w for s, w in watched.items() if s not in incidents or incidents[s].is_known]
-        chosen, of_every_watch = self._gather(known, incidents)
+        watched = watches.of_metric(
+            self._rules[key], self._agents, [each.watch for each in firing], self._now
+        )
+        if gone := self._judged_at[key].keys() - watched.keys():
+            latest.delete(gone)
+        unwatched = [each for each in firing if watched.get(each.watch.subject) != each.watch]
+        self._close(_in_full(unwatched), batch)
+        outlines = {e.watch.subject: e for e in firing if watched.get(e.watch.subject) == e.watch}
+        incidents = {i.subject: i for i in _in_full(e for e in outlines.values() if not e.is_part)}
+        parts = {subject: each for subject, each in outlines.items() if each.is_part}
+        chosen, of_every_watch = self._gather([*watched.values()], incidents, parts)
+        loaded = _in_full(parts[each.subject] for each in chosen if each.subject in parts)
+        incidents |= {each.subject: each for each in loaded}
+        chosen = [e for e in chosen if e.subject not in incidents or incidents[e.subject].is_known]
 
         # Agents are decided first, because their incidents may account for a breach by all agents.
         of_agents = [each for each in chosen if each.subject.agent]
         decisions = {e.subject: judging.decide(e, incidents.get(e.subject)) for e in of_agents}
-        tiers = {s: Tier.read(i.tier) for s, i in incidents.items() if s.agent}
+        tiers = {s: Tier.read(i.tier) for s, i in outlines.items() if s.agent}
         tiers |= {s: each.state.tier for s, each in decisions.items() if each.state}
         for evidence in chosen:
             if not evidence.subject.agent:
@@ -112,8 +142,9 @@ class _Evaluation:
                 self._all_agents[evidence.subject] = whole
                 self._judge_all_agents(whole, incidents, tiers, batch)
         batch.store()  # A part needs the id of its whole.
+        reported = {s.agent for s, each in incidents.items() if _is_known_of(each) or each.silenced}
         for evidence in of_agents:
-            self._judge_agent(evidence, decisions[evidence.subject], incidents, batch)
+            self._judge_agent(evidence, decisions[evidence.subject], incidents, reported, batch)
         batch.store()
 
         latest.save(chosen, self._now)
@@ -122,25 +153,21 @@ class _Evaluation:
         readings.save(((each.watch, each.reading) for each in changed), self._now)
         return list(incidents.values())
 
-    def _close_unwatched(
-        self, firing: Sequence[Incident], watched: dict[Subject, Watch], batch: Batch
-    ) -> dict[Subject, Incident]:
-        """Closes the incidents that their rules no longer watch, and returns the others."""
-        kept = {}
-        for incident in firing:
-            watch = watched.get(subject := incident.subject)
-            if not incident.is_known or (watch and watch.rule is incident.rule):
-                kept[subject] = incident
-                continue
-            why, moves_cutoff = watches.why_unwatched(incident, self._agents)
-            decision = Decision(None, Reason.SWITCHED_OFF, moves_cutoff)
-            batch.change_tier(incident, decision, f"{incident.title}: closed, because {why}.")
-            if moves_cutoff:
-                self._gatherer.move_cutoff(subject)
-        return kept
+    def _close(self, unwatched: Sequence[Incident], batch: Batch) -> None:
+        """Closes the incidents that their rules no longer watch."""
+        for incident in unwatched:
+            if incident.is_known:
+                why, moves_cutoff = watches.why_unwatched(incident, self._agents)
+                decision = Decision(None, Reason.SWITCHED_OFF, moves_cutoff)
+                batch.change_tier(incident, decision, f"{incident.title}: closed, because {why}.")
+                if moves_cutoff:
+                    self._gatherer.move_cutoff(incident.subject)
 
     def _gather(
-        self, watched: Sequence[Watch], incidents: dict[Subject, Incident]
+        self,
+        watched: Sequence[Watch],
+        incidents: dict[Subject, Incident],
+        parts: Collection[Subject],
     ) -> tuple[list[Evidence], list[Evidence]]:
         """Returns the evidence of the watches to judge now, and for a gauge that of every agent."""
         if not watched:
@@ -149,16 +176,15 @@ class _Evaluation:
         if isinstance(metric, SampledMetric):
             suspects: Collection[Subject] = ()
             if turns.must_choose(len(watched)):
-                last = max(
-                    (at for at, _ in self._judged_at[metric.key].values()), default=self._now
-                )
-                since = max(min(last, self._now) - URGENT_FOR, self._now - sampled.LONGEST_STRETCH)
+                last = max(self._judged_at[metric.key].values(), default=self._now.timestamp())
+                since = min(datetime.fromtimestamp(last, UTC), self._now) - URGENT_FOR
+                since = max(since, self._now - sampled.LONGEST_STRETCH)
                 suspects = sampled.subjects(metric, since, only_bad=True)
             return self._gatherer.gather(self._choose(watched, suspects, incidents)), []
         read = {
             e.subject: e for e in self._gatherer.gather(watched) if isinstance(e, GaugeEvidence)
         }
-        suspects = {subject for subject, each in read.items() if each.is_breached}
+        suspects = {subject for subject, each in read.items() if each.is_breached} - {*parts}
         chosen = [read[each.subject] for each in self._choose(watched, suspects, incidents)]
         agents = [each.subject.agent for each in chosen]
         for row in Latest.objects.filter(key=metric.key, agent__in=agents):
@@ -171,17 +197,24 @@ class _Evaluation:
         suspects: Collection[Subject],
         incidents: dict[Subject, Incident],
     ) -> list[Watch]:
-        """Chooses the watches to judge now. With an agent's comes the one on all agents."""
+        """Chooses the watches to judge now. With an agent's comes the one on all agents.
+
+        `incidents` holds those that are not parts.
+        """
         times = self._judged_at[watched[0].rule.key]
 
         def is_urgent(watch: Watch) -> bool:
             incident = incidents.get(watch.subject)
             if incident and incident.tier != Tier.RECORD:
-                return not incident.part_of_id
-            return watch.subject in suspects
+                return True
+            if watch.subject not in suspects:
+                return False
+            # While all agents are at `oncall`, one more of them would page nobody.
+            whole = incidents.get(watch.subject.for_all_agents())
+            return not (whole and whole.tier == Tier.ONCALL and not whole.is_recovering)
 
         def judged_at(watch: Watch) -> float:
-            return times[watch.subject][0].timestamp() if watch.subject in times else 0.0
+            return times.get(watch.subject, 0.0)
 
         of_all = {each.subject: each for each in watched if not each.subject.agent}
         chosen = turns.choose(
@@ -216,7 +249,9 @@ class _Evaluation:
                 explained_by = agents
             decision = judging.decide(evidence, incident, below=tier)
         whole.incident = judging.apply(evidence, incident, decision, batch)
-        whole.tier = highest(filter(None, [before, decision.state and decision.state.tier]))
+        whole.tier = highest(
+            filter(None, [before, decision.state.tier if decision.state else None])
+        )
         if whole.incident:
             incidents[subject] = whole.incident
             if explained_by is not None:
@@ -227,12 +262,13 @@ class _Evaluation:
         evidence: Evidence,
         decision: Decision,
         incidents: dict[Subject, Incident],
+        reported: Collection[str],
         batch: Batch,
     ) -> None:
         """Applies the decision about an agent, and settles whether its incident is a part."""
         subject, after = evidence.subject, decision.state
         incident = incidents.get(subject)
-        whole = self._whole_for(subject, decision, incidents) if after else None
+        whole = self._whole_for(subject, decision, incident, reported) if after else None
         # Nobody reads the words of a part, and few read those of a `record` incident that goes on.
         is_news = decision.reason is Reason.BREACHED or bool(
             after and after.tier is not Tier.RECORD
@@ -246,7 +282,7 @@ class _Evaluation:
             if incident.part_of_id != whole.pk:
                 incident.part_of, incident.page = whole, None
                 batch.note(incident, "became_a_part", incident.why_unpaged)
-        elif after and incident.part_of_id:
+        elif incident.part_of_id and decision.reason in (Reason.BREACHED, Reason.NOT_YET_CLEAR):
             words = (
                 f"It is no longer part of incident {incident.part_of_id}, because it stands out."
             )
@@ -254,10 +290,13 @@ class _Evaluation:
             batch.note(incident, "stands_out", words)
 
     def _whole_for(
-        self, subject: Subject, decision: Decision, incidents: dict[Subject, Incident]
+        self,
+        subject: Subject,
+        decision: Decision,
+        incident: Incident | None,
+        reported: Collection[str],
     ) -> Incident | None:
         """Returns the incident about all agents that stands for an agent's, if there is one."""
-        incident = incidents.get(subject)
         if decision.state is None or (incident and _is_known_of(incident)):
             return None
         wholes = [self._all_agents.get(subject.for_all_agents())]
@@ -265,14 +304,18 @@ class _Evaluation:
         unserved = self._all_agents.get(Subject(UNSERVED.key))
         if subject.key == LOST_IN_A_ROW.key and unserved and unserved.incident:
             wholes += [unserved] if unserved.incident.blamed == Problem.LOST else []
-        candidates = [each for each in wholes if each and each.incident]
-        if not candidates:
-            return None
-        reported = {s.agent for s, each in incidents.items() if _is_known_of(each) or each.silenced}
-        for whole in candidates:
-            if whole.stands_for(subject.agent, decision.state.tier, reported):
+        for whole in wholes:
+            if whole and whole.stands_for(subject.agent, decision.state.tier, reported):
                 return whole.incident
         return None
+
+
+def _in_full(outlines: Iterable[_Firing]) -> list[Incident]:
+    rules = {each.pk: each.watch.rule for each in outlines}
+    incidents = list(Incident.objects.filter(id__in=rules).order_by("id")) if rules else []
+    for incident in incidents:
+        incident.rule = rules[incident.pk]
+    return incidents
 
 
 def _is_known_of(incident: Incident) -> bool:

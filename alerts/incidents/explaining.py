@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 AGAIN_AFTER = timedelta(minutes=1)
 LONGEST_SECONDS = 1.0  # An explanation is given up after this long.
-BUDGET_SECONDS = 0.15  # An evaluation starts no more of them after this long.
+BUDGET_SECONDS = 0.1  # An evaluation starts no more of them after this long.
 
 
 def explain_due(incidents: Iterable[Incident], now: datetime) -> None:
@@ -35,7 +35,7 @@ def explain_due(incidents: Iterable[Incident], now: datetime) -> None:
 
 
 def _is_due(incident: Incident, now: datetime) -> bool:
-    if incident.resolved_at or incident.part_of_id or not incident.is_known:
+    if incident.part_of_id or incident.resolved_at or not incident.is_known:
         return False
     if not isinstance(incident.rule.metric, SampledMetric):
         return False

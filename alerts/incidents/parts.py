@@ -13,7 +13,6 @@ from django.db.models import Exists, OuterRef
 
 from alerts.core import spread
 from alerts.core.evaluator import Reason, Tier, breaching_run
-from alerts.core.timelines import Sample
 from alerts.metrics import sampled
 from alerts.metrics.evidence import Evidence, Gatherer, GaugeEvidence, SampleEvidence
 from alerts.models import Change, Delivery, Incident
@@ -69,6 +68,10 @@ class AllAgents:
 
     def stands_out(self, agent: str, reported: Collection[str]) -> bool:
         if isinstance(self.evidence, GaugeEvidence):
+            # While all agents recover, some are bound to be the last.
+            is_over = self.incident and (self.incident.is_recovering or self.incident.resolved_at)
+            if is_over or agent not in self._gauges or not self._gauges[agent].is_breached:
+                return False
             return spread.most_others_are_well(agent, self._well, reported)
         return spread.has_most_bad_samples(agent, self._bad_samples, reported)
 
@@ -81,13 +84,15 @@ class AllAgents:
         evidence = self.evidence
         assert isinstance(evidence, SampleEvidence)
         tiers = evidence.policy.thresholds
-        tier = self.tier if self.tier in tiers else next(iter(tiers))
+        tier = self.tier if self.tier and self.tier in tiers else next(iter(tiers))
         plain_start = evidence.now - timedelta(seconds=evidence.policy.window_seconds)
         since = min(plain_start, self._window_start(evidence, tier))
-        by_agent = sampled.by_agent(evidence.metric, evidence.subject.tool, since)
+        # Every sample of a duration takes some time, so only those past the threshold are bad.
+        above = None if evidence.policy.is_rate or evidence.metric.streak else tiers[tier].value
+        bad = sampled.subjects(evidence.metric, since, only_bad=True, above=above)
+        tool = evidence.subject.tool
         return {
-            name: sum(_is_bad(evidence, sample, tier) for sample in samples)
-            for name, samples in by_agent.items()
+            each.agent: count for each, count in bad.items() if each.agent and each.tool == tool
         }
 
     @staticmethod
@@ -101,10 +106,6 @@ class AllAgents:
         )
         window = breaching_run(*basis) or evidence.timeline.stretched(tier, *basis[3:])
         return evidence.now - timedelta(seconds=window.seconds, milliseconds=1)
-
-
-def _is_bad(evidence: SampleEvidence, sample: Sample, tier: Tier) -> bool:
-    return bool(sample.value) if evidence.metric.streak else evidence.crosses(sample.value, tier)
 
 
 def close_with_their_wholes(now: datetime) -> None:

@@ -9,9 +9,9 @@ from alerts.models import Incident, Rule, Subject, Watch
 
 
 def of_metric(
-    rules: Sequence[Rule], agents: Collection[str], firing: Sequence[Incident], now: datetime
+    rules: Sequence[Rule], agents: Collection[str], firing: Sequence[Watch], now: datetime
 ) -> dict[Subject, Watch]:
-    """Returns the watches of one metric's rules. `firing` holds the metric's open incidents."""
+    """Returns the watches of one metric's rules. `firing` holds those with open incidents."""
     by_agent = {rule.agent_name or "": rule for rule in rules}
     for_all, metric = by_agent.get(""), rules[0].metric
     if for_all and for_all.each_agent and metric.per_agent:
@@ -23,7 +23,7 @@ def of_metric(
     subjects = [Subject(metric.key, name) for name in by_agent]
     if by_agent and isinstance(metric, SampledMetric) and metric.per_tool:
         since = now - timedelta(seconds=max(rule.no_data_seconds for rule in by_agent.values()))
-        tools = {*sampled.subjects(metric, since), *(incident.subject for incident in firing)}
+        tools = {*sampled.subjects(metric, since), *(each.subject for each in firing)}
         subjects = sorted(each for each in tools if each.agent in by_agent)
     return {subject: Watch(by_agent[subject.agent], subject) for subject in subjects}
 

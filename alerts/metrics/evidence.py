@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import Max, Q
@@ -12,9 +13,12 @@ from alerts.core.evaluator import Policy, Tier, Window
 from alerts.core.timelines import GaugeReading, GaugeTimeline, SampleTimeline
 from alerts.metrics import gauges, readings, sampled
 from alerts.metrics.registry import METRICS, GaugeMetric, SampledMetric
-from alerts.models import Incident, Latest, Subject, Watch
+from alerts.models import Incident, Latest, Rule, Subject, Watch
 
 OLDEST_GAUGE_CUTOFF = timedelta(days=31)
+_SETTINGS = attrgetter(
+    *(f.name for f in Rule._meta.concrete_fields if f.name not in ("id", "agent"))
+)
 
 
 class _Evidence:
@@ -67,7 +71,10 @@ class GaugeEvidence(_Evidence):
         """Since when the gauge has read as it does now, in whole units, or None if it has moved."""
         values = readings.rounded({tier: each.value for tier, each in self.findings.items()})
         last = self.last
-        if last and (readings.rounded(last.values), set(last.unproven)) == (values, self.unproven):
+        if last and (readings.rounded(last.values), frozenset(last.unproven)) == (
+            values,
+            self.unproven,
+        ):
             return last.since
         return None
 
@@ -102,7 +109,7 @@ class Gatherer:
         """`opened` says when each open incident began."""
         self.now, self._opened = now, opened or {}
         self._loaded: dict[Hashable, Any] = {}
-        self._policies: dict[int, Policy] = {}
+        self._policies: dict[Hashable, Policy] = {}
         self._eased: dict[Subject, datetime] = {}
         self._eased_for_all: dict[Subject, datetime] = {}
         self._load_cutoffs(keys)
@@ -161,9 +168,11 @@ class Gatherer:
             yield GaugeEvidence(metric, findings, watch, self._policy(watch), cutoff, self.now)
 
     def _policy(self, watch: Watch) -> Policy:
-        if watch.rule.pk not in self._policies:
-            self._policies[watch.rule.pk] = watch.rule.policy()
-        return self._policies[watch.rule.pk]
+        """Returns a rule's policy. Hundreds of agents' rules may have the same settings."""
+        settings = _SETTINGS(watch.rule)
+        if settings not in self._policies:
+            self._policies[settings] = watch.rule.policy()
+        return self._policies[settings]
 
     def _load_cutoffs(self, keys: Collection[str]) -> None:
         gauged = [key for key in keys if isinstance(METRICS[key], GaugeMetric)]

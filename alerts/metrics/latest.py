@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import orjson
 from django.db import InterfaceError, OperationalError, transaction
-from django.db.models import F, TextField
+from django.db.models import F, Q, TextField
 from django.db.models.functions import Cast
 
 from alerts.core.evaluator import EVALUATE_SECONDS, Tier
@@ -60,6 +60,11 @@ def save(judged: Iterable[Evidence], now: datetime) -> None:
         unique_fields=["key", "agent", "tool"],
         update_fields=["at", "values", "words", "unproven", "since"],
     )
+
+
+def delete(subjects: Iterable[Subject]) -> None:
+    which = Q(*(Q(**each._asdict()) for each in subjects), _connector=Q.OR)
+    Latest.objects.filter(which).delete()
 
 
 def forget(rule: Rule) -> None:
@@ -127,11 +132,13 @@ def worst(by_tool: dict[str, Current]) -> Current:
     """Returns the values that stand for a whole rule. For tools, they are the worst tool's."""
     if not by_tool:
         return Current({}, "nothing to judge by")
+    if "" in by_tool:
+        return by_tool[""]
     tool = max(by_tool, key=lambda name: max(by_tool[name].values.values(), default=-1))
     values, words = by_tool[tool]
     if len(by_tool) > 1:
         tool += f", the worst of {len(by_tool)} tools"
-    return Current(values, f"{tool}: {words}" if tool else words)
+    return Current(values, f"{tool}: {words}")
 
 
 def _watches(rules: Sequence[Rule], now: datetime) -> list[Watch]:

@@ -113,7 +113,7 @@ def load(
     good_calls: list[float] = []
     if rows.model is Outage:
         well = CALLS.rows(agent_name).filter(CALLS.dated(since), outcome__in=WENT_WELL)
-        ends = well.order_by("-ended_at").values_list(_epoch("ended_at"), flat=True)
+        ends = well.order_by("-ended_at").values_list(epoch("ended_at"), flat=True)
         good_calls = list(ends[:most_good_calls])
     return _timeline(metric, policy, _samples(metric, rows, ())[()], good_calls)
 
@@ -125,15 +125,19 @@ def by_agent(metric: SampledMetric, tool_name: str, since: datetime) -> dict[str
     return {name: samples for (name,), samples in found.items()}
 
 
-def subjects(metric: SampledMetric, since: datetime, only_bad: bool = False) -> Counter[Subject]:
+def subjects(
+    metric: SampledMetric, since: datetime, only_bad: bool = False, above: float | None = None
+) -> Counter[Subject]:
     """Counts the samples from `since` on, for each agent and for all agents together."""
     rows = _rows(metric).filter(metric.figure.in_window(since))
     rows = rows.filter(metric.figure.bad) if only_bad else rows
+    rows = rows if above is None else rows.filter(value__gt=above)
     columns = _columns(metric, Subject(metric.key, "any"))
     found: Counter[Subject] = Counter()
     for *names, count in rows.values_list(*columns).annotate(samples=Count("pk")):
         subject = Subject(metric.key, *names)
-        found.update(dict.fromkeys({subject, subject.for_all_agents()}, count))
+        for each in {subject, subject.for_all_agents()}:
+            found[each] += count
     return found
 
 
@@ -261,7 +265,8 @@ def _missing(metric: SampledMetric, policy: Policy, recent: Sequence[Sample]) ->
 def _newest(rows: QuerySet[Any], dated_by: str, groups: Sequence[Any], most: int) -> QuerySet[Any]:
     """Keeps the newest rows of each group."""
     place = Window(RowNumber(), partition_by=groups, order_by=f"-{dated_by}")
-    return rows.annotate(place=place).filter(place__lte=most)
+    newest: QuerySet[Any] = rows.annotate(place=place).filter(place__lte=most)
+    return newest
 
 
 def _good_calls_of(
@@ -287,7 +292,7 @@ def _good_calls_of(
         outcome__in=WENT_WELL,
     )
     newest = _newest(well, "ended_at", ["agent_name"], GOOD_SAMPLES_NEEDED)
-    for name, end in newest.values_list("agent_name", _epoch("ended_at")):
+    for name, end in newest.values_list("agent_name", epoch("ended_at")):
         found[name].append(end)
     return found
 
@@ -304,17 +309,17 @@ def _samples(
     metric: SampledMetric, rows: QuerySet[Any], columns: Sequence[str]
 ) -> dict[tuple[str, ...], list[Sample]]:
     """Turns rows into samples, grouped by their values in some columns."""
-    time = _epoch(metric.figure.source.dated_by)
+    time = epoch(metric.figure.source.dated_by)
     make: Callable[..., Sample]
     fields: list[Any]
     if metric.streak:
-        make, fields = _in_a_streak, [_epoch("started_at"), time, "value"]
+        make, fields = _in_a_streak, [epoch("started_at"), time, "value"]
     elif isinstance(metric.figure, DisruptedShare):
         rows = rows.values("pk").annotate(
-            bad_from=Min(_epoch("outages__detected_at")),
+            bad_from=Min(epoch("outages__detected_at")),
             bad_to=Max(_epoch_or_never("outages__ended_at")),
         )
-        span = [_epoch("started_at"), _epoch_or_never("ended_at")]
+        span = [epoch("started_at"), _epoch_or_never("ended_at")]
         make, fields = _with_its_outages, [*span, "bad_from", "bad_to", _proven(metric)]
     else:
         make, fields = Sample.at, [time, "value", _proven(metric)]
@@ -344,9 +349,10 @@ def _proven(metric: SampledMetric) -> Any:
     return ExpressionWrapper(~metric.alerting.unproven, BooleanField())
 
 
-def _epoch(field: str) -> Func:
+def epoch(field: str) -> Func:
+    """Returns a column's Unix time, which is much quicker to load than a `datetime`."""
     return Func(F(field), template="date_part('epoch', %(expressions)s)", output_field=FloatField())
 
 
 def _epoch_or_never(field: str) -> Func:
-    return Coalesce(_epoch(field), Value(math.inf))
+    return Coalesce(epoch(field), Value(math.inf))

@@ -1,12 +1,14 @@
 """Rules, what each of them watches, and the tables that keep what was seen."""
 
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.core.validators import URLValidator
-from django.db import models
+from django.db import connection, models
 
 from alerts import links
 from alerts.core.evaluator import Policy, Threshold, Tier
@@ -18,6 +20,10 @@ from common.validators import between
 DAY_SECONDS = 24 * 60 * 60
 SHORTEST_WATCH_SECONDS = 15  # three evaluations
 TIERS = [(Tier.RECORD.value, "record"), (Tier.OPS.value, "ops"), (Tier.ONCALL.value, "on-call")]
+_DIGEST_OF_RULES = """
+    SELECT md5(string_agg(concat(rule, agent.name), '' ORDER BY rule.id))
+    FROM alerts_rule rule LEFT JOIN bridge_agent agent ON agent.id = rule.agent_id
+"""
 
 
 class Subject(NamedTuple):
@@ -160,15 +166,14 @@ class Rule(models.Model):
         return cls.objects.filter(key__in=METRICS).select_related("agent")
 
     @classmethod
-    def known_in_bulk(cls) -> list["Rule"]:
-        """Does what `known` does for thousands of rules, by loading each agent only once."""
-        rules = list(cls.objects.filter(key__in=METRICS))
-        agents = Agent.objects.only("name").in_bulk()
-        field = cls._meta.get_field("agent")
-        for rule in rules:
-            field.set_cached_value(rule, agents.get(rule.agent_id))
-        # An agent that was deleted between the two queries has taken its rules with it.
-        return [rule for rule in rules if rule.agent_id is None or rule.agent_id in agents]
+    def known_in_bulk(cls) -> Sequence["Rule"]:
+        """Does what `known` does, for thousands of rules. They are shared, so do not change them.
+
+        Loading them takes far longer than asking Postgres whether any has changed.
+        """
+        with connection.cursor() as cursor:
+            cursor.execute(_DIGEST_OF_RULES)
+            return _load_rules(cursor.fetchone()[0], tuple(METRICS))
 
     @property
     def is_known(self) -> bool:
@@ -241,6 +246,19 @@ class Rule(models.Model):
             errors["no_data_seconds"] = "This cannot be shorter than the window."
         if errors:
             raise ValidationError(errors)
+
+
+@lru_cache(maxsize=1)
+def _load_rules(digest: str, keys: tuple[str, ...]) -> Sequence[Rule]:
+    """Loads the rules. The digest says only whether the last result still holds."""
+    rules = list(Rule.objects.filter(key__in=keys))
+    agents: dict[int | None, Agent | None] = {None: None}
+    agents.update((agent.pk, agent) for agent in Agent.objects.only("name"))
+    # An agent that was deleted between the two queries has taken its rules with it.
+    rules = [rule for rule in rules if rule.agent_id in agents]
+    for rule in rules:
+        rule.agent = agents[rule.agent_id]
+    return rules
 
 
 class Watch(NamedTuple):
