@@ -45,6 +45,10 @@ def calls_path(figure: str, since_seconds: int, agent: str | None, tool: str = "
     return f"{_path('calls')}?{query}"
 
 
+def test_calls_path(agent: str) -> str:
+    return f"{_path('test_calls')}?{urlencode({'agent': agent})}"
+
+
 def runbook_url(rule_key: str, own_runbook: str) -> str:
     """Returns the runbook that an admin has set for the rule, or else the built-in one."""
     return own_runbook or absolute(_path("runbook", rule_key))

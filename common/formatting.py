@@ -16,6 +16,8 @@ def scale(unit: str) -> int:
 
 def show(value: float, unit: str) -> str:
     """Returns a value rounded and with its unit, such as "12.5%" or "1 call"."""
+    if unit == "dollars":
+        return f"${value:,.2f}"
     number = f"{round(value * scale(unit), {'%': 1, 's': 2}.get(unit, 0)):,.10g}"
     if unit == "%":
         return f"{number}%"

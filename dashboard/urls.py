@@ -8,6 +8,7 @@ from dashboard.api import views as api
 from dashboard.calls import views as calls
 from dashboard.incidents import views as incidents
 from dashboard.overview import views as overview
+from dashboard.reports import views as reports
 from dashboard.ring_back import views as ring_back
 from dashboard.testcalls import views as test_calls
 
@@ -34,6 +35,9 @@ urlpatterns = [
         incidents.respond,
         name="respond",
     ),
+    path("reports/", reports.reports, name="reports"),
+    path("reports/agents.csv", reports.reports, {"table": "agents"}, name="agents_report"),
+    path("reports/weeks.csv", reports.reports, {"table": "weeks"}, name="weeks_report"),
     path("ack/<path:token>/", incidents.acknowledge_link, name="acknowledge"),
     path("runbooks/<slug:key>/", incidents.runbook, name="runbook"),
     path("login/", auth.LoginView.as_view(redirect_authenticated_user=True), name="login"),

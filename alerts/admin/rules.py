@@ -40,7 +40,7 @@ class ThresholdField(forms.FloatField):
 
     def to_python(self, value: Any) -> Any:
         text = unicodedata.normalize("NFKC", value or "").strip().lower()
-        text = text.removesuffix(self.unit.lower()).strip()
+        text = text.removesuffix(self.unit.lower()).removeprefix("$").strip()
         in_thousands = re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text)
         return super().to_python(text.replace(",", "") if in_thousands else text)
 

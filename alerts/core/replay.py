@@ -22,8 +22,10 @@ def changes(
     has_change = bytearray(ticks + 1)
     for time in timeline.change_times():
         if start <= time <= end:
-            tick = int((time - start) // EVALUATE_SECONDS)
-            has_change[tick] = has_change[tick + 1] = True
+            # The next evaluation sees a change, and so may one that comes at that very time.
+            tick, late = divmod(time - start + 0.001, EVALUATE_SECONDS)
+            has_change[min(int(tick) + 1, ticks)] = True
+            has_change[int(tick)] |= late < 0.002
     state: TierState | None = None
     cutoff, tick = -math.inf, 0
     while 0 <= tick < ticks:

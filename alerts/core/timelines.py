@@ -8,7 +8,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate, takewhile
+from itertools import accumulate, takewhile, zip_longest
 from typing import NamedTuple
 
 from alerts.core.evaluator import Policy, QuietPeriod, Tier, Window
@@ -144,9 +144,18 @@ class SampleTimeline:
         yield from self._good_calls
         for sample in self._samples:
             yield from (sample.start, sample.end, sample.end + policy.window_seconds)
-            yield from (sample.end + policy.no_data_seconds, sample.end + LONGEST_STRETCH_SECONDS)
+        # A sample's age stops mattering once enough later ones have come to take its place.
+        most = max((each.minimum for each in policy.thresholds.values()), default=1)
+        for ends, later, seconds in (
+            (self._proven.ends, 1, policy.no_data_seconds),
+            (self._all.ends, most, LONGEST_STRETCH_SECONDS),
+        ):
+            for end, replaced_at in zip_longest(ends, ends[later:], fillvalue=math.inf):
+                if replaced_at >= end + seconds:
+                    yield end + seconds
         for sample in self._all.imperfect:
             yield from (sample.bad_from, sample.bad_to + policy.quiet_seconds)
+            yield sample.end + LONGEST_STRETCH_SECONDS
 
 
 class StreakTimeline(SampleTimeline):

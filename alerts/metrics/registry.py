@@ -12,7 +12,7 @@ from typing import Any
 
 from alerts.core.evaluator import Policy, Tier
 from alerts.core.timelines import GaugeTimeline
-from alerts.metrics import gauges
+from alerts.metrics import carrier_api, gauges, no_calls, spend, testcalls
 from bridge.conditions import BAD_SIGNATURES_KEPT
 from monitoring.figures.definitions import FIGURES, HEAP
 from monitoring.figures.kinds import Alerting, RowFigure, Streak
@@ -32,6 +32,7 @@ class Metric:
     tiers: tuple[Tier, ...] = tuple(Tier)
     higher_is_worse: bool = True
     inclusive: bool = False  # whether a value equal to the threshold crosses it
+    lowest_threshold: int = 0
     highest_threshold: float | None = None  # the metric cannot exceed this
     # Whether its incidents can be grouped with others. Trouble with the alerts themselves pages
     # alone, so that it neither hides another incident nor is hidden by one.
@@ -172,6 +173,36 @@ _GAUGES = (
         window_means="for which a call that was held up counts",
     ),
     GaugeMetric(
+        key="no_calls",
+        title="Too few calls",
+        unit=no_calls.UNIT,
+        defaults=_defaults(ops=10_000, each_agent=True),
+        read=no_calls.read,
+        history=no_calls.timelines,
+        label="odds against so few calls",
+        lowest_threshold=no_calls.LOWEST_THRESHOLD,
+        highest_threshold=no_calls.HIGHEST_THRESHOLD,
+    ),
+    GaugeMetric(
+        key="test_call",
+        title="Test calls failing",
+        unit="test calls",
+        # One pass resolves it. It has no data only once the agent's schedule is off.
+        defaults=_defaults(ops=2, oncall=3, hold_seconds=0, no_data_seconds=30, each_agent=True),
+        read=testcalls.failed_in_a_row,
+        label="failed in a row",
+        inclusive=True,
+    ),
+    GaugeMetric(
+        key="spend",
+        title="Spend",
+        unit="dollars",
+        defaults=_defaults(window_seconds=spend.WINDOW_SECONDS),
+        read=spend.read,
+        label="cost of calls",
+        window_means="over which the cost of calls is added up",
+    ),
+    GaugeMetric(
         key="node_lost",
         title="Node lost",
         unit="nodes",
@@ -192,6 +223,15 @@ _GAUGES = (
         per_agent=False,
         inclusive=True,
         highest_threshold=BAD_SIGNATURES_KEPT,
+    ),
+    GaugeMetric(
+        key="carrier_api",
+        title="Twilio's API refuses us",
+        unit="s",
+        defaults=_defaults(ops=600),
+        read=carrier_api.time_refused,
+        label="time refused",
+        per_agent=False,
     ),
     GaugeMetric(
         key="records_dropped",

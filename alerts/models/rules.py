@@ -236,10 +236,11 @@ class Rule(models.Model):
                 message = f"This cannot be {side} the {milder} threshold, {low:g}."
                 errors[f"{graver}_threshold"] = message
         least = SHORTEST_WATCH_SECONDS if self.key == MONITORING_DOWN else int(metric.inclusive)
+        least = max(least, metric.lowest_threshold)
         most = 100 if metric.unit == "%" else metric.highest_threshold
         for tier, threshold in thresholds.items():
             if not least <= threshold <= (most or math.inf):
-                span = f"from {least} to {most:g}" if most else f"of {least} or more"
+                span = f"from {least} to {most:,.10g}" if most else f"of {least} or more"
                 errors[f"{tier}_threshold"] = f"Enter a number {span}."
         windowed = isinstance(metric, SampledMetric) and not metric.streak
         if windowed and self.no_data_seconds < self.window_seconds:

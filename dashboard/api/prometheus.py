@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from bridge import causes
 from bridge.records import Leg
-from dashboard.api import agent_series, rule_status
+from dashboard.api import agent_series, rule_status, spend
 from dashboard.testcalls import series as test_call_series
 from monitoring.figures import current, rollups
 from monitoring.figures.definitions import FIGURES, OUTAGES_BY_CAUSE
@@ -37,6 +37,7 @@ class _Deployment(Collector):
         yield from _node_gauges(self._now)
         yield from _node_counters()
         yield _outage_causes()
+        yield from spend.families(self._now)
         yield from test_call_series.families()
         yield from rule_status.families(self._now)
         yield GaugeMetricFamily(

@@ -25,6 +25,7 @@ _UNITS = {
     "%": ("ratio", "_ratio", 1),
     "s": ("seconds", "_seconds", 1),
     "MB": ("mb", "_bytes", BYTES_PER_MB),
+    "dollars": ("dollars", "_dollars", 1),
 }
 _COUNT = ("count", "", 1)
 

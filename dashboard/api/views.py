@@ -150,6 +150,7 @@ def _incidents(which: Q) -> list[dict[str, Any]]:
             "state": incident.state,
             "reason": incident.reason,
             "summary": incident.summary,
+            "common": incident.common or None,
             "acknowledged_by": incident.acknowledged_by or None,
             "silenced": incident.silenced,
             "page": incident.page_id,

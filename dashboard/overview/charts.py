@@ -203,8 +203,12 @@ def _incidents(view: View, found: History) -> list[Incident]:
     """Returns the view's incidents that notified somebody, and that were open in its range."""
     in_range = Q(resolved_at=None) | Q(resolved_at__gte=found.since)
     notified = Incident.objects.filter(in_range).exclude(peak_tier=Tier.RECORD)
-    newest = notified.prefetch_related("rule__agent")[:MOST_INCIDENTS]
-    return [each for each in newest if not view.agent or each.agent_name in (None, view.agent)]
+    if view.agent:
+        of_rule = Q(rule__agent=None) | Q(rule__agent__name=view.agent)
+        notified = notified.filter(of_rule, for_agent__in=["", view.agent])
+    else:  # One outage can have hundreds of parts, which would crowd out the older marks.
+        notified = notified.filter(part_of=None)
+    return list(notified.prefetch_related("rule__agent")[:MOST_INCIDENTS])
 
 
 def _marks(incidents: Sequence[Incident], found: History) -> Iterator[dict[str, Any]]:

@@ -2,8 +2,8 @@
 
 To add a figure, add one definition to this file. It then has a tile and a chart on the overview, a
 list of the calls behind it, keys in `/api/health` and Prometheus series. With `alerting` it also
-has a rule, which `migrate` creates and which needs a runbook in docs/alerts.md. A new figure is
-rolled up from its release on. To chart older records too, pass their times to `rollups.note_late`.
+has a rule, which `migrate` creates and which needs a runbook in docs/alerts.md. The worker then
+rolls the stored records up again for it, the newest first, so that its chart covers them too.
 For a condition on a call's other rows, such as its tool runs, use `Source.call_has`.
 
 Every surface gives the same number for the same records and the same span of time, except that:

@@ -18,6 +18,17 @@ class Period(models.Model):
     value = models.FloatField()
     counted = models.FloatField()  # The highest value so far, which `Total` has counted.
 
+    class Meta:
+        # The usual number of calls is read from weeks of this one fact, for every agent at once.
+        indexes = [
+            models.Index(
+                fields=["scope", "start"],
+                include=["value"],
+                condition=models.Q(name="started"),
+                name="period_started",
+            )
+        ]
+
     def __str__(self) -> str:
         return f"{self.name} at {self.start}"
 

@@ -2,7 +2,8 @@
 
 from django.contrib.auth.models import Group, Permission
 
-_SETTINGS = ("agent", "phonenumber", "prompt", "tool", "rule", "destination", "silence")
+_SETTINGS = ["agent", "phonenumber", "prompt", "tool", "rule", "destination", "silence"]
+_SETTINGS += ["price", "objective"]
 _VIEWER = ["view_rule", "view_silence", "view_destination"]
 _OPERATOR = [
     *_VIEWER,

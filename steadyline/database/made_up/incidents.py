@@ -9,8 +9,9 @@ from alerts.core.evaluator import Decision, Reason
 from alerts.incidents.wording import tier_name
 from alerts.metrics import sampled
 from alerts.metrics.registry import METRICS, SampledMetric
-from alerts.models import Change, Incident, Rule
+from alerts.models import Change, Incident, Rule, Subject
 from common.formatting import duration
+from steadyline.database.made_up.records import TOOL
 
 
 def store(key: str, since: datetime, until: datetime) -> None:
@@ -20,6 +21,7 @@ def store(key: str, since: datetime, until: datetime) -> None:
     """
     metric, rule = METRICS[key], Rule.objects.get(key=key, agent=None)
     assert isinstance(metric, SampledMetric)
+    subject = Subject(key, tool=TOOL if metric.alerting.for_each else "")
     policy = Rule(key=key, **metric.defaults).policy()
     timeline = sampled.load(metric, None, policy, since - sampled.LONGEST_STRETCH)
     changes: list[Change] = []
@@ -31,9 +33,11 @@ def store(key: str, since: datetime, until: datetime) -> None:
         if after and decision.reason is Reason.BREACHED:
             window = timeline.stretched(after.tier, cutoff, time)
             counts = metric.figure.describe(window.samples, window.total)
-            summary = f"{rule}: {counts} in {duration(window.seconds)}."
+            summary = f"{subject.title}: {counts} in {duration(window.seconds)}."
             if before is None:
-                calls_path = links.calls_path(key, int(time - window.seconds) - 1, None)
+                calls_path = links.calls_path(
+                    key, int(time - window.seconds) - 1, None, subject.tool
+                )
         else:
             summary = f"{_step_down(decision)} This incident is made up, so nobody was told."
         cutoff = time if decision.moves_cutoff else cutoff
@@ -42,6 +46,7 @@ def store(key: str, since: datetime, until: datetime) -> None:
         if before and not after:
             incident = Incident.objects.create(
                 rule=rule,
+                for_tool=subject.tool,
                 tier=before.tier,
                 peak_tier=before.peak,
                 summary=summary,

@@ -16,6 +16,7 @@ from monitoring.figures import rollups
 MINUTE = timedelta(minutes=1)
 # Only the latest calls have a transcript, because transcripts are most of a call's bytes.
 CALLS_WITH_TRANSCRIPT = 100_000
+TOOL = "book_table"  # `records.sql` has every agent run this.
 # From Monday to Sunday. Their mean is 1.
 WEEKDAY_WEIGHTS = (0.8, 0.85, 0.9, 1.0, 1.3, 1.35, 0.8)
 # Callers have the fictional numbers 555-0100 to 555-0199 of these areas. A code that ends in two
@@ -103,7 +104,7 @@ def store(history: History) -> None:
 
 def roll_up(history: History) -> None:
     """Brings the roll-ups up to the end of a history."""
-    while rollups.reach() < history.until - 2 * rollups.SETTLED_AFTER:
+    while not rollups.is_up_to_date(history.until):
         rollups.roll_up(history.until, history.until - history.since)
 
 

@@ -4,6 +4,7 @@ Importing this module installs Twisted's reactor on the running event loop.
 """
 
 import asyncio
+import logging
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,9 +28,11 @@ from twisted.web import http  # noqa: E402
 # call's cost, so its two colouring functions are replaced by cheap ones.
 vars(websocket).update(hltype=id, hlval=str)
 
+logger = logging.getLogger(__name__)
+
 NEVER_SECONDS = 10**9
 PIECE_BYTES = 64 * 1024
-_BODY_FILE = "steadyline.body_file"
+_BODY_FILE, _CHANNEL = "steadyline.body_file", "steadyline.channel"
 
 _Channel: Any = http.HTTPChannel  # Most of this class has no type annotations.
 
@@ -42,9 +45,20 @@ class _Http(_Channel):  # type: ignore[misc]
         # Twisted would parse each form on the event loop, and Daphne never uses the result.
         self.requestFactory = partial(http_protocol.WebRequest, parsePOSTFormSubmission=False)
         self._guard = Guard(self)
+        self.has_room = asyncio.Event()  # It is clear while the client reads too slowly.
+        self.has_room.set()
+
+    def pauseProducing(self) -> None:
+        self.has_room.clear()
+        super().pauseProducing()
+
+    def resumeProducing(self) -> None:
+        self.has_room.set()
+        super().resumeProducing()
 
     def connectionLost(self, reason: Any) -> None:
         self._guard.stop()
+        self.has_room.set()
         super().connectionLost(reason)
 
     def dataReceived(self, data: bytes) -> None:
@@ -114,6 +128,8 @@ class _Server(server.Server):  # type: ignore[misc]
         scope = scope | {"extensions": {EXTENSION: shortcut}}
         if scope["type"] == "http" and not isinstance(protocol.content, BytesIO):
             scope[_BODY_FILE], protocol.content = protocol.content, BytesIO()
+        if scope["type"] == "http":
+            scope[_CHANNEL] = protocol.channel
         queue = super().create_application(protocol, scope)
         return queue and _Inbox(queue, shortcut)
 
@@ -137,12 +153,34 @@ async def _with_paced_body(application: Any, scope: Any, receive: Any, send: Any
         await application(scope, receive_piece, send)
 
 
+async def _with_paced_response(application: Any, scope: Any, receive: Any, send: Any) -> None:
+    """Has a streamed response wait for a slow client, and drops its connection if it fails.
+
+    Daphne would buffer all of it. After a failure it would leave the client waiting for ever.
+    """
+    channel, is_streaming = scope.pop(_CHANNEL, None), False
+
+    async def send_piece(message: Any) -> None:
+        nonlocal is_streaming
+        await send(message)
+        if is_streaming := message.get("more_body", False):
+            await channel.has_room.wait()
+
+    try:
+        await application(scope, receive, send_piece if channel else send)
+    except Exception:
+        if not is_streaming:
+            raise
+        logger.exception("A response failed after it had begun")
+        channel.loseConnection()
+
+
 async def listen(listener: socket.socket, application: Any) -> Callable[[], object]:
     """Starts serving `application`, and returns a function that stops accepting connections."""
     # Daphne requires an endpoint, but its endpoints cannot adopt an IPv6 socket. So it gets a
     # placeholder, and the socket is adopted below.
     daphne = _Server(
-        partial(_with_paced_body, application),
+        partial(_with_paced_response, partial(_with_paced_body, application)),
         endpoints=["unused"],
         ping_interval=NEVER_SECONDS,
         websocket_max_message_size=MESSAGE_BYTES,

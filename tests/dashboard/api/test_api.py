@@ -71,7 +71,8 @@ def test_incidents(program):
     add_calls(0, disrupted=9)
     evaluate.evaluate_all(at(20))
     [incident] = program.get("/api/incidents").json()["incidents"]
-    expected = {"rule": "disconnect_rate", "tier": "oncall", "state": "firing"}
+    expected = {"rule": "disconnect_rate", "tier": "oncall", "state": "firing", "tool": None}
+    assert "common" in incident
     assert incident.items() >= expected.items()
 
 

@@ -146,7 +146,6 @@ def test_new_share_is_read_from_roll_ups_which_can_cover_older_records(
     store([tool_run(call, 1, "done"), tool_run(call, 2, "repeated")])
     roll_up(DAY)
     define(REPEATS)
-    rollups.note_late([epoch(1)])
     roll_up(DAY)
     ToolRun.objects.all().delete()
     monkeypatch.setattr(timezone, "now", lambda: at(DAY))
@@ -307,6 +306,9 @@ def test_stored_facts_keep_their_names_and_meanings():
         "missed_tool": 1,
         "tokens:input": 7,
         "tokens:output": 3,
+        "used_by:v:\t": 1,
+        "used_text_input:v:\t": 7,
+        "used_text_output:v:\t": 3,
         "outage:model:recovered:close_1011": 1,
         "outage:caller:failed:a:b": 1,
         "recovery:model:4": 1,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+from prometheus_client.parser import text_string_to_metric_families
 
 from bridge.call.checkpoint import Checkpoint, SavedDialogue, decode
 from bridge.models import CallState
@@ -43,8 +43,8 @@ def roll(seconds):
 
 
 def counters(seconds=0):
-    kinds = (CounterMetricFamily, HistogramMetricFamily)
-    families = (each for each in prometheus.families(at(seconds)) if isinstance(each, kinds))
+    parsed = text_string_to_metric_families(prometheus.text(at(seconds)))
+    families = (each for each in parsed if each.type != "gauge")
     return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
 
 
@@ -129,7 +129,7 @@ def test_counters_survive_a_correction_retention_and_their_nodes():
     assert before["steadyline_calls_total", "Default", "lost"] == 1
     assert before["steadyline_recovery_seconds_bucket", "Default", "model", "0.4"] == 0
     assert before["steadyline_recovery_seconds_bucket", "Default", "model", "0.5"] == 1
-    assert before["steadyline_outage_causes_total", "model", "close"] == 1
+    assert before["steadyline_outage_causes_total", "close", "model"] == 1
     assert before["steadyline_records_dropped_total",] == 7
 
     store([replace(lost, as_of=epoch(20), outcome="completed", cause="")])
