@@ -80,7 +80,8 @@ class _Evaluation:
         columns = ("id", "rule", "for_agent", "for_tool", "tier", "part_of", "opened_at")
         firing = Incident.objects.filter(resolved_at=None).values_list(*columns)
         for pk, rule_id, agent, tool, tier, whole_id, opened_at in firing:
-            if rule := rules.get(rule_id):
+            if rule_id in rules:
+                rule = rules[rule_id]
                 subject = Subject(rule.key, agent or rule.agent_name or "", tool)
                 self._firing[rule.key].append(
                     _Firing(pk, Watch(rule, subject), tier, bool(whole_id))
