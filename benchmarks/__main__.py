@@ -18,6 +18,7 @@ NAMES = [
     "paging",
     "noise",
     "causes",
+    "fleet",
     "dashboard",
     "reports",
     "long_call",

@@ -159,7 +159,7 @@ def run(scenario, seed):
     """Returns None if the fault is too small for the rule over all agents to notice in an hour."""
     from django.db import transaction
 
-    from alerts.metrics import cases, common_cause
+    from alerts.common_cause import cases, explanation
     from alerts.models import Rule
     from monitoring.ingest.store import store
 
@@ -177,9 +177,9 @@ def run(scenario, seed):
         store(
             [r for each in enumerate(begun) for r in records_of(*each, rule.key == "slow_replies")]
         )
-        words = common_cause.explain(*question, now)
+        words = explanation.explain(*question, now)
         first, later = (
-            {(each.dimension, each.value) for each in common_cause.investigate(*question, at).found}
+            {(each.dimension, each.value) for each in explanation.investigate(*question, at).found}
             for at in (now, now + timedelta(seconds=LATER_SECONDS))
         )
         bad = sum(case.is_bad for case in cases.load(*question, now).during)
@@ -227,7 +227,7 @@ def accuracy(runs, first_seed):
 
 def speed():
     """Times every rule's figure at 60,000 calls a day, for all agents and for one."""
-    from alerts.metrics.common_cause import explain
+    from alerts.common_cause.explanation import explain
     from alerts.metrics.registry import METRICS, SampledMetric
     from benchmarks import history
 

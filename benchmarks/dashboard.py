@@ -6,6 +6,7 @@ import statistics
 import time
 from collections import Counter
 from contextlib import AsyncExitStack
+from datetime import date, timedelta
 
 import aiohttp
 import psycopg
@@ -15,9 +16,19 @@ from simulator import frame_delays
 from tests.end_to_end.product import log_in
 from tests.programs import browser_page
 
-CALLS, DAYS, VIEWERS, RUNS = 1_000_000, 30, 200, 20
+CALLS, DAYS, AGENTS, VIEWERS, RUNS = 1_000_000, 30, 40, 200, 20
 MONTH = DAYS * 86_400
-FIGURES = ["disconnect_rate", "reconnect_success", "mean_recovery", "abandonment", "session_resets"]
+FIGURES = [
+    "served_rate",
+    "tool_failures",
+    "slow_replies",
+    "transcription_failing",
+    "disconnect_rate",
+    "reconnect_success",
+    "mean_recovery",
+    "abandonment",
+    "session_resets",
+]
 PAGES = {
     "Overview, each range": [f"/?range={each}" for each in ("15m", "1h", "6h", "24h", "7d", "30d")],
     "Calls, and searches": [
@@ -26,7 +37,6 @@ PAGES = {
             "",
             "q=0123",
             "q=202-555-0123",
-            "outcome=ring_back",
             "outcome=active",
             "outcome=transferred",
             "missed_tool=on",
@@ -35,6 +45,11 @@ PAGES = {
             "cause=close_1011",
             "cause=end_call",
             "cause=end_call&agent=Clinic&outcome=lost",
+            "served=no",
+            "problem=gave_up",
+            "tool=book_table",
+            "model=none",
+            "test=on",
             f"from=-{MONTH // 2}&to=-{MONTH // 2 - 3600}",
         )
     ],
@@ -42,14 +57,24 @@ PAGES = {
         f"/calls/?from=-{MONTH}&{query}"
         for query in (*(f"figure={key}" for key in FIGURES), "slower=1.5", "leg=model&cause=frozen")
     ],
+    "Ring back": ["/ring-back/", "/ring-back/?agent=Clinic"],
+    "Reports": [
+        f"/reports/{file}?{query}"
+        for file in ("", "agents.csv")
+        for query in ("", f"from={date.today() - timedelta(days=DAYS)}&tz=Asia/Kathmandu")
+    ],
     "A day's calls as CSV": ["/calls.csv?from=-86400"],
     "A call, incidents, the rules": [
         "/calls/{sid}/",
         "/incidents/?all",
+        "/incidents/{incident}/",
+        "/runbooks/unserved/",
         "/admin/alerts/rule/",
     ],
     "`/api/health`, up to 31 days": [
-        f"/api/health?window={s}" for s in (300, 10_800, 86_400, 2_678_400)
+        f"/api/health?window={seconds}{agent}"
+        for seconds in (300, 10_800, 86_400, 2_678_400)
+        for agent in ("", "&agent=Clinic")
     ],
     "`/metrics`, `/api/rules`": ["/metrics", "/api/rules"],
 }
@@ -88,7 +113,7 @@ def p95(values):
 class Dashboard(Bench):
     async def run(self):
         self.product.patience_seconds = 3600
-        await self.product.fill(CALLS, DAYS)
+        await self.product.fill(CALLS, DAYS, AGENTS)
         call_bytes, turn_bytes = await self.ask(SIZES)
         print(f"Disk: {call_bytes:.0f} bytes a call, and {turn_bytes:.0f} a turn of transcript\n")
         print("| Measure | Runs | Median | Worst | Target | Ratio |\n|---|---|---|---|---|---|")
@@ -122,10 +147,14 @@ class Dashboard(Bench):
             "SELECT call_id FROM monitoring_outage JOIN monitoring_toolrun USING (call_id) LIMIT 1"
         )
 
+        [incident] = await self.ask("SELECT min(id) FROM alerts_incident")
+
         async def timed(path):
             started_at = time.monotonic()
             async with http.get(
-                path.format(sid=sid), raise_for_status=True, allow_redirects=False
+                path.format(sid=sid, incident=incident),
+                raise_for_status=True,
+                allow_redirects=False,
             ) as response:
                 await response.read()
             return 1000 * (time.monotonic() - started_at)

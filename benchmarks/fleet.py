@@ -69,7 +69,7 @@ class Fleet:
 
     def skip(self, calls_each, lost):
         """Moves on, without evaluating, by the time in which each agent gets so many calls."""
-        from alerts.metrics.gauges import EVALUATION
+        from alerts.gauges.scope import EVALUATION
         from monitoring.figures import rollups
         from monitoring.models import Routine
 
@@ -164,7 +164,7 @@ def measure(set_up, client, clock):
 
 def start_afresh():
     """Removes what a run has added to the history."""
-    from alerts.metrics.gauges import EVALUATION
+    from alerts.gauges.scope import EVALUATION
     from alerts.models import Incident, Latest, Rule
     from monitoring.models import Call, Node, Period, Routine
 

@@ -73,6 +73,12 @@ def _advisory(function: str, name: str) -> bool:
         return bool(cursor.fetchone()[0])
 
 
+def skip_jit() -> None:
+    """Keeps Postgres from compiling this transaction's queries, which outlasts running ours."""
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL jit = off")
+
+
 def is_migrated() -> bool:
     """Returns whether every migration is applied, without which tables may not match models."""
     from django.db.migrations.executor import MigrationExecutor  # A node starts faster without it.

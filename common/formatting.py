@@ -35,3 +35,8 @@ def clock(at: datetime, now: datetime) -> str:
     local = timezone.localtime(at)
     day = "" if local.date() == timezone.localdate(now) else f"{local.day} {local:%b} "
     return f"{day}{local:%H:%M %Z}"
+
+
+def list_names(names: list[str], most: int = 3) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

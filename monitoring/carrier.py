@@ -14,13 +14,12 @@ FRESH_FOR = timedelta(minutes=5)
 
 
 def check(account: Account, now: datetime) -> None:
+    since, error = None, ""
     try:
         rest.run_blocking(account, rest.Rest.list_one_call)
     except rest.RestError as refusal:
         last = latest(now)
         since, error = (last and last.failing_since) or now, str(refusal)
-    else:
-        since, error = None, ""
     CarrierCheck.objects.update_or_create(
         {"checked_at": now, "failing_since": since, "error": error}, pk=1
     )

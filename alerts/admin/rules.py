@@ -22,10 +22,9 @@ from alerts.admin.audit import AuditedAdmin
 from alerts.core.evaluator import Tier
 from alerts.incidents import previews, wording
 from alerts.metrics import latest
-from alerts.metrics.gauges import list_names
 from alerts.metrics.registry import METRICS, GaugeMetric, SampledMetric, title_of
 from alerts.models import Incident, Preview, Rule
-from common.formatting import show
+from common.formatting import list_names, show
 
 
 class ThresholdField(forms.FloatField):

@@ -16,10 +16,9 @@ from alerts import links
 from alerts.core.evaluator import Reason, Tier
 from alerts.core.notifications import AlertState, Notification
 from alerts.delivery.senders import TEST, Body
-from alerts.metrics.gauges import list_names
 from alerts.metrics.registry import MONITORING_DOWN, title_of
 from alerts.models import TIERS, Destination, Incident
-from common.formatting import duration
+from common.formatting import duration, list_names
 
 MOST_NAMES = 8  # A message lists this many agents or incidents, and counts the rest.
 

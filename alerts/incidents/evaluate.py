@@ -13,12 +13,12 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 
 from alerts.core import turns
 from alerts.core.evaluator import Decision, Reason, Tier, highest
+from alerts.gauges.scope import EVALUATION
 from alerts.incidents import explaining, judging, lock, paging, watches, wording
 from alerts.incidents.batch import Batch
 from alerts.incidents.parts import AllAgents
 from alerts.metrics import latest, readings, sampled
 from alerts.metrics.evidence import Evidence, Gatherer, GaugeEvidence
-from alerts.metrics.gauges import EVALUATION
 from alerts.metrics.registry import METRICS, MONITORING_DOWN, SampledMetric
 from alerts.models import Incident, Latest, Rule, Subject, Watch
 from bridge.models import Agent

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db import connection, transaction
 
-from alerts.metrics import common_cause
+from alerts.common_cause import explanation
 from alerts.metrics.registry import SampledMetric
 from alerts.metrics.sampled import LONGEST_STRETCH
 from alerts.models import Incident
@@ -59,7 +59,7 @@ def _try_to_explain(incident: Incident, now: datetime) -> str | None:
             with connection.cursor() as cursor:
                 cursor.execute("SET LOCAL statement_timeout = %s", [round(LONGEST_SECONDS * 1000)])
             with connection.execute_wrapper(in_time):
-                words = common_cause.explain(
+                words = explanation.explain(
                     metric.figure, incident.agent_name, incident.tool_name, since, now
                 )
             transaction.set_rollback(True)  # This takes the timeout back.

@@ -11,7 +11,8 @@ from django.db.models import Max, Q
 
 from alerts.core.evaluator import Policy, Tier, Window
 from alerts.core.timelines import GaugeReading, GaugeTimeline, SampleTimeline
-from alerts.metrics import gauges, readings, sampled
+from alerts.gauges.scope import Finding, Scope
+from alerts.metrics import readings, sampled
 from alerts.metrics.registry import METRICS, GaugeMetric, SampledMetric
 from alerts.models import Incident, Latest, Rule, Subject, Watch
 
@@ -50,9 +51,7 @@ class SampleEvidence(_Evidence):
 class GaugeEvidence(_Evidence):
     """What a gauged metric reads now, for each tier."""
 
-    def __init__(
-        self, metric: GaugeMetric, findings: Mapping[Tier, gauges.Finding], *basis: Any
-    ) -> None:
+    def __init__(self, metric: GaugeMetric, findings: Mapping[Tier, Finding], *basis: Any) -> None:
         super().__init__(*basis)
         self.metric, self.findings = metric, findings
         self.last: Latest | None = None  # what it read when it was last judged, if that is known
@@ -162,7 +161,7 @@ class Gatherer:
         distinct = set(reads.values())
         for watch in watches:
             cutoff, agent = self.cutoff(watch.subject), watch.subject.agent or None
-            scope = gauges.Scope(self.now, watch.rule.window_seconds, cutoff, agent, self._loaded)
+            scope = Scope(self.now, watch.rule.window_seconds, cutoff, agent, self._loaded)
             results = {read: read(scope) for read in distinct}
             findings = {tier: found for tier, read in reads.items() if (found := results[read])}
             yield GaugeEvidence(metric, findings, watch, self._policy(watch), cutoff, self.now)

@@ -12,7 +12,8 @@ from typing import Any
 
 from alerts.core.evaluator import Policy, Tier
 from alerts.core.timelines import GaugeTimeline
-from alerts.metrics import carrier_api, gauges, no_calls, spend, testcalls
+from alerts.gauges import carrier_api, deployment, no_calls, spend, testcalls
+from alerts.gauges.scope import Finding, Scope
 from bridge.conditions import BAD_SIGNATURES_KEPT
 from monitoring.figures.definitions import FIGURES, HEAP
 from monitoring.figures.kinds import Alerting, RowFigure, Streak
@@ -67,7 +68,7 @@ class SampledMetric(Metric):
         return self.figure.noun
 
 
-Read = Callable[[gauges.Scope], gauges.Finding | None]
+Read = Callable[[Scope], Finding | None]
 # Takes a rule's settings, some agents' names, and two times. Yields what a gauge would have read
 # between those times for each of the agents, in order. The name None stands for all agents.
 History = Callable[[Policy, Sequence[str | None], datetime, datetime], Iterable[GaugeTimeline]]
@@ -133,7 +134,7 @@ _GAUGES = (
         title=HEAP.title,
         unit=HEAP.unit,
         defaults=_defaults(ops=500, oncall=1000),
-        read=gauges.heap,
+        read=deployment.heap,
         per_agent=False,
     ),
     GaugeMetric(
@@ -141,7 +142,7 @@ _GAUGES = (
         title="Session overdue",
         unit="s",
         defaults=_defaults(ops=120),
-        read=gauges.session_overdue,
+        read=deployment.session_overdue,
         label="time past its reset",
     ),
     GaugeMetric(
@@ -149,7 +150,7 @@ _GAUGES = (
         title="Provider refuses us",
         unit="s",
         defaults=_defaults(oncall=0),
-        read=gauges.provider_refused,
+        read=deployment.provider_refused,
         label="time refused",
     ),
     GaugeMetric(
@@ -157,10 +158,10 @@ _GAUGES = (
         title="Provider down",
         unit="s",
         defaults=_defaults(ops=0, oncall=60),
-        read=gauges.first_provider_down,
+        read=deployment.first_provider_down,
         label="time on the fallback",
         oncall=TierGauge(
-            label="time with every provider down", unit="s", read=gauges.every_provider_down
+            label="time with every provider down", unit="s", read=deployment.every_provider_down
         ),
     ),
     GaugeMetric(
@@ -168,7 +169,7 @@ _GAUGES = (
         title="Rate limit reached",
         unit="calls",
         defaults=_defaults(ops=0),
-        read=gauges.rate_limited_calls,
+        read=deployment.rate_limited_calls,
         label="calls held up",
         window_means="for which a call that was held up counts",
     ),
@@ -207,9 +208,9 @@ _GAUGES = (
         title="Node lost",
         unit="nodes",
         defaults=_defaults(ops=0, oncall=60),
-        read=gauges.vanished_nodes,
+        read=deployment.vanished_nodes,
         label="nodes that vanished",
-        oncall=TierGauge(label="time with no node ready", unit="s", read=gauges.no_node_ready),
+        oncall=TierGauge(label="time with no node ready", unit="s", read=deployment.no_node_ready),
         window_means="for which a node that has vanished counts",
         per_agent=False,
     ),
@@ -218,7 +219,7 @@ _GAUGES = (
         title="Twilio's webhooks refused",
         unit="bad signatures",
         defaults=_defaults(ops=3, window_seconds=600),
-        read=gauges.bad_signatures,
+        read=deployment.bad_signatures,
         window_means="in which there has to be no good signature",
         per_agent=False,
         inclusive=True,
@@ -238,7 +239,7 @@ _GAUGES = (
         title="Records dropped",
         unit="records",
         defaults=_defaults(ops=0),
-        read=gauges.records_dropped,
+        read=deployment.records_dropped,
         window_means="for which a node that has dropped a record counts",
         per_agent=False,
     ),
@@ -247,7 +248,7 @@ _GAUGES = (
         title="Monitoring down",
         unit="s",
         defaults=_defaults(oncall=60, hold_seconds=0, repeat_minutes=0),
-        read=gauges.last_evaluation,
+        read=deployment.last_evaluation,
         label="time without an evaluation",
         tiers=(Tier.ONCALL,),
         per_agent=False,
@@ -258,12 +259,12 @@ _GAUGES = (
         title="Destination failing",
         unit="destinations",
         defaults=_defaults(ops=0, oncall=0, window_seconds=120, hold_seconds=0, repeat_minutes=0),
-        read=gauges.failing_destinations,
+        read=deployment.failing_destinations,
         label="destinations failing",
         oncall=TierGauge(
             label="given up on, with no way to tell ops",
             unit="destinations",
-            read=gauges.ops_cut_off,
+            read=deployment.ops_cut_off,
         ),
         window_means="for which a destination may fail while it is being retried",
         per_agent=False,

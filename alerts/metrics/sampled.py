@@ -31,14 +31,12 @@ from alerts.models import Subject
 from bridge import causes
 from monitoring import problems
 from monitoring.figures.definitions import CALLS, TOOL_FAILURES, UNSERVED, WENT_WELL
-from monitoring.figures.kinds import DisruptedShare, Duration, overlaps
+from monitoring.figures.kinds import LONGEST_CALL, DisruptedShare, Duration, overlaps
 from monitoring.models import Call, Outage
 
 T = TypeVar("T")
 
 LONGEST_STRETCH = timedelta(seconds=LONGEST_STRETCH_SECONDS)
-# An agent's calls are indexed by their start, so its samples are sought in calls at most this long.
-LONGEST_CALL = timedelta(hours=4)
 LONGEST_RUN = 30  # An agent's streak is counted only this far past its threshold.
 
 

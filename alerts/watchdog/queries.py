@@ -5,8 +5,8 @@ from datetime import datetime
 
 from django.utils import timezone
 
+from alerts.gauges.scope import EVALUATION
 from alerts.incidents import monitoring_down
-from alerts.metrics.gauges import EVALUATION
 from alerts.metrics.registry import MONITORING_DOWN
 from alerts.models import Destination, Rule, Silence
 from alerts.watchdog.files import CachedDestination, WatchdogConfig

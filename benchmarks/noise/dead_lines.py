@@ -44,7 +44,7 @@ class Trial(NamedTuple):
 
 def timeline(policy, times, start, end):
     """Returns the gauge's readings for calls that started at these times."""
-    from alerts.metrics.usual_calls import calendar
+    from alerts.gauges.usual_calls import calendar
 
     first, last = quarter_of(START - HISTORY_DAYS * DAY), quarter_of(end)
     calls = array("I", [0]) * (last + 1 - first)

@@ -10,8 +10,8 @@ from django.db.models import Exists, OuterRef
 from prometheus_client.core import GaugeMetricFamily
 
 from alerts.core.evaluator import Tier
+from alerts.gauges.scope import EVALUATION
 from alerts.metrics import latest
-from alerts.metrics.gauges import EVALUATION
 from alerts.models import Destination, Incident, Rule, Subject
 from common import formatting
 from monitoring.figures.definitions import BYTES_PER_MB

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from alerts.metrics.spend import WINDOW_SECONDS
+from alerts.gauges.spend import WINDOW_SECONDS
 from bridge.models import Agent
 from monitoring import cost
 

@@ -20,7 +20,7 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from bridge.records import TEST_CALL_PREFIX, MomentKind, Outcome, Result
-from common.db import QueryThreads
+from common.db import QueryThreads, skip_jit
 from monitoring import callers, problems
 from monitoring.cost import Prices
 from monitoring.models import CALLER_KEY, Call, Moment
@@ -126,7 +126,7 @@ def _batches(
             FROM (SELECT %s::text AS zone) z, ({found}) c {price_joins} {_JOINS}
         """
         with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute("SET LOCAL jit = off")  # Compiling this takes longer than running it.
+            skip_jit()
             cursor.execute(query, [str(zone), *parameters, *price_parameters])
             lines, started_at, sid = cursor.fetchone()
         if lines is None:

@@ -29,7 +29,7 @@ from monitoring.figures.definitions import (
     REPLY_LATENCY,
     TOOL_FAILURES,
 )
-from monitoring.figures.kinds import NO_ROW, RowFigure, overlaps
+from monitoring.figures.kinds import LONGEST_CALL, NO_ROW, RowFigure, overlaps
 from monitoring.models import Call, Outage
 from monitoring.problems import HAS, REAL_CALL, SERVED, UNSERVED, Problem
 from monitoring.ring_back import waiting
@@ -48,8 +48,6 @@ _COLUMNS = {
     "provider": "provider",
     "release": "release",
 }
-# No call lasts this long. That bound lets a search by time use the index on `started_at`.
-LONGEST_CALL = timedelta(hours=3)
 # A user who may not see numbers must type the last four digits or at least this many. Otherwise
 # they could work out a masked number one digit at a time.
 WHOLE_NUMBER_DIGITS = 8

@@ -12,8 +12,8 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce
 
 from alerts import links
+from alerts.common_cause import explanation
 from alerts.core.concentration import Dimension
-from alerts.metrics import common_cause
 from alerts.metrics.registry import SampledMetric
 from alerts.models import Incident
 
@@ -62,8 +62,8 @@ def shared_calls_path(incident: Incident) -> str:
     scope = (incident.agent_name, incident.tool_name)
     filters: dict[str, object] = {
         each.dimension: each.value
-        for each in common_cause.investigate(metric.figure, *scope, since, until).found
-        if common_cause.name_of(each.dimension, each.value) in incident.common
+        for each in explanation.investigate(metric.figure, *scope, since, until).found
+        if explanation.name_of(each.dimension, each.value) in incident.common
     }
     # The list knows only a call's last node, and a call may have left the one that disrupted it.
     if not filters or (Dimension.NODE in filters and metric.alerting.blames_outages):

@@ -24,12 +24,11 @@ from django.db.models.fields.json import KT
 from django.db.models.functions import Cast, Least
 
 from alerts.core.evaluator import Tier
-from alerts.metrics.cases import LONGEST_CALL
 from alerts.metrics.registry import GaugeMetric, History, SampledMetric
 from alerts.models import Watch
 from monitoring.figures import rollups
 from monitoring.figures.facts import Sums
-from monitoring.figures.kinds import DisruptedShare
+from monitoring.figures.kinds import LONGEST_CALL, DisruptedShare
 from monitoring.models import Call
 
 

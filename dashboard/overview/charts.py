@@ -14,8 +14,8 @@ from django.template.loader import render_to_string
 from django.urls import reverse
 
 from alerts.core.evaluator import Tier
+from alerts.gauges import usual_calls
 from alerts.incidents import wording
-from alerts.metrics import usual_calls
 from alerts.models import Incident
 from common.formatting import scale, show
 from dashboard.overview import outage_tables, thresholds, unserved

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db.models import Q
 
 from alerts.core.evaluator import Tier
-from alerts.metrics.gauges import EVALUATION
+from alerts.gauges.scope import EVALUATION
 from alerts.models import Destination
 from bridge.models import Agent
 from monitoring.figures import current

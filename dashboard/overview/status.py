@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from alerts.core.evaluator import Tier
-from alerts.metrics import usual_calls
+from alerts.gauges import usual_calls
 from alerts.models import Rule
 from bridge.conditions import Kind
 from bridge.models import Agent

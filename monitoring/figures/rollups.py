@@ -153,8 +153,7 @@ def totals_of(*wanted: facts.Fact) -> facts.Sums:
 def _take_turn() -> bool:
     """Takes the roll-ups' lock for this transaction, unless another worker has it."""
     db.end_transaction_if_idle(LONGEST_IDLE_SECONDS)
-    with connection.cursor() as cursor:
-        cursor.execute("SET LOCAL jit = off")  # Compiling these queries outlasts running them.
+    db.skip_jit()
     return db.try_lock("periods")
 
 

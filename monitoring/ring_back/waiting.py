@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 from django.db.models.lookups import Exact
 
@@ -17,6 +17,7 @@ from bridge import causes
 from bridge.records import MomentKind, Outcome, Wait
 from bridge.twilio import parties
 from bridge.twilio.statuses import ANSWERED
+from common import db
 from monitoring import callers
 from monitoring.models import Call, Moment, ToolRun
 from monitoring.problems import REAL_CALL, SERVED
@@ -62,8 +63,7 @@ def _newest_first(agent_name: str) -> QuerySet[Call, str]:
 
 @transaction.atomic
 def _first_callers(agent_name: str, sids: Sequence[str], most: int | None) -> list[OpenCalls]:
-    with connection.cursor() as cursor:
-        cursor.execute("SET LOCAL jit = off")  # Compiling the queries takes longer than they do.
+    db.skip_jit()
     return list(islice(_callers(agent_name, sids), most))
 
 

@@ -9,7 +9,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from alerts.core.evaluator import EVALUATE_SECONDS
-from alerts.metrics.gauges import EVALUATION
+from alerts.gauges.scope import EVALUATION
 from monitoring.models import Node, Routine
 from monitoring.tasks import ROLL_CALL
 from steadyline import celery

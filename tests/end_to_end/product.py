@@ -96,12 +96,12 @@ class Product:
         assert status == 0, output
         return output
 
-    async def fill(self, calls, days):
+    async def fill(self, calls, days, agents=3):
         """Fills the database with made-up calls."""
         await self.shell(
             f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
             "from benchmarks import history; from django.utils import timezone; "
-            f"history.fill({calls}, {days}, timezone.now())"
+            f"history.fill({calls}, {days}, timezone.now(), {agents})"
         )
 
     async def run(self, *arguments, **env):

@@ -10,9 +10,9 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from alerts.core.timelines import GaugeReading, GaugeTimeline
+from alerts.gauges.scope import Finding
 from alerts.incidents import actions, previews
 from alerts.metrics import readings, registry, sampled
-from alerts.metrics.gauges import Finding
 from alerts.models import Incident, Latest, Reading, Rule, Silence, Subject
 from bridge.models import Agent
 from dashboard.api import rule_status

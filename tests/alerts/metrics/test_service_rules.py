@@ -6,9 +6,9 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from alerts.common_cause import explanation
 from alerts.delivery.senders.base import plain_text
 from alerts.incidents import actions, explaining, previews
-from alerts.metrics import common_cause
 from alerts.models import Incident, Rule
 from bridge.models import Agent
 from monitoring.ingest.store import store
@@ -151,7 +151,7 @@ def test_what_the_calls_share_is_in_the_page_and_is_found_again_once_a_minute(mo
         asked.append((figure.key, agent_name, tool_name, now))
         return "All are from one node."
 
-    monkeypatch.setattr(common_cause, "explain", explain)
+    monkeypatch.setattr(explanation, "explain", explain)
     runs(10, 6, "HTTP 500")
     evaluate(15, 20, 70, 75)
     assert asked == [("tool_failures", None, "book_table", at(seconds)) for seconds in (15, 75)]
@@ -162,7 +162,7 @@ def test_what_the_calls_share_is_in_the_page_and_is_found_again_once_a_minute(mo
 
 @pytest.mark.parametrize("query", ["SELECT pg_sleep(60)", "SELECT no_such_column"])
 def test_explanation_that_hangs_or_fails_holds_up_no_page(monkeypatch, query):
-    monkeypatch.setattr(common_cause, "explain", lambda *_: connection.cursor().execute(query))
+    monkeypatch.setattr(explanation, "explain", lambda *_: connection.cursor().execute(query))
     monkeypatch.setattr(explaining, "LONGEST_SECONDS", 0.05)
     runs(10, 6, "HTTP 500")
     evaluate(15)

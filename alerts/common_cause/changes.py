@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from django.contrib.admin.models import ADDITION, CHANGE, LogEntry
 
+from alerts.common_cause.cases import COLUMNS
 from alerts.core.concentration import Dimension
-from alerts.metrics.cases import COLUMNS
 from bridge.models import Agent, Tool
 from monitoring.figures.definitions import CALLS
 from monitoring.models import Node

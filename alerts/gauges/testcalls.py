@@ -1,7 +1,7 @@
 """The gauge of the rule `test_call`: how many of an agent's test calls have failed in a row."""
 
 from alerts import links
-from alerts.metrics.gauges import Finding, Scope
+from alerts.gauges.scope import Finding, Scope
 from common.formatting import clock, show
 from monitoring.models.testcalls import TestCall
 from monitoring.testcalls import results

@@ -1,6 +1,6 @@
 """The gauge of how long Twilio's API has refused us."""
 
-from alerts.metrics.gauges import Finding, Scope
+from alerts.gauges.scope import Finding, Scope
 from common.formatting import duration
 from monitoring import carrier
 

@@ -7,8 +7,8 @@ from django.core.exceptions import ValidationError
 from django.db import connection
 
 from alerts.core import replay
-from alerts.metrics import no_calls, usual_calls
-from alerts.metrics.gauges import EVALUATION, Scope
+from alerts.gauges import no_calls, usual_calls
+from alerts.gauges.scope import EVALUATION, Scope
 from alerts.models import Incident, Rule
 from bridge.models import Agent
 from bridge.records import TEST_CALL_PREFIX

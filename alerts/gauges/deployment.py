@@ -1,78 +1,19 @@
-"""Gauges: metrics that are read as they stand, most of them from the nodes' heartbeats.
-
-Each is a function that takes a `Scope` and returns a `Finding`, or None if it has no data.
-"""
+"""The gauges of nodes, providers and the alerts themselves. Most are read from heartbeats."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from datetime import UTC, datetime
+from typing import Any
 
 from django.apps import apps
 from django.db.models import OuterRef, Subquery
 
 from alerts.core.evaluator import Tier
+from alerts.gauges.scope import EVALUATION, Finding, Scope
 from bridge import causes
 from bridge.conditions import Condition, Kind
-from common.formatting import duration, show
+from common.formatting import duration, list_names, show
 from monitoring.figures.definitions import BYTES_PER_MB, OUTAGES, largest_node
 from monitoring.models import Call, Node, Routine
-
-T = TypeVar("T")
-
-EVALUATION = "alerts"  # the name of the `Routine` that records when the rules were last evaluated
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A gauge's value, and what a message says about it."""
-
-    value: float
-    words: str
-    since: datetime | None = None
-    proven: bool = True  # False if a value inside the threshold is no evidence of a recovery
-    detail: str = ""
-    call_sid: str = ""
-    calls_path: str = ""  # of the list of the calls behind it, if there is more than one
-
-
-@dataclass(frozen=True)
-class Scope:
-    """The time and the agent for which a gauge is read."""
-
-    now: datetime
-    window_seconds: float
-    cutoff: datetime | None  # when the rule last stepped down or resolved
-    agent_name: str | None
-    loaded: dict[Hashable, Any] = field(default_factory=dict)  # shared by one evaluation's scopes
-
-    def once(self, load: Callable[..., T], *arguments: Hashable) -> T:
-        """Returns `load(*arguments)`, which runs only once in an evaluation.
-
-        A gauge loads every agent's data through this, so that 400 agents do not make 400 queries.
-        """
-        try:
-            found: T = self.loaded[load, arguments]
-        except KeyError:
-            found = self.loaded[load, arguments] = load(*arguments)
-        return found
-
-    @property
-    def window_start(self) -> datetime:
-        return self.now - timedelta(seconds=self.window_seconds)
-
-    @property
-    def since(self) -> datetime:
-        return max(self.window_start, self.cutoff or self.window_start)
-
-    @property
-    def live_nodes(self) -> list[Node]:
-        return self.once(_live_nodes, self.now)
-
-    def conditions(self, kind: Kind, nodes: Iterable[Node]) -> list[Condition]:
-        """Returns the conditions of one kind that the nodes report, the oldest first."""
-        return self.once(_conditions_by_agent, *nodes).get((kind, self.agent_name), [])
 
 
 def heap(scope: Scope) -> Finding | None:
@@ -196,20 +137,6 @@ def ops_cut_off(scope: Scope) -> Finding:
     return Finding(len(broken), words, broken[0].failing_since, detail=broken[0].error)
 
 
-def _live_nodes(now: datetime) -> list[Node]:
-    return list(Node.live(now))
-
-
-def _conditions_by_agent(*nodes: Node) -> dict[tuple[Kind, str | None], list[Condition]]:
-    """Indexes the nodes' conditions by their kind and agent. The name None has every agent's."""
-    found: dict[tuple[Kind, str | None], list[Condition]] = defaultdict(list)
-    reported = (condition for node in nodes for condition in node.reported_conditions)
-    for condition in sorted(reported, key=lambda condition: condition.since):
-        found[condition.kind, None].append(condition)
-        found[condition.kind, condition.agent_name].append(condition)
-    return found
-
-
 def _rate_limits(since: datetime, now: datetime) -> dict[str | None, list[tuple[datetime, str]]]:
     """Returns when each agent's calls met a limit, and their sids. None has every agent's."""
     outages = OUTAGES.rows().filter(
@@ -251,11 +178,6 @@ def _lasting(scope: Scope, kind: Kind, words: str, if_none: str) -> Finding | No
 
 def _in_scope(scope: Scope, conditions: list[Condition]) -> list[Condition]:
     return [condition for condition in conditions if condition.since > scope.since.timestamp()]
-
-
-def list_names(names: list[str], most: int = 3) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def _time(seconds: float) -> datetime:

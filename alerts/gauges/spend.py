@@ -2,7 +2,7 @@
 
 from django.urls import reverse
 
-from alerts.metrics.gauges import Finding, Scope
+from alerts.gauges.scope import Finding, Scope
 from common.formatting import duration, show
 from monitoring import cost
 from monitoring.cost import Cost

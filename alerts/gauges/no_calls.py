@@ -17,8 +17,8 @@ from alerts.core.evaluator import Policy
 from alerts.core.lulls import Arrivals, Lull
 from alerts.core.timelines import GaugeTimeline
 from alerts.core.usual import DAY_QUARTERS, HOUR_QUARTERS, Usual, quarter_of
-from alerts.metrics import usual_calls
-from alerts.metrics.gauges import EVALUATION, Finding, Scope
+from alerts.gauges import usual_calls
+from alerts.gauges.scope import EVALUATION, Finding, Scope
 from bridge.models import Agent
 from common.formatting import duration, show
 from monitoring.figures import rollups

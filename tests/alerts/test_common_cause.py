@@ -7,8 +7,8 @@ from math import comb, exp
 import pytest
 from django.contrib.admin.models import LogEntry
 
+from alerts.common_cause.explanation import explain
 from alerts.core.concentration import Concentration, Dimension
-from alerts.metrics.common_cause import explain
 from bridge.models import Agent, Tool
 from monitoring.figures.definitions import FIGURES
 from monitoring.figures.kinds import RowFigure

@@ -1,10 +1,11 @@
 """The rule `spend`, and its Prometheus series."""
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
+from alerts.gauges import spend
+from alerts.gauges.scope import Scope
 from alerts.incidents.evaluate import evaluate_all
-from alerts.metrics import spend
-from alerts.metrics.gauges import Scope
 from alerts.models import Incident, Rule
 from bridge.records import TEST_CALL_PREFIX
 from dashboard.api import prometheus
@@ -54,7 +55,7 @@ def test_every_agent_is_read_from_the_same_two_queries(django_assert_num_queries
 def test_prometheus_has_no_dollars_for_an_agent_of_unknown_cost():
     found = {
         family.name: {sample.labels.get("agent"): sample.value for sample in family.samples}
-        for family in prometheus.families(at(NOW))
+        for family in text_string_to_metric_families(prometheus.text(at(NOW)))
     }
     assert found["steadyline_spend_dollars"] == {"Default": 8, "Ginza": 8}
     assert found["steadyline_unpriced_calls"] == {"Default": 0, "Ginza": 0, "Azure": 1}

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from django.template.defaultfilters import pluralize
 
+from alerts.common_cause import cases, changes
+from alerts.common_cause.changes import Change
 from alerts.core.concentration import Comparison, Concentration, Dimension
-from alerts.metrics import cases, changes
-from alerts.metrics.changes import Change
 from common.formatting import clock
 from monitoring.figures.kinds import RowFigure
 from monitoring.models import Node

@@ -11,14 +11,12 @@ from django.db.models import BooleanField, ExpressionWrapper, F, Q, QuerySet
 from alerts.core.concentration import Case, Comparison, Dimension
 from bridge.records import MomentKind
 from monitoring.figures.definitions import TOOL_RUNS
-from monitoring.figures.kinds import DisruptedShare, Duration, RowFigure
+from monitoring.figures.kinds import LONGEST_CALL, DisruptedShare, Duration, RowFigure
 from monitoring.models import Call, Moment, Outage
 
 # Only the newest samples are read, so that a long window costs no more than a short one.
 MOST_SAMPLES, MOST_EARLIER_SAMPLES = 500, 200
 EARLIER = timedelta(hours=24)
-# No call lasts this long. The bound lets a query for one agent use the index of its calls.
-LONGEST_CALL = timedelta(hours=3)
 # The column of `Call` that holds each dimension.
 COLUMNS = {
     Dimension.AGENT: "agent_name",

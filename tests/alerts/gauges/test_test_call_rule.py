@@ -2,9 +2,9 @@
 
 import pytest
 
+from alerts.gauges import testcalls
+from alerts.gauges.scope import Scope
 from alerts.incidents import actions
-from alerts.metrics import testcalls
-from alerts.metrics.gauges import Scope
 from bridge.models import Agent
 from tests.alerts.timeline import bodies, evaluate, incident
 from tests.monitoring.testcalls.made_up import add_agents, placed
