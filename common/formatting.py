@@ -16,6 +16,8 @@ def scale(unit: str) -> int:
 
 def show(value: float, unit: str) -> str:
     """Returns a value rounded and with its unit, such as "12.5%" or "1 call"."""
+    if unit == "dollars":
+        return f"${value:,.2f}"
     number = f"{round(value * scale(unit), {'%': 1, 's': 2}.get(unit, 0)):,.10g}"
     if unit == "%":
         return f"{number}%"
@@ -33,3 +35,8 @@ def clock(at: datetime, now: datetime) -> str:
     local = timezone.localtime(at)
     day = "" if local.date() == timezone.localdate(now) else f"{local.day} {local:%b} "
     return f"{day}{local:%H:%M %Z}"
+
+
+def list_names(names: list[str], most: int = 3) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

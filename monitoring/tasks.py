@@ -9,12 +9,16 @@ from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
+from monitoring import carrier
 from monitoring.figures import rollups
+from monitoring.ingest import assessment
 from monitoring.models import Routine
 from monitoring.privacy import retention
 from monitoring.repair import dead_nodes, missed_calls
+from monitoring.testcalls import placing, queue
 
 ROLL_CALL = "roll_call"
+ASSESS_AGAIN_FOR = timedelta(minutes=10)
 
 
 @shared_task(name="monitoring.tasks.sweep_dead_nodes")
@@ -28,8 +32,15 @@ def find_missed_calls() -> None:
         missed_calls.find(settings.CONFIG.account, timezone.now())
 
 
+@shared_task(name="monitoring.tasks.check_carrier")
+def check_carrier() -> None:
+    if settings.CONFIG.account.sid:
+        carrier.check(settings.CONFIG.account, timezone.now())
+
+
 @shared_task(name="monitoring.tasks.roll_up")
 def roll_up() -> None:
+    assessment.assess_since(timezone.now() - ASSESS_AGAIN_FOR)
     rollups.roll_up(timezone.now(), timedelta(days=settings.CONFIG.record_days))
 
 
@@ -38,6 +49,12 @@ def delete_old_records() -> None:
     retention.delete_old(
         timezone.now(), settings.CONFIG.transcript_days, settings.CONFIG.record_days
     )
+    retention.delete_in_batches(queue.expired(timezone.now(), settings.CONFIG.record_days))
+
+
+@shared_task(name="monitoring.tasks.place_test_calls")
+def place_test_calls() -> None:
+    placing.start_due(settings.CONFIG.account)
 
 
 @shared_task(name="monitoring.tasks.answer_roll_call")

@@ -5,12 +5,15 @@ a gauge to `_GAUGES` here. Either needs a runbook in docs/alerts.md. `migrate` t
 rule, and the admin, its preview, the API and Prometheus all follow.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from alerts.core.evaluator import Tier
-from alerts.metrics import gauges
+from alerts.core.evaluator import Policy, Tier
+from alerts.core.timelines import GaugeTimeline
+from alerts.gauges import carrier_api, deployment, no_calls, spend, testcalls
+from alerts.gauges.scope import Finding, Scope
 from bridge.conditions import BAD_SIGNATURES_KEPT
 from monitoring.figures.definitions import FIGURES, HEAP
 from monitoring.figures.kinds import Alerting, RowFigure, Streak
@@ -30,10 +33,16 @@ class Metric:
     tiers: tuple[Tier, ...] = tuple(Tier)
     higher_is_worse: bool = True
     inclusive: bool = False  # whether a value equal to the threshold crosses it
+    lowest_threshold: int = 0
     highest_threshold: float | None = None  # the metric cannot exceed this
     # Whether its incidents can be grouped with others. Trouble with the alerts themselves pages
     # alone, so that it neither hides another incident nor is hidden by one.
     can_be_grouped: bool = True
+
+    @property
+    def per_tool(self) -> bool:
+        """Whether it is watched for each tool, and never for all tools together."""
+        return False
 
     def unit_of(self, tier: Tier) -> str:
         return self.unit
@@ -47,6 +56,10 @@ class SampledMetric(Metric):
     alerting: Alerting
 
     @property
+    def per_tool(self) -> bool:
+        return bool(self.alerting.for_each)
+
+    @property
     def streak(self) -> bool:
         return isinstance(self.figure, Streak)
 
@@ -55,7 +68,10 @@ class SampledMetric(Metric):
         return self.figure.noun
 
 
-Read = Callable[[gauges.Scope], gauges.Finding | None]
+Read = Callable[[Scope], Finding | None]
+# Takes a rule's settings, some agents' names, and two times. Yields what a gauge would have read
+# between those times for each of the agents, in order. The name None stands for all agents.
+History = Callable[[Policy, Sequence[str | None], datetime, datetime], Iterable[GaugeTimeline]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +91,7 @@ class GaugeMetric(Metric):
     label: str = ""
     oncall: TierGauge | None = None  # set if the on-call tier watches another gauge than the rest
     window_means: str = ""  # completes "Seconds …" in the admin; empty if the window is unused
+    history: History | None = None  # with this, previews use it and no readings are stored
 
     def gauge(self, tier: Tier) -> TierGauge:
         usual = TierGauge(label=self.label, unit=self.unit, read=self.read)
@@ -85,7 +102,7 @@ class GaugeMetric(Metric):
 
 
 def _defaults(
-    record: float | None = None, ops: float | None = None, oncall: float | None = None, **more: int
+    record: float | None = None, ops: float | None = None, oncall: float | None = None, **more: Any
 ) -> dict[str, Any]:
     return {"record_threshold": record, "ops_threshold": ops, "oncall_threshold": oncall, **more}
 
@@ -101,6 +118,8 @@ def _sampled(figure: RowFigure, alerting: Alerting) -> SampledMetric:
             alerting.oncall,
             minimum=alerting.minimum,
             oncall_minimum=alerting.oncall_minimum,
+            oncall_in_a_row=alerting.oncall_in_a_row,
+            each_agent=alerting.each_agent,
         ),
         higher_is_worse=figure.higher_is_worse,
         inclusive=isinstance(figure, Streak),
@@ -115,7 +134,7 @@ _GAUGES = (
         title=HEAP.title,
         unit=HEAP.unit,
         defaults=_defaults(ops=500, oncall=1000),
-        read=gauges.heap,
+        read=deployment.heap,
         per_agent=False,
     ),
     GaugeMetric(
@@ -123,7 +142,7 @@ _GAUGES = (
         title="Session overdue",
         unit="s",
         defaults=_defaults(ops=120),
-        read=gauges.session_overdue,
+        read=deployment.session_overdue,
         label="time past its reset",
     ),
     GaugeMetric(
@@ -131,7 +150,7 @@ _GAUGES = (
         title="Provider refuses us",
         unit="s",
         defaults=_defaults(oncall=0),
-        read=gauges.provider_refused,
+        read=deployment.provider_refused,
         label="time refused",
     ),
     GaugeMetric(
@@ -139,10 +158,10 @@ _GAUGES = (
         title="Provider down",
         unit="s",
         defaults=_defaults(ops=0, oncall=60),
-        read=gauges.first_provider_down,
+        read=deployment.first_provider_down,
         label="time on the fallback",
         oncall=TierGauge(
-            label="time with every provider down", unit="s", read=gauges.every_provider_down
+            label="time with every provider down", unit="s", read=deployment.every_provider_down
         ),
     ),
     GaugeMetric(
@@ -150,18 +169,48 @@ _GAUGES = (
         title="Rate limit reached",
         unit="calls",
         defaults=_defaults(ops=0),
-        read=gauges.rate_limited_calls,
+        read=deployment.rate_limited_calls,
         label="calls held up",
         window_means="for which a call that was held up counts",
+    ),
+    GaugeMetric(
+        key="no_calls",
+        title="Too few calls",
+        unit=no_calls.UNIT,
+        defaults=_defaults(ops=10_000, each_agent=True),
+        read=no_calls.read,
+        history=no_calls.timelines,
+        label="odds against so few calls",
+        lowest_threshold=no_calls.LOWEST_THRESHOLD,
+        highest_threshold=no_calls.HIGHEST_THRESHOLD,
+    ),
+    GaugeMetric(
+        key="test_call",
+        title="Test calls failing",
+        unit="test calls",
+        # One pass resolves it. It has no data only once the agent's schedule is off.
+        defaults=_defaults(ops=2, oncall=3, hold_seconds=0, no_data_seconds=30, each_agent=True),
+        read=testcalls.failed_in_a_row,
+        label="failed in a row",
+        inclusive=True,
+    ),
+    GaugeMetric(
+        key="spend",
+        title="Spend",
+        unit="dollars",
+        defaults=_defaults(window_seconds=spend.WINDOW_SECONDS),
+        read=spend.read,
+        label="cost of calls",
+        window_means="over which the cost of calls is added up",
     ),
     GaugeMetric(
         key="node_lost",
         title="Node lost",
         unit="nodes",
         defaults=_defaults(ops=0, oncall=60),
-        read=gauges.vanished_nodes,
+        read=deployment.vanished_nodes,
         label="nodes that vanished",
-        oncall=TierGauge(label="time with no node ready", unit="s", read=gauges.no_node_ready),
+        oncall=TierGauge(label="time with no node ready", unit="s", read=deployment.no_node_ready),
         window_means="for which a node that has vanished counts",
         per_agent=False,
     ),
@@ -170,18 +219,27 @@ _GAUGES = (
         title="Twilio's webhooks refused",
         unit="bad signatures",
         defaults=_defaults(ops=3, window_seconds=600),
-        read=gauges.bad_signatures,
+        read=deployment.bad_signatures,
         window_means="in which there has to be no good signature",
         per_agent=False,
         inclusive=True,
         highest_threshold=BAD_SIGNATURES_KEPT,
     ),
     GaugeMetric(
+        key="carrier_api",
+        title="Twilio's API refuses us",
+        unit="s",
+        defaults=_defaults(ops=600),
+        read=carrier_api.time_refused,
+        label="time refused",
+        per_agent=False,
+    ),
+    GaugeMetric(
         key="records_dropped",
         title="Records dropped",
         unit="records",
         defaults=_defaults(ops=0),
-        read=gauges.records_dropped,
+        read=deployment.records_dropped,
         window_means="for which a node that has dropped a record counts",
         per_agent=False,
     ),
@@ -190,7 +248,7 @@ _GAUGES = (
         title="Monitoring down",
         unit="s",
         defaults=_defaults(oncall=60, hold_seconds=0, repeat_minutes=0),
-        read=gauges.last_evaluation,
+        read=deployment.last_evaluation,
         label="time without an evaluation",
         tiers=(Tier.ONCALL,),
         per_agent=False,
@@ -201,12 +259,12 @@ _GAUGES = (
         title="Destination failing",
         unit="destinations",
         defaults=_defaults(ops=0, oncall=0, window_seconds=120, hold_seconds=0, repeat_minutes=0),
-        read=gauges.failing_destinations,
+        read=deployment.failing_destinations,
         label="destinations failing",
         oncall=TierGauge(
             label="given up on, with no way to tell ops",
             unit="destinations",
-            read=gauges.ops_cut_off,
+            read=deployment.ops_cut_off,
         ),
         window_means="for which a destination may fail while it is being retried",
         per_agent=False,

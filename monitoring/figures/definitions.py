@@ -2,8 +2,8 @@
 
 To add a figure, add one definition to this file. It then has a tile and a chart on the overview, a
 list of the calls behind it, keys in `/api/health` and Prometheus series. With `alerting` it also
-has a rule, which `migrate` creates and which needs a runbook in docs/alerts.md. A new figure is
-rolled up from its release on. To chart older records too, pass their times to `rollups.note_late`.
+has a rule, which `migrate` creates and which needs a runbook in docs/alerts.md. The worker then
+rolls the stored records up again for it, the newest first, so that its chart covers them too.
 For a condition on a call's other rows, such as its tool runs, use `Source.call_has`.
 
 Every surface gives the same number for the same records and the same span of time, except that:
@@ -12,7 +12,8 @@ Every surface gives the same number for the same records and the same span of ti
   up to its total. Every other row counts once, at the time by which its source dates it.
 - Charts and lists date a disruption from the leg's last sign of life. A rule dates it from its
   detection, so that a preview knows only what a live evaluation would have known.
-- A chart's p95 is estimated from a histogram. The p95 of a window that ends now is exact.
+- A chart's p95 is estimated from a histogram. So is the API's over a long span, if that is for
+  one agent or exceeds 31 days. Any other p95 is exact.
 - A rule leaves out what its definition marks as `excused`. The tile then shows both numbers.
 """
 
@@ -24,6 +25,7 @@ from django.db.models import Case, F, FloatField, Func, Max, Q, When
 from bridge import causes
 from bridge.call.caller_leg import SILENT_SECONDS
 from bridge.records import Leg, MomentKind, Outcome, Result
+from monitoring import problems
 from monitoring.figures.facts import Fact, Source, bucket, columns
 from monitoring.figures.kinds import (
     Alerting,
@@ -36,7 +38,8 @@ from monitoring.figures.kinds import (
     Streak,
     SuccessCount,
 )
-from monitoring.models import Call, Moment, Node, Outage, Reset, Sample
+from monitoring.figures.slow_replies import IS_SLOW, SLOW_REPLY_SECONDS
+from monitoring.models import REACHED_SERVICE, Call, Moment, Node, Outage, Reset, Sample, ToolRun
 from monitoring.node_liveness import NODE_LIVE_FOR
 
 BYTES_PER_MB = 1024 * 1024
@@ -48,6 +51,14 @@ CALLS = Source(Call, "ended_at", "calls")
 OUTAGES = Source(Outage, "ended_at", "outages", is_sparse=True)
 RESETS = Source(Reset, "as_of", "resets", is_sparse=True)
 REPLIES = Source(Moment, "as_of", "replies", Q(kind=MomentKind.REPLY))
+TOOL_RUNS = Source(ToolRun, "as_of", "runs", REACHED_SERVICE)
+# Earlier releases recorded only the failures, and gave them no `seconds`.
+TRANSCRIPTIONS = Source(
+    Moment,
+    "as_of",
+    "turns",
+    Q(kind__in=[MomentKind.TRANSCRIBED, MomentKind.UNTRANSCRIBED], seconds__isnull=False),
+)
 HEARTBEATS = Source(Sample, "as_of", "heartbeats")
 
 # Facts that belong to no single figure. Tables, filters and Prometheus' counters read them.
@@ -63,6 +74,9 @@ _OUTAGE_SECONDS = Func(
 CALLS_BY_OUTCOME = Fact("outcome", CALLS, by=columns("outcome"))
 CALLS_BY_CAUSE = Fact("cause", CALLS, ~Q(cause=""), by=columns("cause"))
 CALLS_THAT_MISSED_TOOL = Fact("missed_tool", CALLS, Q(missed_tool=True))
+CALLS_WITH_PROBLEM = {
+    problem: Fact(f"problem:{problem}", CALLS, has) for problem, has in problems.HAS.items()
+}
 TOKENS = {
     kind: Fact(f"tokens:{kind}", CALLS, value=F(f"{kind}_tokens")) for kind in ("input", "output")
 }
@@ -77,6 +91,7 @@ _SHARED_FACTS = (
     CALLS_BY_OUTCOME,
     CALLS_BY_CAUSE,
     CALLS_THAT_MISSED_TOOL,
+    *CALLS_WITH_PROBLEM.values(),
     *TOKENS.values(),
     OUTAGES_BY_CAUSE,
     OUTAGES_BY_WAIT,
@@ -103,6 +118,151 @@ def rolled_up_facts() -> list[Fact]:
     figures = (figure for figure in FIGURES.values() if figure.is_rolled_up)
     return [*_SHARED_FACTS, *(fact for figure in figures for fact in figure.facts)]
 
+
+SERVED_RATE = define(
+    Share(
+        key="served_rate",
+        title="Callers served",
+        source=CALLS,
+        where=problems.COUNTS_IN_SERVED_RATE,
+        matches=~problems.UNSERVED,
+        stored_as="served",
+        has_counter=False,
+        higher_is_worse=False,
+        leads=True,
+        watched_by="unserved",
+        label="served",
+        phrase="{total} of {samples} {noun} served",
+        list_title="Calls whose callers were not served",
+        outputs=[
+            Output("value", "served_rate", "served_ratio", "Share of ended calls that were served"),
+            Output("total", "served_calls"),
+            Output("rest", "unserved_calls", "recent_unserved_calls", "Calls that were not served"),
+        ],
+    )
+)
+
+UNSERVED = define(
+    Share(
+        key="unserved",
+        title="Callers unserved",
+        source=CALLS,
+        where=problems.COUNTS_IN_SERVED_RATE,
+        matches=problems.UNSERVED,
+        phrase="{total} of {samples} callers were not served",
+        list_title="Calls whose callers were not served",
+        alerting=Alerting(
+            record=3, ops=8, oncall=20, minimum=100, oncall_minimum=40, each_agent=True
+        ),
+        tile=False,
+        chart=False,
+        outputs=(),
+    )
+)
+
+REPLY_LATENCY = define(
+    Duration(
+        key="reply",
+        title="Reply time",
+        source=REPLIES,
+        seconds=F("seconds"),
+        phrase="mean of {samples}",
+        list_title="Calls in which the agent replied",
+        leads=True,
+        watched_by="slow_replies",
+        outputs=[
+            Output("value", "", "mean_reply_seconds", "Mean reply time"),
+            Output("p95", "", "p95_reply_seconds", "p95 of reply time"),
+        ],
+    )
+)
+
+TOOL_FAILURES = define(
+    Share(
+        key="tool_failures",
+        title="Tool failures",
+        source=TOOL_RUNS,
+        matches=Q(service_failed=True),
+        stored_as="tool_runs",
+        results=("failed", "answered"),
+        counter_name="tool_runs",
+        part_label="tool",
+        leads=True,
+        label="failed",
+        phrase="{total} of {samples} {noun} failed",
+        list_title="Calls in which a tool's service failed",
+        alerting=Alerting(
+            record=5,
+            ops=20,
+            oncall=50,
+            minimum=15,
+            oncall_minimum=10,
+            for_each="name",
+            oncall_in_a_row=6,
+        ),
+        outputs=[
+            Output("samples", "tool_runs"),
+            Output("total", "failed_tool_runs"),
+            Output(
+                "value",
+                "tool_failure_rate",
+                "tool_failure_ratio",
+                "Share of a tool's runs in which its service failed",
+            ),
+        ],
+    )
+)
+
+SLOW_REPLIES = define(
+    Share(
+        key="slow_replies",
+        title="Slow replies",
+        source=REPLIES,
+        matches=IS_SLOW,
+        stored_as="replies",
+        results=("slow", "timely"),
+        counter_name="replies",
+        label="slow",
+        phrase=f"{{total}} of {{samples}} {{noun}} took over {SLOW_REPLY_SECONDS} s",
+        list_title="Calls with a slow reply",
+        alerting=Alerting(record=5, ops=20, minimum=50, oncall_minimum=50),
+        tile=False,
+        folded=True,
+        outputs=[
+            Output("samples", "replies"),
+            Output("total", "slow_replies"),
+            Output("value", "slow_reply_rate", "slow_reply_ratio", "Share of slow replies"),
+        ],
+    )
+)
+
+TRANSCRIPTION_FAILING = define(
+    Share(
+        key="transcription_failing",
+        title="Transcription failing",
+        source=TRANSCRIPTIONS,
+        matches=Q(kind=MomentKind.UNTRANSCRIBED),
+        stored_as="transcriptions",
+        results=("failed", "done"),
+        counter_name="transcriptions",
+        label="not transcribed",
+        phrase="{total} of {samples} {noun} could not be transcribed",
+        list_title="Calls with a turn that could not be transcribed",
+        alerting=Alerting(ops=25, minimum=15, oncall_minimum=15),
+        tile=False,
+        folded=True,
+        outputs=[
+            Output("samples", "transcriptions"),
+            Output("total", "failed_transcriptions"),
+            Output(
+                "value",
+                "transcription_failure_rate",
+                "transcription_failure_ratio",
+                "Share of callers' turns that could not be transcribed",
+            ),
+        ],
+    )
+)
 
 CALLS_ENDED = define(
     SuccessCount(
@@ -153,6 +313,7 @@ RECONNECT_SUCCESS = define(
         matches=Q(result=Result.RECOVERED),
         read_from=OUTAGES_BY_CAUSE,
         higher_is_worse=False,
+        folded=True,
         label="recovered",
         phrase="{total} of {samples} {noun} recovered",
         alerting=Alerting(record=95, oncall=80, minimum=30, oncall_minimum=30, blames_outages=True),
@@ -179,6 +340,7 @@ RECOVERY_TIME = define(
         seconds=F("recovery_seconds"),
         stored_as="recovery",
         by={"leg": Leg},
+        folded=True,
         own_noun="recoveries",
         phrase="mean of {samples} {noun}",
         list_title="Calls that recovered from an outage",
@@ -201,19 +363,6 @@ RECOVERY_TIME = define(
     )
 )
 
-REPLY_LATENCY = define(
-    Duration(
-        key="reply",
-        title="Reply latency",
-        source=REPLIES,
-        seconds=F("seconds"),
-        phrase="mean of {samples} {noun}",
-        list_title="Calls in which the agent replied",
-        tile=False,
-        outputs=(),
-    )
-)
-
 SESSION_RESETS = define(
     SuccessCount(
         key="session_resets",
@@ -225,6 +374,8 @@ SESSION_RESETS = define(
         label="failed",
         phrase="{rest} done, {total} failed",
         list_title="Calls that had a session reset",
+        folded=True,
+        watched_by="session_overdue",
         outputs=[
             Output("value", "session_resets", "recent_session_resets", "Planned resets done"),
             Output("total", "failed_session_resets"),
@@ -250,6 +401,7 @@ HEAP = define(
         per_unit=BYTES_PER_MB,
         latest=lambda now: node.heap_bytes if (node := largest_node(now)) else None,
         label="largest",
+        folded=True,
         outputs=[
             Output("value", "heap_mb"),
             Output("total", "", "heap_bytes", "Anonymous resident memory of the largest live node"),
@@ -275,6 +427,7 @@ LOOP_LAG = define(
         per_unit=0.001,
         latest=_recent_lag_seconds,
         label="worst",
+        folded=True,
         tile=False,
         outputs=[
             Output("total", "", "loop_lag_seconds", "The worst event-loop lag in the last 30 s")
@@ -327,6 +480,8 @@ LOST_IN_A_ROW = define(
         where=Q(outcome__in=[*WENT_WELL, Outcome.LOST]),
         matches=Q(outcome=Outcome.LOST),
         phrase="the last {total} could not be served",
-        alerting=Alerting(oncall=3, blame=("cause", "{count} failed because {name}")),
+        alerting=Alerting(
+            oncall=3, each_agent=True, blame=("cause", "{count} failed because {name}")
+        ),
     )
 )

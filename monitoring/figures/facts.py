@@ -28,12 +28,17 @@ from django.db.models import (
 )
 from django.db.models.functions import Cast
 
+from bridge.records import TEST_CALL_PREFIX
 from monitoring.models import Call, Recorded
+from monitoring.problems import REAL_CALL
 
 EVERY_ROW = Q()
+ALL_AGENTS, AGENT = "all", "agent:"  # the `scope` of a stored sum; an agent's name follows
 # A fact whose name starts with this keeps the largest of its values instead of their sum.
 LARGEST = "largest:"
 AGGREGATE_SQL = f"CASE WHEN starts_with(name, '{LARGEST}') THEN max(value) ELSE sum(value) END"
+# The scope of a row that is grouped both with and without `agent`.
+SCOPE_SQL = f"CASE WHEN grouping(agent) = 1 THEN '{ALL_AGENTS}' ELSE '{AGENT}' || agent END"
 # Picks some of a fact's sums, by the index of a dimension and the values allowed for it.
 Selection = Sequence[tuple[int, Container[str]]]
 
@@ -65,7 +70,12 @@ class Source:
     is_sparse: bool = False  # its rows are so few that a month of them reads faster than roll-ups
 
     def rows(self, agent_name: str | None = None) -> QuerySet[Any]:
-        rows = self.model._default_manager.filter(self.where).order_by()
+        """Returns the rows of one agent or of all, except those of test calls."""
+        rows: QuerySet[Any] = self.model._default_manager.filter(self.where).order_by()
+        if self.model is Call:
+            rows = rows.filter(REAL_CALL)
+        elif hasattr(self.model, "call"):
+            rows = rows.exclude(call__id__startswith=TEST_CALL_PREFIX)
         if agent_name is None:
             return rows
         return rows.filter(**{f"{'' if self.model is Call else 'call__'}agent_name": agent_name})
@@ -119,11 +129,10 @@ class Sums:
         self.values = values
 
     @cached_property
-    def _by_first_part(self) -> dict[str, list[tuple[str, float]]]:
+    def _by_first_part(self) -> dict[str, list[str]]:
         grouped = defaultdict(list)
-        for name, value in self.values.items():
-            first, _, rest = name.partition(":")
-            grouped[first].append((rest, value))
+        for name in self.values:
+            grouped[name.partition(":")[0]].append(name)
         return grouped
 
     def get(self, fact: Fact, *dimensions: object) -> float:
@@ -131,18 +140,17 @@ class Sums:
 
     def breakdown(self, fact: Fact) -> list[tuple[list[str], float]]:
         """Returns each sum of a fact that has dimensions, with the values of those dimensions."""
-        found = self._by_first_part.get(fact.name, ())
-        return [(rest.split(":", len(fact.by) - 1), value) for rest, value in found]
+        names, count = self._by_first_part.get(fact.name, ()), len(fact.by)
+        return [(name.split(":", count)[1:], self.values[name]) for name in names]
 
     def total(self, fact: Fact, allowed: Selection = ()) -> float:
         """Adds up a fact's sums, or only those that `Fact.select` has picked."""
         if not fact.by:
             return self.get(fact)
-        return sum(
-            value
-            for dimensions, value in self.breakdown(fact)
-            if all(dimensions[index] in values for index, values in allowed)
-        )
+        found = self.breakdown(fact)
+        for index, values in allowed:
+            found = [each for each in found if each[0][index] in values]
+        return sum(value for _, value in found)
 
 
 def columns(*names: str) -> dict[str, F]:
@@ -158,6 +166,9 @@ def bucket(seconds: Any, bounds: tuple[float, ...]) -> Func:
 
 def merge(into: dict[str, float], values: Iterable[tuple[str, float]]) -> None:
     """Adds the values of facts over another span of time, as `AGGREGATE_SQL` does in Postgres."""
+    if not into:
+        into.update(values)
+        return
     for name, value in values:
         had = into.get(name, 0)
         into[name] = max(had, value) if name.startswith(LARGEST) else had + value

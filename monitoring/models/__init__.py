@@ -1,7 +1,9 @@
 """Monitoring's tables: those that hold records, and those derived from them."""
 
+from monitoring.models.carrier import CarrierCheck
 from monitoring.models.records import (
     CALLER_KEY,
+    REACHED_SERVICE,
     UNANSWERED_TRANSFER,
     Call,
     Moment,
@@ -13,22 +15,40 @@ from monitoring.models.records import (
     ToolRun,
     Turn,
 )
-from monitoring.models.upkeep import Erasure, Period, Routine, StalePeriod, Total, WatchedNumber
+from monitoring.models.ring_back import RingBackMark
+from monitoring.models.settings import Objective, Price
+from monitoring.models.testcalls import TestCall
+from monitoring.models.upkeep import (
+    Block,
+    Erasure,
+    Period,
+    Routine,
+    StalePeriod,
+    Total,
+    WatchedNumber,
+)
 
 __all__ = [
     "CALLER_KEY",
+    "REACHED_SERVICE",
     "UNANSWERED_TRANSFER",
+    "Block",
     "Call",
+    "CarrierCheck",
     "Erasure",
     "Moment",
     "Node",
+    "Objective",
     "Outage",
     "Period",
+    "Price",
     "Recorded",
     "Reset",
+    "RingBackMark",
     "Routine",
     "Sample",
     "StalePeriod",
+    "TestCall",
     "ToolRun",
     "Total",
     "Turn",

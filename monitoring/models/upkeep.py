@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from bridge.twilio import parties
@@ -17,8 +18,37 @@ class Period(models.Model):
     value = models.FloatField()
     counted = models.FloatField()  # The highest value so far, which `Total` has counted.
 
+    class Meta:
+        # The usual number of calls is read from weeks of this one fact, for every agent at once.
+        indexes = [
+            models.Index(
+                fields=["scope", "start"],
+                include=["value"],
+                condition=models.Q(name="started"),
+                name="period_started",
+            )
+        ]
+
     def __str__(self) -> str:
         return f"{self.name} at {self.start}"
+
+
+class Block(models.Model):
+    """All the facts of one scope, summed from the periods over some hours or days."""
+
+    pk = models.CompositePrimaryKey("scope", "length", "start")
+    scope = models.TextField()
+    length = models.DurationField()
+    start = models.DateTimeField()
+    names = ArrayField(models.TextField())
+    sums = ArrayField(models.FloatField())  # One for each of the names.
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["length", "start"], name="block_start")]
+
+    def __str__(self) -> str:
+        return f"{self.length} from {self.start}"
 
 
 class StalePeriod(models.Model):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+from prometheus_client.parser import text_string_to_metric_families
 
 from bridge.call.checkpoint import Checkpoint, SavedDialogue, decode
 from bridge.models import CallState
@@ -21,7 +21,7 @@ from monitoring.figures.definitions import (
 )
 from monitoring.figures.kinds import overlaps
 from monitoring.ingest.store import store
-from monitoring.models import Call, Moment, Node, Outage, Period, StalePeriod, Turn
+from monitoring.models import Block, Call, Moment, Node, Outage, Period, StalePeriod, Turn
 from monitoring.privacy import erasure, retention
 from monitoring.repair import dead_nodes
 from tests.records import (
@@ -43,8 +43,8 @@ def roll(seconds):
 
 
 def counters(seconds=0):
-    kinds = (CounterMetricFamily, HistogramMetricFamily)
-    families = (each for each in prometheus.families(at(seconds)) if isinstance(each, kinds))
+    parsed = text_string_to_metric_families(prometheus.text(at(seconds)))
+    families = (each for each in parsed if each.type != "gauge")
     return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
 
 
@@ -129,7 +129,7 @@ def test_counters_survive_a_correction_retention_and_their_nodes():
     assert before["steadyline_calls_total", "Default", "lost"] == 1
     assert before["steadyline_recovery_seconds_bucket", "Default", "model", "0.4"] == 0
     assert before["steadyline_recovery_seconds_bucket", "Default", "model", "0.5"] == 1
-    assert before["steadyline_outage_causes_total", "model", "close"] == 1
+    assert before["steadyline_outage_causes_total", "close", "model"] == 1
     assert before["steadyline_records_dropped_total",] == 7
 
     store([replace(lost, as_of=epoch(20), outcome="completed", cause="")])
@@ -138,7 +138,9 @@ def test_counters_survive_a_correction_retention_and_their_nodes():
     assert whole.sums.breakdown(CALLS_BY_OUTCOME) == [(["completed"], 1)]
     roll(4 * DAY)
     retention.delete_old(at(4 * DAY), 1, 2)
-    assert [table.objects.count() for table in (Call, Outage, Node, Period)] == [0] * 4
+    assert [table.objects.count() for table in (Call, Outage, Node)] == [0] * 3
+    assert not Period.objects.filter(start__lt=at(DAY)).exists()
+    assert not Block.objects.filter(start__lt=at(DAY)).exists()
     roll(4 * DAY + 10)
     assert counters() == before | {("steadyline_calls_total", "Default", "completed"): 1}
 

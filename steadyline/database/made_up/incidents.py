@@ -1,0 +1,68 @@
+"""Stores the incidents that made-up calls would have opened, without any messages."""
+
+import math
+from datetime import UTC, datetime
+
+from alerts import links
+from alerts.core import replay
+from alerts.core.evaluator import Decision, Reason
+from alerts.incidents.wording import tier_name
+from alerts.metrics import sampled
+from alerts.metrics.registry import METRICS, SampledMetric
+from alerts.models import Change, Incident, Rule, Subject
+from common.formatting import duration
+from steadyline.database.made_up.records import TOOL
+
+
+def store(key: str, since: datetime, until: datetime) -> None:
+    """Replays a figure's rule over all agents, with its default settings.
+
+    An incident that would still be open at `until` is left out.
+    """
+    metric, rule = METRICS[key], Rule.objects.get(key=key, agent=None)
+    assert isinstance(metric, SampledMetric)
+    subject = Subject(key, tool=TOOL if metric.alerting.for_each else "")
+    policy = Rule(key=key, **metric.defaults).policy()
+    timeline = sampled.load(metric, None, policy, since - sampled.LONGEST_STRETCH)
+    changes: list[Change] = []
+    cutoff = -math.inf
+    for time, before, decision in replay.changes(
+        policy, timeline, since.timestamp(), until.timestamp()
+    ):
+        at, after = datetime.fromtimestamp(time, UTC), decision.state
+        if after and decision.reason is Reason.BREACHED:
+            window = timeline.stretched(after.tier, cutoff, time)
+            counts = metric.figure.describe(window.samples, window.total)
+            summary = f"{subject.title}: {counts} in {duration(window.seconds)}."
+            if before is None:
+                calls_path = links.calls_path(
+                    key, int(time - window.seconds) - 1, None, subject.tool
+                )
+        else:
+            summary = f"{_step_down(decision)} This incident is made up, so nobody was told."
+        cutoff = time if decision.moves_cutoff else cutoff
+        tier = after.tier if after else ""
+        changes.append(Change(at=at, tier=tier, reason=decision.reason, summary=summary))
+        if before and not after:
+            incident = Incident.objects.create(
+                rule=rule,
+                for_tool=subject.tool,
+                tier=before.tier,
+                peak_tier=before.peak,
+                summary=summary,
+                latest=summary,
+                calls_path=calls_path,
+                opened_at=changes[0].at,
+                eased_at=at,
+                resolved_at=at,
+                reason=decision.reason,
+                settled=True,
+            )
+            incident.changes.add(*changes, bulk=False)
+            changes = []
+
+
+def _step_down(decision: Decision) -> str:
+    if decision.reason is Reason.NO_DATA:
+        return "Closed for lack of data."
+    return f"Down to {tier_name(decision.state.tier)}." if decision.state else "Resolved."
