@@ -6,7 +6,7 @@ import statistics
 import time
 from collections import Counter
 from contextlib import AsyncExitStack
-from datetime import date, timedelta
+from datetime import UTC, datetime, timedelta
 
 import aiohttp
 import psycopg
@@ -61,7 +61,10 @@ PAGES = {
     "Reports": [
         f"/reports/{file}?{query}"
         for file in ("", "agents.csv")
-        for query in ("", f"from={date.today() - timedelta(days=DAYS)}&tz=Asia/Kathmandu")
+        for query in (
+            "",
+            f"from={datetime.now(UTC).date() - timedelta(days=DAYS)}&tz=Asia/Kathmandu",
+        )
     ],
     "A day's calls as CSV": ["/calls.csv?from=-86400"],
     "A call, incidents, the rules": [
