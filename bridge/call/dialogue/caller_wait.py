@@ -17,7 +17,7 @@ class CallerWait:
         self._agent_stops_at = 0.0  # when all the model's audio so far will have played
 
     def begin(self, now: float) -> None:
-        """Notes that the caller is owed a reply."""
+        """Notes that the caller is owed a reply or a tool's result, unless that is known."""
         if self._since is None:
             self._since = max(now, self._agent_stops_at)
 

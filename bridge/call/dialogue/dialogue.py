@@ -127,11 +127,9 @@ class Dialogue:
         if self.briefing.greeting_owed:
             return Wait.GREETING, now - self._recorder.call.started_at
         seconds = self._wait.seconds(self.transcript.mid_answer, now)
-        if (since := self.tools.running_since) is not None:
-            return Wait.TOOL, max(seconds, now - since)
-        if not seconds or self.ending.reason or self.transcript.ends_in_noise:
-            return None
-        return Wait.REPLY, seconds
+        if seconds and self.tools.running_since is not None:
+            return Wait.TOOL, seconds
+        return (Wait.REPLY, seconds) if seconds and not self.ending.reason else None
 
     # Changes of session
 
@@ -320,6 +318,9 @@ class Dialogue:
         self.tools.advance(now)
         if finished := self.tools.deliver(self.session):
             self._pass_on_results(responses, finished, now)
+        is_busy = responses.caller_speaking or self.caller_keying
+        if (finished or self.tools.running_since is not None) and not is_busy:
+            self._wait.begin(now)
         self._caller_muted = self._caller_muted and not self.is_idle
         self.summariser.advance(now)
         if not responses.owed:
@@ -340,8 +341,6 @@ class Dialogue:
             model_messages.late_result(self.session, run) for run in finished if not run.call_ids
         ]
         self._result_unspoken = True
-        if not responses.caller_speaking:
-            self._wait.begin(min(run.started_at for run in finished))
         if self.tools.running_since is None:
             responses.follow_up(now)
         is_new = any(run.result != ToolResult.REPEATED for run in finished)
@@ -383,3 +382,6 @@ class Dialogue:
                 self.transcript.transcription_failed(item_id, code, now)
             case events.SpeechTranscribed(item_id, text):
                 self.transcript.speech_transcribed(item_id, text, now)
+                is_owed = self.must_speak or self.tools.running_since is not None
+                if self.transcript.ends_in_noise and not is_owed:
+                    self._wait.end()  # nobody waits for the reply to a cough

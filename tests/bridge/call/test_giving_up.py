@@ -100,6 +100,58 @@ def test_the_wait_for_a_tool_goes_on_until_its_result_is_spoken():
     assert hang_up(rig) == ("completed", "reply", 5)
 
 
+def test_nobody_waits_for_a_tool_while_the_agent_or_the_caller_is_speaking():
+    rig = Rig.greeted()
+    rig.caller_says("A table, please.")
+    rig.calls_tool(after_speaking=5)
+    rig.wait(5)
+    rig.caller_says("Lovely. Thank you, I must run.", seconds=3)
+    rig.wait(0.5)
+    assert hang_up(rig) == ("completed", "tool", 0.5)
+
+
+def test_the_wait_for_a_tool_starts_afresh_after_an_answer():
+    rig = Rig.greeted()
+    rig.caller_says("A table, please.")
+    rig.calls_tool()
+    rig.wait(2)
+    rig.caller_says("Is there parking?")
+    rig.answer(2)
+    rig.wait(3)
+    assert hang_up(rig) == ("completed", "tool", 1)
+
+
+def test_the_silence_after_a_noise_is_not_added_to_a_later_wait():
+    rig = Rig.greeted()
+    rig.caller_says("")
+    says_nothing(rig, by_choice=False)
+    rig.wait(9)
+    rig.caller_says("Thanks, bye.")
+    rig.wait(0.5)
+    assert hang_up(rig) == ("completed", "reply", 0.5)
+
+
+def test_a_noise_does_not_end_the_wait_for_a_result():
+    rig = Rig.greeted()
+    rig.caller_says("A table, please.")
+    rig.calls_tool(after_speaking=1)
+    rig.wait(2)
+    rig.tool_returns()
+    rig.wait(2)
+    rig.caller_says("")
+    rig.wait(2)
+    assert hang_up(rig) == ("completed", "reply", 5)
+
+
+def test_a_turn_that_moved_to_another_node_without_its_words_is_waited_for():
+    rig = Rig.greeted()
+    rig.caller_says(None)
+    moved = rig.moved()
+    moved.session_ready()
+    moved.wait(7)
+    assert hang_up(moved) == ("completed", "reply", 5)  # The apology took 2 s.
+
+
 def test_an_answer_that_stops_halfway_is_waited_for():
     rig = Rig.greeted()
     rig.caller_says("A table, please.")
