@@ -5,6 +5,12 @@ def admin_form(client, url):
     for inline in context["inline_admin_formsets"]:
         forms += [inline.formset.management_form, *inline.formset.forms]
     values = {field.html_name: field.value() for form in forms for field in form}
+    values |= {
+        field.html_initial_name: field.value()
+        for form in forms
+        for field in form
+        if field.field.show_hidden_initial
+    }
     return {
         name: value for name, value in values.items() if value is not None and value is not False
     }

@@ -20,6 +20,9 @@ class ToolForm(forms.ModelForm[Tool]):
         super().__init__(*args, **kwargs)
         if self.instance.secret and "secret" in self.fields:
             self.fields["secret"].help_text = "One is stored. Leave this empty to keep it."
+            # The field is shown empty. Otherwise the admin's log, which incidents quote, would say
+            # that the secret has changed whenever the form is saved.
+            self.initial["secret"] = ""
 
     def clean_secret(self) -> Any:
         kept = "" if self["remove_secret"].data else self.instance.secret

@@ -7,6 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 from aiohttp import web
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission
 from django.db import OperationalError
 
@@ -189,6 +190,21 @@ def test_secret_is_kept_and_never_shown(admin_client, client, django_user_model)
         assert "hunter2" not in each.get(page).text
     save_tool(admin_client, page, remove_secret="on")
     assert Tool.objects.get().secret == ""
+
+
+def test_a_form_that_is_saved_as_it_was_logs_no_change(admin_client):
+    save_tool(admin_client, secret="Bearer hunter2")
+    tool = f"/admin/bridge/tool/{Tool.objects.get().pk}/change/"
+    agent = f"/admin/bridge/agent/{Agent.objects.get().pk}/change/"
+    save_tool(admin_client, tool)
+    admin_client.post(agent, admin_form(admin_client, agent))
+    save_tool(admin_client, tool, secret="Bearer hunter3")
+    assert [entry.get_change_message() for entry in LogEntry.objects.order_by("pk")] == [
+        "Added.",
+        "No fields changed.",
+        "No fields changed.",
+        "Changed Secret.",
+    ]
 
 
 @pytest.mark.parametrize(
