@@ -127,7 +127,8 @@ class CallRecord:
     bad_messages: int = 0
     stream: int = 0
     cached_audio_tokens: int = 0  # these are also in `cached_tokens` and in `input_audio_tokens`
-    # The provider's host and its models are those of the call's first session.
+    # The provider's host and its models are those of the first session that answered, or else of
+    # the last that opened. They are empty for a call that was turned away or never reached us.
     provider: str = ""
     model: str = ""
     transcription_model: str = ""

@@ -121,9 +121,9 @@ class Recorder:
             self._update(ended, now)
 
     def stamp(self, provider: int) -> None:
-        """Stamps the call with the provider of a new session, unless one has already served it.
+        """Stamps the call with the provider of a new session, unless one has already answered.
 
-        A call that is moved to the fallback by a fault thus stays with the provider that failed.
+        A call that a fault moves to the fallback midway thus stays with the provider that failed.
         """
         if not (self.call.model and self.call.input_tokens):
             self.call = replace(self.call, **asdict(self._stamps[provider]))

@@ -15,6 +15,7 @@ from bridge.call.profile import Identity, Profile
 from bridge.ownership.state import CallUpdate, SharedState
 from bridge.ownership.store import OwnershipStore
 from bridge.records import Activity, CallRecord, MomentKind, MomentRecord, Outcome
+from bridge.release import RELEASE
 from bridge.runtime.admission import Admission, Mode
 from bridge.runtime.call_runner import CallRunner, NodeServices
 from bridge.runtime.call_table import CallTable, Ending
@@ -175,6 +176,7 @@ class Router:
             outcome=Outcome.TRANSFERRED if is_diverted else Outcome.LOST,
             cause=cause,
             stream=stream,
+            release=RELEASE,
         )
         if runner := self._calls.get(identity.sid):
             runner.handle(events.Superseded())

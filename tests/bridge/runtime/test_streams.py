@@ -12,6 +12,8 @@ from bridge.call import caller_leg, events
 from bridge.call.profile import Identity
 from bridge.models import CallState
 from bridge.ownership import queries
+from bridge.records import CallRecord
+from bridge.release import RELEASE
 from bridge.runtime import drain
 from bridge.runtime.admission import Mode
 from simulator import Answer, until
@@ -279,6 +281,9 @@ async def test_diverted_call_and_a_transfer_that_nobody_answers(bridge, dial_sta
     await call.wait_ended()
     assert (call.streams, call.dialled, call.said) == (0, ["+12025550199"], said)
     assert await bridge.ending(call) == ("transferred", "diverted")
+    assert [(each.release, each.model) for each in bridge.latest(CallRecord, call)] == [
+        (RELEASE, "")
+    ]
 
 
 @pytest.mark.parametrize("nodes", [2])
