@@ -52,7 +52,9 @@ def _run(arguments: list[str]) -> None:
     # Django is imported here, so that a Ctrl-C during this slow step is caught too.
     from django.conf import settings
     from django.core.management import execute_from_command_line
-    from django.db import OperationalError
+    from django.db import OperationalError, ProgrammingError
+
+    from common import db
 
     try:
         execute_from_command_line(["steadyline", *arguments])
@@ -60,3 +62,7 @@ def _run(arguments: list[str]) -> None:
         if not settings.CONFIG.database_url:
             raise settings.CONFIG.not_running("DATABASE_URL") from None
         raise SetupError(f"Postgres: {first_line(error)}") from None
+    except ProgrammingError:
+        if arguments[0] == "migrate" or db.is_migrated():
+            raise
+        raise SetupError("The database is not up to date. Run `steadyline migrate`.") from None
