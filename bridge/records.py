@@ -11,6 +11,7 @@ higher `stream` wins, and `as_of` decides only between equals.
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 # A test call's sid starts with this, where Twilio's start with "CA". Each of its records can so be
 # left out of the figures by itself, even if it is stored before the call's.
@@ -135,6 +136,23 @@ class CallRecord:
     release: str = ""  # of the node that has the call
     waited_for: str = ""  # a `Wait`, if the caller hung up during one
     waited_seconds: float = 0.0
+
+
+_FIRST_CALL_FIELDS = frozenset(
+    """id as_of node_id agent_name caller called started_at ended_at activity outcome cause
+    caller_turns required_tool missed_tool input_tokens cached_tokens input_audio_tokens
+    output_tokens output_audio_tokens transcription_tokens transcription_seconds bad_messages
+    stream""".split()  # noqa: SIM905
+)
+
+
+def pop_added_fields(call: dict[str, Any]) -> dict[str, Any]:
+    """Removes and returns those of a `CallRecord`'s fields that the first release lacks.
+
+    That release refuses a record with an unknown field, so checkpoints and the spool keep these
+    where it does not look.
+    """
+    return {name: call.pop(name) for name in list(call) if name not in _FIRST_CALL_FIELDS}
 
 
 @dataclass(frozen=True, slots=True)

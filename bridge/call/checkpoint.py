@@ -14,16 +14,9 @@ from typing import Any
 
 import msgspec
 
-from bridge.records import Activity, CallRecord, OutageRecord, Outcome, Result
+from bridge.records import Activity, CallRecord, OutageRecord, Outcome, Result, pop_added_fields
 
 FORMAT = 1
-# The fields of `CallRecord` that the first release has. The others are stored with the additions.
-_FIRST_CALL_FIELDS = frozenset(
-    """id as_of node_id agent_name caller called started_at ended_at activity outcome cause
-    caller_turns required_tool missed_tool input_tokens cached_tokens input_audio_tokens
-    output_tokens output_audio_tokens transcription_tokens transcription_seconds bad_messages
-    stream""".split()  # noqa: SIM905
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,9 +98,7 @@ def encode(checkpoint: Checkpoint) -> str:
     fields = msgspec.to_builtins(checkpoint, str_keys=True)
     additions = fields.pop("additions")
     if call := fields["call"]:
-        additions["call"] = {
-            name: call.pop(name) for name in list(call) if name not in _FIRST_CALL_FIELDS
-        }
+        additions["call"] = pop_added_fields(call)
     return msgspec.json.encode(_Document(FORMAT, fields, additions)).decode()
 
 

@@ -2,7 +2,8 @@
 
 A batch is one JSON file: `{"format": 1, "records": [[kind, fields], …]}`, where a kind is the name
 of a record's class. Every later release has to read these files, so a field that is added to a
-record needs a default, and any other change needs a new format number.
+record needs a default, and any other change needs a new format number. The fields that a call has
+gained since the first release are under `additions`, by the record's place in the list.
 
 A reader ignores unknown fields. A record of an unknown kind, or with an unknown value, is left for
 a release that can read it, and the rest of its file is stored meanwhile.
@@ -19,6 +20,7 @@ from uuid import uuid4
 
 import msgspec
 
+from bridge.records import CallRecord, pop_added_fields
 from common.files import write_private
 from monitoring.ingest.store import TABLES
 from monitoring.records import AnyRecord, NodeRecord
@@ -35,6 +37,7 @@ _KINDS = {kind.__name__: kind for kind in TABLES}
 class _File:
     format: int
     records: list[tuple[str, msgspec.Raw]]
+    additions: dict[int, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass
@@ -65,7 +68,14 @@ class Spool:
     def add(self, records: Sequence[AnyRecord]) -> None:
         """Writes a batch as one file. Raises OSError when the spool or the disk is full."""
         entries = [(type(record).__name__, _fields_of(record)) for record in records]
-        content = msgspec.json.encode({"format": FORMAT, "records": entries})
+        additions = {
+            place: pop_added_fields(values)
+            for place, (kind, values) in enumerate(entries)
+            if kind == CallRecord.__name__
+        }
+        content = msgspec.json.encode(
+            {"format": FORMAT, "records": entries, "additions": additions}
+        )
         size_bytes = max(len(content), _BLOCK_BYTES)
         if self._used_bytes + size_bytes > self._limit_bytes:
             self._used_bytes = self._measure()
@@ -132,9 +142,10 @@ def _read(path: Path) -> list[AnyRecord | None]:
     if file.format != FORMAT:
         raise ValueError(f"it has format {file.format}")
     records: list[AnyRecord | None] = []
-    for kind, text in file.records:
+    for place, (kind, text) in enumerate(file.records):
         try:
-            records.append(msgspec.json.decode(text, type=_KINDS[kind]))
+            values = msgspec.json.decode(text, type=dict) | file.additions.get(place, {})
+            records.append(msgspec.convert(values, _KINDS[kind]))
         except (KeyError, ValueError) as error:
             logger.error("A %s in %s waits for a release that can read it: %r", kind, path, error)
             records.append(None)

@@ -117,7 +117,7 @@ async def test_last_release_keeps_its_call_through_a_short_stall_of_its_own_post
 
 def test_last_release_reads_this_ones_spool(tmp_path, released):
     records = [
-        call_record(0, 9),
+        call_record(0, 9, model="gpt-realtime", release="1+abc"),
         NodeRecord("node", 2.0, "host:1", 1.0, None, 1, 0, call_ids=["CA1"]),
     ]
     Spool(tmp_path).add(records)

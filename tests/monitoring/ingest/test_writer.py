@@ -196,6 +196,15 @@ def test_spool_of_format_1_opens_whole(tmp_path):
     assert Sample.objects.get().node == Node.objects.get() == call.node
 
 
+def test_spool_keeps_a_calls_new_fields_where_the_first_release_does_not_look(tmp_path):
+    records = [call_record(), call_record(0, 9, model="gpt-realtime", waited_seconds=4.5)]
+    spool = Spool(tmp_path)
+    spool.add(records)
+    [path] = tmp_path.iterdir()
+    assert "model" not in json.loads(path.read_text())["records"][1][1]
+    assert spool.oldest(9).records == records
+
+
 def test_unreadable_file_is_kept_and_blocks_nothing(tmp_path):
     (tmp_path / "0.json").write_text('{"format": 99}')
     spool = Spool(tmp_path)
