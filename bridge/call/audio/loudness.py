@@ -2,7 +2,7 @@
 
 import audioop
 
-from bridge.call.profile import BYTES_PER_MS
+from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND
 
 # Levels are root mean squares on a 16-bit scale. 400 is -38 dBFS, just above a phone line's noise.
 QUIET_LEVEL = 400
@@ -30,3 +30,11 @@ def find_speech(audio: bytes, louder_than: float = QUIET_LEVEL) -> int | None:
         return None
     loud = [index for index, level in enumerate(levels(audio)) if level > louder_than]
     return loud[0] * WINDOW_BYTES if len(loud) * WINDOW_BYTES >= SHORTEST_WORD_BYTES else None
+
+
+def seconds_since_speech(audio: bytes) -> float:
+    """Returns the length of the quiet at the end, or 0 if there is too little sound for a word."""
+    if find_speech(audio) is None:
+        return 0.0
+    last = max(index for index, level in enumerate(levels(audio)) if level > QUIET_LEVEL)
+    return (len(audio) - (last + 1) * WINDOW_BYTES) / BYTES_PER_SECOND

@@ -6,7 +6,7 @@ what the model says.
 
 from bridge.call import events
 from bridge.call.audio.hold_music import HoldMusic
-from bridge.call.audio.loudness import has_sound
+from bridge.call.audio.loudness import has_sound, seconds_since_speech
 from bridge.call.audio.playback import Playback, PlaybackState
 from bridge.call.audio.replay_buffer import Excerpt, ReplayBuffer
 from bridge.call.commands import AddMessage, AppendAudio, Command, DeleteItem, TruncateItem
@@ -126,10 +126,19 @@ class Dialogue:
         """Returns what the caller is waiting for and how long they have waited, if they are."""
         if self.briefing.greeting_owed:
             return Wait.GREETING, now - self._recorder.call.started_at
-        seconds = self._wait.seconds(self.transcript.mid_answer, now)
+        seconds = self._wait.seconds(self.transcript.mid_answer, now) + self._turn_overrun_seconds()
         if seconds and self.tools.running_since is not None:
             return Wait.TOOL, seconds
         return (Wait.REPLY, seconds) if seconds and not self.ending.reason else None
+
+    def _turn_overrun_seconds(self) -> float:
+        """Returns how long the session has kept a turn open after the caller has gone quiet. It may
+        have gone deaf, or `semantic_vad` may expect more."""
+        start, buffer = self.transcript.newest_speech_from, self.replay_buffer
+        if start is None or not self.caller_speaking:
+            return 0.0
+        quiet_seconds = seconds_since_speech(buffer.between(start, buffer.end))
+        return max(quiet_seconds - self._profile.silence_ms / 1000, 0.0)
 
     # Changes of session
 
@@ -298,6 +307,12 @@ class Dialogue:
         self._caller_muted = True
         self.inform(model_messages.LONG_TURN)
         self.append_silence(silence)
+
+    def presume_turn_ended(self, responses: Responses, now: float) -> None:
+        """Ends a turn whose end the session has failed to report, so that a reply is now owed."""
+        if overrun_seconds := self._turn_overrun_seconds():
+            self._wait.begin(now - overrun_seconds)
+        responses.turn_ended(now)
 
     def append_silence(self, silence: bytes) -> None:
         self.replay_buffer.record(silence)

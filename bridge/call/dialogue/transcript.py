@@ -96,6 +96,11 @@ class Transcript:
         return self._replayable[0].audio_from if self._replayable else None
 
     @property
+    def newest_speech_from(self) -> int | None:
+        """The position of the newest such speech, if there is any."""
+        return self._replayable[-1].audio_from if self._replayable else None
+
+    @property
     def mid_answer(self) -> bool:
         return self._speaking is not None
 

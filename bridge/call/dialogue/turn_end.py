@@ -46,4 +46,4 @@ class TurnEnd:
         # A faulty session may never report the end of the turn.
         overdue = now >= dialogue.caller_active_at + pause_seconds
         if overdue and not has_sound(self._replay_buffer.latest_audio(pause_seconds)):
-            responses.turn_ended(now)
+            dialogue.presume_turn_ended(responses, now)

@@ -4,7 +4,7 @@ import pytest
 
 from bridge.call import events
 from bridge.call.checkpoint import decode, encode
-from tests.bridge.call.rig import CLOSE, SPEECH, Rig
+from tests.bridge.call.rig import CLOSE, SILENCE, SPEECH, Rig
 
 
 def hang_up(rig):
@@ -150,6 +150,18 @@ def test_a_turn_that_moved_to_another_node_without_its_words_is_waited_for():
     moved.session_ready()
     moved.wait(7)
     assert hang_up(moved) == ("completed", "reply", 5)  # The apology took 2 s.
+
+
+@pytest.mark.parametrize("detection", ["server_vad", "semantic_vad"])
+@pytest.mark.parametrize(
+    ("sound", "expected"), [(SPEECH, ("completed", "reply", 5)), (SILENCE, NO_WAIT)]
+)
+def test_a_turn_that_the_session_never_ends_is_waited_for(detection, sound, expected):
+    rig = Rig.greeted(turn_detection=detection)
+    rig.starts_speaking()
+    rig.wait(2, sound)  # A caller who is too quiet for us to hear may still be speaking.
+    rig.wait(5.5)
+    assert hang_up(rig) == expected
 
 
 def test_an_answer_that_stops_halfway_is_waited_for():
