@@ -6,7 +6,7 @@ what the model says.
 
 from bridge.call import events
 from bridge.call.audio.hold_music import HoldMusic
-from bridge.call.audio.loudness import has_sound
+from bridge.call.audio.loudness import has_sound, seconds_since_speech
 from bridge.call.audio.playback import Playback, PlaybackState
 from bridge.call.audio.replay_buffer import Excerpt, ReplayBuffer
 from bridge.call.commands import AddMessage, AppendAudio, Command, DeleteItem, TruncateItem
@@ -126,12 +126,19 @@ class Dialogue:
         """Returns what the caller is waiting for and how long they have waited, if they are."""
         if self.briefing.greeting_owed:
             return Wait.GREETING, now - self._recorder.call.started_at
-        seconds = self._wait.seconds(self.transcript.mid_answer, now)
-        if (since := self.tools.running_since) is not None:
-            return Wait.TOOL, max(seconds, now - since)
-        if not seconds or self.ending.reason or self.transcript.ends_in_noise:
-            return None
-        return Wait.REPLY, seconds
+        seconds = self._wait.seconds(self.transcript.mid_answer, now) + self._turn_overrun_seconds()
+        if seconds and self.tools.running_since is not None:
+            return Wait.TOOL, seconds
+        return (Wait.REPLY, seconds) if seconds and not self.ending.reason else None
+
+    def _turn_overrun_seconds(self) -> float:
+        """Returns how long the session has kept a turn open after the caller has gone quiet. It may
+        have gone deaf, or `semantic_vad` may expect more."""
+        start, buffer = self.transcript.newest_speech_from, self.replay_buffer
+        if start is None or not self.caller_speaking:
+            return 0.0
+        quiet_seconds = seconds_since_speech(buffer.between(start, buffer.end))
+        return max(quiet_seconds - self._profile.silence_ms / 1000, 0.0)
 
     # Changes of session
 
@@ -301,6 +308,12 @@ class Dialogue:
         self.inform(model_messages.LONG_TURN)
         self.append_silence(silence)
 
+    def presume_turn_ended(self, responses: Responses, now: float) -> None:
+        """Ends a turn whose end the session has failed to report, so that a reply is now owed."""
+        if overrun_seconds := self._turn_overrun_seconds():
+            self._wait.begin(now - overrun_seconds)
+        responses.turn_ended(now)
+
     def append_silence(self, silence: bytes) -> None:
         self.replay_buffer.record(silence)
         self._out.append(AppendAudio(self.session, silence))
@@ -320,6 +333,9 @@ class Dialogue:
         self.tools.advance(now)
         if finished := self.tools.deliver(self.session):
             self._pass_on_results(responses, finished, now)
+        is_busy = responses.caller_speaking or self.caller_keying
+        if (finished or self.tools.running_since is not None) and not is_busy:
+            self._wait.begin(now)
         self._caller_muted = self._caller_muted and not self.is_idle
         self.summariser.advance(now)
         if not responses.owed:
@@ -340,8 +356,6 @@ class Dialogue:
             model_messages.late_result(self.session, run) for run in finished if not run.call_ids
         ]
         self._result_unspoken = True
-        if not responses.caller_speaking:
-            self._wait.begin(min(run.started_at for run in finished))
         if self.tools.running_since is None:
             responses.follow_up(now)
         is_new = any(run.result != ToolResult.REPEATED for run in finished)
@@ -383,3 +397,6 @@ class Dialogue:
                 self.transcript.transcription_failed(item_id, code, now)
             case events.SpeechTranscribed(item_id, text):
                 self.transcript.speech_transcribed(item_id, text, now)
+                is_owed = self.must_speak or self.tools.running_since is not None
+                if self.transcript.ends_in_noise and not is_owed:
+                    self._wait.end()  # nobody waits for the reply to a cough
