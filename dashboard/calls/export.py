@@ -10,7 +10,7 @@ import io
 import re
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Iterable, Iterator
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIRequest
@@ -21,6 +21,7 @@ from django.utils.http import content_disposition_header
 
 from bridge.records import TEST_CALL_PREFIX, MomentKind, Outcome, Result
 from common.db import QueryThreads, skip_jit
+from dashboard.calls import search
 from monitoring import callers, problems
 from monitoring.cost import Prices
 from monitoring.models import CALLER_KEY, Call, Moment
@@ -74,9 +75,14 @@ def cell(value: str) -> str:
     return re.sub(_FORMULA, "'", value)
 
 
-def text(sql: str) -> str:
-    """Wraps a text column's SQL so that it does what `cell` does."""
-    return f"regexp_replace({sql}, '{_FORMULA}', '''')"
+def _text(sql: str) -> str:
+    """Wraps a text column's SQL so that it does what `cell` does, and doubles its quotes.
+
+    A value that is empty or begins with a letter is no formula, and skips the slow regex.
+    """
+    guarded = f"""CASE WHEN ascii({sql}) = 0 OR ascii({sql}) BETWEEN ascii('A') AND ascii('z')
+        THEN {sql} ELSE regexp_replace({sql}, '{_FORMULA}', '''') END"""
+    return f"""replace({guarded}, '"', '""')"""
 
 
 def _attachment(filename: str) -> dict[str, str]:
@@ -106,22 +112,19 @@ def _batches(
     cost, price_joins, price_parameters = prices.as_sql("c")
     columns = _columns(full_numbers, cost)
     yield BOM_UTF8 + ",".join(columns).encode() + b"\n"
-    quoted = (
-        f"""coalesce('"' || replace(({sql})::text, '"', '""') || '"', '')"""
-        for sql in columns.values()
-    )
-    line = " || ',' || ".join(quoted)
+    # Quoting a NULL gives NULL, which `concat` leaves out, so its cell is empty.
+    cells = ", ',', ".join(f"'\"' || ({sql})::text || '\"'" for sql in columns.values())
     # Most calls are completed, and so had no transfer to look up.
     transfer = Case(When(~Q(outcome=Outcome.COMPLETED), then=Moment.transfer_result()))
-    described = Call.objects.alias(caller_key=CALLER_KEY).annotate(
+    described = calls.alias(caller_key=CALLER_KEY).annotate(
         masked=callers.MASKED, transfer=transfer
     )
     older = Q()
     while not calls.query.is_empty():
-        batch = calls.filter(older).order_by("-started_at", "-id").values("id")[:BATCH_CALLS]
-        found, parameters = described.filter(id__in=batch).query.sql_with_params()
+        batch = described.filter(older).order_by(*search.NEWEST_FIRST)[:BATCH_CALLS]
+        found, parameters = batch.query.sql_with_params()
         query = f"""
-            SELECT string_agg({line} || E'\\n', '' ORDER BY c.started_at DESC, c.id DESC),
+            SELECT string_agg(concat({cells}, E'\\n'), '' ORDER BY c.started_at DESC, c.id DESC),
                 min(c.started_at), (array_agg(c.id ORDER BY c.started_at, c.id))[1]
             FROM (SELECT %s::text AS zone) z, ({found}) c {price_joins} {_JOINS}
         """
@@ -132,40 +135,39 @@ def _batches(
         if lines is None:
             return
         yield lines.encode()
-        older = _older_than(started_at, sid)
-
-
-def _older_than(started_at: datetime, sid: str) -> Q:
-    return Q(started_at__lte=started_at) & (Q(started_at__lt=started_at) | Q(id__lt=sid))
+        older = search.older_than(search.cursor(Call(id=sid, started_at=started_at)))
 
 
 def _columns(full_numbers: bool, cost: str) -> dict[str, str]:
-    """Returns the SQL of each column. Programs rely on their order, so a new one goes last."""
+    """Returns the SQL of each column. Programs rely on their order, so a new one goes last.
+
+    A column that can hold any text needs `_text`.
+    """
     has = (
         f"CASE WHEN c.{column} = '{value}' THEN '{problem}' END"
         for problem, (column, value) in problems.EVIDENCE.items()
     )
     found = f"concat_ws(' ', {', '.join(has)})"
     return {
-        "sid": text("id"),
+        "sid": _text("id"),
         "started": "to_char(started_at AT TIME ZONE zone, 'YYYY-MM-DD HH24:MI:SS')",
         "time_zone": "zone",
         "seconds": "round(date_part('epoch', ended_at - started_at))",
-        "caller": text("caller" if full_numbers else "masked"),
-        "called": text("called"),
-        "agent": text("agent_name"),
+        "caller": _text("caller" if full_numbers else "masked"),
+        "called": _text("called"),
+        "agent": _text("agent_name"),
         "outcome": "outcome",
-        "cause": text("cause"),
+        "cause": _text("cause"),
         "outages": "outages.outages",
-        "required_tool": text("required_tool"),
+        "required_tool": _text("required_tool"),
         "missed_tool": "missed_tool",
-        "transfer": text("transfer"),
+        "transfer": _text("transfer"),
         "served": f"CASE WHEN ended_at IS NOT NULL THEN {found} = '' END",
         "problems": found,
         "cost_usd": f"coalesce(round(({cost})::numeric, 6)::text, 'unknown')",
-        "model": text("model"),
-        "transcription_model": text("transcription_model"),
-        "provider": text("provider"),
+        "model": _text("model"),
+        "transcription_model": _text("transcription_model"),
+        "provider": _text("provider"),
         "replies": "replies.replies",
         "mean_reply_seconds": "round(mean_reply::numeric, 3)",
         "p95_reply_seconds": "round(p95_reply::numeric, 3)",

@@ -52,7 +52,7 @@ _COLUMNS = {
 # they could work out a masked number one digit at a time.
 WHOLE_NUMBER_DIGITS = 8
 _OUTCOMES = [(outcome.value, outcome.replace("_", " ")) for outcome in Outcome]
-_NEWEST_FIRST = ("-started_at", "-id")
+NEWEST_FIRST = ("-started_at", "-id")
 _LATEST = datetime(3000, 1, 1, tzinfo=UTC)
 
 
@@ -185,14 +185,14 @@ class Search(forms.Form):
 
     def calls(self, most: int, before: str = "") -> QuerySet[Call]:
         """Returns the matching calls, newest first. `before` is the last seen call's `cursor`."""
-        return self._found(most, before, _NEWEST_FIRST)
+        return self._found(most, before, NEWEST_FIRST)
 
     def count(self, most: int) -> int:
         return self._found(most, "", ()).count()
 
     def all_calls(self) -> QuerySet[Call]:
         """Returns every matching call, newest first, as a queryset that can be filtered further."""
-        return self._found(None, "", _NEWEST_FIRST)
+        return self._found(None, "", NEWEST_FIRST)
 
     def _found(self, most: int | None, before: str, order: tuple[str, ...]) -> QuerySet[Call]:
         if not self.is_valid():
