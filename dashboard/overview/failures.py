@@ -17,11 +17,13 @@ from django.utils.html import format_html
 
 from alerts.core.evaluator import Policy, Tier, Window, judged_value
 from alerts.models import Rule
+from bridge.records import Outcome
 from common.formatting import duration
 from dashboard.overview import unserved
 from dashboard.templatetags.dashboard import clock
 from monitoring import problems
 from monitoring.figures.definitions import (
+    CALLS,
     SLOW_REPLIES,
     TOOL_FAILURES,
     TRANSCRIPTION_FAILING,
@@ -72,6 +74,7 @@ def find(rules: Mapping[str, Rule], now: datetime) -> list[Statement]:
             _reused(each, rules.get(each.key), now)
             for each in (SLOW_REPLIES, TRANSCRIPTION_FAILING)
         ),
+        _cut_off(rules.get(UNSERVED.key), now),
     ]
     return [each for each in found if each]
 
@@ -151,12 +154,30 @@ def _unserved(rule: Rule | None, now: datetime) -> Statement | None:
     why = calls.aggregate(**{f"n_{p}": Count("pk", filter=has) for p, has in problems.HAS.items()})
     reasons = unserved.reasons(
         {problem: why[f"n_{problem}"] for problem in problems.HAS},
-        {"from": f"-{seconds}", "agent": agent_name},
+        {"from": f"-{seconds}", "agent": agent_name, "figure": UNSERVED.key},
     )
     return Statement(
         tone(bad, samples, policy),
         f"{who} {_was(bad)} not served in the last {duration(seconds)}.",
         [(f"{each.words}: {each.calls:,}", each.href) for each in reasons],
+    )
+
+
+def _cut_off(rule: Rule | None, now: datetime) -> Statement | None:
+    """The served rate leaves out the calls that were cut off, but all is not well for them."""
+    seconds = lately_seconds(rule)
+    calls = CALLS.rows().filter(CALLS.dated(now - timedelta(seconds=seconds)))
+    bad, samples = calls.aggregate(
+        bad=Count("pk", filter=~problems.COUNTS_IN_SERVED_RATE), samples=Count("pk")
+    ).values()
+    if not bad:
+        return None
+    which = "The only call" if samples == 1 else f"{bad:,} of {samples:,} calls"
+    query = {"outcome": Outcome.CALLER_GONE, "from": f"-{seconds}"}
+    return Statement(
+        tone(bad, samples, rule.policy() if rule else None),
+        f"{which} {_was(bad)} cut off in the last {duration(seconds)}.",
+        [("See the calls", reverse("calls", query=query))],
     )
 
 

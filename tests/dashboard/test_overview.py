@@ -84,8 +84,24 @@ def test_unserved_callers_are_stated_in_a_tone_that_fits(lost, level):
     add_calls(0, good=100 - lost)
     lose(lost)
     assert top() == (level, f"{lost} of 100 callers were not served in the last 15 min.")
-    link = f'"/calls/?problem=lost&amp;from=-900">Lost to a fault: {lost}<'
+    link = f'"/calls/?problem=lost&amp;from=-900&amp;figure=unserved">Lost to a fault: {lost}<'
     assert link in snapshot.sections(at(60))["status"]
+
+
+def test_all_is_not_well_while_calls_are_being_cut_off():
+    store([call_record(0, 10, outcome="caller_gone") for _ in range(20)])
+    assert top() == ("ops", "20 of 20 calls were cut off in the last 15 min.")
+    add_calls(0, good=700)
+    assert top() == ("neutral", "20 of 720 calls were cut off in the last 15 min.")
+
+
+@pytest.mark.usefixtures("at_minute_one")
+def test_a_problems_link_lists_as_many_calls_as_it_says(viewer):
+    calls = [call_record(0, 10, outcome=outcome) for outcome in ("completed", "caller_gone")]
+    store([*calls, *(tool_record(call, 2, "failed", "HTTP 500") for call in calls)])
+    html = snapshot.sections(at(60))["status"]
+    (path,) = re.findall(r'href="([^"]+)">A tool failed: 1<', html)
+    assert viewer.get(unescape(path)).context["count"] == 1
 
 
 @pytest.mark.parametrize("calls", [10, 30, 60, 150])
