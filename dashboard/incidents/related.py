@@ -6,14 +6,15 @@ agents is one row of the list.
 
 from collections import Counter
 from collections.abc import Iterable
-from urllib.parse import urlencode
+from urllib.parse import parse_qs, urlencode, urlsplit
 
-from django.db.models import Q, QuerySet
+from django.db.models import Case, Q, QuerySet, When
 from django.db.models.functions import Coalesce
 
 from alerts import links
 from alerts.common_cause import explanation
 from alerts.core.concentration import Dimension
+from alerts.core.evaluator import Tier
 from alerts.metrics.registry import SampledMetric
 from alerts.models import Incident
 
@@ -26,7 +27,10 @@ _INTO = Coalesce("part_of", "announced_with")
 
 
 def with_a_row() -> QuerySet[Incident]:
-    return Incident.objects.exclude(_FOLDED)
+    """Returns the open incidents that reached ops, and then the rest, each newest first."""
+    needs_attention = Q(resolved_at=None) & ~Q(peak_tier=Tier.RECORD)
+    place = Case(When(needs_attention, then=0), default=1)
+    return Incident.objects.exclude(_FOLDED).order_by(place, "-id")
 
 
 def count_folded(incidents: Iterable[Incident]) -> Counter[int]:
@@ -69,9 +73,19 @@ def shared_calls_path(incident: Incident) -> str:
     if not filters or (Dimension.NODE in filters and metric.alerting.blames_outages):
         return ""
     path = links.calls_path(metric.key, int(since.timestamp()), *scope)
-    if incident.resolved_at:
-        filters["to"] = int(incident.resolved_at.timestamp()) + 1
-    return f"{path}&{urlencode(filters)}"
+    return _until_resolved(f"{path}&{urlencode(filters)}", incident)
+
+
+def calls_path(incident: Incident) -> str:
+    """Returns the path of the calls behind an incident, or "" if it has none."""
+    return _until_resolved(incident.calls_path, incident)
+
+
+def _until_resolved(path: str, incident: Incident) -> str:
+    """Ends a list of calls when the incident ended, so that later calls do not bury its own."""
+    if incident.resolved_at and "from" in parse_qs(urlsplit(path).query):
+        return f"{path}&to={int(incident.resolved_at.timestamp()) + 1}"
+    return path
 
 
 def _folded(ids: list[int]) -> QuerySet[Incident]:

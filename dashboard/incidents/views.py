@@ -41,10 +41,10 @@ class SilenceForm(forms.Form):
 @never_cache
 @login_required
 def incidents(request: HttpRequest) -> HttpResponse:
-    newest = related.with_a_row().select_related("rule__agent")
+    listed = related.with_a_row().select_related("rule__agent")
     if hide_record_tier := "all" not in request.GET:
-        newest = newest.exclude(peak_tier=Tier.RECORD, settled=True)
-    page = Paginator(newest, PAGE_ROWS).get_page(request.GET.get("page"))
+        listed = listed.exclude(peak_tier=Tier.RECORD, settled=True)
+    page = Paginator(listed, PAGE_ROWS).get_page(request.GET.get("page"))
     folded = related.count_folded(page)
     context = {
         "page": page,
@@ -66,6 +66,7 @@ def incident(request: HttpRequest, number: int, form: SilenceForm | None = None)
         "open": group,
         "in_group": related.others_in_group(found, group),
         "folded": related.folded_into(found),
+        "calls_path": related.calls_path(found),
         "shared_calls": related.shared_calls_path(found),
         "charts": charts.of_incident(found, timezone.now()),
         "silences": covering,

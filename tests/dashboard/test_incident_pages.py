@@ -135,3 +135,20 @@ def test_an_incident_that_outlasts_the_one_it_was_reported_with_has_its_own_row(
     assert "Ueno" not in viewer.get("/incidents/").text
     Incident.objects.filter(id=first.pk).update(resolved_at=at(50))
     assert "Callers unserved for Ueno" in viewer.get("/incidents/").text
+
+
+def test_minor_incidents_do_not_bury_an_open_one_that_reached_ops(viewer):
+    real = open_incident("unserved")
+    for n in range(60):
+        open_incident("unserved", for_agent=f"Branch {n}", tier="record", peak_tier="record")
+    assert viewer.get("/incidents/").context["page"][0] == real
+
+
+def test_the_calls_behind_a_resolved_incident_end_when_it_did(viewer):
+    during, after = (call_record(start, start + 5, outcome="lost") for start in (0, 40))
+    store([during, after])
+    stored = f"/calls/?figure=unserved&from={int(epoch(0))}"
+    incident = open_incident("unserved", resolved_at=at(30), calls_path=stored)
+    page = viewer.get(incident.get_absolute_url()).text
+    (path,) = re.findall(r'href="([^"]+)">The calls behind it', page)
+    assert [call.id for call, _ in viewer.get(html.unescape(path)).context["rows"]] == [during.id]
