@@ -17,9 +17,11 @@ def is_refusal(run: ToolRun) -> bool:
 
 
 def left_failed(runs: Sequence[ToolRun]) -> list[ToolRun]:
-    """Returns the service failures that no later run of the same tool made good."""
-    last = {run.name: run for run in runs if _reached_service(run)}
-    return [run for run in last.values() if run.service_failed]
+    """Returns the service failures that no later run of the same tool made good.
+
+    These are the runs behind `Call.tool_failed`. A live call has them before it has that problem.
+    """
+    return [run for run in _last_runs(runs).values() if run.service_failed]
 
 
 def service_of(runs: Sequence[ToolRun]) -> str:
@@ -44,13 +46,19 @@ def summary(call: Call, runs: Sequence[ToolRun]) -> str:
     )
 
 
-def _reached_service(run: ToolRun) -> bool:
-    return run.result == ToolResult.DONE or run.service_failed is not None
+def _last_runs(runs: Sequence[ToolRun]) -> dict[str, ToolRun]:
+    """Returns each tool's last run that reached its service.
+
+    Of runs that began together, a failure counts as the last, because the others did not retry it.
+    """
+    reached = (r for r in runs if r.result == ToolResult.DONE or r.service_failed is not None)
+    in_order = sorted(reached, key=lambda run: (run.started_at, bool(run.service_failed)))
+    return {run.name: run for run in in_order}
 
 
 def _sentence(call: Call, name: str, runs: Sequence[ToolRun]) -> str:
-    if reached := [run for run in runs if _reached_service(run)]:
-        return _how_it_went(name, reached[-1], runs)
+    if last := _last_runs(runs).get(name):
+        return _how_it_went(name, last, runs)
     results = {run.result for run in runs}
     if ToolResult.UNKNOWN in results:
         return f"{name} was sent, and {_IN_DOUBT}"

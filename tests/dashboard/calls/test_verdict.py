@@ -1,8 +1,12 @@
 """What a call's page says of whether it was served, whose fault it was, and what was heard."""
 
+from itertools import product
+
 import pytest
 
+from dashboard.calls import tool_runs
 from monitoring.ingest.store import store
+from monitoring.models import Call
 from monitoring.privacy import erasure
 from tests.dashboard.calls.test_calls import words
 from tests.records import at, call_record, moment_record, outage_record, tool_record
@@ -134,3 +138,15 @@ def test_caller_who_had_no_answer_is_not_green(viewer):
     store([moment_record(ignored, 20, "silence"), mute := call_record(0, 9, caller_turns=1)])
     assert verdict(viewer, ignored).heard == "No answer to their last turn."
     assert verdict(viewer, mute).headline == "Counts as served, but no reply is recorded."
+
+
+@pytest.mark.django_db
+def test_page_names_a_failed_tool_exactly_when_the_assessment_finds_one():
+    endings = [("done", ""), ("failed", "HTTP 500"), ("failed", "HTTP 409"), ("repeated", "")]
+    records = []
+    for first, second, apart in product(endings, endings, (0, 5)):
+        call = call_record(0, 30)
+        records += [call, tool_record(call, 1, *first), tool_record(call, 1 + apart, *second)]
+    store(records)
+    for call in Call.objects.prefetch_related("tool_runs"):
+        assert bool(tool_runs.left_failed(list(call.tool_runs.all()))) == call.tool_failed
