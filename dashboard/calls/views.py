@@ -21,7 +21,7 @@ from dashboard.calls.search import HEADINGS, RING_BACK, Search, cursor
 from dashboard.calls.timeline import Timeline
 from monitoring import cost
 from monitoring.models import Call, Outage, RingBackMark
-from monitoring.problems import REAL_CALL
+from monitoring.models.testcalls import TestCall
 
 PAGE_ROWS = 50
 MOST_COUNTED = 1000
@@ -47,7 +47,6 @@ def calls(request: HttpRequest, as_csv: bool = False) -> HttpResponseBase:
     context = {
         "search": search,
         "figure": HEADINGS.get(request.GET.get("figure", "")),
-        "has_test_calls": Call.objects.exclude(REAL_CALL).exists(),
         "rows": _with_details(rows[:PAGE_ROWS]),
         "count": len(rows) if has_all_rows else search.count(MOST_COUNTED + 1),
         "most_counted": MOST_COUNTED,
@@ -67,6 +66,7 @@ def call(request: HttpRequest, sid: str) -> HttpResponse:
         "verdict": verdict.of(found, timeline),
         "cost": cost.show(cost.cost_usd(found)),
         "mark": RingBackMark.objects.filter(call=found).first(),
+        "test": found.is_test and TestCall.objects.filter(sid=sid).first(),
         "may_transfer": not found.ended_at and _may_transfer(found),
         "awaits_transfer": _awaits_transfer(found),
     }

@@ -99,3 +99,8 @@ def test_node_that_has_gone_silent_is_not_well_and_its_calls_are_not_talking(vie
     store([call_record(0, activity="talking")])
     page = viewer.get("/").text
     assert ("has gone silent" in page, ">node silent<" in page) == (True, True)
+
+
+def test_good_news_from_the_admin_is_not_shown_as_an_error(admin_client):
+    admin_client.post("/admin/monitoring/objective/add/", {"served_percent": "99"})
+    assert 'class="card" role="status">The objective' in admin_client.get("/calls/").text

@@ -90,3 +90,11 @@ def test_prometheus_has_each_agents_latest_result(viewer):
         'steadyline_test_call_failed_in_a_row{agent="Shop 1"} 1.0',
         'steadyline_test_call_step_seconds{agent="Shop 0",step="greeting"} 1.25',
     } <= set(viewer.get("/metrics").text.splitlines())
+
+
+def test_calls_lead_to_test_calls_and_a_test_calls_timeline_to_its_result(operator):
+    test = placed(Agent.objects.get(), "failed", 0)
+    store([call_record(0, 9, id=test.sid)])
+    assert 'href="/test-calls/"' in operator.get("/calls/").text
+    assert "/test-calls/ask" in operator.get("/test-calls/").text
+    assert f'href="{test.get_absolute_url()}"' in operator.get(f"/calls/{test.sid}/").text
