@@ -1,7 +1,8 @@
 """Finds calls by their caller, however the caller's number or address was written."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from os.path import commonprefix
 
 from django.db import connection
 from django.db.models import Case, Q, TextField, Value, When
@@ -71,11 +72,17 @@ def key_of(party: parties.Party) -> str:
 def forms_of(callers: Collection[str]) -> list[set[str]]:
     """Returns a set for each distinct one of these callers, with all the ways it has been stored.
 
-    It takes one query for them all. A national number that fits callers from several countries is
-    a caller of its own, because nothing says which of them it is.
+    It takes two queries at most. A national number that fits callers from several countries is a
+    caller of its own, because nothing says which of them it is.
     """
+    groups = _stored_alike(callers, _ending_of_every_form)
+    # Only a form without its country needs the wider search, for other numbers that it may fit.
+    unsure = {each for alike in groups if not all(map(parties.number_of, alike)) for each in alike}
+    groups = [alike for alike in groups if alike.isdisjoint(unsure)]
+    if unsure:
+        groups += _stored_alike(unsure, lambda party: party.digits[-_SHARED_DIGITS:])
     forms: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for alike in _stored_alike(callers):
+    for alike in groups:
         parsed = {each: parties.parse(each) for each in alike}
         for caller, party in parsed.items():
             forms[_identity(party, parsed.values())].add(caller)
@@ -92,14 +99,23 @@ def _identity(party: parties.Party, alike: Collection[parties.Party]) -> tuple[s
     return numbers.pop() if len(numbers) == 1 else party.digits, ""
 
 
-def _stored_alike(callers: Collection[str]) -> list[set[str]]:
-    """Groups these callers, each with the stored ones that the index cannot tell from it."""
+def _ending_of_every_form(party: parties.Party) -> str:
+    """Returns the digits that end every way of dialling a party, which many others do not share."""
+    ways = parties.ways_to_dial(party.number) if party.number else set()
+    backwards = [each[::-1] for each in {party.digits, *ways}]
+    return commonprefix(backwards)[::-1]  # noqa: RUF071 (these are digits, not paths)
+
+
+def _stored_alike(
+    callers: Collection[str], ending: Callable[[parties.Party], str]
+) -> list[set[str]]:
+    """Groups these callers, each with the stored ones that have the same ending."""
     alike: dict[tuple[str, str], set[str]] = defaultdict(set)
     for caller in callers:
         party = parties.parse(caller)
         first = last = key_of(party)
         if len(party.digits) >= parties.SHORTEST_NUMBER:
-            first = first[:_SHARED_DIGITS]
+            first = max(ending(party)[::-1], first[:_SHARED_DIGITS], key=len)
             last = f"{first}~"  # This sorts after every digit.
         alike[first, last].add(caller)
     bounds = RawSQL("bounds.first", ()), RawSQL("bounds.last", ())

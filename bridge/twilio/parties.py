@@ -89,7 +89,7 @@ class Party:
 
     def _dials(self, number: str) -> bool:
         """Whether this party's digits, which have no +, are a way to dial the E.164 `number`."""
-        return not self.has_plus and self.digits in _ways_to_dial(number)
+        return not self.has_plus and self.digits in ways_to_dial(number)
 
 
 def parse(text: str) -> Party:
@@ -149,7 +149,7 @@ def _is_valid(number: str) -> bool:
     return (parsed := _parsed(number)) is not None and phonenumbers.is_valid_number(parsed)
 
 
-def _ways_to_dial(number: str) -> set[str]:
+def ways_to_dial(number: str) -> set[str]:
     """Returns the digits that reach an E.164 number from abroad and from its own country."""
     if (parsed := _parsed(number)) is None:
         return set()
