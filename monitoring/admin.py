@@ -13,6 +13,7 @@ from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from bridge.agents.phone_numbers import PhoneField
+from bridge.models import Agent
 from bridge.twilio import parties
 from monitoring import cost
 from monitoring.figures import rollups, usage
@@ -138,3 +139,8 @@ class ObjectiveAdmin(admin.ModelAdmin[Objective]):
     formfield_overrides = {models.FloatField: {"form_class": AmountField}}
     list_display = ["__str__"]
     ordering = ["agent__name"]
+
+    def get_queryset(self, request: HttpRequest) -> models.QuerySet[Objective]:
+        """Leaves out the objectives of agents that were deleted during a rollback."""
+        has_agent = models.Q(agent__in=Agent.objects.all())
+        return super().get_queryset(request).filter(has_agent | models.Q(agent=None))

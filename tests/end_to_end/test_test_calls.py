@@ -28,7 +28,6 @@ async def as_json(product, *arguments, **env):
     return report
 
 
-@pytest.mark.smoke
 @pytest.mark.shared
 async def test_command_passes_and_shows_each_step(product, twilio):
     status, output = await product.run("testcall")

@@ -140,6 +140,13 @@ def test_admin_sets_one_objective_for_all_agents(admin_client):
     assert str(Objective.objects.get()) == "99.5% for all agents"
 
 
+def test_objective_of_an_agent_that_an_earlier_release_deleted_is_not_listed(admin_client):
+    Objective.objects.create(agent_id=12345, served_percent=91)
+    Objective.objects.create(served_percent=92)
+    page = admin_client.get("/admin/monitoring/objective/").text
+    assert ("91%" in page, "92%" in page) == (False, True)
+
+
 def test_manual_lists_the_built_in_prices():
     manual = (Path(__file__).parents[2] / "docs/reports.md").read_text()
     listed = {
