@@ -135,7 +135,9 @@ class _Evaluation:
         # Agents are decided first, because their incidents may account for a breach by all agents.
         of_agents = [each for each in chosen if each.subject.agent]
         decisions = {e.subject: judging.decide(e, incidents.get(e.subject)) for e in of_agents}
-        tiers = {s: Tier.read(i.tier) for s, i in outlines.items() if s.agent}
+        dead_lines = [e for e in self._firing[LOST_IN_A_ROW.key] if not e.is_part]
+        tiers = {e.watch.subject: Tier.read(e.tier) for e in dead_lines if key != LOST_IN_A_ROW.key}
+        tiers |= {s: Tier.read(i.tier) for s, i in outlines.items()}
         tiers |= {s: each.state.tier for s, each in decisions.items() if each.state}
         for evidence in chosen:
             if not evidence.subject.agent:
@@ -239,11 +241,7 @@ class _Evaluation:
         decision = judging.decide(evidence, incident)
         while decision.state and decision.reason is Reason.BREACHED:
             tier = decision.state.tier
-            agents = [
-                each.agent
-                for each, at in agents_tiers.items()
-                if each.tool == subject.tool and at.rank >= tier.rank
-            ]
+            agents = whole.agents_at(tier, agents_tiers)
             if not whole.is_explained_by(agents, tier):
                 break
             if tier is Tier.ONCALL:

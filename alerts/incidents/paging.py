@@ -16,7 +16,7 @@ from alerts.core.evaluator import Tier
 from alerts.delivery import queue
 from alerts.incidents import announcing, parts
 from alerts.incidents.batch import Batch
-from alerts.metrics.registry import GaugeMetric
+from alerts.metrics.registry import TEST_CALL, GaugeMetric
 from alerts.models import Destination, Incident, Rule, Silence
 from common.formatting import clock
 from monitoring.figures.definitions import UNSERVED
@@ -149,7 +149,8 @@ def _assign_group(incident: Incident, by_id: Mapping[int, Incident], now: dateti
         incident.page_id = incident.pk
         return
     first = by_id[member.page_id]
-    _page_again_if_recovering([e for e in members if e.page_id == first.pk], incident, now)
+    group = [each for each in members if each.page_id == first.pk]
+    _page_again_if_new_failure(first, group, incident, now)
     incident.page_id = first.pk
     incident.acknowledge(member.acknowledged_by, member.acknowledged_at, member.acknowledged_until)
     words = f"It joined the group of incident {first.pk}, {first.title}, so only ops is told."
@@ -170,14 +171,22 @@ def _note_if_no_destination(
         incident.why_unpaged = "" if reachable else _NO_DESTINATION
 
 
-def _page_again_if_recovering(group: Sequence[Incident], joining: Incident, now: datetime) -> None:
-    """Voids a group's acknowledgement if all its members were recovering when another joined.
+def _page_again_if_new_failure(
+    first: Incident, group: Sequence[Incident], joining: Incident, now: datetime
+) -> None:
+    """Voids a group's acknowledgement if an incident joins it after the worst seemed to be over.
 
-    The joining incident is then a new failure, and whoever acknowledged may be asleep again.
+    Whoever acknowledged may be asleep again. The worst seems over if every member is recovering.
+    It also does if some have left, and the new incident is about an agent that none of the rest
+    is about, as when one line stays dead after an outage.
     """
-    if all(each.acknowledged_at and each.is_recovering for each in group):
+    if not all(each.acknowledged_at for each in group):
+        return
+    is_another_agent = joining.agent_name not in {None, *(each.agent_name for each in group)}
+    one_has_left = first.all_clear is not None
+    if all(each.is_recovering for each in group) or (one_has_left and is_another_agent):
         for each in group:
-            words = f"The acknowledgement is void: this looked well again when {joining} joined."
+            words = f"The acknowledgement is void: this was easing when {joining} joined."
             each.note("acknowledgement_void", words, now)
             each.clear_acknowledgement()
 
@@ -188,13 +197,18 @@ def _member_to_join(
     """Returns a present member of a group that `incident` can join.
 
     The group that `incident` itself began comes first. In any other, the member must not be
-    silenced, or a silence on one rule would hide every other rule.
+    silenced, or a silence on one rule would hide every other rule. Nor may the group have another
+    kind of fault: a booking service can be down for hours, and must not hide a dead line.
     """
     if own := next((each for each in members if each.page_id == incident.pk), None):
         return own
     with_a_tool = {each.page_id for each in members if each.tool_name}
+    fault = _at_fault(incident)
+    unrelated = {each.page_id for each in members if fault and _at_fault(each) not in (None, fault)}
     for member in members:
         if member.silenced or not (_can_be_grouped(incident) and _can_be_grouped(member)):
+            continue
+        if member.page_id in unrelated:
             continue
         if (
             _covers(member, incident)
@@ -204,6 +218,18 @@ def _member_to_join(
         ):
             return member
     return None
+
+
+def _at_fault(incident: Incident) -> str | None:
+    """Returns whether a tool, a transfer or the calls' connections are at fault, if that is known.
+
+    A test call can fail, and a caller can give up waiting, for more than one of them.
+    """
+    if incident.rule.key == TEST_CALL or incident.blamed == Problem.GAVE_UP:
+        return None
+    if incident.tool_name or incident.blamed == Problem.TOOL_FAILED:
+        return "tool"
+    return "transfer" if incident.blamed == Problem.TRANSFER_UNANSWERED else "connection"
 
 
 def _covers(member: Incident, incident: Incident) -> bool:

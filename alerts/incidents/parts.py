@@ -5,7 +5,7 @@ is the other way round: each agent's incident is a *part* of the one about all a
 nobody, and closes with it.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -15,7 +15,8 @@ from alerts.core import spread
 from alerts.core.evaluator import Reason, Tier, breaching_run
 from alerts.metrics import sampled
 from alerts.metrics.evidence import Evidence, Gatherer, GaugeEvidence, SampleEvidence
-from alerts.models import Change, Delivery, Incident
+from alerts.models import Change, Delivery, Incident, Subject
+from monitoring.figures.definitions import LOST_IN_A_ROW
 
 
 class AllAgents:
@@ -30,6 +31,24 @@ class AllAgents:
         self.incident: Incident | None = None
         self.tier: Tier | None = None  # the higher of its tiers before and after this evaluation
 
+    @property
+    def _explained_by(self) -> list[Subject]:
+        """The subjects whose agents' incidents can account for a breach of this one.
+
+        A dead line's calls all have outages, so its `lost_in_a_row` accounts for those too.
+        """
+        evidence = self.evidence
+        counts_outages = isinstance(evidence, SampleEvidence) and (
+            evidence.metric.alerting.blames_outages
+        )
+        return [evidence.subject, *([Subject(LOST_IN_A_ROW.key)] if counts_outages else [])]
+
+    def agents_at(self, tier: Tier, tiers: Mapping[Subject, Tier]) -> list[str]:
+        """Returns the agents whose incidents are at a tier or above, and may explain a breach."""
+        wanted = self._explained_by
+        reached = (each for each, at in tiers.items() if each.agent and at.rank >= tier.rank)
+        return sorted({each.agent for each in reached if each.for_all_agents() in wanted})
+
     def is_explained_by(self, agents: Collection[str], tier: Tier) -> bool:
         """Returns whether a breach is only the trouble of a few agents that have incidents.
 
@@ -41,7 +60,7 @@ class AllAgents:
         if isinstance(evidence, GaugeEvidence):
             found = (self._gauges[name].plain(tier) for name in agents if name in self._gauges)
             return evidence.plain(tier) in found
-        cutoffs = self._gatherer.agents_cutoffs(evidence.subject)
+        cutoffs = self._gatherer.agents_cutoffs(self._explained_by)
         since = self._window_start(evidence, tier)
         if not agents and all(cutoff <= since for cutoff in cutoffs.values()):
             return False

@@ -128,12 +128,14 @@ class Gatherer:
     def move_cutoff(self, subject: Subject) -> None:
         self._eased[subject] = self.now
 
-    def agents_cutoffs(self, of_all: Subject) -> dict[str, datetime]:
-        """Returns the own cutoff of each agent that is within a subject and has one."""
-        eased = self._eased.items()
-        return {
-            each.agent: at for each, at in eased if each.agent and each.for_all_agents() == of_all
-        }
+    def agents_cutoffs(self, of_all: Collection[Subject]) -> dict[str, datetime]:
+        """Returns the latest own cutoff of each agent that has one within some subjects."""
+        eased = sorted(
+            (at, each.agent)
+            for each, at in self._eased.items()
+            if each.agent and each.for_all_agents() in of_all
+        )
+        return {agent: at for at, agent in eased}
 
     def gather(self, watches: Sequence[Watch]) -> list[Evidence]:
         """Returns the evidence of each watch. They must all be of one metric."""

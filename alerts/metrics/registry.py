@@ -19,6 +19,7 @@ from monitoring.figures.definitions import FIGURES, HEAP
 from monitoring.figures.kinds import Alerting, RowFigure, Streak
 
 MONITORING_DOWN = "monitoring_down"
+TEST_CALL = "test_call"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,7 +186,7 @@ _GAUGES = (
         highest_threshold=no_calls.HIGHEST_THRESHOLD,
     ),
     GaugeMetric(
-        key="test_call",
+        key=TEST_CALL,
         title="Test calls failing",
         unit="test calls",
         # One pass resolves it. It has no data only once the agent's schedule is off.
