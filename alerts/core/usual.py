@@ -77,6 +77,17 @@ class Usual:
         self._variations: dict[int, float] = {}
         self._daily: dict[int, float] = {}
 
+    def moved_on(self, counts: Counts, last: int) -> "Usual":
+        """Returns the usual calls up to a later quarter, given counts whose last day is newer.
+
+        What has been worked out lately is kept, because it rests on earlier weeks.
+        """
+        later, oldest = Usual(counts, self._calendar, last), last - DAY_QUARTERS
+        later._quarters = {each: found for each, found in self._quarters.items() if each > oldest}
+        if (day := last // DAY_QUARTERS) in self._variations:
+            later._variations[day] = self._variations[day]
+        return later
+
     def is_known(self, time: float) -> bool:
         """Returns whether the history reaches back far enough to say what is usual at a time."""
         return len(self._weeks(quarter_of(time))) >= WEEKS_NEEDED

@@ -167,11 +167,15 @@ def _histories(
         and kept.unbroken_since == unbroken_since
         and reread_from <= kept.after <= after
     }
-    fresh = usual_calls.read([name for name in names if name not in old], first, after)
+    last, new = after + EXACT_QUARTERS, [name for name in names if name not in old]
+    fresh = {
+        name: Usual(counts, usual_calls.calendar(), last)
+        for name, counts in usual_calls.read(new, first, after).items()
+    }
     behind = [name for name, kept in old.items() if kept.after < after]
     for name, latest in usual_calls.read(behind, reread_from, after).items():
-        fresh[name] = old[name].usual.counts.updated(first, latest)
-    for name, counts in fresh.items():
-        usual = Usual(counts, usual_calls.calendar(), after + EXACT_QUARTERS)
+        usual = old[name].usual
+        fresh[name] = usual.moved_on(usual.counts.updated(first, latest), last)
+    for name, usual in fresh.items():
         old[name] = _kept[name] = _Kept(usual, after, unbroken_since)
     return {name: kept.usual for name, kept in old.items()}

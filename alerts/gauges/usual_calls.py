@@ -50,6 +50,8 @@ def by_step(
 
 def read(agent_names: Collection[str | None], first: int, after: int) -> dict[str | None, Counts]:
     """Returns each agent's calls in a range of quarters, in one query. None is all agents."""
+    if not agent_names:
+        return {}
     scopes = {
         rollups.ALL_AGENTS if name is None else rollups.AGENT + name: name for name in agent_names
     }

@@ -6,20 +6,20 @@ An evaluation and the messages that it queues are one transaction.
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple
 
 from django.db import InterfaceError, OperationalError, connection, transaction
 
-from alerts.core import turns
 from alerts.core.evaluator import Decision, Reason, Tier, highest
 from alerts.gauges.scope import EVALUATION
 from alerts.incidents import explaining, judging, lock, paging, watches, wording
 from alerts.incidents.batch import Batch
+from alerts.incidents.choosing import Chooser
 from alerts.incidents.parts import AllAgents
-from alerts.metrics import latest, readings, sampled
+from alerts.metrics import latest, readings
 from alerts.metrics.evidence import Evidence, Gatherer, GaugeEvidence
-from alerts.metrics.registry import METRICS, MONITORING_DOWN, SampledMetric
+from alerts.metrics.registry import METRICS, MONITORING_DOWN
 from alerts.models import Incident, Latest, Rule, Subject, Watch
 from bridge.models import Agent
 from monitoring.figures.definitions import LOST_IN_A_ROW, UNSERVED
@@ -28,8 +28,6 @@ from monitoring.problems import Problem
 
 logger = logging.getLogger(__name__)
 
-# A bad sample makes its agent urgent for this long, because records can be stored a little late.
-URGENT_FOR = timedelta(minutes=1)
 # The queries are small and read only recent rows, which are in memory. By default Postgres would
 # compile them, start processes for them, or scan a whole table to save a few thousand look-ups.
 _PLANNING = """
@@ -88,46 +86,46 @@ class _Evaluation:
                 )
                 opened[subject] = opened_at
         self._gatherer = Gatherer(self._rules, now, opened)
-        self._judged_at: dict[str, dict[Subject, float]] = defaultdict(dict)
-        for key, *names, at in Latest.objects.values_list(
-            "key", "agent", "tool", sampled.epoch("at")
-        ):
-            self._judged_at[key][Subject(key, *names)] = at
+        self._chooser = Chooser(self._gatherer)
         self._all_agents: dict[Subject, AllAgents] = {}
 
     def run(self) -> bool:
         """Returns whether every metric could be evaluated. One that fails holds up no other."""
-        complete, incidents = True, []
+        complete = True
+        incidents: list[Incident] = []
+        seen: list[Latest] = []
         for key in [key for key in METRICS if key in self._rules]:
             try:
                 with transaction.atomic():
-                    incidents += self._evaluate(key)
+                    judged, its_incidents = self._evaluate(key)
+                    seen += latest.as_rows(judged, self._now)
+                    incidents += its_incidents
             except (OperationalError, InterfaceError):
                 raise
             except Exception:
                 logger.exception("Could not evaluate the rule %s", key)
                 self._all_agents = {s: e for s, e in self._all_agents.items() if s.key != key}
                 complete = False
+        latest.save(seen)
         explaining.explain_due(incidents, self._now)
         return complete
 
-    def _evaluate(self, key: str) -> list[Incident]:
-        """Judges one metric's watches, and returns their incidents."""
+    def _evaluate(self, key: str) -> tuple[list[Evidence], list[Incident]]:
+        """Judges one metric's watches, and returns their evidence and their incidents."""
         firing, batch = self._firing[key], Batch(self._now)
         if key == MONITORING_DOWN and not firing:
-            return []  # only a node's watchdog can open this incident
+            return [], []  # only a node's watchdog can open this incident
         # A rule that is off has no watches, so switching off a rule that fails stops the failure.
         watched = watches.of_metric(
             self._rules[key], self._agents, [each.watch for each in firing], self._now
         )
-        if gone := self._judged_at[key].keys() - watched.keys():
-            latest.delete(gone)
+        self._chooser.forget_all_but(key, watched)
         unwatched = [each for each in firing if watched.get(each.watch.subject) != each.watch]
         self._close(_in_full(unwatched), batch)
         outlines = {e.watch.subject: e for e in firing if watched.get(e.watch.subject) == e.watch}
         incidents = {i.subject: i for i in _in_full(e for e in outlines.values() if not e.is_part)}
         parts = {subject: each for subject, each in outlines.items() if each.is_part}
-        chosen, of_every_watch = self._gather([*watched.values()], incidents, parts)
+        chosen, of_every_watch = self._chooser.gather([*watched.values()], incidents, parts)
         loaded = _in_full(parts[each.subject] for each in chosen if each.subject in parts)
         incidents |= {each.subject: each for each in loaded}
         chosen = [e for e in chosen if e.subject not in incidents or incidents[e.subject].is_known]
@@ -135,9 +133,9 @@ class _Evaluation:
         # Agents are decided first, because their incidents may account for a breach by all agents.
         of_agents = [each for each in chosen if each.subject.agent]
         decisions = {e.subject: judging.decide(e, incidents.get(e.subject)) for e in of_agents}
-        dead_lines = [e for e in self._firing[LOST_IN_A_ROW.key] if not e.is_part]
-        tiers = {e.watch.subject: Tier.read(e.tier) for e in dead_lines if key != LOST_IN_A_ROW.key}
-        tiers |= {s: Tier.read(i.tier) for s, i in outlines.items()}
+        runs = self._firing[LOST_IN_A_ROW.key] if key != LOST_IN_A_ROW.key else []
+        relevant = [*outlines.values(), *(each for each in runs if not each.is_part)]
+        tiers = {each.watch.subject: Tier.read(each.tier) for each in relevant}
         tiers |= {s: each.state.tier for s, each in decisions.items() if each.state}
         for evidence in chosen:
             if not evidence.subject.agent:
@@ -150,11 +148,10 @@ class _Evaluation:
             self._judge_agent(evidence, decisions[evidence.subject], incidents, reported, batch)
         batch.store()
 
-        latest.save(chosen, self._now)
         gauges = (each for each in chosen if isinstance(each, GaugeEvidence))
         changed = (e for e in gauges if not e.unchanged_since and not e.metric.history)
         readings.save(((each.watch, each.reading) for each in changed), self._now)
-        return list(incidents.values())
+        return chosen, list(incidents.values())
 
     def _close(self, unwatched: Sequence[Incident], batch: Batch) -> None:
         """Closes the incidents that their rules no longer watch."""
@@ -165,67 +162,6 @@ class _Evaluation:
                 batch.change_tier(incident, decision, f"{incident.title}: closed, because {why}.")
                 if moves_cutoff:
                     self._gatherer.move_cutoff(incident.subject)
-
-    def _gather(
-        self,
-        watched: Sequence[Watch],
-        incidents: dict[Subject, Incident],
-        parts: Collection[Subject],
-    ) -> tuple[list[Evidence], list[Evidence]]:
-        """Returns the evidence of the watches to judge now, and for a gauge that of every agent."""
-        if not watched:
-            return [], []
-        metric = watched[0].rule.metric
-        if isinstance(metric, SampledMetric):
-            suspects: Collection[Subject] = ()
-            if turns.must_choose(len(watched)):
-                last = max(self._judged_at[metric.key].values(), default=self._now.timestamp())
-                since = min(datetime.fromtimestamp(last, UTC), self._now) - URGENT_FOR
-                since = max(since, self._now - sampled.LONGEST_STRETCH)
-                suspects = sampled.subjects(metric, since, only_bad=True)
-            return self._gatherer.gather(self._choose(watched, suspects, incidents)), []
-        read = {
-            e.subject: e for e in self._gatherer.gather(watched) if isinstance(e, GaugeEvidence)
-        }
-        suspects = {subject for subject, each in read.items() if each.is_breached} - {*parts}
-        chosen = [read[each.subject] for each in self._choose(watched, suspects, incidents)]
-        agents = [each.subject.agent for each in chosen]
-        for row in Latest.objects.filter(key=metric.key, agent__in=agents):
-            read[Subject(row.key, row.agent)].last = row
-        return list(chosen), [each for each in read.values() if each.subject.agent]
-
-    def _choose(
-        self,
-        watched: Sequence[Watch],
-        suspects: Collection[Subject],
-        incidents: dict[Subject, Incident],
-    ) -> list[Watch]:
-        """Chooses the watches to judge now. With an agent's comes the one on all agents.
-
-        `incidents` holds those that are not parts.
-        """
-        times = self._judged_at[watched[0].rule.key]
-
-        def is_urgent(watch: Watch) -> bool:
-            incident = incidents.get(watch.subject)
-            if incident and incident.tier != Tier.RECORD:
-                return True
-            if watch.subject not in suspects:
-                return False
-            # While all agents are at `oncall`, one more of them would page nobody.
-            whole = incidents.get(watch.subject.for_all_agents())
-            return not (whole and whole.tier == Tier.ONCALL and not whole.is_recovering)
-
-        def judged_at(watch: Watch) -> float:
-            return times.get(watch.subject, 0.0)
-
-        of_all = {each.subject: each for each in watched if not each.subject.agent}
-        chosen = turns.choose(
-            [each for each in watched if each.subject.agent], is_urgent, judged_at
-        )
-        wanted = {each.subject.for_all_agents() for each in chosen}
-        wanted |= {each.subject for each in turns.choose([*of_all.values()], is_urgent, judged_at)}
-        return [*(each for subject, each in of_all.items() if subject in wanted), *chosen]
 
     def _judge_all_agents(
         self,

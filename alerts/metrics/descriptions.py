@@ -9,7 +9,7 @@ from alerts.metrics import sampled
 from alerts.metrics.evidence import Evidence, GaugeEvidence, SampleEvidence
 from bridge import causes
 from common.formatting import clock, duration, show
-from monitoring.figures.definitions import UNSERVED
+from monitoring.figures.definitions import PROBLEM
 from monitoring.problems import Problem
 
 _PROBLEMS: dict[str, str] = {
@@ -138,13 +138,13 @@ def _commonest_cause(evidence: SampleEvidence, found: sampled.Culprit) -> str:
     """Returns a sentence such as "book_table did not run in 16 calls"."""
     metric = evidence.metric
     count = f"{found.samples:,} {metric.figure.noun_for(found.samples)}"
-    if metric.key == UNSERVED.key:
-        return f"the commonest problem, in {count}, was that {_PROBLEMS[found.name]}"
-    blame = sampled.blame(metric)
+    blame = metric.alerting.blame
     if blame is None:
         how_often = f"in {count}" if metric.noun == "calls" else show(found.samples, "times")
         return f"the {found.leg} leg failed {how_often} because {causes.meaning(found.name).words}"
     column, sentence = blame
+    if column == PROBLEM:
+        return sentence.format(count=count, name=_PROBLEMS[found.name])
     if column != "cause":
         return sentence.format(count=count, name=found.name)
     if found.name.startswith(causes.NEVER_REACHED_PREFIX):

@@ -45,17 +45,22 @@ def of(evidence: Evidence) -> Current:
     return Current(values, "; ".join(dict.fromkeys(each.words for each in found.values())))
 
 
-def save(judged: Iterable[Evidence], now: datetime) -> None:
-    rows = []
+def as_rows(judged: Iterable[Evidence], now: datetime) -> list[Latest]:
+    """Returns what an evaluation saw of some watches, for `save`."""
+    found = []
     for each in judged:
         (key, agent, tool), (values, words) = each.subject, of(each)
         row = Latest(key=key, agent=agent, tool=tool, at=now, values=values, words=words)
         row.unproven, row.since = [], now
         if isinstance(each, GaugeEvidence):
             row.unproven, row.since = sorted(each.unproven), each.unchanged_since or now
-        rows.append(row)
+        found.append(row)
+    return found
+
+
+def save(seen: Iterable[Latest]) -> None:
     Latest.objects.bulk_create(
-        rows,
+        seen,
         update_conflicts=True,
         unique_fields=["key", "agent", "tool"],
         update_fields=["at", "values", "words", "unproven", "since"],

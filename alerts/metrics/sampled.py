@@ -30,7 +30,7 @@ from alerts.metrics.registry import SampledMetric
 from alerts.models import Subject
 from bridge import causes
 from monitoring import problems
-from monitoring.figures.definitions import CALLS, TOOL_FAILURES, UNSERVED, WENT_WELL
+from monitoring.figures.definitions import CALLS, PROBLEM, WENT_WELL
 from monitoring.figures.kinds import LONGEST_CALL, DisruptedShare, Duration, overlaps
 from monitoring.models import Call, Outage
 
@@ -108,12 +108,13 @@ def load(
 ) -> SampleTimeline:
     """Loads every sample from `since` on."""
     rows = _rows(metric, agent_name, tool_name).filter(metric.figure.in_window(since))
+    samples = _samples(metric, rows, ())[()]
     good_calls: list[float] = []
-    if rows.model is Outage:
+    if samples and rows.model is Outage:
         well = CALLS.rows(agent_name).filter(CALLS.dated(since), outcome__in=WENT_WELL)
         ends = well.order_by("-ended_at").values_list(epoch("ended_at"), flat=True)
         good_calls = list(ends[:most_good_calls])
-    return _timeline(metric, policy, _samples(metric, rows, ())[()], good_calls)
+    return _timeline(metric, policy, samples, good_calls)
 
 
 def by_agent(metric: SampledMetric, tool_name: str, since: datetime) -> dict[str, list[Sample]]:
@@ -149,14 +150,14 @@ def culprit(
     figure = metric.figure
     bad = _rows(metric, subject.agent or None, subject.tool)
     bad = bad.filter(figure.in_window(since), figure.bad)
-    if metric.key == UNSERVED.key:
+    column, _ = metric.alerting.blame or ("", "")
+    if column == PROBLEM:
         having = {f"has_{name}": Count("pk", filter=has) for name, has in problems.HAS.items()}
         problem, calls = max(
             zip(problems.HAS, bad.aggregate(**having).values(), strict=True), key=itemgetter(1)
         )
         return Culprit(problem, calls) if calls else None
-    if blamed := blame(metric):
-        column, _ = blamed
+    if column:
         counts = bad.values_list(column).annotate(samples=Count("pk")).order_by(column)
         names, samples = _heaviest(counts, _cause_words if column == "cause" else str)
         return Culprit(names[0], int(samples)) if names else None
@@ -182,13 +183,6 @@ def culprit(
     # The counts cannot be added up, because one call may have had outages with several causes.
     alike = outages.filter(leg=leg, cause__in=[each for each, _ in keys])
     return Culprit(cause, alike.aggregate(samples=count)["samples"], leg)
-
-
-def blame(metric: SampledMetric) -> tuple[str, str] | None:
-    """Returns the column whose commonest value a message names, and the sentence for it."""
-    if metric.key == TOOL_FAILURES.key:
-        return "detail", "the commonest failure was “{name}”, in {count}"
-    return metric.alerting.blame
 
 
 def _heaviest(

@@ -147,8 +147,9 @@ def families(now: datetime) -> Iterator[GaugeMetricFamily]:
             yield family
     meaning = "Agents' and tools' rules that have no series, because there are too many."
     yield GaugeMetricFamily("steadyline_rules_left_out", meaning, value=left_out)
-    incidents = GaugeMetricFamily("steadyline_open_incidents", "Open incidents.", labels=["tier"])
-    stored = Incident.objects.filter(resolved_at=None).values_list("tier", flat=True)
+    meaning = "Open incidents, except those that are part of one about all agents."
+    incidents = GaugeMetricFamily("steadyline_open_incidents", meaning, labels=["tier"])
+    stored = Incident.objects.filter(resolved_at=None, part_of=None).values_list("tier", flat=True)
     tiers = Counter(map(Tier.read, stored))
     for tier in Tier:
         incidents.add_metric([tier], tiers[tier])

@@ -44,6 +44,7 @@ from monitoring.node_liveness import NODE_LIVE_FOR
 
 BYTES_PER_MB = 1024 * 1024
 WENT_WELL = (Outcome.COMPLETED, Outcome.TRANSFERRED)
+PROBLEM = "problem"  # In `Alerting.blame`, it stands for the columns that show a call's problems.
 
 # What is counted, and by which time it is dated
 
@@ -149,10 +150,16 @@ UNSERVED = define(
         source=CALLS,
         where=problems.COUNTS_IN_SERVED_RATE,
         matches=problems.UNSERVED,
-        phrase="{total} of {samples} callers were not served",
+        phrase="{total} of {samples} {noun} went unserved",
         list_title="Calls whose callers were not served",
         alerting=Alerting(
-            record=3, ops=8, oncall=20, minimum=100, oncall_minimum=40, each_agent=True
+            record=3,
+            ops=8,
+            oncall=20,
+            minimum=100,
+            oncall_minimum=40,
+            each_agent=True,
+            blame=(PROBLEM, "the commonest problem, in {count}, was that {name}"),
         ),
         tile=False,
         chart=False,
@@ -199,6 +206,7 @@ TOOL_FAILURES = define(
             oncall_minimum=10,
             for_each="name",
             oncall_in_a_row=6,
+            blame=("detail", "the commonest failure was “{name}”, in {count}"),
         ),
         outputs=[
             Output("samples", "tool_runs"),

@@ -131,6 +131,8 @@ def test_line_that_stays_broken_after_an_outage_is_reported():
     lost(20, LINES)
     evaluate(25)
     assert "It stands for the incidents of " in bodies("oncall")[0]["summary"]
+    [counted] = [each for each in rule_status.families(at(25)) if "open_incidents" in each.name]
+    assert sum(each.value for each in counted.samples) == 1
     served(40, LINES[1:])
     evaluate(45, 170)
     assert (firing(), told("oncall")) == ([], [PAGE, CLEAR])
@@ -362,7 +364,7 @@ def test_admin_api_and_prometheus_show_the_agents_in_trouble(admin_client, monke
     add_calls(0, good=91, agent_name="Shibuya")
     lost(20, ["Ginza"], each=9)
     evaluate(25)
-    words = "9 of 100 callers were not served in 5 min (9%); an incident is open for Ginza"
+    words = "9 of 100 calls went unserved in 5 min (9%); an incident is open for Ginza"
     assert words in admin_client.get("/admin/alerts/rule/").text
     assert 'name="each_agent"' in admin_client.get(rule_url("unserved")).text
     assert 'name="each_agent"' not in admin_client.get(rule_url("heap")).text
