@@ -84,8 +84,7 @@ class Usual:
         """
         later, oldest = Usual(counts, self._calendar, last), last - DAY_QUARTERS
         later._quarters = {each: found for each, found in self._quarters.items() if each > oldest}
-        if (day := last // DAY_QUARTERS) in self._variations:
-            later._variations[day] = self._variations[day]
+        later._variations = dict(sorted(self._variations.items())[-1:])
         return later
 
     def is_known(self, time: float) -> bool:

@@ -31,6 +31,8 @@ LOWEST_THRESHOLD, HIGHEST_THRESHOLD = lulls.SUSPECT_ODDS, lulls.HIGHEST_ODDS / 1
 # The latest calls are read from the records, for their exact times, and the rest from the roll-ups.
 EXACT_QUARTERS = 2 * HOUR_QUARTERS
 KEPT_QUARTERS = usual_calls.HISTORY_QUARTERS + quarter_of(lulls.LONGEST_LULL_SECONDS)
+# An evaluation brings this many histories up to date. The others may lag for so many quarters.
+REREAD_AT_ONCE, LAG_QUARTERS = 50, 2 * HOUR_QUARTERS
 # After a break in the evaluations, as when Postgres was away, spools get this long to be stored.
 CATCH_UP = timedelta(minutes=5)
 # The list of calls begins this long before the lull, so that it shows the last calls that came.
@@ -58,12 +60,12 @@ def read(scope: Scope) -> Finding | None:
         return Finding(1, "Calls cannot be counted while no node is running", proven=False)
     if unbroken_since is None:
         return Finding(1, "Calls cannot be counted until their records catch up", proven=False)
-    exact_from = quarter_of(now) - EXACT_QUARTERS
     # A rule's form asks about one subject. An evaluation goes on to a second, and then wants all.
     asked: list[str | None] = scope.once(_asked_about)
     asked.append(name)
     names = scope.once(_subjects) if len(asked) > 1 else frozenset([name])
-    usual = scope.once(_histories, names, exact_from, unbroken_since)[name]
+    histories = scope.once(_histories, names, quarter_of(now) - EXACT_QUARTERS, unbroken_since)
+    usual, exact_from, _ = histories[name]
     if not usual.is_known(now):
         return None
     arrivals = Arrivals(exact_from, scope.once(_start_times, exact_from, scope.now).get(name, ()))
@@ -153,11 +155,12 @@ def _start_times(first: int, now: datetime) -> dict[str | None, list[float]]:
 
 def _histories(
     names: Collection[str | None], after: int, unbroken_since: datetime
-) -> dict[str | None, Usual]:
-    """Returns some agents' histories, up to the quarter `after`.
+) -> dict[str | None, _Kept]:
+    """Returns some agents' histories, up to the quarter `after` or nearly.
 
     Weeks of roll-ups take too long to read in each evaluation. So they are read once, and each
-    quarter of an hour only their last day is read again, which also picks up late records.
+    quarter of an hour only their last day is read again, which also picks up late records. With
+    hundreds of agents, that is spread over several evaluations.
     """
     first, reread_from = after - KEPT_QUARTERS, after - DAY_QUARTERS
     old = {
@@ -167,15 +170,18 @@ def _histories(
         and kept.unbroken_since == unbroken_since
         and reread_from <= kept.after <= after
     }
-    last, new = after + EXACT_QUARTERS, [name for name in names if name not in old]
+    last = after + EXACT_QUARTERS + LAG_QUARTERS
+    new = [name for name in names if name not in old]
     fresh = {
         name: Usual(counts, usual_calls.calendar(), last)
         for name, counts in usual_calls.read(new, first, after).items()
     }
     behind = [name for name, kept in old.items() if kept.after < after]
-    for name, latest in usual_calls.read(behind, reread_from, after).items():
+    overdue = [name for name in behind if old[name].after < after - LAG_QUARTERS]
+    due = {*overdue, *behind[:REREAD_AT_ONCE]}
+    for name, latest in usual_calls.read(due, reread_from, after).items():
         usual = old[name].usual
         fresh[name] = usual.moved_on(usual.counts.updated(first, latest), last)
     for name, usual in fresh.items():
         old[name] = _kept[name] = _Kept(usual, after, unbroken_since)
-    return {name: kept.usual for name, kept in old.items()}
+    return old

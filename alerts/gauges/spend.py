@@ -1,7 +1,6 @@
 """The gauge `spend`: what the calls of the last hour have cost."""
 
-from django.urls import reverse
-
+from alerts import links
 from alerts.gauges.scope import Finding, Scope
 from common.formatting import duration, show
 from monitoring import cost
@@ -22,6 +21,5 @@ def read(scope: Scope) -> Finding | None:
     )
     if spent.unpriced_calls:
         words += f", and {spent.unpriced_words}"
-    query = {"agent": scope.agent_name, "from": int(scope.window_start.timestamp())}
-    path = reverse("calls", query={name: value for name, value in query.items() if value})
+    path = links.calls_path("", int(scope.window_start.timestamp()), scope.agent_name)
     return Finding(spent.dollars, words, calls_path=path)

@@ -3,9 +3,11 @@
 An evaluation and the messages that it queues are one transaction.
 """
 
+import gc
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
 
@@ -56,11 +58,22 @@ def evaluate_all(now: datetime) -> bool:
             return False
         with connection.cursor() as cursor:
             cursor.execute(_PLANNING)
-        complete = _Evaluation(now).run()
+        with _without_garbage_collection():
+            complete = _Evaluation(now).run()
         paging.bring_up_to_date(now)
         if complete:
             Routine.ran(EVALUATION, now)
     return complete
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """An evaluation makes so many short-lived objects that it would set off a full collection."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class _Evaluation:

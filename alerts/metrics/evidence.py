@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from operator import attrgetter
@@ -147,8 +148,8 @@ class Gatherer:
         return list(self._gauges(metric, watches))
 
     def _samples(self, metric: SampledMetric, watches: Sequence[Watch]) -> Iterator[SampleEvidence]:
-        of_agents = {each.subject: self._policy(each) for each in watches if each.subject.agent}
-        of_all = {each.subject: self._policy(each) for each in watches if not each.subject.agent}
+        of_agents = {each.subject: self._to_load(each) for each in watches if each.subject.agent}
+        of_all = {each.subject: self._to_load(each) for each in watches if not each.subject.agent}
         timelines = sampled.latest_of_each(metric, of_agents, self.now)
         if metric.per_tool:
             timelines |= sampled.latest_of_each(metric, of_all, self.now)
@@ -167,6 +168,11 @@ class Gatherer:
             results = {read: read(scope) for read in distinct}
             findings = {tier: found for tier, read in reads.items() if (found := results[read])}
             yield GaugeEvidence(metric, findings, watch, self._policy(watch), cutoff, self.now)
+
+    def _to_load(self, watch: Watch) -> Policy:
+        """Returns the policy by which to load samples. Only an open incident has a quiet time."""
+        policy = self._policy(watch)
+        return policy if watch.subject in self._opened else replace(policy, quiet_seconds=0)
 
     def _policy(self, watch: Watch) -> Policy:
         """Returns a rule's policy. Hundreds of agents' rules may have the same settings."""

@@ -183,3 +183,12 @@ def test_usual_hours_follow_daylight_saving(settings):
         add_history("all", 5, nine, nine + timedelta(hours=1))
     nine = datetime(2026, 3, 9, 13, tzinfo=UTC)
     assert usual_calls.by_step(nine, timedelta(hours=1), 2) == [20, 0]
+
+
+def test_history_that_waits_its_turn_to_be_reread_gives_the_same_reading(monkeypatch):
+    read(0)
+    monkeypatch.setattr(no_calls, "REREAD_AT_ONCE", 0)
+    lagging, overdue = read(HOUR), read(3 * HOUR)
+    for seconds, found in [(HOUR, lagging), (3 * HOUR, overdue)]:
+        no_calls.forget()
+        assert 100 < found.value == pytest.approx(read(seconds).value)

@@ -49,7 +49,7 @@ def test_every_agent_is_read_from_the_same_two_queries(django_assert_num_queries
             for agent in ("Ginza", "Azure", "Idle")
         )
     assert (ginza.value, azure, idle.value) == (8, None, 0)
-    assert ginza.calls_path == f"/calls/?agent=Ginza&from={epoch(3600):.0f}"
+    assert ginza.calls_path == f"/calls/?from={epoch(3600):.0f}&agent=Ginza"
 
 
 def test_prometheus_has_no_dollars_for_an_agent_of_unknown_cost():
