@@ -79,6 +79,19 @@ def skip_jit() -> None:
         cursor.execute("SET LOCAL jit = off")
 
 
+def plan_short_queries() -> None:
+    """Has Postgres plan this transaction's queries as ones that read few rows, which are in memory.
+
+    By default it would compile them, start processes for them, or walk a whole table or index to
+    save a few thousand look-ups.
+    """
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0; "
+            "SET LOCAL random_page_cost = 1.1; SET LOCAL enable_mergejoin = off"
+        )
+
+
 def is_migrated() -> bool:
     """Returns whether every migration is applied, without which tables may not match models."""
     from django.db.migrations.executor import MigrationExecutor  # A node starts faster without it.

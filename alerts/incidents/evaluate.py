@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import InterfaceError, OperationalError, transaction
 
 from alerts.core.evaluator import Decision, Reason, Tier, highest
 from alerts.gauges.scope import EVALUATION
@@ -24,19 +24,12 @@ from alerts.metrics.evidence import Evidence, Gatherer, GaugeEvidence
 from alerts.metrics.registry import METRICS, MONITORING_DOWN
 from alerts.models import Incident, Latest, Rule, Subject, Watch
 from bridge.models import Agent
+from common import db
 from monitoring.figures.definitions import LOST_IN_A_ROW, UNSERVED
 from monitoring.models import Routine
 from monitoring.problems import Problem
 
 logger = logging.getLogger(__name__)
-
-# The queries are small and read only recent rows, which are in memory. By default Postgres would
-# compile them, start processes for them, or scan a whole table to save a few thousand look-ups.
-_PLANNING = """
-    SET LOCAL jit = off;
-    SET LOCAL max_parallel_workers_per_gather = 0;
-    SET LOCAL random_page_cost = 1.1
-"""
 
 
 class _Firing(NamedTuple):
@@ -56,8 +49,7 @@ def evaluate_all(now: datetime) -> bool:
     with transaction.atomic():
         if not lock.take(wait=False):
             return False
-        with connection.cursor() as cursor:
-            cursor.execute(_PLANNING)
+        db.plan_short_queries()
         with _without_garbage_collection():
             complete = _Evaluation(now).run()
         paging.bring_up_to_date(now)

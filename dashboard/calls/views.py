@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required, permission_required
+from django.db import transaction
 from django.db.models import Count
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
@@ -16,6 +17,7 @@ from bridge.call.events import Order
 from bridge.models import Agent
 from bridge.ownership import orders
 from bridge.records import Outcome
+from common import db
 from dashboard.calls import export, transfers, verdict
 from dashboard.calls.search import HEADINGS, RING_BACK, Search, cursor
 from dashboard.calls.timeline import Timeline
@@ -38,6 +40,12 @@ def calls(request: HttpRequest, as_csv: bool = False) -> HttpResponseBase:
     search = Search(request.GET, may_see)
     if as_csv and search.is_valid():
         return export.response(request, search.all_calls(), may_see, search.zone)
+    return _list_of_calls(request, search)
+
+
+@transaction.atomic
+def _list_of_calls(request: HttpRequest, search: Search) -> HttpResponse:
+    db.plan_short_queries()
     rows = list(search.calls(PAGE_ROWS + 1, request.GET.get("before", "")))
     if [call.id.lower() for call in rows] == [request.GET.get("q", "").strip().lower()]:
         return redirect(rows[0])  # the search was for this call's CallSid

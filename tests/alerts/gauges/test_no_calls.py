@@ -57,7 +57,9 @@ def read(seconds, name="Ginza", **history):
 
 
 @pytest.fixture(autouse=True)
-def two_lines(webhooks):
+def two_lines(webhooks, monkeypatch):
+    # The history is only this rule's roll-up, so summing its records again would take seconds.
+    monkeypatch.setattr(rollups, "_catch_up", lambda: False)
     no_calls.forget()
     add_history("all", 6, at(-30 * DAY), at(-2 * HOUR))
     add_agent("Ginza")
