@@ -88,7 +88,7 @@ async def test_admin_adds_and_tests_a_destination_and_previews_a_rule(
     assert "A test from admin" in receiver.messages("slack")[0]["text"]
 
     await page.goto(f"{product.url}/admin/alerts/rule/")
-    await page.get_by_role("link", name="Disconnect rate").click()
+    await page.locator("#result_list").get_by_role("link", name="Disconnect rate").click()
     await page.get_by_role("button", name="Preview").click()
     await page.get_by_text("In the last 7 days this would have paged 0 times, as now.").wait_for()
 
