@@ -148,6 +148,7 @@ def test_preview_of_a_gauge_replays_what_the_evaluator_saw(admin_client, monkeyp
     assert answer.startswith("In the last 20 min this would have paged 1 time instead of 2.")
 
 
+@pytest.mark.slow
 def test_replay_makes_the_very_decisions_that_live_evaluation_did():
     keys = ["disconnect_rate", "reconnect_success", "lost_in_a_row"]
     Rule.objects.exclude(key__in=keys).delete()

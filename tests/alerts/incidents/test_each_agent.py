@@ -79,6 +79,7 @@ def test_sole_agent_has_one_incident_for_one_trouble():
 
 
 @pytest.mark.parametrize("own_rules", [False, True])
+@pytest.mark.slow
 def test_outage_as_it_happens_is_one_page_and_a_few_messages(own_rules):
     fleet()
     if own_rules:

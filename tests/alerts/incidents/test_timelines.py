@@ -87,6 +87,7 @@ def test_incident_rises_at_once_and_steps_down_after_its_hold():
     assert Incident.objects.get().peak_tier == "oncall"
 
 
+@pytest.mark.slow
 def test_figure_that_hovers_at_a_threshold_is_one_incident_and_one_message():
     for phase, disrupted in enumerate([11, 9, 11, 9]):
         traffic(phase * 480, (phase + 1) * 480, 100, disrupted)
@@ -108,6 +109,7 @@ def test_quiet_line_clears_after_three_good_calls_and_a_quarter_of_an_hour():
 
 
 @pytest.mark.parametrize("cause", ["no_stream", "no_agent"])
+@pytest.mark.slow
 def test_lost_calls_are_no_sign_of_a_recovery(cause):
     add_calls(0, disrupted=9)
     evaluate(20)
