@@ -1,4 +1,4 @@
-"""Runs every benchmark in turn, which takes about two hours, or those that are named.
+"""Runs every benchmark in turn, which takes about three hours, or those that are named.
 
 The exit status is 1 if one of them fails or misses a target.
 """

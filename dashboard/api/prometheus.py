@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models import Sum
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from bridge import causes
 from bridge.records import Leg
+from common import db
 from dashboard.api import agent_series, rule_status, spend
 from dashboard.testcalls import series as test_call_series
 from monitoring.figures import current, rollups
@@ -21,8 +22,10 @@ from monitoring.models import Node
 from monitoring.privacy import retention
 
 
+@transaction.atomic
 def text(now: datetime) -> str:
     """Returns the body of `/metrics`."""
+    db.plan_short_queries()
     return generate_latest(_Deployment(now)).decode() + agent_series.text()
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from operator import itemgetter
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Q
 from prometheus_client.core import GaugeMetricFamily
 
 from alerts.core.evaluator import Tier
@@ -109,8 +109,9 @@ def _series(now: datetime) -> tuple[list[tuple[Subject, list[TierStatus]]], int]
 
     Those with an open incident come first, and then tools and the oldest rules.
     """
-    firing = Incident.objects.filter(resolved_at=None, rule=OuterRef("pk"))
-    own = Rule.known().exclude(agent=None).order_by(~Exists(firing), "id")
+    # Postgres runs this subquery once, where `Exists` could scan the incidents for every rule.
+    is_firing = Q(pk__in=Incident.objects.filter(resolved_at=None).values("rule"))
+    own = Rule.known().exclude(agent=None).alias(is_firing=is_firing).order_by("-is_firing", "id")
     rules = [*Rule.known().filter(agent=None), *own[:MOST_IN_SERIES]]
     agents = {"", *(rule.agent_name or "" for rule in rules)}
     agents.update(Incident.objects.filter(resolved_at=None).values_list("for_agent", flat=True))
