@@ -27,7 +27,7 @@ async def test_operator_watches_a_fault_and_an_admin_tunes_its_rule(
 
     await page.get_by_role("link", name="Settings").click()
     await page.get_by_role("link", name="Rules").click()
-    await page.get_by_role("link", name="Disconnect rate").click()
+    await page.locator("#result_list").get_by_role("link", name="Disconnect rate").click()
     await page.get_by_label("Minimum for on-call").fill("2")
     await page.get_by_role("button", name="Save", exact=True).click()
     await until(lambda: receiver.messages("oncall"), 30)
