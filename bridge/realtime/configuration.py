@@ -44,7 +44,7 @@ def session(profile: Profile, provider: Provider) -> dict[str, Any]:
 
 
 def _transcription(profile: Profile, provider: Provider) -> dict[str, Any]:
-    model = provider.stamp(profile).transcription_model
+    model = provider.transcriber(profile)
     if model.startswith(_MULTILINGUAL_TRANSCRIBERS):
         return {"model": model, "languages": [profile.language]}
     return {"model": model, "language": profile.language}

@@ -21,10 +21,12 @@ class Provider:
         url = URL(self.url)
         return url if "model" in url.query else url.update_query(model=self.model or model)
 
+    def transcriber(self, profile: Profile) -> str:
+        return self.transcription_model or profile.transcription_model
+
     def stamp(self, profile: Profile) -> Stamp:
         """Returns what would serve an agent's call here. It holds nothing secret from the URL."""
-        url = self.address(profile.model)
-        transcriber = self.transcription_model or profile.transcription_model
+        url, transcriber = self.address(profile.model), self.transcriber(profile)
         return Stamp(url.host_port_subcomponent or "", url.query["model"], transcriber, RELEASE)
 
     @property

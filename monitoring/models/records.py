@@ -26,6 +26,7 @@ from bridge.records import (
     Speaker,
     ToolResult,
 )
+from bridge.testcalls import sandbox
 from bridge.twilio import parties
 from bridge.twilio.statuses import UNANSWERED
 from monitoring.figures.slow_replies import MAY_BE_SLOW
@@ -199,7 +200,7 @@ class Call(Recorded):
 
     @property
     def is_test(self) -> bool:
-        return self.id.startswith(TEST_CALL_PREFIX)
+        return sandbox.is_test(self.id)
 
     @property
     def problems(self) -> list[Problem]:
