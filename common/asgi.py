@@ -1,7 +1,7 @@
 """Plain ASGI responses and streams. Unlike a Django view, none of them holds a thread."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -21,19 +21,25 @@ def request_of(scope: Any) -> ASGIRequest:
     return ASGIRequest({"method": "GET", **scope}, None)  # type: ignore[arg-type]
 
 
-async def respond(send: Any, status: int, content_type: str, text: str) -> None:
+async def respond(
+    send: Any, status: int, content_type: str, text: str, more: Mapping[str, str] | None = None
+) -> None:
+    """Sends a whole response, with any `more` headers."""
     body = text.encode()
     headers = [
         (b"content-type", f"{content_type}; charset=utf-8".encode()),
         (b"content-length", str(len(body)).encode()),
+        *((name.lower().encode(), value.encode()) for name, value in (more or {}).items()),
     ]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 
 
-async def refuse(send: Any, status: int, reason: str) -> None:
+async def refuse(
+    send: Any, status: int, reason: str, more: Mapping[str, str] | None = None
+) -> None:
     """Responds with a JSON error."""
-    await respond(send, status, "application/json", orjson.dumps({"error": reason}).decode())
+    await respond(send, status, "application/json", orjson.dumps({"error": reason}).decode(), more)
 
 
 def event(data: object, **fields: object) -> bytes:

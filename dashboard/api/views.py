@@ -1,5 +1,7 @@
 """Serves `/api/` and `/metrics`, to a login or to the API token."""
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import fields
 from datetime import datetime, timedelta
@@ -27,6 +29,8 @@ MOST_INCIDENTS = 200
 RECENT = timedelta(minutes=15)
 NO_POSTGRES = "Postgres cannot be reached. Calls do not depend on it."
 NOT_LOGGED_IN = "Log in, or send STEADYLINE_API_TOKEN as a bearer token."
+# The key in a request's ASGI scope of the monotonic time at which it arrived, before any queue.
+ARRIVED_AT = "steadyline.arrived_at"
 
 View = Callable[..., HttpResponse]
 
@@ -168,6 +172,27 @@ def rules(request: HttpRequest) -> HttpResponse:
     return HttpResponse(body, content_type="application/json")
 
 
+class _SharedScrape:
+    """Renders `/metrics` once for all the scrapes that were waiting when the rendering began.
+
+    A scrape never gets figures from before it arrived, so no counter can appear to go back.
+    """
+
+    def __init__(self) -> None:
+        self._latest = -math.inf, ""
+
+    def text(self, arrived_at: float) -> str:
+        began_at, text = self._latest
+        if began_at <= arrived_at:
+            began_at, text = time.monotonic(), prometheus.text(timezone.now())
+            self._latest = began_at, text
+        return text
+
+
+_scrape = _SharedScrape()
+
+
 @_for_programs()
 def metrics(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(prometheus.text(timezone.now()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    arrived_at = getattr(request, "scope", {}).get(ARRIVED_AT, math.inf)
+    return HttpResponse(_scrape.text(arrived_at), content_type=CONTENT_TYPE_PLAIN_0_0_4)

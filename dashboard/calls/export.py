@@ -1,8 +1,8 @@
 """Exports calls as CSV, and holds what the other CSV files share with that one.
 
 The calls are sent in batches, so that an export of any size takes little memory, and holds a
-connection only while a batch is being read. Postgres formats them, so that the node, which also
-carries audio, only passes the bytes on.
+connection only while a batch is being read. Postgres formats them, which is faster than Python,
+and leaves the interpreter free to render pages.
 """
 
 import csv
@@ -12,9 +12,8 @@ from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import tzinfo
 
-from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIRequest
-from django.db import close_old_connections, connection, transaction
+from django.db import connection, transaction
 from django.db.models import Case, Q, QuerySet, When
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
@@ -27,13 +26,15 @@ from monitoring.cost import Prices
 from monitoring.models import CALLER_KEY, Call, Moment
 
 BATCH_CALLS = 2000
+# All exports take turns on this many threads, a batch at a time. Postgres does their work at its
+# own priority and not at that of the pages, so each thread can take a whole core from the calls.
+THREADS = 1
 CUT_SHORT = b'"This export was cut short by an error, and some calls are missing."\n'
 
 _CONTENT_TYPE = "text/csv; charset=utf-8"
 # Matches where a spreadsheet would take a cell for a formula. Python and Postgres both read it.
 _FORMULA = r"^(?=[\s\u3000]*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])"
-# However many exports are running, they take no more of the node's connections than this.
-_threads = QueryThreads("export", 2)
+_threads = QueryThreads("export", THREADS)
 
 _JOINS = f"""
     CROSS JOIN LATERAL (
@@ -95,8 +96,6 @@ async def _on_threads(batches: Iterator[bytes]) -> AsyncIterator[bytes]:
     After an error the server drops the connection without ending the response, so that the download
     fails. The last line says so too, for a client that keeps what it has received.
     """
-    # The request's own thread would otherwise keep its connection until the response has ended.
-    await sync_to_async(close_old_connections)()
     try:
         while batch := await _threads.run(lambda: next(batches, b"")):
             yield batch

@@ -1,1 +1,1 @@
-"""Pushes changes to open pages and to API clients. It runs on a node's event loop."""
+"""Pushes changes to open pages and to API clients. It runs in a node's pages process."""

@@ -18,9 +18,10 @@ import orjson
 from django.db import Error
 from django.utils import timezone
 
+from common.db import QueryThreads
 from dashboard.api import views
+from dashboard.live import threads
 from dashboard.live.logins import Logins
-from dashboard.live.threads import QUERIES
 from dashboard.overview import charts, snapshot
 
 logger = logging.getLogger(__name__)
@@ -38,10 +39,13 @@ class CachedParts:
     A part that has not changed stays the same object, so `is` finds the parts that a viewer lacks.
     """
 
-    def __init__(self, build: Callable[[datetime], Mapping[str, Any]], seconds: float) -> None:
+    def __init__(
+        self, build: Callable[[datetime], Mapping[str, Any]], seconds: float, thread: QueryThreads
+    ) -> None:
         self.parts: dict[str, orjson.Fragment] = {}
         self._build = build
         self._seconds = seconds
+        self._thread = thread
         self._encoded: dict[str, bytes] = {}
         self._problem = ""
         self._task: asyncio.Task[None] | None = None
@@ -86,7 +90,7 @@ class CachedParts:
 
         await asyncio.sleep(wait_seconds)
         try:
-            built = await QUERIES.run(encoded)
+            built = await self._thread.run(encoded)
         except Error:
             self._problem = NO_POSTGRES
         except Exception:
@@ -104,12 +108,13 @@ class LiveCache:
     """All that a node's viewers share."""
 
     def __init__(self) -> None:
-        self.overview = CachedParts(snapshot.sections, SNAPSHOT_SECONDS)
-        self.api = CachedParts(views.live, SNAPSHOT_SECONDS)
+        self.overview = CachedParts(snapshot.sections, SNAPSHOT_SECONDS, threads.SNAPSHOTS)
+        self.api = CachedParts(views.live, SNAPSHOT_SECONDS, threads.SNAPSHOTS)
         self.logins = Logins()
+        self.open_pages = 0
         self._histories: WeakValueDictionary[charts.View, CachedParts] = WeakValueDictionary()
 
     def history(self, view: charts.View) -> CachedParts:
         """Returns the charts of one view. They stay cached only while a viewer holds them."""
-        fresh = CachedParts(partial(charts.parts, view), view.fresh_seconds)
+        fresh = CachedParts(partial(charts.parts, view), view.fresh_seconds, threads.HISTORY)
         return self._histories.setdefault(view, fresh)

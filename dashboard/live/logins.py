@@ -1,7 +1,7 @@
 """Checks the logins behind open sockets and event streams, when they open and then periodically.
 
 A logout, an expiry, a new password or a disabled user therefore closes them too. Two queries serve
-any number of viewers.
+any number of viewers, and any number of strangers with made-up cookies.
 """
 
 import asyncio
@@ -18,17 +18,17 @@ from django.db import Error, OperationalError
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
-from dashboard.live.threads import QUERIES
+from dashboard.live import threads
 
 T = TypeVar("T")
 
 CHECK_SECONDS = 5.0
 LOOK_UP_SECONDS = 5.0
-
-
-async def is_logged_in(key: str) -> bool:
-    """Returns whether a login cookie's key is valid. Raises a database error without Postgres."""
-    return bool(key) and key in await look_up(lambda: users([key]))
+# These two apply where a login decides only who goes first, so that a wrong answer does no harm.
+GUESS_SECONDS = 1.0
+REMEMBER_SECONDS = 600.0
+LONGEST_KEY = 40  # This is the length of Django's column.
+NO_ANSWER = "Postgres did not answer in time."
 
 
 async def look_up(work: Callable[[], T]) -> T:
@@ -39,9 +39,9 @@ async def look_up(work: Callable[[], T]) -> T:
     """
     try:
         async with asyncio.timeout(LOOK_UP_SECONDS):
-            return await QUERIES.run(work)
+            return await threads.LOGINS.run(work)
     except TimeoutError:
-        raise OperationalError("Postgres did not answer in time.") from None
+        raise OperationalError(NO_ANSWER) from None
 
 
 def users(keys: Collection[str]) -> dict[str, User]:
@@ -61,13 +61,42 @@ def users(keys: Collection[str]) -> dict[str, User]:
 
 
 class Logins:
-    """The logins of a node's present viewers, which are checked together."""
+    """Checks logins together: those that arrive at once, and those of all present viewers."""
 
     def __init__(self) -> None:
         self._watched: Counter[str] = Counter()
         self._ended: set[str] = set()
         self._checked_at = 0.0
         self._checking: asyncio.Task[None] | None = None
+        self._valid_at: dict[str, float] = {}
+        # The keys for the next query, and the task that makes it once the last query has ended.
+        self._batch: tuple[set[str], asyncio.Task[Collection[str] | None]] | None = None
+        self._querying = asyncio.Lock()
+
+    async def is_valid(self, key: str) -> bool:
+        """Returns whether a login cookie's key is valid. Raises a database error if unknown."""
+        if not 0 < len(key) <= LONGEST_KEY:
+            return False
+        if self._batch is None:
+            keys: set[str] = set()
+            self._batch = keys, asyncio.create_task(self._look_up_batch(keys))
+        keys, task = self._batch
+        keys.add(key)
+        await asyncio.wait([task], timeout=LOOK_UP_SECONDS)
+        if not task.done() or (valid := task.result()) is None:
+            raise OperationalError(NO_ANSWER)
+        return key in valid
+
+    def was_valid(self, key: str) -> bool:
+        """Returns whether the key was found valid in the last few minutes, without a query."""
+        return key in self._valid_at and time.monotonic() < self._valid_at[key] + REMEMBER_SECONDS
+
+    async def seems_valid(self, key: str) -> bool:
+        """Returns whether Postgres promptly confirms the key."""
+        with suppress(Error, TimeoutError):
+            async with asyncio.timeout(GUESS_SECONDS):
+                return await self.is_valid(key)
+        return False
 
     @contextmanager
     def watching(self, key: str) -> Iterator[None]:
@@ -85,6 +114,18 @@ class Logins:
         if idle and time.monotonic() > self._checked_at + CHECK_SECONDS:
             self._checked_at, self._checking = time.monotonic(), asyncio.create_task(self._check())
         return key in self._ended
+
+    async def _look_up_batch(self, keys: set[str]) -> Collection[str] | None:
+        """Returns those of the keys that are valid, or None without Postgres."""
+        async with self._querying:
+            self._batch = None
+            try:
+                valid = await look_up(lambda: users(keys))
+            except Error:
+                return None
+        recent = {key: at for key, at in self._valid_at.items() if self.was_valid(key)}
+        self._valid_at = recent | dict.fromkeys(valid, time.monotonic())
+        return valid
 
     async def _check(self) -> None:
         keys = set(self._watched)

@@ -15,12 +15,15 @@ from django.utils import timezone
 from common import asgi
 from dashboard import credentials
 from dashboard.api import parameters, views
-from dashboard.live import logins
+from dashboard.live import threads
 from dashboard.live.cache import SNAPSHOT_SECONDS, CachedParts, LiveCache
 
 RECONNECT_MS = 1000
-# A stream ends after this much, because Daphne buffers without limit for a client that does not
-# read. A client that does read reconnects.
+MOST_STREAMS = 250
+TOO_MANY = f"This node already sends {MOST_STREAMS} event streams. Try again shortly."
+RETRY_SECONDS = 15
+# A stream ends after this much, which limits what any server or proxy can be left to buffer for a
+# client that does not read. A client that does read reconnects.
 MOST_BYTES = 8 * 1024 * 1024
 # A catch-up starts this much early, because a change is dated a little before it is committed.
 OVERLAP = timedelta(minutes=1)
@@ -31,6 +34,7 @@ class LiveEvents:
 
     def __init__(self, cache: LiveCache) -> None:
         self._shared, self._logins = cache.api, cache.logins
+        self._open = 0
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         request = asgi.request_of(scope)
@@ -44,16 +48,27 @@ class LiveEvents:
             await asgi.refuse(send, 400, str(error))
             return
         if credentials.has_api_token(request):
-            await asgi.send_events(self._events(last_id, lambda: False), receive, send)
+            await self._stream(last_id, lambda: False, receive, send)
         elif await self._admit(key, send):
             with self._logins.watching(key):
-                events = self._events(last_id, partial(self._logins.has_ended, key))
-                await asgi.send_events(events, receive, send)
+                await self._stream(last_id, partial(self._logins.has_ended, key), receive, send)
+
+    async def _stream(
+        self, last_id: str, has_ended: Callable[[], bool], receive: Any, send: Any
+    ) -> None:
+        if self._open >= MOST_STREAMS:
+            await asgi.refuse(send, 503, TOO_MANY, {"Retry-After": str(RETRY_SECONDS)})
+            return
+        self._open += 1
+        try:
+            await asgi.send_events(self._events(last_id, has_ended), receive, send)
+        finally:
+            self._open -= 1
 
     async def _admit(self, key: str, send: Any) -> bool:
         """Returns whether the login is valid, and refuses the request if it is not."""
         try:
-            if await logins.is_logged_in(key):
+            if await self._logins.is_valid(key):
                 return True
             await asgi.refuse(send, 401, views.NOT_LOGGED_IN)
         except Error:
@@ -91,5 +106,6 @@ def _catch_up(last_id: str) -> CachedParts | None:
     with suppress(ValueError, OverflowError, OSError):
         since = datetime.fromtimestamp(int(last_id), UTC) - OVERLAP
         if since < timezone.now() - views.RECENT:
-            return CachedParts(partial(views.live, changed_since=since), SNAPSHOT_SECONDS)
+            build = partial(views.live, changed_since=since)
+            return CachedParts(build, SNAPSHOT_SECONDS, threads.HISTORY)
     return None

@@ -1,7 +1,6 @@
 """Serves `/live`, the WebSocket that pushes the overview to an open page."""
 
 import asyncio
-import random
 import time
 from contextlib import suppress
 from typing import Any
@@ -14,17 +13,18 @@ from django.db import Error
 
 from common import asgi
 from dashboard import credentials
-from dashboard.live import logins
 from dashboard.live.cache import LiveCache
 from dashboard.overview import charts
 
 # A page gets a message this often even while nothing can be built.
 LONGEST_GAP_SECONDS = 2.0
-# Writes to viewers are spread over this long, because 200 in a row would hold up the audio.
-JITTER_SECONDS = 0.3
 # Daphne buffers without limit for a client that does not read. A page therefore answers now and
 # then, and its socket is closed after this long without an answer.
 LONGEST_UNANSWERED_SECONDS = 60.0
+MOST_PAGES = 500
+TOO_MANY = f"This node already updates {MOST_PAGES} open pages, so reload this one for new figures"
+# A page that was one too many asks again after about this long.
+RETRY_SECONDS = 15
 
 
 class LiveConsumer(AsyncConsumer):
@@ -42,38 +42,48 @@ class LiveConsumer(AsyncConsumer):
         await receive()
         request = asgi.request_of(scope)
         key = credentials.session_key(request)
-        if not (_is_same_origin(request) and await _is_logged_in(key)):
+        if not (_is_same_origin(request) and await self._is_logged_in(key)):
             await send({"type": "websocket.close"})
             return
         await send({"type": "websocket.accept"})
+        if self._cache.open_pages >= MOST_PAGES:
+            # A browser cannot read why a socket was refused, so the reason is sent as a message.
+            await send(_message(problem=TOO_MANY, retry_seconds=RETRY_SECONDS))
+            await send({"type": "websocket.close", "code": 1000})
+            return
         with self._logins.watching(key):
             pushing = asyncio.create_task(self._push(charts.View.of(request.GET), key, send))
+            self._cache.open_pages += 1
             try:
                 while (await receive())["type"] == "websocket.receive":
                     self._answered_at = time.monotonic()
             finally:
+                self._cache.open_pages -= 1
                 pushing.cancel()
+
+    async def _is_logged_in(self, key: str) -> bool:
+        try:
+            return await self._logins.is_valid(key)
+        except Error:
+            return False
 
     async def _push(self, view: charts.View, key: str, send: Any) -> None:
         """Sends the parts that have changed, until the page stops reading or its login ends."""
         overview, history = self._cache.overview, self._cache.history(view)
-        wait_seconds = min(LONGEST_GAP_SECONDS, settings.CONFIG.keep_alive_seconds - JITTER_SECONDS)
-        jitter_seconds = random.uniform(0, JITTER_SECONDS)
+        wait_seconds = min(LONGEST_GAP_SECONDS, settings.CONFIG.keep_alive_seconds / 2)
         sent: dict[str, orjson.Fragment] = {}
         with suppress(OSError, RuntimeError):
             while self._is_reading() and not self._logins.has_ended(key):
                 history.refresh()
                 await overview.wait_for_refresh(wait_seconds)
-                await asyncio.sleep(jitter_seconds)
                 parts = overview.parts | history.parts
-                message = {
-                    "now": time.time(),
-                    "age_seconds": overview.age_seconds,
-                    "problem": overview.problem,
-                    "history_is_late": bool(history.problem),
-                    "sections": {name: p for name, p in parts.items() if p is not sent.get(name)},
-                }
-                await send({"type": "websocket.send", "text": orjson.dumps(message).decode()})
+                message = _message(
+                    age_seconds=overview.age_seconds,
+                    problem=overview.problem,
+                    history_is_late=bool(history.problem),
+                    sections={name: p for name, p in parts.items() if p is not sent.get(name)},
+                )
+                await send(message)
                 sent = parts
             await send({"type": "websocket.close", "code": 1000})
 
@@ -87,8 +97,7 @@ def _is_same_origin(request: ASGIRequest) -> bool:
     return origin in (settings.CONFIG.public_url, f"http://{host}", f"https://{host}")
 
 
-async def _is_logged_in(key: str) -> bool:
-    try:
-        return await logins.is_logged_in(key)
-    except Error:
-        return False
+def _message(**fields: object) -> dict[str, str]:
+    """Returns the ASGI event that sends these fields, and the others that a page always expects."""
+    message = {"now": time.time(), "age_seconds": None, "sections": {}, **fields}
+    return {"type": "websocket.send", "text": orjson.dumps(message).decode()}

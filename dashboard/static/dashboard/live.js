@@ -10,8 +10,10 @@ const SILENT_MS = 10000;
 const RECONNECT_MS = 1500;
 // The server closes the socket of a page that never answers.
 const ANSWER_MS = 10000;
+const BUSY = "Postgres is not answering, or this node is overloaded";
 
 let socket;
+let asking;
 let dataAt = Date.now();
 let receivedAt = Date.now();
 let answeredAt = 0;
@@ -28,7 +30,10 @@ function receive(event) {
   if (charts) draw(charts);
   if (charts?.problems) replace({ problems: charts.problems });
   document.getElementById("history-late").hidden = !message.history_is_late;
-  if (receivedAt - answeredAt > ANSWER_MS) {
+  if (message.retry_seconds) {
+    // The node has too many viewers, and has said so in `problem`.
+    connectAfter(message.retry_seconds * 1000);
+  } else if (receivedAt - answeredAt > ANSWER_MS) {
     answeredAt = receivedAt;
     socket.send("seen");
   }
@@ -42,21 +47,26 @@ function connect() {
   socket.onclose = reconnect;
 }
 
-function reconnect() {
+function connectAfter(ms) {
   socket.onmessage = socket.onclose = null;
   socket.close();
-  receivedAt = Date.now();
-  problem = "The server cannot be reached";
+  socket = null;
   // The delay has jitter, so that a node that has just started does not meet every page at once.
-  setTimeout(connect, RECONNECT_MS * (0.5 + Math.random()));
+  setTimeout(connect, ms * (0.5 + Math.random()));
+}
+
+function reconnect() {
+  connectAfter(RECONNECT_MS);
+  problem = "The server cannot be reached";
   // A refused socket does not say why. If the login has ended, a reload shows the login page.
-  fetch("/api/incidents", { method: "HEAD" }).then(
-    ({ status }) => {
+  // Only one such request is open at a time, because each may have to wait in the node's queue.
+  asking ??= fetch("/api/incidents", { method: "HEAD" })
+    .then(({ status, headers }) => {
       if (status === 401) location.reload();
-      if (status === 503) problem = "Postgres cannot be reached";
-    },
-    () => {},
-  );
+      if (status === 503) problem = headers.has("Retry-After") ? BUSY : "Postgres cannot be reached";
+    })
+    .catch(() => {})
+    .finally(() => (asking = null));
 }
 
 function showAge() {
@@ -78,5 +88,5 @@ draw(JSON.parse(document.getElementById("first-charts").textContent));
 connect();
 setInterval(() => {
   showAge();
-  if (Date.now() - receivedAt > SILENT_MS) reconnect();
+  if (socket && Date.now() - receivedAt > SILENT_MS) reconnect();
 }, 1000);
