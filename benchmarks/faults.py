@@ -237,7 +237,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--server", choices=["daphne", "uvicorn"], default="daphne")
     server = parser.parse_args().server
-    peers.install()
+    peers.install("plain", "pipecat")
     print(
         f"{server}, Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores"
     )

@@ -2,7 +2,8 @@
 
 The simulator's sockets check everything, and cost more than the bridge under test. This module puts
 minimal sockets around the simulator's model. Each caller sends 50 frames a second and takes a turn
-every 6 s, which gets a 3 s answer.
+every 6 s, which gets a 3 s answer in about 11 pieces of audio and 12 of text, as in recordings of
+the real service.
 """
 
 import asyncio
@@ -24,6 +25,7 @@ from simulator.provider.events import Refused, new_id
 from simulator.provider.model import Model
 
 TURN_FRAMES, SPEECH_FRAMES, SLOTS = 300, 50, 20
+ANSWER = Answer(3, "We have a table by the window at seven. Will that do?")
 # A frame's number is in the sign bits of its first samples, which are silent either way.
 NUMBER_BYTES = 33
 _SIGNS = bytes.maketrans(b"01", b"\xff\x7f")
@@ -38,20 +40,26 @@ _SPEECH = b2a_base64(
 class Load:
     def __init__(self, account_sid, auth_token, api_key):
         self.account_sid, self.auth_token = account_sid, auth_token
-        self.behaviour = Behaviour(api_key, default_answer=Answer(3), keep_history=False)
+        self.behaviour = Behaviour(api_key, default_answer=ANSWER, keep_history=False)
         self.url = ""
         self.callers = []
-        self.frames = 0
+        self.frames = self.turned_away = 0
         self.measuring = False
         self.begin_measuring()
 
     def begin_measuring(self):
         self.left_at, self.delays, self.lateness, self.answer_bytes = {}, [], [], 0
+        # When each piece of an answer left the provider, and how long it took to reach its caller.
+        self.answer_left_at, self.answer_delays = {}, []
 
     @asynccontextmanager
-    async def serving(self):
-        server = await ws_create_server(lambda _: Session(self), "127.0.0.1", 0, backlog=1024)
-        self.url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1/realtime"
+    async def serving(self, tls=None):
+        """Plays the provider at `self.url`, over TLS if given a server's `SSLContext`."""
+        server = await ws_create_server(
+            lambda _: Session(self), "127.0.0.1", 0, backlog=1024, ssl=tls
+        )
+        port = server.sockets[0].getsockname()[1]
+        self.url = f"{'wss' if tls else 'ws'}://127.0.0.1:{port}/v1/realtime"
         clock = asyncio.create_task(self._keep_time())
         try:
             yield self
@@ -70,19 +78,24 @@ class Load:
         headers = {"X-Twilio-Signature": sign(self.auth_token, url, form)}
         async with http.post(url, data=form, headers=headers, raise_for_status=True) as response:
             stream = ElementTree.fromstring(await response.text()).find("Connect/Stream")
+        if stream is None:
+            self.turned_away += 1
+            return
         parameters = {each.get("name"): each.get("value") for each in stream}
         url, caller = stream.get("url"), Caller(self, sid, parameters, len(self.callers))
         signed = {"X-Twilio-Signature": sign(self.auth_token, url)}
         await ws_connect(lambda: caller, url, extra_headers=signed, websocket_handshake_timeout=30)
         self.callers.append(caller)
 
-    async def grow_to(self, calls, origin):
+    async def grow_to(self, calls, origin, gap_seconds=0.04):
+        """Places the calls that are missing. One that is turned away does not ring again."""
         async with aiohttp.ClientSession() as http:
-            while len(self.callers) < calls:
-                await asyncio.gather(self.call(http, origin), asyncio.sleep(0.04))
+            for _ in range(calls - len(self.callers)):
+                await asyncio.gather(self.call(http, origin), asyncio.sleep(gap_seconds))
 
-    def hang_up(self):
-        while self.callers:
+    def hang_up(self, keep=0):
+        """Ends all but the `keep` oldest calls."""
+        while len(self.callers) > keep:
             self.callers.pop().hang_up()
 
     async def _keep_time(self):
@@ -165,7 +178,10 @@ class Caller(WSListener):
         elif frame.msg_type == WSMsgType.TEXT:
             message, now = orjson.loads(frame.get_payload_as_memoryview()), time.monotonic()
             if message["event"] == "media":
-                size_bytes = len(message["media"]["payload"]) * 3 // 4
+                payload = message["media"]["payload"]
+                if left_at := self.load.answer_left_at.pop(payload, None):
+                    self.load.answer_delays.append(now - left_at)
+                size_bytes = len(payload) * 3 // 4
                 self.load.answer_bytes += size_bytes
                 self.played_at = max(self.played_at, now) + size_bytes / ulaw.RATE
             elif message["event"] == "mark":
@@ -182,6 +198,9 @@ class Session(WSListener):
         self.model = Model(load.behaviour, config, self.emit, self.spawn)
 
     def emit(self, event):
+        if self.load.measuring and event["type"] == "response.output_audio.delta":
+            # The simulator's watermark makes each piece unlike any other.
+            self.load.answer_left_at[event["delta"]] = time.monotonic()
         self.transport.send(WSMsgType.TEXT, orjson.dumps({"event_id": new_id("event"), **event}))
 
     def spawn(self, job):

@@ -1,8 +1,9 @@
-"""The two bridges that Steadyline is compared with, run from an environment of their own."""
+"""The bridges that Steadyline is compared with, run from environments of their own."""
 
 import asyncio
 import fcntl
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,26 +14,50 @@ from simulator import until
 from tests.end_to_end.product import without_settings
 
 HERE = Path(__file__).resolve().parent
-REQUIREMENTS = HERE / "requirements.txt"
+REQUIREMENTS, PACKAGE = HERE / "requirements.txt", HERE / "package.json"
 VENV = HERE.parents[1] / ".venv" / "peers"
-PYTHON = VENV / "bin" / "python"
-SCRIPTS = {"plain": HERE / "plain.py", "pipecat": HERE / "pipecat_bot.py"}
+PYTHON, NODE_FOLDER = VENV / "bin" / "python", VENV / "node"
+COMMANDS = {
+    "node": ["node", HERE / "bare.cjs"],
+    "plain": [PYTHON, HERE / "plain.py"],
+    "pipecat": [PYTHON, HERE / "pipecat_bot.py"],
+}
 START_SECONDS = 120
 
 
-def install():
-    """Makes the environment, unless it already matches `requirements.txt`."""
-    VENV.mkdir(parents=True, exist_ok=True)
-    stamp, wanted = VENV / "requirements.stamp", REQUIREMENTS.read_text()
-    with (VENV / "install.lock").open("w") as lock:
+def install(*names):
+    """Installs what these peers need, unless it already matches the pinned versions."""
+    programs = {COMMANDS[name][0] for name in names}
+    if "node" in programs:
+        if not (shutil.which("node") and shutil.which("npm")):
+            sys.exit("The Node relay needs `node` and `npm` on the PATH. Install Node 20 or later.")
+        _install_once(PACKAGE, NODE_FOLDER, _npm_install)
+    if PYTHON in programs:
+        _install_once(REQUIREMENTS, VENV, _pip_install)
+
+
+def _install_once(pins, folder, installer):
+    folder.mkdir(parents=True, exist_ok=True)
+    stamp, wanted = folder / f"{pins.stem}.stamp", pins.read_text()
+    with (folder / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
-            return
-        print("Installing the peers into .venv/peers, once.", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
-        pip = [PYTHON, "-m", "pip", "install", "-qq", "--disable-pip-version-check"]
-        subprocess.run([*pip, "--requirement", REQUIREMENTS], check=True)
-        stamp.write_text(wanted)
+        if not stamp.exists() or stamp.read_text() != wanted:
+            print(f"Installing the peers' {pins.name} into .venv/peers, once.", file=sys.stderr)
+            installer()
+            stamp.write_text(wanted)
+
+
+def _pip_install():
+    subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
+    pip = [PYTHON, "-m", "pip", "install", "-qq", "--disable-pip-version-check"]
+    subprocess.run([*pip, "--requirement", REQUIREMENTS], check=True)
+
+
+def _npm_install():
+    shutil.copy(PACKAGE, NODE_FOLDER)
+    options = ["--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts"]
+    npm = ["npm", "install", "--loglevel=error", *options]
+    subprocess.run(npm, cwd=NODE_FOLDER, check=True, stdout=subprocess.DEVNULL)
 
 
 def _listens(process, port):
@@ -42,19 +67,21 @@ def _listens(process, port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _spawn(name, port, realtime_url, api_key, output):
-    settings = {"PORT": str(port), "REALTIME_URL": realtime_url, "OPENAI_API_KEY": api_key}
-    # `websockets` would otherwise send even loopback connections through a configured proxy.
-    env = without_settings(os.environ) | settings | {"no_proxy": "*"}
-    return subprocess.Popen([PYTHON, SCRIPTS[name]], env=env, stdout=output, stderr=output)
-
-
 @asynccontextmanager
-async def running(name, port, realtime_url, api_key, output=None):
-    """Yields the process of "plain" or "pipecat" once it listens on 127.0.0.1, and kills it
+async def running(name, port, realtime_url, api_key, output=None, **env):
+    """Yields the process of one of `COMMANDS` once it listens on 127.0.0.1, and kills it
     afterwards. It logs to the file `output`, or else to this process's own streams."""
-    await asyncio.to_thread(install)
-    process = _spawn(name, port, realtime_url, api_key, output)
+    await asyncio.to_thread(install, name)
+    env = without_settings(os.environ) | {
+        "PORT": str(port),
+        "REALTIME_URL": realtime_url,
+        "OPENAI_API_KEY": api_key,
+        "NODE_PATH": str(NODE_FOLDER / "node_modules"),
+        # `websockets` would otherwise send even loopback connections through a configured proxy.
+        "no_proxy": "*",
+        **env,
+    }
+    process = subprocess.Popen(COMMANDS[name], env=env, stdout=output, stderr=output)  # noqa: ASYNC220
     try:
         await until(lambda: _listens(process, port), START_SECONDS, f"{name} to listen")
         yield process
