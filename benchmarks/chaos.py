@@ -5,6 +5,7 @@ import asyncio
 import json
 import random
 import re
+import signal
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -18,6 +19,7 @@ from simulator import Answer, Restaurant, ulaw
 from simulator.demo import faults
 from simulator.provider.voice import GREETING
 from simulator.restaurant import BOOKING, CANCEL_TOOL, TOOL
+from tests.end_to_end.product import family, signal_all
 
 CALLS, AT_ONCE, SEED = 1000, 45, 1
 KILL_SECONDS = (8, 16)
@@ -204,9 +206,13 @@ class Chaos(Bench):
             if victims := self.product.children(name.removeprefix("frozen ")):
                 victim = dice.choice(victims)
                 live = [e for e in self.entries if not e.call.ended]
-                ports = {each.raddr.port for each in victim.net_connections("tcp") if each.raddr}
+                sockets = [s for each in family(victim) for s in each.net_connections("tcp")]
+                ports = {each.raddr.port for each in sockets if each.raddr}
                 on_it = [entry for entry in live if entry.call.stream_port in ports]
-                victim.suspend() if name.startswith("frozen") else victim.kill()
+                if name.startswith("frozen"):
+                    signal_all(victim, signal.SIGSTOP)
+                else:
+                    victim.kill()
                 self.killed[name] += 1
                 for entry in on_it:
                     entry.faults_at.append(time.monotonic())

@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 
 from benchmarks.bench import CROWD, Bench, main
+from tests.end_to_end.product import part
 
 MINUTES, WARM_UP_MINUTES, SHORT_CALLS = 35, 8, 10_000
 RESET_SECONDS, DROP_SECONDS = 180, 240
@@ -18,7 +19,7 @@ class Soak(Bench):
 
     async def run(self):
         await self.change_agent(reset_after_seconds=RESET_SECONDS)
-        self.node, self.counts = self.product.child("web"), Counter()
+        self.node, self.counts = part(self.product.child("web"), "calls"), Counter()
         await asyncio.gather(*(self.short_call() for _ in range(20)))
         before = await self.at_rest()
         self.ends_at = time.monotonic() + 60 * MINUTES

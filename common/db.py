@@ -98,3 +98,13 @@ def is_migrated() -> bool:
 
     executor = MigrationExecutor(connection)
     return not executor.migration_plan(executor.loader.graph.leaf_nodes())
+
+
+def use_pool(most_connections: int) -> None:
+    """Has this process's threads share a pool of connections. Call it before the first query.
+
+    The pool stops reconnecting early, because its backoff would otherwise outlast a fault by
+    minutes.
+    """
+    pool = {"min_size": 2, "max_size": most_connections, "timeout": 5, "reconnect_timeout": 3}
+    connection.settings_dict["OPTIONS"]["pool"] = pool

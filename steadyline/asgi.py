@@ -1,4 +1,4 @@
-"""Routes a node's requests. Those that calls depend on never pass through Django's middleware."""
+"""The ASGI applications of a node's two children, and which paths belong to each."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,33 +7,46 @@ from channels.routing import ProtocolTypeRouter
 from django.core.asgi import get_asgi_application
 
 from bridge.runtime.runtime import Runtime
-from bridge.twilio.account import STREAM_PATH, Account
+from bridge.twilio.account import RESUME_PATH, STATUS_PATH, STREAM_PATH, VOICE_PATH, Account
 from bridge.twilio.consumer import StreamConsumer
 from bridge.twilio.stats import RequestStats
 from bridge.twilio.webhooks import Webhooks
 from common.asgi import respond
+from dashboard import concurrency
 from dashboard.api import probe
 from dashboard.live.cache import LiveCache
 from dashboard.live.sse import LiveEvents
 from dashboard.live.websocket import LiveConsumer
 
+HEALTH_PATH, READY_PATH = "/healthz", "/readyz"
+_CALL_PATHS = {VOICE_PATH, RESUME_PATH, STATUS_PATH, STREAM_PATH, HEALTH_PATH, READY_PATH}
 
-def create_application(runtime: Runtime, account: Account, stats: RequestStats) -> Any:
-    live_cache, probes = LiveCache(), probe.ProxyTestStreams()
+
+def is_for_calls(path: str) -> bool:
+    return path.removesuffix("/") in _CALL_PATHS
+
+
+def call_application(runtime: Runtime, account: Account, stats: RequestStats) -> Any:
+    """Serves Twilio and the health checks. Nothing in it passes through Django's middleware."""
     http = {
         **Webhooks(runtime.router, account, stats).routes(),
-        "/healthz": _health_check(lambda: True),
-        "/readyz": _health_check(lambda: runtime.is_serving),
-        "/api/live": LiveEvents(live_cache),
-        probe.PATH: probes,
+        HEALTH_PATH: _health_check(lambda: True),
+        READY_PATH: _health_check(lambda: runtime.is_serving),
     }
-    websocket = {
-        STREAM_PATH: StreamConsumer.as_asgi(router=runtime.router, account=account, stats=stats),
-        "/live": LiveConsumer.as_asgi(cache=live_cache),
-        probe.PATH: probes,
-    }
+    streams = StreamConsumer.as_asgi(router=runtime.router, account=account, stats=stats)
     return ProtocolTypeRouter(
-        {"http": _by_path(http, get_asgi_application()), "websocket": _by_path(websocket, _refuse)}
+        {"http": _by_path(http, _not_found), "websocket": _by_path({STREAM_PATH: streams}, _refuse)}
+    )
+
+
+def pages_application(wrap_django: Callable[[Any], Any]) -> Any:
+    """Serves everything else. Only the live feeds and the test streams bypass Django."""
+    live_cache, probes = LiveCache(), probe.ProxyTestStreams()
+    django = wrap_django(concurrency.limited(get_asgi_application()))
+    http = {"/api/live": LiveEvents(live_cache), probe.PATH: probes}
+    websocket = {"/live": LiveConsumer.as_asgi(cache=live_cache), probe.PATH: probes}
+    return ProtocolTypeRouter(
+        {"http": _by_path(http, django), "websocket": _by_path(websocket, _refuse)}
     )
 
 
@@ -50,6 +63,10 @@ def _health_check(passes: Callable[[], bool]) -> Any:
         await respond(send, status, "text/plain", text)
 
     return check
+
+
+async def _not_found(scope: Any, receive: Any, send: Any) -> None:
+    await respond(send, 404, "text/plain", "Not found. This path takes only a WebSocket.\n")
 
 
 async def _refuse(scope: Any, receive: Any, send: Any) -> None:

@@ -1,6 +1,6 @@
 """Encodes the call's commands as Realtime JSON, and decodes Realtime JSON into its events."""
 
-from base64 import b64decode, b64encode
+from binascii import a2b_base64, b2a_base64
 from typing import Any, assert_never
 
 import orjson
@@ -15,16 +15,16 @@ _SUMMARY = "summary"  # The metadata key that holds the number of a request for 
 _REPLY = "reply"  # The metadata `purpose` of a spoken response that we requested.
 
 
-def append(audio_base64: str) -> bytes:
-    """Encodes a caller's frame. This runs for every frame, so it skips the JSON library."""
-    return f'{{"type":"input_audio_buffer.append","audio":"{audio_base64}"}}'.encode()
+def append(audio: bytes) -> bytes:
+    """Encodes the caller's audio. This runs for every frame, so it skips the JSON library."""
+    return b'{"type":"input_audio_buffer.append","audio":"%b"}' % b2a_base64(audio, newline=False)
 
 
 def encode(command: commands.ClientEvent, profile: Profile, provider: Provider) -> bytes:
     event: dict[str, Any]
     match command:
         case commands.AppendAudio(_, audio):
-            return append(b64encode(audio).decode())
+            return append(audio)
         case commands.Configure():
             event = {"type": "session.update", "session": configuration.session(profile, provider)}
         case commands.AddMessage(_, role, text):
@@ -131,7 +131,7 @@ def _response_event(event: dict[str, Any]) -> events.SessionEvent:
     response_id, item_id = _text(event, "response_id"), _text(event, "item_id")
     match event["type"]:
         case "response.output_audio.delta":
-            return events.AnswerAudio(response_id, item_id, b64decode(_text(event, "delta")))
+            return events.AnswerAudio(response_id, item_id, a2b_base64(_text(event, "delta")))
         case "response.output_audio_transcript.delta":
             return events.AnswerText(response_id, item_id, _text(event, "delta"), whole=False)
         case "response.output_audio_transcript.done":

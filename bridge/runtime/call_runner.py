@@ -117,12 +117,12 @@ class CallRunner:
         self.stream_number = number
         self.handle(events.Dismissed(cause, number))
 
-    def on_audio(self, stream: Stream, payload: str, audio: bytes) -> None:
-        """Passes one of the caller's frames to the model. `payload` is `audio` in base64."""
+    def on_audio(self, stream: Stream, audio: bytes) -> None:
+        """Passes one of the caller's frames to the model."""
         if stream is self._stream:
             session = self._call.on_audio(audio, time.monotonic() + self._epoch)
             if session is not None:
-                self._sessions[session].send(protocol.append(payload))
+                self._sessions[session].send(protocol.append(audio))
 
     def on_stream_event(self, stream: Stream, event: events.CallEvent) -> None:
         if stream is self._stream:

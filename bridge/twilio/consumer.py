@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 from channels.consumer import AsyncConsumer
@@ -15,8 +14,8 @@ from bridge.testcalls import sandbox, signatures
 from bridge.twilio import messages, tokens
 from bridge.twilio.account import Account
 from bridge.twilio.stats import RequestStats
-from bridge.twilio.stream import Send, Stream
-from common.shortcut import EXTENSION, Shortcut
+from bridge.twilio.stream import Stream
+from common.direct import EXTENSION, Direct
 
 logger = logging.getLogger(__name__)
 
@@ -59,14 +58,10 @@ class StreamConsumer(AsyncConsumer):
             if start := await self._wait_for_start(receive):
                 if test_sid != (start.call_sid if sandbox.is_test(start.call_sid) else None):
                     raise RefusedError("its signature is not for this call")
-                shortcut = scope.get("extensions", {}).get(EXTENSION) or Shortcut()
-                await self._carry(start, receive, send, shortcut)
+                await self._carry(start, receive, scope["extensions"][EXTENSION])
         except RefusedError as refusal:
             logger.warning("Refused a stream: %s", refusal)
-            with suppress(OSError, RuntimeError):
-                await send(
-                    {"type": "websocket.close", "code": REFUSED_CODE, "reason": str(refusal)}
-                )
+            await send({"type": "websocket.close", "code": REFUSED_CODE, "reason": str(refusal)})
 
     async def _wait_for_start(self, receive: Receive) -> messages.Start | None:
         """Returns the stream's `start` message, or None if the socket closes first."""
@@ -83,33 +78,31 @@ class StreamConsumer(AsyncConsumer):
             raise RefusedError(f"it sent no start within {START_SECONDS:g} s") from None
         return None
 
-    async def _carry(
-        self, start: messages.Start, receive: Receive, send: Send, shortcut: Shortcut
-    ) -> None:
+    async def _carry(self, start: messages.Start, receive: Receive, socket: Direct) -> None:
         """Joins the stream to its call, and passes on its messages until the socket closes."""
-        stream, ticket = Stream(start.stream_sid), tokens.redeem(start.token, start.call_sid)
+        stream = Stream(start.stream_sid, socket)
+        ticket = tokens.redeem(start.token, start.call_sid)
         runner = await self._router.admit(ticket, stream) if ticket else None
         if runner is None:
             raise RefusedError("its token is wrong, used or expired, or its call cannot be taken")
 
-        def pass_on(text: str) -> None:
+        def pass_on(text: bytes | str) -> None:
             message = messages.decode(text)
-            if isinstance(message, tuple):
-                runner.on_audio(stream, *message)
+            if isinstance(message, bytes):
+                runner.on_audio(stream, message)
             elif isinstance(message, messages.Start | BadMessage):
                 self._stats.note_bad_message()
                 runner.on_stream_event(stream, BadMessage())
             elif message is not None:
                 runner.on_stream_event(stream, message)
 
-        def take(text: str) -> bool:
+        def take(text: bytes) -> bool:
             if taken := self._is_within_rate(len(text)):
                 pass_on(text)
             return taken
 
         longest_seconds = sandbox.LONGEST_SECONDS if sandbox.is_test(start.call_sid) else None
-        writer = asyncio.create_task(stream.write(send))
-        shortcut.open(take)
+        socket.take = take
         try:
             async with asyncio.timeout(longest_seconds):
                 while (event := await receive())["type"] == "websocket.receive":
@@ -118,9 +111,8 @@ class StreamConsumer(AsyncConsumer):
         except TimeoutError:
             raise RefusedError("its test call has lasted too long") from None
         finally:
-            shortcut.close()
+            socket.take = None
             runner.on_stream_closed(stream)
-            writer.cancel()
 
     def _check_rate(self, event: dict[str, Any]) -> None:
         if not self._is_within_rate(len(event.get("text") or event.get("bytes") or "")):

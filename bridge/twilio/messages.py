@@ -1,19 +1,26 @@
 """Decodes and encodes the JSON messages of a Media Stream."""
 
-from base64 import b64encode
-from binascii import a2b_base64
 from dataclasses import dataclass
+from typing import Literal
 
-import orjson
+import msgspec
 
 from bridge.call.events import BadMessage, KeyPressed, MarkReturned, StreamStopped
 
 _KEYS = frozenset("0123456789*#")
 
 
-# One frame, as its base64 payload and its decoded audio. The payload is checked to be plain base64,
-# so that it can be pasted into the provider's JSON.
-Media = tuple[str, bytes]
+class _Audio(msgspec.Struct, gc=False):
+    payload: bytes  # msgspec reads and writes bytes as base64.
+
+
+class _Frame(msgspec.Struct, gc=False):
+    event: Literal["media"]
+    media: _Audio
+
+
+_decode_frame = msgspec.json.Decoder(_Frame).decode
+_encode = msgspec.json.Encoder().encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,18 +30,18 @@ class Start:
     token: str
 
 
-Message = Media | Start | MarkReturned | KeyPressed | StreamStopped | BadMessage
+# Bytes are the audio of one frame.
+Message = bytes | Start | MarkReturned | KeyPressed | StreamStopped | BadMessage
 
 
-def decode(text: str) -> Message | None:
+def decode(text: bytes | str) -> Message | None:
     """Decodes one of Twilio's messages. Returns None for a kind that the bridge does not use."""
     try:
-        body = orjson.loads(text)
-        if body["event"] != "media":
-            return _message(body)
-        payload = body["media"]["payload"]
-        return payload, a2b_base64(payload, strict_mode=True)
-    except (ValueError, TypeError, KeyError):
+        try:
+            return _decode_frame(text).media.payload
+        except msgspec.ValidationError:
+            return _message(msgspec.json.decode(text))
+    except (ValueError, RecursionError):
         return BadMessage()
 
 
@@ -51,22 +58,18 @@ def _message(body: object) -> Message | None:
             return KeyPressed(key)
         case {"event": "stop"}:
             return StreamStopped()
-        case {"event": str(kind)} if kind not in ("mark", "start", "dtmf"):
+        case {"event": str(kind)} if kind not in ("media", "mark", "start", "dtmf"):
             return None
     return BadMessage()
 
 
-def media(stream_sid: str, audio: bytes) -> str:
-    return _encode("media", stream_sid, media={"payload": b64encode(audio).decode()})
+def media(stream_sid: str, audio: bytes) -> bytes:
+    return _encode({"event": "media", "streamSid": stream_sid, "media": {"payload": audio}})
 
 
-def mark(stream_sid: str, name: str) -> str:
-    return _encode("mark", stream_sid, mark={"name": name})
+def mark(stream_sid: str, name: str) -> bytes:
+    return _encode({"event": "mark", "streamSid": stream_sid, "mark": {"name": name}})
 
 
-def clear(stream_sid: str) -> str:
-    return _encode("clear", stream_sid)
-
-
-def _encode(event: str, stream_sid: str, **body: dict[str, str]) -> str:
-    return orjson.dumps({"event": event, "streamSid": stream_sid, **body}).decode()
+def clear(stream_sid: str) -> bytes:
+    return _encode({"event": "clear", "streamSid": stream_sid})

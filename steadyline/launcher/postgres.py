@@ -16,7 +16,7 @@ import psycopg
 
 from steadyline.errors import SetupError, first_line
 from steadyline.home import Home
-from steadyline.launcher.supervisor import Child, Stage, Supervisor
+from steadyline.launcher.supervisor import Program, Stage, Supervisor
 
 NAME = "steadyline"
 OLDEST_VERSION = 14
@@ -48,7 +48,9 @@ def start(home: Home, sockets: Path, supervisor: Supervisor) -> str:
         "log_min_error_statement": "panic",
     }
     command = [f"{programs}/postgres", "-D", path, *(f"--{k}={v}" for k, v in settings.items())]
-    server = Child("postgres", command, Stage.SERVICES, signal.SIGINT, 30.0, log, options)
+    server = Program(
+        "postgres", command, Stage.SERVICES, 30.0, log, options, stop_signal=signal.SIGINT
+    )
     url = f"postgresql://{NAME}@/{NAME}?host={quote(str(socket_folder))}&port=5432"
     supervisor.wait_until_ready(supervisor.start(server), lambda: _has_database(url), START_SECONDS)
     return url
@@ -98,7 +100,7 @@ def _create_cluster(
     # Only the folder's owner can reach the socket, so a password would add nothing.
     flags = [f"--username={NAME}", "--auth=trust", "--encoding=UTF8", "--locale=C"]
     command = [f"{programs}/initdb", "-D", path, *flags]
-    initdb = Child("initdb", command, Stage.SERVICES, log=log, options=options)
+    initdb = Program("initdb", command, Stage.SERVICES, log=log, options=options)
     if supervisor.run_once(initdb):
         raise SetupError(f"could not create the database in {data}.{initdb.last_error()}")
     draft.rename(data)

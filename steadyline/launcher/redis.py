@@ -7,7 +7,7 @@ import redis
 
 from steadyline.errors import SetupError, first_line
 from steadyline.home import Home
-from steadyline.launcher.supervisor import Child, Stage, Supervisor
+from steadyline.launcher.supervisor import Program, Stage, Supervisor
 
 START_SECONDS = 30.0
 
@@ -18,7 +18,7 @@ def start(home: Home, sockets: Path, supervisor: Supervisor) -> str:
     log.unlink(missing_ok=True)
     settings = {"port": "0", "unixsocket": str(path), "unixsocketperm": "700", "save": ""}
     command = [_find_program(), *(part for k, v in settings.items() for part in (f"--{k}", v))]
-    server = Child("redis", command, Stage.SERVICES, log=log, options={"cwd": sockets})
+    server = Program("redis", command, Stage.SERVICES, log=log, options={"cwd": sockets})
     url = f"unix://{path}"
     supervisor.wait_until_ready(
         supervisor.start(server), lambda: not _ping_error(url), START_SECONDS

@@ -13,9 +13,9 @@ from steadyline.config import Config
 from steadyline.database.admin_and_demo import ADMIN
 from steadyline.errors import SetupError
 from steadyline.launcher import lock, postgres, redis, sockets
-from steadyline.launcher.nodes import Nodes
-from steadyline.launcher.supervisor import Child, InterruptedStartError, Stage, Supervisor
+from steadyline.launcher.supervisor import InterruptedStartError, Program, Stage, Supervisor
 from steadyline.node import listening
+from steadyline.processes.slots import Slots
 
 WEB_START_SECONDS = 120.0
 # After the drain time, a node still plays the last resort, waits for tool requests and stores its
@@ -64,11 +64,14 @@ def run(config: Config, host: str, port: int, server: str, node_count: int = 1) 
 
         if supervisor.run_once(_role("migrate", "--verbosity=0")):
             raise SetupError("could not migrate the database; the reason is above.")
-        nodes = Nodes(supervisor, [partial(_node, config, server, each) for each in listeners])
+        nodes = Slots(supervisor, [partial(_node, config, server, each) for each in listeners])
+        nodes.fill()
         celery = [supervisor.start(_role(name)) for name in ("worker", "beat")]
         with closing(nodes.link):
             for node in nodes.current:
-                supervisor.wait_until_ready(node, partial(nodes.is_ready, node), WEB_START_SECONDS)
+                supervisor.wait_until_ready(
+                    node, partial(_is_ready, nodes, node), WEB_START_SECONDS
+                )
             print(_banner(config, public_url, local_url), flush=True)
             if config.demo:
                 supervisor.start(_simulator(config, simulator, local_url))
@@ -81,6 +84,11 @@ def run(config: Config, host: str, port: int, server: str, node_count: int = 1) 
 
             supervisor.run(poll)
         print("Stopping. Press Ctrl-C again to stop at once.", flush=True)
+
+
+def _is_ready(nodes: Slots[Program], node: Program) -> bool:
+    nodes.poll()
+    return nodes.is_ready(node)
 
 
 def _start_services(config: Config, supervisor: Supervisor) -> dict[str, str]:
@@ -97,19 +105,19 @@ def _start_services(config: Config, supervisor: Supervisor) -> dict[str, str]:
     }
 
 
-def _role(name: str, *arguments: str, **options: Any) -> Child:
+def _role(name: str, *arguments: str, **options: Any) -> Program:
     """Returns a child that runs the command `steadyline NAME`."""
     command = [sys.executable, "-P", "-m", "steadyline", name, *arguments]
-    return Child(name, command, Stage.STEADYLINE, options=options)
+    return Program(name, command, Stage.STEADYLINE, options=options)
 
 
-def _node(config: Config, server: str, listener: socket.socket, link_fd: int) -> Child:
+def _node(config: Config, server: str, listener: socket.socket, link_fd: int) -> Program:
     arguments = [f"--server={server}", f"--fd={listener.fileno()}", f"--link-fd={link_fd}"]
     node = _role("web", *arguments, pass_fds=[listener.fileno(), link_fd])
     return replace(node, grace_seconds=config.drain_seconds + WEB_STOP_SECONDS)
 
 
-def _simulator(config: Config, listener: socket.socket, bridge_url: str) -> Child:
+def _simulator(config: Config, listener: socket.socket, bridge_url: str) -> Program:
     descriptor = listener.fileno()
     arguments = [f"--fd={descriptor}", f"--bridge-url={bridge_url}"]
     keys = {
@@ -117,7 +125,7 @@ def _simulator(config: Config, listener: socket.socket, bridge_url: str) -> Chil
         "TWILIO_ACCOUNT_SID": config.twilio_account_sid,
         "TWILIO_AUTH_TOKEN": config.twilio_auth_token,
     }
-    return Child(
+    return Program(
         "simulator",
         [sys.executable, "-P", "-m", "simulator", *arguments],
         Stage.FIRST,

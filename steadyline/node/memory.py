@@ -1,4 +1,4 @@
-"""Tunes the interpreter for carrying audio, and watches the node's heap."""
+"""Tunes the interpreter for carrying audio, and watches a process's heap."""
 
 import asyncio
 import ctypes
@@ -21,19 +21,18 @@ def tune_interpreter() -> None:
     # The objects made at start-up live for ever, and walking them in each full collection would
     # stall calls.
     gc.freeze()
-    # The event loop releases the GIL at each read and write. While a thread renders a page, the
+    # The event loop releases the GIL at each read and write. While another thread is busy, the
     # loop would by default wait 5 ms to get it back every time.
     sys.setswitchinterval(0.0002)
-    gc.enable()  # `steadyline.cli` turned it off, to start faster.
 
 
-async def watch_heap(node_id: str, limit_mb: float, supervision: Supervision) -> None:
-    """Has the node replaced whenever its heap is found to be over the limit."""
-    while not supervision.is_stopping:
+async def watch_heap(name: str, limit_mb: float, supervision: Supervision) -> None:
+    """Has the process replaced whenever its heap is found to be over the limit."""
+    while not supervision.is_leaving:
         await asyncio.sleep(HEAP_CHECK_SECONDS)
         await asyncio.to_thread(_release_free_memory)
         if (heap_mb := heap_bytes() / BYTES_PER_MB) > limit_mb:
-            logger.warning("node=%s has %d MB of heap, over %d", node_id, heap_mb, limit_mb)
+            logger.warning("The %s process has %d MB of heap, over %d", name, heap_mb, limit_mb)
             supervision.request_replacement()
 
 

@@ -1,84 +1,69 @@
-"""A node's dealings with whatever started it: the launcher, or else a service manager."""
+"""A child's dealings with the node's main process."""
 
 import asyncio
 import signal
 
-from steadyline.launcher.link import REPLACED, NodeLink
+from steadyline.processes.link import REPLACED, ChildLink
 
-KEEPALIVE_SECONDS = 0.5
-REPLACEMENT_SECONDS = 30.0
-REPLACEMENT_POLL_SECONDS = 0.1
-# A node without a launcher exits with this status to have its service manager restart it.
-RESTART_ME_STATUS = 75
+KEEPALIVE_SECONDS = 1.0
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# The main process sends this to a child that is to leave although it has no successor.
+LEAVE = signal.SIGUSR2
+# The call process sends this message to have the node's port closed.
+CLOSE_PORT = "close"
+SIGNALS = {*STOP_SIGNALS, REPLACED, LEAVE}
 
 
 class Supervision:
-    """Decides when the node leaves, and with which exit status."""
+    """Tells a child when to leave. Only the main process decides that."""
 
-    def __init__(self, launcher: NodeLink | None) -> None:
-        self.exit_status = 0
-        self.is_replaced = False  # The launcher has another node ready on this node's socket.
-        self._launcher = launcher
-        self._stopping = asyncio.Event()
+    def __init__(self, parent: ChildLink) -> None:
+        self.is_replaced = False  # A successor is ready, and gets the new connections.
+        self._parent = parent
+        self._leaving = asyncio.Event()
         self._keepalives: asyncio.Task[None] | None = None
 
     @property
-    def is_stopping(self) -> bool:
-        return self._stopping.is_set()
+    def is_leaving(self) -> bool:
+        return self._leaving.is_set()
 
     def take_signals(self) -> None:
-        """Handles the stop signals here, because either server would drop every socket at once."""
+        """Has a stop signal replace this child alone.
+
+        A service manager sends that signal to the main process too, which then stops the node.
+        """
         loop = asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            loop.add_signal_handler(number, self._stopping.set)
+        for number in STOP_SIGNALS:
+            loop.add_signal_handler(number, self.request_replacement)
         loop.add_signal_handler(REPLACED, self._on_replaced)
+        loop.add_signal_handler(LEAVE, self._leaving.set)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
     def start_keepalives(self) -> None:
-        """Tells the launcher, until the process ends, that the event loop is running.
+        """Reports, until the process ends, that it takes connections and that its loop is running.
 
         The task is never cancelled, so that a slow exit is not mistaken for a freeze.
         """
-        if self._launcher:
-            self._keepalives = asyncio.create_task(_send_keepalives(self._launcher))
+        self._keepalives = asyncio.create_task(self._send_keepalives())
 
     def report_ready(self) -> None:
-        if self._launcher:
-            self._launcher.say_ready()
-
-    def launcher_is_running(self) -> bool:
-        return self._launcher is not None and self._launcher.is_open()
+        self._parent.say_ready()
 
     def request_replacement(self) -> None:
-        """Asks the launcher for a new node. Without a launcher, the node leaves to be restarted.
+        """Asks for a successor. Until it is ready, a faulty child is better than none."""
+        self._parent.ask_for_replacement()
 
-        Under a launcher it serves until the new node is ready, because a faulty node is better
-        than none.
-        """
-        if self.is_stopping:
-            return
-        if not (self._launcher and self._launcher.ask_for_replacement()):
-            self.exit_status = RESTART_ME_STATUS
-            self._stopping.set()
+    def request_closed_port(self) -> None:
+        self._parent.say(CLOSE_PORT)
 
-    async def wait_for_stop(self) -> None:
-        await self._stopping.wait()
-
-    async def request_and_await_replacement(self) -> None:
-        """Asks the launcher for a new node, and waits a limited time for it to be ready.
-
-        It returns at once if there is no launcher, or if the launcher is itself stopping.
-        """
-        for _ in range(round(REPLACEMENT_SECONDS / REPLACEMENT_POLL_SECONDS)):
-            if self.is_replaced or not (self._launcher and self._launcher.ask_for_replacement()):
-                return
-            await asyncio.sleep(REPLACEMENT_POLL_SECONDS)
+    async def wait_until_leaving(self) -> None:
+        await self._leaving.wait()
 
     def _on_replaced(self) -> None:
         self.is_replaced = True
-        self._stopping.set()
+        self._leaving.set()
 
-
-async def _send_keepalives(launcher: NodeLink) -> None:
-    while True:
-        launcher.say_alive()
-        await asyncio.sleep(KEEPALIVE_SECONDS)
+    async def _send_keepalives(self) -> None:
+        while True:
+            self._parent.say_alive()
+            await asyncio.sleep(KEEPALIVE_SECONDS)

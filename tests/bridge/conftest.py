@@ -2,7 +2,6 @@ import asyncio
 from dataclasses import replace
 
 import pytest
-import uvicorn
 
 from bridge.agents.cache import ANY_NUMBER, AgentCache
 from bridge.call import events
@@ -14,10 +13,9 @@ from bridge.twilio.account import Account
 from bridge.twilio.stats import RequestStats
 from common import http_client
 from simulator import Answer, Realtime, Restaurant, Twilio, until
-from steadyline.asgi import create_application
-from steadyline.node import listening
-from steadyline.node.servers.uvicorn import WebSockets
+from steadyline.asgi import call_application
 from tests.bridge.call.rig import BOOK, PROFILE
+from tests.serving import Server
 from tests.simulator.provider.openai_types import assert_client_event
 
 PUBLIC_URL = "https://calls.example.com"
@@ -43,16 +41,8 @@ class Node:
         self.router, self.calls, self.ownership = runtime.router, runtime.calls, runtime.ownership
         runtime.start_serving()
         self.use_account(account)
-        options = uvicorn.Config(
-            lambda *arguments: self._application(*arguments),
-            interface="asgi3",
-            lifespan="off",
-            ws=WebSockets,
-            log_config=None,
-        )
-        self._server, listener = uvicorn.Server(options), listening.listen("127.0.0.1", 0)
-        self.url = listening.local_url(listener)
-        self._serving = asyncio.create_task(self._server.serve([listener]))
+        self._server = Server(lambda *arguments: self._application(*arguments))
+        self.url = self._server.url
         self._tasks = [
             asyncio.create_task(self.pool.run(agent_cache.agents)),
             asyncio.create_task(self.ownership.run(self.calls, runtime.coordinator.apply)),
@@ -61,22 +51,21 @@ class Node:
     def use_account(self, account):
         """Checks and answers Twilio's requests with this account from now on."""
         self.account = account
-        self._application = create_application(self.runtime, account, self.stats)
+        self._application = call_application(self.runtime, account, self.stats)
 
     def exchange_announcements(self, redis_url):
         return self.runtime.peers.run(redis_url, self.runtime.coordinator.apply_announcement)
 
     def stop_accepting(self):
-        self._server.servers[0].close()
+        self._server.acceptor.stop()
 
     async def close(self):
         for runner in list(self.calls.values()):
             runner.handle(events.Superseded())
         await self.ownership.commit()
-        self._server.should_exit = True
+        self._server.close()
         for task in self._tasks:
             task.cancel()
-        await self._serving
         await self.pool.wait_closed()
 
 

@@ -33,6 +33,27 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def family(process):
+    """Returns a process and its descendants. For a node, those are its three processes."""
+    process = psutil.Process(process.pid)
+    return [process, *process.children(recursive=True)]
+
+
+def signal_all(node, number):
+    for process in family(node):
+        process.send_signal(number)
+
+
+def part(node, name):
+    """Returns a node's newest "calls" or "pages" process, or None."""
+    found = []
+    for process in family(node):
+        with suppress(psutil.NoSuchProcess):
+            if process.name() == f"web-{name}" and is_running(process):
+                found.append(process)
+    return max(found, key=psutil.Process.create_time, default=None)
+
+
 async def log_in(page, url, password=PASSWORD):
     await page.goto(url)
     await page.get_by_label("User").fill("admin")
@@ -81,8 +102,12 @@ class Product:
     async def start_node(self, server, port, **env):
         """Starts a separate `steadyline web` beside `up`."""
         node = self.start_role("web", f"--server={server}", f"--port={port}", **env)
-        announced = f"process {node.pid} takes calls"
-        await until(lambda: announced in self.output, 60, "a node to start")
+
+        def has_started():
+            # A node of the last release is a single process.
+            return any(f"process {each.pid} takes calls" in self.output for each in family(node))
+
+        await until(has_started, 60, "a node to start")
         return node
 
     def start_role(self, *arguments, **env):
@@ -116,10 +141,10 @@ class Product:
             role.wait()
         if self.process is None or self.process.poll() is not None:
             return
-        family = psutil.Process(self.process.pid).children(recursive=True)
+        children = family(self.process)[1:]
         self.process.send_signal(number)
         await until(lambda: self.process.poll() is not None, 90, "the launcher to end")
-        await until(lambda: not any(map(is_running, family)), 60, "its children to end")
+        await until(lambda: not any(map(is_running, children)), 60, "its children to end")
 
     def children(self, word):
         found = []

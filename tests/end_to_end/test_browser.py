@@ -9,7 +9,7 @@ from playwright.async_api import expect
 from bridge.agents import wav
 from simulator import until
 from tests.bridge.agents.test_prompts import sound_file
-from tests.end_to_end.product import log_in
+from tests.end_to_end.product import log_in, signal_all
 from tests.end_to_end.test_call_to_page import greeted
 
 
@@ -38,7 +38,7 @@ async def test_operator_watches_a_fault_and_an_admin_tunes_its_rule(
 
     node = product.child("web")
     product.process.send_signal(signal.SIGSTOP)  # or the launcher would replace the node first
-    node.suspend()
+    signal_all(node, signal.SIGSTOP)
     try:
         await expect(page.get_by_role("alert")).to_contain_text("out of date")
     finally:

@@ -11,7 +11,7 @@ from playwright.async_api import expect
 
 from simulator import Twilio, until
 from tests.certificates import self_signed
-from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, free_port, log_in
+from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, free_port, log_in, signal_all
 from tests.end_to_end.strangers import MULTIPART, chunk, connection, head, is_closed, status_of
 from tests.end_to_end.test_call_to_page import greeted
 from tests.end_to_end.test_request_limits import AGENT_PAGE, logged_in, upload_hold_music
@@ -110,7 +110,7 @@ async def test_calls_and_the_dashboard_outlive_one_of_two_nodes_and_workers(
 
 async def test_nginx_gets_new_calls_past_a_node_that_has_frozen(product, realtime, receiver):
     async with deployed(nginx, product, realtime, receiver) as (twilio, _, second):
-        second.send_signal(signal.SIGSTOP)
+        signal_all(second, signal.SIGSTOP)
         calls = await asyncio.gather(*(greeted(twilio) for _ in range(4)))
         assert [(call.streams, call.errors) for call in calls] == [(1, [])] * 4
 

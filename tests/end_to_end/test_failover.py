@@ -11,7 +11,7 @@ import pytest
 from bridge.agents.cache import REFRESH_SECONDS
 from simulator import Answer, until
 from tests.end_to_end.postgres_relay import postgres_relay
-from tests.end_to_end.product import free_port
+from tests.end_to_end.product import free_port, part, signal_all
 from tests.end_to_end.test_call_to_page import PROMPTS, greeted
 from tests.end_to_end.test_deployment import deployed, nginx
 from tests.end_to_end.test_nodes import goes_on, talked
@@ -79,7 +79,7 @@ async def test_calls_of_a_frozen_node_are_each_rescued_once(product, twilio, rea
     call = await talked(twilio, realtime)
     calls = [call, *await asyncio.gather(*(greeted(twilio) for _ in range(9)))]
     balance(product, twilio)
-    frozen.send_signal(signal.SIGSTOP)
+    signal_all(frozen, signal.SIGSTOP)
     await second_streams(calls)
     assert await goes_on(product, realtime, call) == RESCUED
     assert len(updates(twilio)) == len(set(updates(twilio))) == 10
@@ -103,7 +103,7 @@ async def test_node_that_wakes_does_no_harm(product, twilio, realtime, restauran
     call = await talked(twilio, realtime)
     old_session = await realtime.session_for(call)
     balance(product, twilio)
-    frozen.send_signal(signal.SIGSTOP)
+    signal_all(frozen, signal.SIGSTOP)
     await old_session.speak_unprompted(BOOKS)
     await second_streams([call])
     old_session.abort()
@@ -112,7 +112,7 @@ async def test_node_that_wakes_does_no_harm(product, twilio, realtime, restauran
     await one_turn(call)
     assert restaurant.bookings == 1
 
-    frozen.send_signal(signal.SIGCONT)
+    signal_all(frozen, signal.SIGCONT)
     await asyncio.sleep(13)
     await one_turn(call)
     record = await product.api(f"/api/calls/{call.sid}")
@@ -129,10 +129,11 @@ async def test_launcher_replaces_a_frozen_node(product, twilio, realtime):
         node
         for node in product.children("web")
         if any(
-            each.raddr and each.raddr.port == call.stream_port for each in node.net_connections()
+            each.raddr and each.raddr.port == call.stream_port
+            for each in part(node, "calls").net_connections()
         )
     ]
-    frozen.suspend()
+    signal_all(frozen, signal.SIGSTOP)
     try:
         await second_streams([call])
         assert await goes_on(product, realtime, call) == RESCUED
@@ -226,7 +227,7 @@ async def test_node_that_knows_no_agents_yet_turns_no_call_away(product, twilio,
 async def test_calls_are_rescued_past_nginx_which_never_reads_readyz(product, realtime, receiver):
     async with deployed(nginx, product, realtime, receiver) as (twilio, _, second):
         calls = await asyncio.gather(*(greeted(twilio) for _ in range(12)))
-        second.send_signal(signal.SIGSTOP)
+        signal_all(second, signal.SIGSTOP)
         began_at = time.monotonic()
         await asyncio.sleep(15)
         await asyncio.gather(*map(one_turn, calls))

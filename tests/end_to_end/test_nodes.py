@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from simulator import until
-from tests.end_to_end.product import free_port
+from tests.end_to_end.product import free_port, part
 from tests.end_to_end.test_call_to_page import PROMPTS, greeted
 
 on_both_servers = pytest.mark.parametrize("server", ["daphne", "uvicorn"])
@@ -96,7 +96,7 @@ async def test_node_over_its_heap_limit_is_replaced_and_ops_is_told(
     assert (message["rule"], message["tier"]) == ("heap", "ops")
 
 
-async def test_node_whose_job_keeps_crashing_asks_to_be_restarted(product, twilio):
+async def test_node_whose_job_keeps_crashing_replaces_its_call_process(product, twilio):
     program = [
         "import runpy, bridge.realtime.pool, steadyline.node.jobs",
         "steadyline.node.jobs.PROVEN_SECONDS = 0",
@@ -105,8 +105,11 @@ async def test_node_whose_job_keeps_crashing_asks_to_be_restarted(product, twili
         "runpy.run_module('steadyline', run_name='__main__')",
     ]
     product.program = [sys.executable, "-c", "\n".join(program)]
-    status, output = await product.run("web", "--port=0")
-    assert (status, "has crashed" in output, "ZeroDivisionError" in output) == (75, True, True)
+    node = await product.start_node("daphne", free_port())
+    first = part(node, "calls")
+    await until(lambda: not first.is_running(), 30)
+    assert (node.poll(), bool(part(node, "calls"))) == (None, True)
+    assert ("has crashed" in product.output, "ZeroDivisionError" in product.output) == (True, True)
 
 
 async def test_restart_that_cannot_succeed_stops_nothing(product, twilio):

@@ -15,7 +15,7 @@ import pytest
 from yarl import URL
 
 from simulator import sign, until
-from tests.end_to_end.product import API_TOKEN, AUTH_TOKEN, PASSWORD
+from tests.end_to_end.product import API_TOKEN, AUTH_TOKEN, PASSWORD, part
 from tests.end_to_end.strangers import (
     FORM,
     MULTIPART,
@@ -145,8 +145,8 @@ async def test_only_somebody_who_may_edit_agents_can_send_a_large_file(twilio, p
 
 
 async def test_large_upload_is_not_copied_about_in_the_node(twilio, product):
-    """Each whole copy holds up the calls' audio, and enough of them open an incident."""
-    status = Path(f"/proc/{product.child('web').pid}/status")
+    """Enough whole copies would have the pages process replaced for its heap."""
+    status = Path(f"/proc/{part(product.child('web'), 'pages').pid}/status")
 
     def peak_mb():
         return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) // 1024
@@ -248,7 +248,7 @@ def hard_limit(request, product):
 
 
 @pytest.mark.parametrize("hard_limit", [4096, 1024], indirect=True)
-async def test_idle_connections_leave_descriptors_call_hass(hard_limit, twilio, product):
+async def test_idle_connections_leave_descriptors_for_calls(hard_limit, twilio, product):
     call, node = await greeted(twilio), product.child("web")
     async with AsyncExitStack() as stack:
         for _ in range(1050):
@@ -260,5 +260,5 @@ async def test_idle_connections_leave_descriptors_call_hass(hard_limit, twilio, 
         await until(lambda: node.num_fds() > 200)
         assert await status_of(product.url, head("/readyz", method="GET")) == 200
         await asyncio.gather(one_turn(call), one_turn(await greeted(twilio)))
-    assert node.rlimit(psutil.RLIMIT_NOFILE) == (hard_limit, hard_limit)
+    assert part(node, "calls").rlimit(psutil.RLIMIT_NOFILE) == (hard_limit, hard_limit)
     assert "Too many open files" not in product.output

@@ -2,24 +2,20 @@
 
 import argparse
 import socket
+import sys
 from dataclasses import replace
 from typing import Any
 
 from django.conf import settings
 from django.core.management import BaseCommand, CommandParser
-from django.db import connection
 
-from steadyline.launcher.link import NodeLink
 from steadyline.node import listening, servers
-
-# Under ASGI each request has its own thread, and so its own connection. The pool limits their
-# number. It stops reconnecting early, because its backoff would otherwise outlast a fault by
-# minutes.
-POOL = {"min_size": 2, "max_size": 12, "timeout": 5, "reconnect_timeout": 3}
+from steadyline.node.main_process import MainProcess
+from steadyline.processes.link import ChildLink
 
 
 class Command(BaseCommand):
-    help = "Runs one node in this process: it carries calls and serves the pages."
+    help = "Runs one node: it carries calls in one process, and serves the pages in another."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -35,6 +31,5 @@ class Command(BaseCommand):
         listener.setblocking(False)
         if "STEADYLINE_PUBLIC_URL" not in settings.CONFIG.given:
             settings.CONFIG = replace(settings.CONFIG, public_url=listening.local_url(listener))
-        connection.settings_dict["OPTIONS"]["pool"] = POOL
-        launcher = NodeLink(options["link_fd"]) if options["link_fd"] else None
-        servers.run(server, settings.CONFIG, listener, launcher)
+        launcher = ChildLink(options["link_fd"]) if options["link_fd"] else None
+        sys.exit(MainProcess(settings.CONFIG, server, listener, launcher).run())

@@ -1,36 +1,23 @@
-"""Serves a node with Daphne, adding the guard for requests and the shortcut for frames.
-
-Importing this module installs Twisted's reactor on the running event loop.
-"""
+"""Serves HTTP with Daphne, behind the guard."""
 
 import asyncio
 import logging
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
 from io import BytesIO
 from typing import Any
 
+from daphne import http_protocol, ws_protocol  # noqa: F401 (It is slow to load after a fork.)
 from twisted.internet import asyncioreactor
+from twisted.web import http
 
-from common.shortcut import EXTENSION, Shortcut
 from steadyline.node.servers.body_limits import Head
-from steadyline.node.servers.guard import MESSAGE_BYTES, Guard
-
-asyncioreactor.install(asyncio.get_running_loop())  # type: ignore[no-untyped-call]
-
-from autobahn.twisted import websocket  # noqa: E402
-from daphne import http_protocol, server, ws_protocol  # noqa: E402
-from twisted.web import http  # noqa: E402
-
-# Autobahn formats a coloured debug line for each frame, even if it is not logged. That is 5% of a
-# call's cost, so its two colouring functions are replaced by cheap ones.
-vars(websocket).update(hltype=id, hlval=str)
+from steadyline.node.servers.guard import Guard
 
 logger = logging.getLogger(__name__)
 
-NEVER_SECONDS = 10**9
 PIECE_BYTES = 64 * 1024
 _BODY_FILE, _CHANNEL = "steadyline.body_file", "steadyline.channel"
 
@@ -69,6 +56,7 @@ class _Http(_Channel):  # type: ignore[misc]
         headers = [(name.lower(), value) for name, values in found for value in values]
         if self._guard.head_received(Head(self._path, headers)):
             self.requests[-1].requestHeaders.removeHeader(b"Expect")
+            self.requests[-1].requestHeaders.removeHeader(b"Upgrade")  # Only picows upgrades.
             super().allHeadersReceived()
 
     def rawDataReceived(self, data: bytes) -> None:
@@ -100,42 +88,8 @@ class _Http(_Channel):  # type: ignore[misc]
         self.loseConnection()
 
 
-class _WebSocket(ws_protocol.WebSocketProtocol):  # type: ignore[misc]
-    def processHandshake(self) -> None:
-        """Drops a client that sends before it is accepted, which Autobahn would buffer whole."""
-        if hasattr(self, "handshake_deferred"):
-            self.dropConnection(abort=True)
-        else:
-            super().processHandshake()
-
-
-@dataclass
-class _Inbox:
-    """Replaces Daphne's queue, to give a text frame to the shortcut when nothing is queued."""
-
-    queue: asyncio.Queue[dict[str, Any]]
-    shortcut: Shortcut
-
-    def put_nowait(self, event: dict[str, Any]) -> None:
-        text = event.get("text")
-        if not (text and self.queue.empty() and self.shortcut.take(text)):
-            self.queue.put_nowait(event)
-
-
-class _Server(server.Server):  # type: ignore[misc]
-    def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
-        shortcut = Shortcut()
-        scope = scope | {"extensions": {EXTENSION: shortcut}}
-        if scope["type"] == "http" and not isinstance(protocol.content, BytesIO):
-            scope[_BODY_FILE], protocol.content = protocol.content, BytesIO()
-        if scope["type"] == "http":
-            scope[_CHANNEL] = protocol.channel
-        queue = super().create_application(protocol, scope)
-        return queue and _Inbox(queue, shortcut)
-
-
 async def _with_paced_body(application: Any, scope: Any, receive: Any, send: Any) -> None:
-    """Gives a large body to the application in pieces, so that calls can run in between.
+    """Gives a large body to the application in pieces, so that it is never whole in memory.
 
     Twisted has stored the body in a file, and Daphne would read the whole file into memory at once.
     """
@@ -158,7 +112,7 @@ async def _with_paced_response(application: Any, scope: Any, receive: Any, send:
 
     Daphne would buffer all of it. After a failure it would leave the client waiting for ever.
     """
-    channel, is_streaming = scope.pop(_CHANNEL, None), False
+    channel, is_streaming = scope.pop(_CHANNEL), False
 
     async def send_piece(message: Any) -> None:
         nonlocal is_streaming
@@ -167,7 +121,7 @@ async def _with_paced_response(application: Any, scope: Any, receive: Any, send:
             await channel.has_room.wait()
 
     try:
-        await application(scope, receive, send_piece if channel else send)
+        await application(scope, receive, send_piece)
     except Exception:
         if not is_streaming:
             raise
@@ -175,21 +129,29 @@ async def _with_paced_response(application: Any, scope: Any, receive: Any, send:
         channel.loseConnection()
 
 
-async def listen(listener: socket.socket, application: Any) -> Callable[[], object]:
-    """Starts serving `application`, and returns a function that stops accepting connections."""
-    # Daphne requires an endpoint, but its endpoints cannot adopt an IPv6 socket. So it gets a
-    # placeholder, and the socket is adopted below.
-    daphne = _Server(
-        partial(_with_paced_response, partial(_with_paced_body, application)),
-        endpoints=["unused"],
-        ping_interval=NEVER_SECONDS,
-        websocket_max_message_size=MESSAGE_BYTES,
-        websocket_max_frame_size=MESSAGE_BYTES,
-    )
+def start(application: Any) -> Callable[[socket.socket], None]:
+    """Sets Daphne up on the running event loop, and returns a function that serves a connection."""
+    asyncioreactor.install(asyncio.get_running_loop())  # type: ignore[no-untyped-call]
+    from daphne import server  # Imported any earlier, it would install a loop of its own.
+
+    class Server(server.Server):  # type: ignore[misc]
+        def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
+            if not isinstance(protocol.content, BytesIO):
+                scope[_BODY_FILE], protocol.content = protocol.content, BytesIO()
+            scope[_CHANNEL] = protocol.channel
+            return super().create_application(protocol, scope)
+
+    paced = partial(_with_paced_response, partial(_with_paced_body, application))
+    daphne = Server(paced, endpoints=["unused"])  # It requires an endpoint, but listens on none.
     daphne.endpoints, daphne.abort_start = [], True
     daphne.run()  # With `abort_start`, this only sets Daphne up and returns.
-    daphne.http_factory.protocol, daphne.ws_factory.protocol = _Http, _WebSocket
+    daphne.http_factory.protocol = _Http
     server.reactor.startRunning(installSignalHandlers=False)
-    port = server.reactor.adoptStreamPort(listener.fileno(), listener.family, daphne.http_factory)
-    listener.close()  # Twisted has duplicated the descriptor.
-    return lambda: port.stopListening()
+
+    def serve(connection: socket.socket) -> None:
+        # Twisted duplicates the descriptor, and fails if the client has already gone.
+        with connection, suppress(OSError):
+            descriptor, family = connection.fileno(), connection.family
+            server.reactor.adoptStreamConnection(descriptor, family, daphne.http_factory)
+
+    return serve

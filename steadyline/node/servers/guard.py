@@ -1,11 +1,11 @@
 """Limits what one HTTP connection can cost a node in bytes, time and descriptors.
 
 The guard stands between the socket and the server's parser. An ASGI middleware would come too
-late: Daphne reads a whole body before it calls the application, and neither server calls it for a
-request whose headers never end.
+late, because Daphne reads a whole body before it calls the application.
 
 A connection carries one request, and its response says `Connection: close`. So no connection
-idles after a request, and no proxy can reuse one just as the node is closing it.
+idles after a request, and no proxy can reuse one just as the node is closing it, or for a path that
+belongs to the node's other process.
 """
 
 import asyncio
@@ -18,13 +18,11 @@ from typing import Protocol
 from django.db import Error
 
 from steadyline.node.servers.body_limits import ANYBODY_BYTES, UPLOAD_BYTES, Head
+from steadyline.node.servers.heads import HEAD_BYTES
 
 logger = logging.getLogger(__name__)
 
-HEAD_BYTES = 16 * 1024
-# This limits a WebSocket message. Twilio's and the dashboard's are all under 1 KB.
-MESSAGE_BYTES = 64 * 1024
-# This limits the time from connecting to the end of the request. More bytes do not extend it.
+# The headers may take this long to arrive, and then so may the body. More bytes do not extend it.
 REQUEST_SECONDS = 10.0
 # A large body from somebody who is logged in may take any time, with pauses up to this long.
 UPLOAD_PAUSE_SECONDS = 60.0
@@ -36,6 +34,17 @@ MOST_WAITING = 2048
 
 # These are the guards of unauthenticated requests that are unfinished or refused, oldest first.
 _waiting: dict["Guard", None] = {}
+_receiving: set["Guard"] = set()
+
+
+def most_waiting() -> int:
+    """Returns how many unfinished requests a process may hold, and still have descriptors left."""
+    return min(MOST_WAITING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+
+
+def is_receiving() -> bool:
+    """Returns whether any request is still arriving."""
+    return any(not each.is_over for each in _receiving)
 
 
 class Connection(Protocol):
@@ -63,7 +72,6 @@ class Guard:
     It counts bytes as they are on the wire, so chunk headers and trailers count as body too."""
 
     def __init__(self, connection: Connection) -> None:
-        self.has_refused = False
         self._connection = connection
         self._stage = Stage.HEAD
         self._head = Head(b"", [])
@@ -72,7 +80,8 @@ class Guard:
         self._login_check: asyncio.Task[None] | None = None
         self._timer = asyncio.get_running_loop().call_later(REQUEST_SECONDS, self._time_out)
         _waiting[self] = None
-        if len(_waiting) > min(MOST_WAITING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4):
+        _receiving.add(self)
+        if len(_waiting) > most_waiting():
             next(iter(_waiting))._close()
 
     def data_received(self, data: bytes) -> None:
@@ -118,6 +127,7 @@ class Guard:
         self._stage = Stage.OVER
         self._timer.cancel()
         _waiting.pop(self, None)
+        _receiving.discard(self)
         if self._login_check:
             self._login_check.cancel()
 
@@ -163,14 +173,12 @@ class Guard:
         logger.warning("Refused a request: %s", reason)
         if self._login_check:
             self._login_check.cancel()
-        self._stage, self._unread, self.has_refused = Stage.OVER, b"", True
+        self._stage, self._unread = Stage.OVER, b""
         self._set_timer(LINGER_SECONDS)
         self._connection.refuse(_response(status, f"Refused: {reason}.\n"))
         self._connection.resume()
 
     def _time_out(self) -> None:
-        # A browser may open a connection before it needs one, and would then mistake a 408 for the
-        # answer to its next request.
         if self._stage in (Stage.HEAD, Stage.OVER):
             self._close()
         else:

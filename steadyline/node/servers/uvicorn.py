@@ -1,25 +1,23 @@
-"""Serves a node with uvicorn, adding the guard for requests and the shortcut for frames."""
+"""Serves HTTP with uvicorn, behind the guard."""
 
 import asyncio
 import socket
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import Frame
-from websockets.http11 import Request
+from uvicorn.server import ServerState
 
-from common.shortcut import EXTENSION, Shortcut
 from steadyline.node.servers.body_limits import Head
-from steadyline.node.servers.guard import MESSAGE_BYTES, Guard
-
-_tasks: list[asyncio.Task[None]] = []
+from steadyline.node.servers.guard import Guard
 
 
 class _Http(HttpToolsProtocol):
-    """Puts the guard in front of uvicorn's parser."""
+    """Puts the guard in front of uvicorn's parser.
+
+    It uses uvicorn's internal attributes, so the dependency is held to one minor version."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -45,10 +43,6 @@ class _Http(HttpToolsProtocol):
         if not self._guard.is_over:
             self._guard.stop()
             super().on_message_complete()
-
-    def handle_websocket_upgrade(self) -> None:
-        if not self._guard.has_refused:
-            super().handle_websocket_upgrade()
 
     def send_400_response(self, msg: str) -> None:
         """Refuses a malformed request, but ignores malformed bytes after a complete one."""
@@ -78,47 +72,29 @@ class _Http(HttpToolsProtocol):
         self.transport.close()
 
 
-class WebSockets(WebSocketsSansIOProtocol):
-    """Hands text frames straight to the shortcut.
-
-    It uses uvicorn's internal attributes, so the dependency is held to one minor version."""
-
-    def handle_connect(self, event: Request) -> None:
-        super().handle_connect(event)
-        self._shortcut = Shortcut()
-        if self.response.status_code == 101:
-            self.scope["extensions"][EXTENSION] = self._shortcut  # type: ignore[assignment]
-
-    def handle_text(self, event: Frame) -> None:
-        if event.fin and self.queue.empty() and not self.close_sent:
-            try:
-                text = str(event.data, "utf-8")
-            except UnicodeDecodeError:
-                text = ""
-            if text and self._shortcut.take(text):
-                return
-        super().handle_text(event)
-
-
-async def listen(listener: socket.socket, application: Any) -> Callable[[], object]:
-    """Starts serving `application`, and returns a function that stops accepting connections."""
+def start(application: Any) -> Callable[[socket.socket], None]:
+    """Sets uvicorn up on the running event loop, and returns a function to serve a connection."""
     options = uvicorn.Config(
         application,
         interface="asgi3",
         lifespan="off",
-        http=_Http,
         limit_connection_max_age=0,  # Every response closes its connection.
-        ws=WebSockets,
-        ws_max_size=MESSAGE_BYTES,
-        ws_ping_interval=None,
-        ws_per_message_deflate=False,
+        ws="none",
         proxy_headers=False,
         log_config=None,
         access_log=False,
     )
     options.load()
-    server = uvicorn.Server(options)
-    server.lifespan = options.lifespan_class(options)
-    await server.startup([listener])
-    _tasks.append(asyncio.create_task(server.main_loop()))
-    return server.servers[0].close
+    state, loop = ServerState(), asyncio.get_running_loop()
+
+    async def adopt(connection: socket.socket) -> None:
+        try:
+            await loop.connect_accepted_socket(partial(_Http, options, state, {}), connection)
+        except OSError:  # The client has already gone.
+            connection.close()
+
+    def serve(connection: socket.socket) -> None:
+        state.tasks.add(task := loop.create_task(adopt(connection)))
+        task.add_done_callback(state.tasks.discard)
+
+    return serve

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from base64 import b64decode
 from contextlib import suppress
 
 import pytest
@@ -80,8 +81,8 @@ async def test_flood_of_frames_closes_its_own_stream_only(bridge, caplog):
     socket = await open_stream(bridge, await token_for(bridge))
     await socket.receive_json(timeout=10)
     with suppress(ConnectionError):
-        for _ in range(12):
-            await socket.send_json({"event": "media", "media": {"payload": "////" * 200_000}})
+        for _ in range(160):
+            await socket.send_json({"event": "media", "media": {"payload": "////" * 15_000}})
     await until(lambda: [runner.sid for runner in bridge.calls.carried()
                          if runner._stream] == [other.sid])  # fmt: skip
     assert "messages a second" in caplog.text, "it was closed only for going silent"
@@ -147,8 +148,8 @@ REALTIME = messages_of(
 @given(st.lists(TWILIO, max_size=6))
 def test_twilio_parser_takes_anything(texts):
     for message in map(messages.decode, texts):
-        if isinstance(message, tuple):
-            assert json.loads(protocol.append(message[0]))["audio"] == message[0]
+        if isinstance(message, bytes):
+            assert b64decode(json.loads(protocol.append(message))["audio"]) == message
         else:
             assert message is None or isinstance(message, messages.Start | events.CallEvent)
 

@@ -9,9 +9,9 @@ from django.db import OperationalError
 from bridge.ownership.peers import Announcement, Peers
 from monitoring.ingest.store import store
 from monitoring.records import NodeRecord
-from steadyline.launcher.frozen_nodes import FrozenNodes
 from steadyline.node import successors as successors_module
 from steadyline.node.successors import Successors
+from steadyline.processes.frozen import FrozenChildren
 from tests.threads import off_loop
 
 
@@ -53,7 +53,7 @@ async def test_failing_postgres_never_rules_out_a_successor(successors, monkeypa
 
 
 def test_launcher_names_a_silent_node_once_and_allows_for_its_own_pause():
-    frozen_nodes, named = FrozenNodes(), []
+    frozen_nodes, named = FrozenChildren(), []
     frozen_nodes.mark_alive(1, 100)
     for now in [100, 101, *range(200, 220)]:
         frozen_nodes.mark_alive(2, now)

@@ -1,7 +1,7 @@
-"""Detects nodes that have frozen, so that the launcher can kill them.
+"""Detects children that have frozen, so that their parent can kill them.
 
-The kernel keeps giving a frozen node its share of new connections, and a lone node has no peer to
-rescue its calls. Killing the node closes its streams, and its successor takes over its socket.
+A frozen process still gets its share of new connections, and a lone node has no peer to rescue its
+calls. Killing the process closes its streams, and its successor takes the connections that wait.
 """
 
 # This leaves a successor time to start before the callers have waited 10 s.
@@ -9,8 +9,8 @@ FROZEN_SECONDS = 6.0
 OWN_PAUSE_SECONDS = 1.0
 
 
-class FrozenNodes:
-    """Tracks when each node last said that it is alive, from the first time that it does."""
+class FrozenChildren:
+    """Tracks when each child last said that it is alive, from the first time that it does."""
 
     def __init__(self) -> None:
         self._alive_at: dict[int, float] = {}
@@ -19,10 +19,13 @@ class FrozenNodes:
     def mark_alive(self, pid: int, now: float) -> None:
         self._alive_at[pid] = now
 
+    def is_watched(self, pid: int | None) -> bool:
+        return pid in self._alive_at
+
     def frozen(self, now: float) -> list[int]:
         """Returns the process ids that have newly gone silent, including any that exited."""
         if now - self._checked_at > OWN_PAUSE_SECONDS:
-            # The launcher itself was paused, as on a suspended machine. The nodes were probably
+            # The parent itself was paused, as on a suspended machine. The children were probably
             # paused too, so their timers start again.
             self._alive_at = dict.fromkeys(self._alive_at, now)
         self._checked_at = now

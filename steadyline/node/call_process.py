@@ -1,11 +1,10 @@
-"""The life of a node: it starts, serves until it is told to stop, and drains."""
+"""The life of a node's call process: it starts, serves until it is told to leave, and drains."""
 
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable
-from functools import cache, partial
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 from uuid import uuid4
 
 from alerts.watchdog.watchdog import Watchdog
@@ -13,18 +12,18 @@ from bridge.agents.cache import AgentCache
 from bridge.realtime.pool import Pool
 from bridge.runtime.runtime import Job, Runtime
 from bridge.twilio.stats import RequestStats
-from common import http_client
+from common import db, http_client
 from monitoring.ingest.heartbeat import Heartbeat
 from monitoring.ingest.spool import Spool
 from monitoring.ingest.writer import Writer
 from monitoring.repair.dead_nodes import calls_that_are_over
-from steadyline.asgi import create_application
+from steadyline.asgi import call_application
 from steadyline.config import Config
-from steadyline.launcher.link import NodeLink
 from steadyline.node import memory, refusals
 from steadyline.node.jobs import keep_running
 from steadyline.node.successors import Successors
 from steadyline.node.supervision import Supervision
+from steadyline.processes.link import ChildLink
 
 logger = logging.getLogger(__name__)
 
@@ -32,16 +31,24 @@ logger = logging.getLogger(__name__)
 FIRST_AGENTS_SECONDS = 5.0
 # It waits only this long if it has found them cached on disk.
 CACHED_AGENTS_SECONDS = 0.5
-
-# Starts serving an application, and returns a function that stops accepting connections.
-Listen = Callable[[Any], Awaitable[Callable[[], object]]]
+DATABASE_CONNECTIONS = 8
 
 
-class Node:
-    def __init__(self, config: Config, launcher: NodeLink | None) -> None:
+class CallProcess:
+    """`launcher` is the link to the launcher that started the node, if one did."""
+
+    def __init__(
+        self,
+        config: Config,
+        launcher: ChildLink | None,
+        supervision: Supervision,
+        serve: Callable[[object], None],
+    ) -> None:
         self._config = config
+        self._launcher = launcher
+        self._supervision = supervision
+        self._serve = serve
         self._id = uuid4().hex[:12]
-        self._supervision = Supervision(launcher)
         self._writer = Writer(Spool(config.home.path / "spool"))
         self._agent_cache = AgentCache(config.home.agents_file)
         self._pool = Pool(config.providers, config.spare_sessions)
@@ -58,41 +65,39 @@ class Node:
         self._heartbeat = Heartbeat(self._id, self._runtime, self._stats, self._pool, self._writer)
         self._successors = Successors(self._id, self._runtime.peers)
 
-    async def run(self, listen: Listen) -> int:
-        """Returns the exit status, once the node's calls have gone and their records are safe."""
-        self._supervision.take_signals()
+    async def run(self) -> None:
+        """Returns once the calls have gone and their records are safe."""
+        db.use_pool(DATABASE_CONNECTIONS)
         self._writer.start()
         self._agent_cache.start()
         replace_node = self._supervision.request_replacement
         tasks = [asyncio.create_task(keep_running(job, replace_node)) for job in self._jobs()]
         tasks.append(asyncio.create_task(refusals.recheck(self._agent_cache, self._pool)))
 
-        stop_accepting = await self._listen(listen)
-        await self._serve()
-        await self._leave(stop_accepting)
+        await self._listen()
+        await self._carry_calls()
+        await self._leave()
 
         for task in tasks:
             task.cancel()
         self._send_heartbeat(stopped=True)
         await asyncio.to_thread(self._writer.stop)
         await self._pool.wait_closed()
-        return self._supervision.exit_status
 
     def _jobs(self) -> list[Job]:
         return [
             self._heartbeat.run,
-            partial(memory.watch_heap, self._id, self._config.heap_limit_mb, self._supervision),
+            partial(memory.watch_heap, "call", self._config.heap_limit_mb, self._supervision),
             *self._runtime.jobs(self._config.redis_url, calls_that_are_over),
         ]
 
-    async def _listen(self, listen: Listen) -> Callable[[], object]:
-        application = create_application(self._runtime, self._config.account, self._stats)
+    async def _listen(self) -> None:
         seconds = CACHED_AGENTS_SECONDS if self._agent_cache.is_loaded else FIRST_AGENTS_SECONDS
         await asyncio.to_thread(self._agent_cache.refreshed.wait, seconds)
-        return cache(await listen(application))  # Twisted cannot be told twice to stop accepting.
+        self._serve(call_application(self._runtime, self._config.account, self._stats))
 
-    async def _serve(self) -> None:
-        """Serves until the node is told to stop."""
+    async def _carry_calls(self) -> None:
+        """Serves until the process is told to leave."""
         memory.tune_interpreter()
         self._supervision.start_keepalives()
         becoming_ready = asyncio.create_task(self._become_ready())
@@ -104,7 +109,7 @@ class Node:
             os.getpid(),
             self._config.public_url,
         )
-        await self._supervision.wait_for_stop()
+        await self._supervision.wait_until_leaving()
         becoming_ready.cancel()
 
     async def _become_ready(self) -> None:
@@ -120,24 +125,25 @@ class Node:
         self._send_heartbeat()
         self._supervision.report_ready()
 
-    async def _leave(self, stop_accepting: Callable[[], object]) -> None:
-        """Goes on serving until any replacement is ready, and then drains."""
-        await self._supervision.request_and_await_replacement()
-        if self._supervision.is_replaced:
-            stop_accepting()
+    async def _leave(self) -> None:
         self._runtime.stop_serving()
         self._send_heartbeat()
         logger.info("node=%s is leaving, with %d calls", self._id, self._runtime.count_carried())
-        seconds = self._config.drain_seconds
-        await self._runtime.drain(seconds, self._successor_is_ready, stop_accepting)
+        await self._runtime.drain(
+            self._config.drain_seconds,
+            self._successor_is_ready,
+            self._supervision.request_closed_port,
+        )
 
     async def _successor_is_ready(self) -> bool | None:
         """Returns whether another node could take the calls, or None if that is not known.
 
         While the launcher runs, the answer is never False, because it is starting a successor.
         """
-        if self._supervision.launcher_is_running():
-            return self._supervision.is_replaced or await self._successors.any_is_ready() or None
+        if self._supervision.is_replaced:
+            return True
+        if self._launcher and self._launcher.is_open():
+            return await self._successors.any_is_ready() or None
         return await self._successors.any_is_ready()
 
     def _send_heartbeat(self, stopped: bool = False) -> None:

@@ -1,4 +1,7 @@
-"""Carries a node's messages to its launcher, as datagrams over an inherited socket pair."""
+"""Carries a child's messages to its parent, as datagrams over an inherited socket pair.
+
+A launcher goes on running while its nodes are upgraded, so the messages and signals never change.
+"""
 
 import os
 import signal
@@ -7,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 READY, REPLACE_ME, HELLO, ALIVE = "ready", "replace", "hello", "alive"
-# The launcher's only message to a node is this signal. It means that another node is ready on the
-# same socket, so this node should stop accepting and drain.
+# A parent answers with signals. This one means that a successor is ready and gets the new
+# connections, so the child should finish its work and exit.
 REPLACED = signal.SIGUSR1
 
 
-class LauncherLink:
-    """The launcher's end. All nodes inherit the other end, `descriptor`."""
+class ParentLink:
+    """The parent's end. All its children inherit the other end, `descriptor`."""
 
     def __init__(self) -> None:
         self._ours, self._theirs = socket.socketpair(type=socket.SOCK_DGRAM)
@@ -23,6 +26,10 @@ class LauncherLink:
     def descriptor(self) -> int:
         return self._theirs.fileno()
 
+    def fileno(self) -> int:
+        """Returns the descriptor that is readable while a message waits."""
+        return self._ours.fileno()
+
     def messages(self) -> Iterator[tuple[str, int]]:
         """Yields each waiting message as its kind and its sender's process id."""
         with suppress(BlockingIOError):
@@ -31,33 +38,34 @@ class LauncherLink:
                 yield kind, int(pid)
 
     def close(self) -> None:
-        """Shows every node that no replacement will come, as the launcher's death also does."""
+        """Shows every child that no replacement will come, as the parent's death also does."""
         self._ours.close()
 
 
-class NodeLink:
-    """A node's end."""
+class ChildLink:
+    """A child's end."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(False)
 
     def say_ready(self) -> None:
-        self._send(READY)
+        self.say(READY)
 
     def say_alive(self) -> None:
-        """Reports that the node is running. After the first report, silence gets it killed."""
-        self._send(ALIVE)
+        """Reports that the child is running. After the first report, silence gets it killed."""
+        self.say(ALIVE)
 
     def ask_for_replacement(self) -> bool:
-        """Asks for a new node to take over. Returns False if the launcher is gone or stopping."""
-        return self._send(REPLACE_ME)
+        """Asks for a successor to take over. Returns False if the parent has closed the link."""
+        return self.say(REPLACE_ME)
 
     def is_open(self) -> bool:
-        """Returns whether the launcher is still listening."""
-        return self._send(HELLO)
+        """Returns whether the parent is still listening."""
+        return self.say(HELLO)
 
-    def _send(self, kind: str) -> bool:
+    def say(self, kind: str) -> bool:
+        """Sends a message, and returns whether the parent is still listening."""
         try:
             self._socket.send(f"{kind} {os.getpid()}".encode())
         except BlockingIOError:

@@ -1,0 +1,23 @@
+"""An ASGI extension of our own, by which a consumer and its WebSocket call each other directly.
+
+Waking a task for each of a call's 50 frames a second costs more than handling the frames does.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+EXTENSION = "steadyline.direct"
+
+
+class Direct(Protocol):
+    """What `scope["extensions"][EXTENSION]` offers once the socket has been accepted."""
+
+    # If the consumer sets this, it is given each text message as UTF-8 while no earlier message is
+    # queued. If it returns False, the message is queued for `receive` as usual.
+    take: Callable[[bytes], bool] | None
+
+    def send_text(self, utf8: bytes) -> None:
+        """Sends a text message at once, or does nothing if the socket is closed."""
+
+    def close(self) -> None:
+        """Closes the socket in the normal way."""

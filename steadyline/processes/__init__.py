@@ -1,0 +1,1 @@
+"""Keeps child processes running. The launcher does so for nodes, and a node for its children."""
