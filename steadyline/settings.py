@@ -140,11 +140,17 @@ LOGGING = {
             "as_json": CONFIG.log_format == "json",
         }
     },
-    "filters": {"repeats": {"()": "steadyline.logs.RepeatFilter"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "structured"}},
+    "filters": {
+        "repeats": {"()": "steadyline.logs.RepeatFilter"},
+        "cut_handshakes": {"()": "steadyline.logs.CutHandshakeFilter"},
+    },
+    "handlers": {
+        "stderr": {"class": "steadyline.log_writer.BackgroundHandler", "formatter": "structured"}
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
+        "asyncio": {"filters": ["cut_handshakes"]},
         "axes": {"level": "ERROR"},  # Its warnings quote whatever was typed as the user's name.
         "psycopg.pool": {"level": "ERROR"},
         **{
