@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from bridge import causes
 from bridge.call import events
-from bridge.call.events import Failure
+from bridge.call.events import Failure, Remedy
 from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.profile import Profile
 from bridge.realtime.probe import probe
@@ -56,19 +56,14 @@ class Route:
 
         The route watches the session's handshake, to learn its own health from it.
         """
-        configured = False
+        configured = was_proven = False
 
         def watch(event: events.SessionEvent) -> None:
             nonlocal configured
-            refusal = None if configured else events.refusal(event)
-            if refusal or isinstance(event, events.SessionConfigured):
-                configured = True
-                self._set_refusal(agent, refusal)
-                self._succeeded()
-            elif not configured and (failure := events.fatal_to_session(event)):
-                self._failed(failure)
-            elif isinstance(event, events.BadMessage):
+            if isinstance(event, events.BadMessage):
                 self._pool.count_bad_message()
+            elif not configured:
+                configured = self._follow_handshake(agent, event, was_proven)
             report(event)
 
         # A spare that is still connecting also saves time. But while the route is failing, such a
@@ -79,7 +74,7 @@ class Route:
         if spare is None:
             return self.connect(watch)
         self.spares.remove(spare)
-        self._early_closes = 0
+        self._early_closes, was_proven = 0, spare.proven
         return spare.hand_over(watch)
 
     def connect(self, report: Report) -> RealtimeSocket:
@@ -134,6 +129,20 @@ class Route:
     def close(self) -> None:
         while self.spares:
             self.spares.pop().close()
+
+    def _follow_handshake(self, agent: str, event: events.SessionEvent, was_proven: bool) -> bool:
+        """Learns from an event of a call's new session. Returns whether the handshake is over."""
+        refusal = events.refusal(event)
+        if refusal or isinstance(event, events.SessionConfigured):
+            self._set_refusal(agent, refusal)
+            self._succeeded()
+            return True
+        failure = events.fatal_to_session(event)
+        # Whatever drops the calls' sessions drops the spares too. The loss of a proven spare is
+        # no evidence that a new connection would fail.
+        if failure and not (was_proven and failure.remedy is Remedy.RECONNECT):
+            self._failed(failure)
+        return False
 
     def _set_refusal(self, agent: str, failure: Failure | None) -> None:
         if failure is None:

@@ -64,6 +64,7 @@ class RealtimeSocket(WSListener):
         self.provider = provider
         self._report = report
         self._transport: WSTransport | None = None
+        self._is_closing: Callable[[], bool] = lambda: True
         self._closed = self._created = self._write_paused = False
         # These are the parts so far of a fragmented text message.
         self._fragments: bytearray | None = None
@@ -74,18 +75,24 @@ class RealtimeSocket(WSListener):
         self._report = report
 
     def send(self, event: bytes) -> None:
+        """Writes an event at once, or drops it if the connection has ended or is frozen.
+
+        The call then replays the caller's audio to a new session. This runs for every frame.
+        """
         transport = self._transport
-        if transport is None or self._closed:
+        # The loop reports a broken connection only on a later pass. Until then each write would
+        # fail again, and log a warning.
+        if transport is None or self._closed or self._is_closing():
             return
-        # Over the limit, the event is dropped. So much unsent data means that the socket is frozen,
-        # and the call will notice that and replay the caller's audio to a new session.
-        unsent_bytes = self._write_paused and transport.underlying_transport.get_write_buffer_size()
-        if unsent_bytes < UNSENT_LIMIT_BYTES:
+        if (
+            not self._write_paused
+            or transport.underlying_transport.get_write_buffer_size() < UNSENT_LIMIT_BYTES
+        ):
             transport.send(_TEXT, event)
 
     def ping(self, sent_at: float) -> None:
         """Sends a ping that carries `sent_at`, which comes back in the `Pong` event."""
-        if self._transport is not None and not self._closed:
+        if self._transport is not None and not (self._closed or self._is_closing()):
             self._transport.send_ping(repr(sent_at).encode())
 
     def close(self) -> None:
@@ -94,7 +101,7 @@ class RealtimeSocket(WSListener):
             self.task.cancel()
 
     def on_ws_connected(self, transport: WSTransport) -> None:
-        self._transport = transport
+        self._transport, self._is_closing = transport, transport.underlying_transport.is_closing
         if self._closed:  # picows completes a handshake even after we have cancelled it.
             transport.send_close(WSCloseCode.OK)
             transport.disconnect()
@@ -106,6 +113,12 @@ class RealtimeSocket(WSListener):
         self._write_paused = False
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
+        if frame.msg_type == _TEXT and frame.fin and not self._closed:
+            self._decode(frame.get_payload_as_memoryview())
+        else:
+            self._on_rare_frame(transport, frame)
+
+    def _on_rare_frame(self, transport: WSTransport, frame: WSFrame) -> None:
         kind = frame.msg_type
         if kind == WSMsgType.CLOSE and transport.is_close_frame_sent:
             # This only answers our own close, so its code says nothing of why the session ended.
@@ -118,8 +131,6 @@ class RealtimeSocket(WSListener):
             transport.disconnect()
         elif self._closed:
             return
-        elif kind == _TEXT and frame.fin:
-            self._decode(frame.get_payload_as_memoryview())
         elif kind == _TEXT or (kind == WSMsgType.CONTINUATION and self._fragments is not None):
             self._add_fragment(frame)
         else:
@@ -203,10 +214,11 @@ class RealtimeSocket(WSListener):
         if (transport := self._transport) is None:
             return
         try:
-            transport.send_close(WSCloseCode.OK)
-            with suppress(TimeoutError, WSError, OSError):
-                async with asyncio.timeout(CLOSE_SECONDS):
-                    await transport.wait_disconnected()
+            if not transport.is_disconnected:
+                transport.send_close(WSCloseCode.OK)
+                with suppress(TimeoutError, WSError, OSError):
+                    async with asyncio.timeout(CLOSE_SECONDS):
+                        await transport.wait_disconnected()
         finally:
             transport.disconnect(graceful=False)
             self._transport = None

@@ -46,10 +46,21 @@ class Spare:
         return not (self.failure or frozen or now >= self._retire_at)
 
     def hand_over(self, report: Report) -> RealtimeSocket:
-        """Gives the session to a call, and repeats the `SessionCreated` that the call missed."""
-        self._socket.report_to(report)
-        if self.created:
-            asyncio.get_running_loop().call_soon(report, replace(self.created, spare=True))
+        """Gives the session to a call, and repeats the `SessionCreated` that the call missed.
+
+        That event comes first even if the session ends at once, as it does when a provider drops
+        every session. It tells the call that this was only a spare, and not a reason to back off.
+        """
+        missed = [replace(self.created, spare=True)] if self.created else []
+
+        def catch_up(*later: events.SessionEvent) -> None:
+            self._socket.report_to(report)
+            for event in (*missed, *later):
+                missed.clear()
+                report(event)
+
+        self._socket.report_to(catch_up)
+        asyncio.get_running_loop().call_soon(catch_up)
         return self._socket
 
     def close(self) -> None:

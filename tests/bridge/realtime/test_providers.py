@@ -149,3 +149,28 @@ async def test_postponed_reset_is_overdue_from_when_it_was_first_due(bridge):
     assert (late.kind, late.detail) == ("overdue", call.sid)
     bridge.realtime.accept()
     await until(lambda: not conditions(bridge), 20)
+
+
+@pytest.mark.parametrize(("spares", "has_fallback"), [(4, True)])
+@pytest.mark.parametrize("clean", [True, False])
+async def test_spares_that_die_with_the_calls_send_nobody_to_the_fallback(
+    bridge, clean, monkeypatch
+):
+    realtime, failures = bridge.realtime, []
+    pairs = await asyncio.gather(*(bridge.greeted_call() for _ in range(4)))
+    await until(lambda: len(realtime.open_sessions) == 8)
+    await asyncio.sleep(1)
+    monkeypatch.setattr(provider_health.ProviderHealth, "failed", lambda *why: failures.append(why))
+    realtime.connect_seconds = 1
+    # The calls' sessions go first, so that each call is offered a spare that is about to die.
+    dropped = sorted(realtime.open_sessions, key=lambda each: not each.received)
+    if clean:
+        await asyncio.gather(*(session.close(1012) for session in dropped))
+    else:
+        for session in dropped:
+            session.abort()
+    await asyncio.sleep(3)
+    for call, _ in pairs:
+        assert [result for *_, result in bridge.outages(call)] == ["recovered"]
+    assert not any(session.received for session in bridge.fallback.sessions)
+    assert failures == []

@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import ssl
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import pytest
@@ -129,8 +130,9 @@ async def test_openai_and_azure_get_their_own_header_and_model(path, model, head
     assert seen == [(model, value)]
 
 
-async def events_from(serve, scheme="ws", tls=None):
-    """Returns the events that a socket reports when its server runs `serve`."""
+@asynccontextmanager
+async def serving(serve, scheme, tls):
+    """Yields a provider that runs `serve` for each session."""
 
     async def handle(request):
         ws = web.WebSocketResponse()
@@ -138,13 +140,28 @@ async def events_from(serve, scheme="ws", tls=None):
         await serve(ws, request.transport)
         return ws
 
-    runner, received = web.ServerRunner(web.Server(handle)), []
+    runner = web.ServerRunner(web.Server(handle))
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
-    provider = Provider(f"{scheme}://127.0.0.1:{runner.addresses[0][1]}/", "key")
-    await asyncio.wait([RealtimeSocket(provider, "model", received.append).task], timeout=10)
+    yield Provider(f"{scheme}://127.0.0.1:{runner.addresses[0][1]}/", "key")
     await runner.cleanup()
+
+
+async def events_from(serve, scheme="ws", tls=None):
+    """Returns the events that a socket reports when its server runs `serve`."""
+    received = []
+    async with serving(serve, scheme, tls) as provider:
+        await asyncio.wait([RealtimeSocket(provider, "model", received.append).task], timeout=10)
     return received
+
+
+def server_tls(folder, monkeypatch, trusted=True):
+    key, certificate = self_signed(folder)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, key)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate) if trusted else "/dev/null")
+    socket_module._tls.cache_clear()
+    return tls
 
 
 @pytest.mark.parametrize("code", [1000, 1008, 1012, 1013, 1014, 3000, 4999])
@@ -164,11 +181,7 @@ async def test_fragmented_message_is_reassembled():
 
 @pytest.mark.parametrize(("trusted", "cause"), [(True, "close_1000"), (False, "connect_failed")])
 async def test_providers_certificate_is_checked(tmp_path, monkeypatch, trusted, cause):
-    key, certificate = self_signed(tmp_path)
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(certificate, key)
-    monkeypatch.setenv("SSL_CERT_FILE", str(certificate) if trusted else "/dev/null")
-    socket_module._tls.cache_clear()
+    tls = server_tls(tmp_path, monkeypatch, trusted)
     [ended] = await events_from(lambda ws, _: ws.close(), "wss", tls)
     assert ended.failure.cause == cause
 
@@ -223,3 +236,39 @@ async def test_sessions_share_a_lookup_and_pass_an_address_that_hangs(monkeypatc
             await asyncio.wait([session.task for session in sessions])
     assert {type(event) for event in received} == {events.SessionCreated}
     assert len(lookups) <= 2  # a new second may have begun
+
+
+@pytest.mark.parametrize("scheme", ["ws", "wss"])
+async def test_backlog_is_not_written_to_a_broken_connection(scheme, tmp_path, monkeypatch, caplog):
+    """A busy node forwards many frames before its loop gets round to the broken connection."""
+    tls = server_tls(tmp_path, monkeypatch) if scheme == "wss" else None
+    connections, received = [], []
+
+    async def serve(ws, transport):
+        connections.append(transport.get_extra_info("socket"))
+        await ws.send_json({"type": "session.created"})
+        await ws.receive()
+
+    async with serving(serve, scheme, tls) as provider:
+        session = RealtimeSocket(provider, "model", received.append)
+        await until(lambda: received)
+        connections[0].shutdown(socket.SHUT_RDWR)
+        for _ in range(50):
+            session.send(protocol.encode(COMMANDS[1], PROFILE, provider))
+            session.ping(1.0)
+        await asyncio.wait([session.task], timeout=10)
+    assert received[-1].failure.cause == "connection_lost"
+    assert [each.message for each in caplog.records if each.levelname != "INFO"] == []
+
+
+async def test_connection_that_closes_in_the_tls_handshake_fails_quietly(caplog):
+    async def handle(reader, writer):
+        await reader.read(4096)
+        writer.close()
+
+    received = []
+    async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
+        provider = Provider(f"wss://127.0.0.1:{server.sockets[0].getsockname()[1]}/", "key")
+        await asyncio.wait([RealtimeSocket(provider, "model", received.append).task], timeout=10)
+    assert [ended.failure.cause for ended in received] == ["connect_failed"]
+    assert caplog.records == []
