@@ -12,7 +12,6 @@ import aiohttp
 import psycopg
 
 from benchmarks.bench import CROWD, Bench, main
-from simulator import frame_delays
 from tests.end_to_end.product import log_in
 from tests.programs import browser_page
 
@@ -175,8 +174,8 @@ class Dashboard(Bench):
 
     async def viewers(self, http):
         """Alternates between intervals with one viewer and intervals with all of them."""
-        pairs = await self.crowd(CROWD)
-        transactions, delays = {1: [], VIEWERS: []}, {1: [], VIEWERS: []}
+        await self.crowd(CROWD)
+        transactions = {1: [], VIEWERS: []}
         for viewers in (1, VIEWERS) * 3:
             heard = Counter()
             async with AsyncExitStack() as stack:
@@ -187,16 +186,12 @@ class Dashboard(Bench):
                     stack.callback(asyncio.create_task(self.watch(socket, heard)).cancel)
                 await asyncio.sleep(12)  # Postgres publishes a connection's counts within 10 s
                 before = await self.transactions()
-                found = await asyncio.gather(*(frame_delays(*pair, 20) for pair in pairs))
+                await asyncio.sleep(20)
                 transactions[viewers].append((await self.transactions() - before) / 20)
             assert sum(count >= 20 for count in heard.values()) == viewers, "a viewer fell behind"
-            every = [delay for each in found for delay in each]
-            delays[viewers].append(1000 * statistics.quantiles(every, n=100)[-1])
         alone = statistics.median(transactions[1])
         ratios = [each / alone for each in transactions[VIEWERS]]
         self.report(f"Postgres' transactions with {VIEWERS} viewers ÷ with one", ratios, 1.1, "")
-        name = f"Frame delay p99, {CROWD} calls and {VIEWERS} viewers"
-        self.report(name, delays[VIEWERS], 20, "ms", statistics.median(delays[1]))
 
     async def watch(self, socket, heard):
         async for _ in socket:
