@@ -17,9 +17,11 @@ from bridge.call.dialogue.silences import Silences
 from bridge.call.dialogue.turn_end import TurnEnd
 from bridge.call.model import leg as model_leg
 from bridge.call.model.candidate import Candidate, Stage
-from bridge.call.model.deafness import DeafnessDetector, Race
-from bridge.call.model.leg import ModelLeg, ModelLegState, SuspectedFault
-from bridge.call.profile import Profile, Prompts
+from bridge.call.model.deafness import DeafnessDetector
+from bridge.call.model.lateness import LatenessDetector
+from bridge.call.model.leg import ModelLeg, ModelLegState, Proof, SuspectedFault
+from bridge.call.model.race import Race, Races
+from bridge.call.profile import BYTES_PER_SECOND, Profile, Prompts
 from bridge.call.recorder import Recorder
 from bridge.records import Activity, Leg, MomentKind, Result
 
@@ -28,7 +30,13 @@ from bridge.records import Activity, Leg, MomentKind, Result
 NORMAL_HOLD_AFTER_SECONDS = 3.0
 # If the session is lost during the goodbye, we check this often whether the caller is speaking.
 LISTEN_SECONDS = 0.1
+# A caller should have their answer in this time. Noticing the end of their turn and beginning the
+# reply take about a second of it.
+ANSWER_WITHIN_SECONDS, REPLY_SECONDS = 5.0, 1.0
+# If replacing a session takes longer than this, the caller has heard enough music to be told why.
+QUICK_REPLACEMENT_SECONDS = 1.75
 _BILLED = (events.ResponseDone, events.SummaryDone, events.SpeechTranscribed)
+_SPEECH = (events.SpeechStarted, events.SpeechStopped)
 
 
 class Recovery:
@@ -55,6 +63,9 @@ class Recovery:
         self._prompt = PromptPlayer(playback, prompts, recorder)
         self._answers = Answers(out, profile, dialogue, playback, hold_music, recorder)
         self._deafness = DeafnessDetector(profile, dialogue, model)
+        self._lateness = LatenessDetector(dialogue, model.liveness, playback, hold_music)
+        self._races = Races(dialogue, model)
+        self._apology_seconds = len(prompts.apology) / BYTES_PER_SECOND
         self._turn_end = TurnEnd(profile, dialogue, recorder)
         self._silences = Silences(
             profile, prompts.filler, dialogue, playback, hold_music, self._deafness
@@ -67,14 +78,23 @@ class Recovery:
 
     @property
     def deadlines(self) -> list[float | None]:
-        parts = (self._playback, self._hold_music, self._silences, self._turn_end, self._deafness)
-        own = [self._listen_at, *(part.deadline for part in parts)]
-        return [*self._model.deadlines, *self._dialogue.deadlines, *own]
+        return [
+            *self._model.deadlines,
+            *self._dialogue.deadlines,
+            self._listen_at,
+            self._playback.deadline,
+            self._hold_music.deadline,
+            self._silences.deadline,
+            self._turn_end.deadline,
+            self._deafness.deadline,
+            self._lateness.deadline,
+        ]
 
     @property
     def is_idle(self) -> bool:
-        """Whether the dialogue is idle, and there is no sound that the session may have missed."""
-        return self._dialogue.is_idle and not self._deafness.has_unreported_sound
+        """Whether the dialogue is idle, and the session is not suspected of missing anything."""
+        in_doubt = self._deafness.has_unreported_sound or self._lateness.suspected
+        return self._dialogue.is_idle and not in_doubt
 
     @property
     def prompt_playing(self) -> bool:
@@ -137,25 +157,29 @@ class Recovery:
     def receive(self, session: int, event: events.SessionEvent, now: float) -> None:
         if isinstance(event, events.BadMessage):
             self._recorder.bad_message()
-        self._deafness.receive(session, event)
+        elif isinstance(event, _BILLED) and event.usage:
+            self._recorder.add_usage(event.usage, now)  # a rival and a loser are billed too
         if self._model.receive(session, event, now):
-            self._answers.receive(event, now)
-            self._dialogue.receive(event, now)
-            if isinstance(event, _BILLED) and event.usage:
-                self._recorder.add_usage(event.usage, now)
+            self._pass_on(event, now)
+        elif (race := self._races.current) and session == race.rival:
+            race.receive(event)
 
     def advance(self, last_frame_at: float, now: float) -> None:
         """Looks for faults, lets the model leg act on them, and then fills any silence."""
         model, dialogue = self._model, self._dialogue
         self._handle_notices(now)
         self._turn_end.advance(last_frame_at, now)
-        if no_reply := dialogue.advance(now):
+        no_reply = dialogue.advance(now)
+        self._listen_during_goodbye(now)
+        if self._race(now):
+            no_reply = None
+        if no_reply:
             model.lose(no_reply.failure, no_reply.since, now)
             self._handle_notices(now)
-        self._listen_during_goodbye(now)
-        if race := self._deafness.advance(now):
-            self._let_rival_take_over(race, now)
-        suspected = self._wait_out_rate_limit(now) or self._deafness.suspected
+            self._listen_during_goodbye(now)
+        suspected = (
+            self._wait_out_rate_limit(now) or self._lateness.suspected or self._deafness.suspected
+        )
         model.advance(now, dialogue.between_turns, suspected)
         self._handle_notices(now)
         if self.gave_up:
@@ -188,15 +212,36 @@ class Recovery:
         model.stop()
         self._handle_notices(now)
 
-    def _let_rival_take_over(self, race: Race, now: float) -> None:
-        assert self._deafness.suspected is not None
-        self._ending.cancel()  # if a goodbye was playing, the caller has spoken over it
-        self._model.rival_won(self._deafness.suspected, now)
-        self._handle_notices(now)
-        self._dialogue.open(now, race.excerpt)
-        self._deafness.follow_session()
-        for event in race.reported:
-            self.receive(race.rival, event, now)
+    def _pass_on(self, event: events.SessionEvent, now: float) -> None:
+        """Gives an event of the session in use to the parts that act on it."""
+        if isinstance(event, _SPEECH):
+            self._deafness.receive(event)
+        self._answers.receive(event, now)
+        self._dialogue.receive(event, now)
+
+    def _race(self, now: float) -> bool:
+        """Runs any race that a detector calls for. Returns whether a rival has just won."""
+        races = self._races
+        before, suspected = races.current, self._suspect(now)
+        if not (before or suspected):
+            return False
+        won = races.advance(suspected, now)
+        if won and suspected:
+            if not suspected.needs_reply:
+                self._ending.cancel()  # if a goodbye was playing, the caller has spoken over it
+            responses = self._dialogue.responses
+            self._model.rival_won(suspected, responses.unfinished_id if responses else "", now)
+            self._handle_notices(now)
+        if races.current is not before:
+            self._suspect(now)  # the detectors' suspicions and deadlines depend on the race
+        return won is not None
+
+    def _suspect(self, now: float) -> SuspectedFault | None:
+        """Runs the detectors. A late reply comes first, as its rival also hears ignored sound."""
+        race = self._races.current
+        self._deafness.advance(race, now)
+        self._lateness.advance(race, now)
+        return self._lateness.suspected or self._deafness.suspected
 
     def _wait_out_rate_limit(self, now: float) -> SuspectedFault | None:
         """Records a long rate limit as an outage. While it lasts, returns the fault that makes the
@@ -215,7 +260,7 @@ class Recovery:
         self._recorder.open_outage(Leg.MODEL, limit.failure, limit.since, now)
         if limit.is_out_of_time:
             self._model.abandon(limit.failure)
-        return SuspectedFault(limit.failure, limit.since, needs_other_provider=True)
+        return SuspectedFault(limit.failure, limit.since, Proof.OTHER_PROVIDER)
 
     def _listen_during_goodbye(self, now: float) -> None:
         """Replaces a session that was lost during the goodbye, but only if the caller speaks."""
@@ -247,13 +292,18 @@ class Recovery:
                     self._ending.cancel_unless_final()
                     dialogue.detach()
                     self._hold_music.start_at(now + self._profile.hold_after_seconds)
+                case model_leg.Outrun(failure, since):
+                    self._recorder.open_outage(Leg.MODEL, failure, since, now)
                 case model_leg.Switched(session, planned):
                     if planned:
                         self._recorder.reset(None, now)
                     provider, seconds = str(session.provider), now - session.connected_at
                     self._recorder.moment(MomentKind.SESSION, now, provider, seconds)
                     self._recorder.stamp(session.provider)
-                    self._attach(session, now)
+                    if session.stage is Stage.RACING:
+                        self._attach_rival(self._races.take(now), now)
+                    else:
+                        self._attach(session, now)
                 case model_leg.ResetBegan():
                     dialogue.summarise(now)
                 case model_leg.ResetFailed(failure):
@@ -265,19 +315,46 @@ class Recovery:
         """Hands the dialogue to a new session, with an apology if the caller noticed an outage."""
         dialogue = self._dialogue
         dialogue.detach()
-        # A rival is about to answer, so an apology would only keep the caller waiting.
-        raced = session.stage is Stage.RACING
-        if raced:
-            self._hold_music.stop_and_clear(now)
         apologised = self._prompt.playing  # an apology that is still playing covers this outage too
-        in_outage = self._recorder.outage is not None
         was_on_hold = self._hold_music.stop_sending()
         noticed = was_on_hold or dialogue.briefing.answer_was_cut or self._stream_was_lost
-        self._stream_was_lost = False
-        if noticed and not (apologised or raced):
+        if noticed and not apologised:
+            apologised = self._should_apologise(session, now)
             dialogue.stop_playback(now)
-            if in_outage:
+            if apologised:
                 self._prompt.play("apology", now)
-                apologised = True
-        dialogue.attach(session.number, apologised, briefed=raced)
+        self._stream_was_lost = False
+        dialogue.attach(session.number, apologised, briefed=False)
         self._recorder.close_outage(Result.RECOVERED, now)
+
+    def _should_apologise(self, session: Candidate, now: float) -> bool:
+        """Returns False if there was no outage, or if the session was replaced quickly and the
+        apology is all that would keep the caller from having their answer in time."""
+        outage, dialogue = self._recorder.outage, self._dialogue
+        if outage is None:
+            return False
+        is_quick = now - min(outage.detected_at, session.opened_at) < QUICK_REPLACEMENT_SECONDS
+        if self._stream_was_lost or not (is_quick and dialogue.owes_answer):
+            return True
+        waited_seconds = max(now - outage.started_at, dialogue.wait.seconds(now))
+        with_apology_seconds = waited_seconds + self._apology_seconds + REPLY_SECONDS
+        return not waited_seconds < ANSWER_WITHIN_SECONDS < with_apology_seconds
+
+    def _attach_rival(self, race: Race, now: float) -> None:
+        """Hands the dialogue to a rival, and acts on all that it has sent. It is about to answer,
+        so an apology would only keep the caller waiting."""
+        dialogue = self._dialogue
+        dialogue.detach()
+        self._hold_music.stop_and_clear(now)
+        if dialogue.briefing.answer_was_cut:
+            dialogue.stop_playback(now)
+        dialogue.attach(race.rival, apologised=False, briefed=True, responses=race.responses)
+        self._recorder.close_outage(Result.RECOVERED, now)
+        dialogue.open(now, race.excerpt)
+        self._deafness.follow_session()
+        for event in race.held_back:
+            if isinstance(event, events.AnswerAudio | events.ToolCalled):
+                # The reply's time is all that the caller waited. Otherwise races would hide a slow
+                # provider, by taking its slowest replies out of the figures.
+                dialogue.wait.time_reply_from(race.turn_ended_at)
+            self._pass_on(event, now)

@@ -148,7 +148,9 @@ class Agent(models.Model):
         "reply within",
         default=8,
         validators=between(3, 60),
-        help_text="Seconds for a reply to start or go on, before the session is replaced.",
+        help_text="Seconds for a reply to start or go on, before the session is replaced. After a "
+        "quarter of this, and at least 2 s, a second session is asked too, and the first to reply "
+        "is heard. Raise it for a model that thinks for long.",
     )
     retry_for_seconds = models.FloatField(
         "retry for",

@@ -11,8 +11,9 @@ from simulator.restaurant import Restaurant
 from simulator.waiting import until
 
 SLOW_SECONDS = 6.5
-# This is sooner than the bridge replaces a mute session, unless its agent's timings are changed.
+# This is sooner than the bridge gives a mute session up, unless its agent's timings are changed.
 GIVE_UP_SECONDS = 5.5
+NEVER = Answer(delay_seconds=3600)
 BOOKS_WITHIN_SECONDS = 20.0
 TRANSFER_TOOL = "transfer_call"
 
@@ -53,19 +54,23 @@ async def transfer_to_nobody(call: Call, realtime: Realtime, within_seconds: flo
 
 
 def slow_down(call: Call, realtime: Realtime) -> None:
-    """Delays each spoken reply of this call, in any of its sessions."""
+    """Delays the reply to each turn of this call, in any of its sessions. A reply that calls a tool
+    is delayed only once, before that call."""
 
     def late(config: Event, items: list[Event]) -> Answer:
         usual = realtime.improvise(config, items) if realtime.improvise else None
         answer = usual or realtime.default_answer
-        return replace(answer, delay_seconds=SLOW_SECONDS) if answer.has_final_answer else answer
+        has_result = bool(items) and items[-1]["type"] == "function_call_output"
+        return answer if has_result else replace(answer, delay_seconds=SLOW_SECONDS)
 
     realtime.improvise_for[call.sid] = late
 
 
 async def give_up(call: Call, realtime: Realtime, within_seconds: float) -> None:
-    """Mutes the session, and returns when the caller has waited in vain after their next turn."""
+    """Mutes all of the call's sessions, and returns when the caller has waited in vain after their
+    next turn."""
     (await realtime.session_for(call, within_seconds)).mute()
+    realtime.improvise_for[call.sid] = lambda config, items: NEVER
     muted_at = call.seconds
     await until(lambda: call.turns and call.turns[-1][1] > muted_at, within_seconds)
     await asyncio.sleep(call.turns[-1][1] + GIVE_UP_SECONDS - call.seconds)

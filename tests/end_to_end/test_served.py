@@ -59,7 +59,7 @@ async def test_failing_bookings_page_on_call_and_the_overview_says_so(
 async def test_replies_of_six_and_a_half_seconds_tell_ops(product, twilio, realtime, receiver):
     async def waits_for_a_reply():
         call = await greeted(twilio)
-        (await realtime.session_for(call)).script(Answer(0.5, delay_seconds=6.5))
+        realtime.improvise_for[call.sid] = lambda *_: Answer(0.5, delay_seconds=6.5)
         await call.say()
         await call.wait_answers(2, 20)
         await call.wait_quiet()
@@ -82,7 +82,7 @@ async def test_callers_left_with_nobody_are_unserved_and_listed_to_ring_back(
     twilio.dial_status = "no-answer"
     transferred, ignored, served = [await greeted(twilio) for _ in range(3)]
     (await realtime.session_for(transferred)).script(Answer(0.5, tool="transfer_call"))
-    (await realtime.session_for(ignored)).mute()
+    realtime.improvise_for[ignored.sid] = lambda *_: Answer(delay_seconds=100)
     await asyncio.gather(transferred.say(), ignored.say(), served.say())
     await asyncio.sleep(6)
     await asyncio.gather(transferred.wait_ended(), ignored.hang_up(), served.hang_up())

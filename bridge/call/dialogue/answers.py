@@ -94,7 +94,7 @@ class Answers:
 
     def _play(self, responses: Responses, item_id: str, audio: bytes, now: float) -> None:
         self._hold_music.stop_and_clear(now)
-        self._dialogue.reply_audio_arrived(len(audio), now)
+        self._dialogue.wait.agent_spoke(len(audio), now)
         room_bytes = max(UNPLAYED_LIMIT_BYTES - self._playback.unplayed_bytes, 0)
         if responses.audio_arrived(item_id, now):
             self._dialogue.model_answered()
@@ -107,6 +107,7 @@ class Answers:
     def _tool_called(self, responses: Responses, call: events.ToolCalled, now: float) -> None:
         output: str | None = model_messages.INTERRUPTED
         if responses.accept(call.response_id, now):
+            responses.note_progress(now)
             self._transcript.agent_acted(now)
             output = self._run_tool(responses, call, now)
         if output is not None:

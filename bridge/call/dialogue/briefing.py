@@ -39,9 +39,8 @@ class Briefing:
         if self.greeting_owed:
             return model_messages.opening(session, self._profile)
         transcript, runs = self._transcript, self._tools.runs
-        replayed = transcript.to_replay(self._replay_buffer.start)
-        turns = [turn for turn in transcript.turns if turn not in replayed]
+        turns = transcript.to_retell(self._replay_buffer.start)
         if not (turns or runs or transcript.begun):
             return None
-        cut = self.answer_was_cut
+        cut = self.answer_was_cut or transcript.mid_answer
         return model_messages.restoration(session, transcript, runs, apologised, cut, turns)

@@ -6,7 +6,7 @@ what the model says.
 
 from bridge.call import events
 from bridge.call.audio.hold_music import HoldMusic
-from bridge.call.audio.loudness import has_sound, seconds_since_speech
+from bridge.call.audio.loudness import find_speech, has_sound
 from bridge.call.audio.playback import Playback, PlaybackState
 from bridge.call.audio.replay_buffer import Excerpt, ReplayBuffer
 from bridge.call.commands import AddMessage, AppendAudio, Command, DeleteItem, TruncateItem
@@ -21,10 +21,17 @@ from bridge.call.dialogue.summary import Summariser
 from bridge.call.dialogue.tools import Run, Tools
 from bridge.call.dialogue.transcript import Transcript, Turn
 from bridge.call.model.rate_limit import RateLimit
-from bridge.call.model.reply_timer import NoReply
+from bridge.call.model.reply_timer import NoReply, Patience
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
 from bridge.call.recorder import Recorder
 from bridge.records import MomentKind, ToolResult, Wait
+
+_TRANSCRIPTIONS = (events.SpeechTranscribed, events.TranscriptionFailed)
+# What a rival is told if the session in use chose to end the call, but has not said so.
+_LAST_WORDS: dict[EndReason | None, str] = {
+    EndReason.END: model_messages.SAY_GOODBYE,
+    EndReason.TRANSFER: model_messages.ANNOUNCE_TRANSFER,
+}
 
 
 class Dialogue:
@@ -51,6 +58,8 @@ class Dialogue:
         self.summariser = Summariser(out, self.transcript, self.tools)
         self.briefing = Briefing(profile, self.transcript, self.tools, self.replay_buffer)
         self.rate_limit = RateLimit(profile.retry_for_seconds)
+        self.patience = Patience(profile.reply_within_seconds)
+        self.wait = CallerWait(profile, self.transcript, self.replay_buffer, recorder)
         self.ending = Ending()
 
         self.session = 0  # the number of the session that was attached last
@@ -62,8 +71,6 @@ class Dialogue:
         self._hold_music = hold_music
         self._recorder = recorder
         self._keypad = KeypadEntry()
-        self._wait = CallerWait()
-        self._turn_ended_at: float | None = None  # set until the reply to that turn begins
         self._result_unspoken = False  # the model has a tool's result, and has not answered since
         self._caller_muted = False  # see `force_turn_end`
 
@@ -122,23 +129,23 @@ class Dialogue:
         """Whether the caller is waiting for the greeting, or to hear a tool's result."""
         return self.briefing.greeting_owed or self._result_unspoken
 
+    @property
+    def owes_answer(self) -> bool:
+        """Whether the next session will have something to say as soon as it hears the caller."""
+        briefing, buffer = self.briefing, self.replay_buffer
+        owed = briefing.greeting_owed or briefing.answer_owed
+        return owed or find_speech(buffer.between(*buffer.needed())) is not None
+
     def caller_wait(self, now: float) -> tuple[Wait, float] | None:
         """Returns what the caller is waiting for and how long they have waited, if they are."""
         if self.briefing.greeting_owed:
             return Wait.GREETING, now - self._recorder.call.started_at
-        seconds = self._wait.seconds(self.transcript.mid_answer, now) + self._turn_overrun_seconds()
+        seconds = self.wait.seconds(now) + (
+            self.wait.overrun_seconds() if self.caller_speaking else 0
+        )
         if seconds and self.tools.running_since is not None:
             return Wait.TOOL, seconds
         return (Wait.REPLY, seconds) if seconds and not self.ending.reason else None
-
-    def _turn_overrun_seconds(self) -> float:
-        """Returns how long the session has kept a turn open after the caller has gone quiet. It may
-        have gone deaf, or `semantic_vad` may expect more."""
-        start, buffer = self.transcript.newest_speech_from, self.replay_buffer
-        if start is None or not self.caller_speaking:
-            return 0.0
-        quiet_seconds = seconds_since_speech(buffer.between(start, buffer.end))
-        return max(quiet_seconds - self._profile.silence_ms / 1000, 0.0)
 
     # Changes of session
 
@@ -149,16 +156,24 @@ class Dialogue:
         self._replay(rival, self.replay_buffer.between(*excerpt))
         return briefing, excerpt
 
-    def attach(self, session: int, apologised: bool, briefed: bool) -> None:
-        """Takes a session into use, and briefs it unless it was already `briefed` as a rival."""
+    def ask_rival(self, rival: int, given: Excerpt, now: float) -> Responses:
+        """Asks a briefed rival for the reply that the session in use owes."""
+        assert self.responses is not None
+        responses = self._new_responses(rival, may_speak_unasked=True)
+        if instruction := _LAST_WORDS.get(self.ending.reason) or self.responses.instruction:
+            self._out.append(AddMessage(rival, "system", instruction))
+            responses.follow_up(now, instruction)
+        self._ask(responses, self._will_respond_to(self.replay_buffer.between(*given)), now)
+        return responses
+
+    def attach(
+        self, session: int, apologised: bool, briefed: bool, responses: Responses | None = None
+    ) -> None:
+        """Takes a session into use, and briefs it unless it was already `briefed` as a rival. A
+        rival that was asked for a reply brings its `responses`."""
         # A replacement session that speaks unasked is most likely saying hello again.
-        self.responses = Responses(
-            self._out,
-            session,
-            self._profile.reply_within_seconds,
-            may_speak_unasked=not (self.session or self.transcript.begun),
-            rate_limit=self.rate_limit,
-        )
+        is_first = not (self.session or self.transcript.begun)
+        self.responses = responses or self._new_responses(session, may_speak_unasked=is_first)
         self.session = session
         if self.tools.deliver(session):
             self.briefing.owe_answer()
@@ -174,11 +189,8 @@ class Dialogue:
         self.caller_active_at = self.caller_active_at or now
         replay = self.replay_buffer.resume(now, given)
         if briefing.greeting_owed or briefing.answer_owed:
-            # The provider responds to replayed speech by itself, so asking at once would get two.
-            spoke = given or (has_sound(replay) and not briefing.greeting_owed)
-            self.responses.request(now, AUTO_RESPONSE_SECONDS if spoke else 0.0)
-            self.responses.advance(now)
-            self._wait.begin(now)
+            self._ask(self.responses, given is not None or self._will_respond_to(replay), now)
+            self.wait.begin(now)
         briefing.answer_requested()
         self._replay(self.session, replay)
         self.advance(now)
@@ -188,7 +200,7 @@ class Dialogue:
         if self.responses is None:
             return
         cut = self.transcript.mid_answer
-        self._turn_ended_at = None  # the rest of the wait is the outage's, and not a slow reply
+        self.wait.time_reply_from(None)  # the rest of the wait is the outage's, not a slow reply
         self.replay_buffer.pause()
         self.tools.session_ended()
         self.rate_limit.session_ended()
@@ -235,32 +247,24 @@ class Dialogue:
         self.replay_buffer.note_session_alive(now)
         # Until the session is open to the caller it has heard nobody, whatever it reports.
         if self.replay_buffer.live and (
-            not self.ending.is_final
-            or isinstance(event, events.SpeechTranscribed | events.TranscriptionFailed)
+            not self.ending.is_final or isinstance(event, _TRANSCRIPTIONS)
         ):
             self._receive_speech(responses, event, now)
         self.replay_buffer.keep_unanswered(self.transcript.unanswered_from)
 
     # What the model does, as `Answers` reports it
 
-    def reply_audio_arrived(self, size_bytes: int, now: float) -> None:
-        """Records how long the caller waited, if this is the first audio since their turn."""
-        self._wait.agent_spoke(size_bytes, now)
-        if self._turn_ended_at is not None:
-            self._recorder.moment(MomentKind.REPLY, now, seconds=now - self._turn_ended_at)
-            self._turn_ended_at = None
-
     def model_answered(self) -> None:
         """Notes that the model has spoken more than a preamble."""
         self._result_unspoken = False
-        self._wait.end()
+        self.wait.end()
         self.tools.agent_answered()
 
     def model_stayed_silent(self, by_choice: bool, now: float) -> None:
         if by_choice and not self.must_speak:
-            self._wait.end()
+            self.wait.end()
         self.transcript.agent_acted(now)
-        self._turn_ended_at = None
+        self.wait.time_reply_from(None)
         self._recorder.moment(MomentKind.SILENCE, now)
 
     # Stepping in
@@ -288,7 +292,7 @@ class Dialogue:
         """Tells the model to say something, and forbids it to call a tool instead."""
         if self.responses is not None:
             self.inform(text)
-            self.responses.follow_up(now, words_only=True)
+            self.responses.follow_up(now, text)
 
     def say_goodbye(self, reason: EndReason, instruction: str, now: float) -> None:
         """Tells the model to say goodbye. The call ends once the caller has heard that."""
@@ -310,8 +314,8 @@ class Dialogue:
 
     def presume_turn_ended(self, responses: Responses, now: float) -> None:
         """Ends a turn whose end the session has failed to report, so that a reply is now owed."""
-        if overrun_seconds := self._turn_overrun_seconds():
-            self._wait.begin(now - overrun_seconds)
+        if overrun_seconds := self.wait.overrun_seconds():
+            self.wait.begin(now - overrun_seconds)
         responses.turn_ended(now)
 
     def append_silence(self, silence: bytes) -> None:
@@ -335,12 +339,24 @@ class Dialogue:
             self._pass_on_results(responses, finished, now)
         is_busy = responses.caller_speaking or self.caller_keying
         if (finished or self.tools.running_since is not None) and not is_busy:
-            self._wait.begin(now)
+            self.wait.begin(now)
         self._caller_muted = self._caller_muted and not self.is_idle
         self.summariser.advance(now)
         if not responses.owed:
             self.summariser.ask(self.session, now)
         return responses.advance(now)
+
+    def _new_responses(self, session: int, may_speak_unasked: bool) -> Responses:
+        return Responses(self._out, session, self.patience, may_speak_unasked, self.rate_limit)
+
+    def _will_respond_to(self, replay: bytes) -> bool:
+        return has_sound(replay) and not self.briefing.greeting_owed
+
+    def _ask(self, responses: Responses, has_speech: bool, now: float) -> None:
+        """Asks a new session for the reply that is owed. The provider responds to replayed speech
+        by itself, so asking at once would then get two responses."""
+        responses.request(now, AUTO_RESPONSE_SECONDS if has_speech else 0.0)
+        responses.advance(now)
 
     def _pass_on_keys(self, responses: Responses, keys: str, now: float) -> None:
         self.transcript.keyed(keys, now)
@@ -349,7 +365,7 @@ class Dialogue:
         if not responses.caller_speaking:
             responses.turn_ended(now)
             responses.follow_up(now)
-            self._wait.begin(now)
+            self.wait.begin(now)
 
     def _pass_on_results(self, responses: Responses, finished: list[Run], now: float) -> None:
         self._out += [
@@ -368,8 +384,8 @@ class Dialogue:
             self._out.append(AppendAudio(session, audio[start : start + BYTES_PER_SECOND]))
 
     def _caller_interrupted(self, now: float) -> None:
-        self.caller_active_at, self._turn_ended_at = now, None
-        self._wait.caller_interrupted(now)
+        self.caller_active_at = now
+        self.wait.caller_interrupted(now)
         for turn in self.stop_playback(now):
             # The briefing gave this session an earlier session's answer as if it had all played.
             if turn.item_id is None:
@@ -386,8 +402,8 @@ class Dialogue:
                 self.transcript.speech_started(item_id, buffer.position(audio_start_ms), now)
             case events.SpeechStopped(audio_end_ms):
                 responses.turn_ended(now)
-                self.caller_active_at = self._turn_ended_at = now
-                self._wait.begin(now)
+                self.caller_active_at = now
+                self.wait.turn_ended(now)
                 buffer.examined_to(buffer.position(audio_end_ms))
             case events.SpeechCommitted(item_id):
                 responses.turn_ended(now)
@@ -399,4 +415,4 @@ class Dialogue:
                 self.transcript.speech_transcribed(item_id, text, now)
                 is_owed = self.must_speak or self.tools.running_since is not None
                 if self.transcript.ends_in_noise and not is_owed:
-                    self._wait.end()  # nobody waits for the reply to a cough
+                    self.wait.end()  # nobody waits for the reply to a cough

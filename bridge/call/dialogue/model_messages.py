@@ -23,6 +23,8 @@ SUMMARY_INSTRUCTIONS = (
 STILL_THERE = "The caller has been silent for a while. Briefly ask whether they are still there."
 STILL_SILENT = "The caller is still silent. Say a brief goodbye; the call will then end."
 TOO_LONG = "The call has reached its time limit. Say so, invite the caller to ring again, and stop."
+SAY_GOODBYE = "You have chosen to end the call. Say a brief goodbye; the call will then end."
+ANNOUNCE_TRANSFER = "You have chosen to transfer the caller. Tell them so, briefly."
 NOT_ENDED = (
     "The caller spoke before the call ended, so it goes on. End it again when they are done."
 )

@@ -11,7 +11,7 @@ from bridge import causes
 from bridge.call.commands import CancelResponse, Command, CreateResponse
 from bridge.call.events import Failure, Remedy, ResponseDone
 from bridge.call.model.rate_limit import RateLimit
-from bridge.call.model.reply_timer import NoReply, ReplyTimer
+from bridge.call.model.reply_timer import NoReply, Patience, ReplyTimer
 
 # The provider responds to a finished turn by itself. If it has not begun in this time, we ask.
 AUTO_RESPONSE_SECONDS = 1.5
@@ -64,6 +64,7 @@ class _Reply:
 
     has_spoken: bool = False
     words_only: bool = False  # the model has been told to speak, and may call no tool
+    instruction: str = ""  # what it has been told to say, if anything
     asked_again: int = 0  # after responses that held no answer
 
 
@@ -74,7 +75,7 @@ class Responses:
         self,
         out: list[Command],
         session: int,
-        reply_seconds: float,
+        patience: Patience,
         may_speak_unasked: bool,
         rate_limit: RateLimit,
     ) -> None:
@@ -83,7 +84,8 @@ class Responses:
         self._out = out
         self._session = session
         self._rate_limit = rate_limit
-        self._timer = ReplyTimer(reply_seconds)
+        self._patience = patience
+        self._timer = ReplyTimer(patience)
 
         # Which responses the caller hears
         self._state = ResponseState.IDLE
@@ -101,6 +103,7 @@ class Responses:
         # When to give up on the session
         self._failures: list[Failure] = []
         self._wordless = 0
+        self._empty_at: float | None = None  # set from an empty reply until anything else happens
         self._fault: NoReply | None = None
 
     @property
@@ -112,6 +115,34 @@ class Responses:
     def waiting_since(self) -> float | None:
         """When the caller began to wait for a reply's first audio, or for its next."""
         return self._timer.since
+
+    @property
+    def doubted_at(self) -> float | None:
+        """From when another session might reply better than this one, or None if none could."""
+        if self._timer.since is None:
+            return self._empty_at
+        filtered = self._failures and self._failures[-1].cause == causes.CONTENT_FILTER
+        return None if filtered or self._rate_limit.failure else self._timer.late_at
+
+    @property
+    def progress_at(self) -> float:
+        """When the wait for the reply began, or the reply last moved on."""
+        return self._timer.progress_at
+
+    @property
+    def last_failure(self) -> Failure | None:
+        """Why the last response failed, while it is being asked for again."""
+        return self._failures[-1] if self._failures else None
+
+    @property
+    def instruction(self) -> str:
+        """What the model has been told to say in this reply, if anything."""
+        return self._reply.instruction
+
+    @property
+    def unfinished_id(self) -> str:
+        """The id of the response that is being generated, or an empty string."""
+        return self._current.id if self._state is ResponseState.ACTIVE else ""
 
     @property
     def under_way(self) -> bool:
@@ -140,20 +171,24 @@ class Responses:
 
     def request(self, now: float, after_seconds: float = 0.0) -> None:
         """Schedules a request for a response. It is dropped if a response begins first."""
-        self._ask_at = now + after_seconds
+        self._ask_at, self._empty_at = now + after_seconds, None
         self._timer.start(now)
 
-    def follow_up(self, now: float, words_only: bool = False) -> None:
-        """Requests a response to something that we have just added to the conversation.
+    def follow_up(self, now: float, instruction: str = "") -> None:
+        """Requests a response to something that we have just added to the conversation. If that is
+        an `instruction` to say something, the model may not call a tool instead.
 
         A response that is under way has not seen the addition, so another is requested after it. If
         the caller is speaking, nothing is requested, because the reply to that turn will see it.
         """
         if not self.caller_speaking:
             self._has_new_input = True
-            self._reply.words_only |= words_only
+            if instruction:
+                self._reply.words_only, self._reply.instruction = True, instruction
             self._ask_after_this = self._state is not ResponseState.IDLE
             self.request(now)
+            if now > self._timer.progress_at:  # a wait was running, and any rival lacks this input
+                self._timer.expect_progress_from(now)
 
     def interrupt(self, now: float, cancel: bool) -> None:
         """Ignores the rest of the current response, and drops any request for another.
@@ -167,11 +202,12 @@ class Responses:
         self._timer.interrupt(not (self._failures or self._rate_limit.failure), now)
         if active and self._current.answered:
             self._failures.clear()  # the retry was working until the caller interrupted it
+            self._patience.note_complete_reply()
         self._may_speak_unasked = True
         self._ignore_current()
         asked = self._state in (ResponseState.ASKED, ResponseState.INTERRUPTED)
         self._state = ResponseState.INTERRUPTED if asked else ResponseState.IDLE
-        self._ask_at = None
+        self._ask_at = self._empty_at = None
         self._has_new_input = self._ask_after_this = self._request_is_redundant = False
         self._reply = _Reply()
 
@@ -239,7 +275,7 @@ class Responses:
         self._ignore_current()
         self._state, self._current = ResponseState.ACTIVE, _Response(response_id)
         self.caller_speaking = False
-        self._ask_at = None
+        self._ask_at = self._empty_at = None
         self._timer.start(now)
         return True
 
@@ -254,6 +290,9 @@ class Responses:
 
     def note_preamble(self, item_id: str) -> None:
         self._current.preambles.add(item_id)
+
+    def note_progress(self, now: float) -> None:
+        self._timer.note_progress(now)
 
     def note_tool_call(self, is_running: bool) -> None:
         self._current.called_tool = True
@@ -327,10 +366,14 @@ class Responses:
                 return ResponseResult.UNFINISHED
         self._reply = _Reply()
         if response.answered or (response.spoken and (chose_silence or reply.words_only)):
+            self._patience.note_complete_reply()
             return ResponseResult.ANSWERED
         if reply.words_only:
             return ResponseResult.DISOBEYED
-        return ResponseResult.WAITED if chose_silence else ResponseResult.EMPTY
+        if chose_silence:
+            return ResponseResult.WAITED
+        self._empty_at = now
+        return ResponseResult.EMPTY
 
     def _retry(self, failure: Failure, now: float) -> None:
         if failure.remedy is Remedy.WAIT:
@@ -340,6 +383,8 @@ class Responses:
             wait_seconds = RETRY_SECONDS * len(self._failures)
         self.request(now, wait_seconds)
         self._timer.allow_from(now + wait_seconds)
+        if self.doubted_at is None:  # the time that a limit or a filter costs is not slowness
+            self._timer.expect_progress_from(now + wait_seconds)
         if len(self._failures) >= MOST_FAILURES or failure.remedy is Remedy.GIVE_UP:
             # The provider's next session would have the same filter.
             if failure.cause == causes.CONTENT_FILTER:

@@ -77,8 +77,10 @@ class Tools:
     @property
     def running_since(self) -> float | None:
         """When the oldest run that the caller is waiting for began, or None if there is none."""
-        running = (run for run in self.runs if run.output is None and run.is_awaited)
-        return next((run.started_at for run in running), None)
+        for run in self.runs:
+            if run.output is None and run.is_awaited:
+                return run.started_at
+        return None
 
     @property
     def is_writing(self) -> bool:
@@ -147,6 +149,8 @@ class Tools:
         refuse. `Dialogue` passes its result on in a message instead.
         """
         finished = [run for run in self.runs if run.output is not None and not run.delivered]
+        if not finished:
+            return finished
         for run in finished:
             run.delivered = True
             self._out += [ToolOutput(session, each, run.output or "") for each in run.call_ids]

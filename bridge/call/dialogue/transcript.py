@@ -55,6 +55,10 @@ class Turn:
         return self.speaker is Speaker.CALLER and self.committed and not self.text
 
     @property
+    def lacks_audio(self) -> bool:
+        return self.speaker is Speaker.AGENT and not (self.clip.sent_bytes or self.restored)
+
+    @property
     def heard_text(self) -> str:
         """The text as far as the caller heard it. For a cut answer this is an estimate, because the
         provider does not say when each word is spoken."""
@@ -109,6 +113,12 @@ class Transcript:
         """Whether all that the caller has said since the agent spoke was transcribed as nothing."""
         since = list(takewhile(lambda turn: turn.speaker is not Speaker.AGENT, self.turns[::-1]))
         return bool(since) and all(turn.whole and not turn.text for turn in since)
+
+    @property
+    def ends_in_callers_words(self) -> bool:
+        """Whether the last turn is the caller's, and is known to be more than a noise."""
+        last = self.turns[-1] if self.turns else None
+        return last is not None and last.speaker is not Speaker.AGENT and bool(last.text)
 
     def speech_started(self, item_id: str, audio_from: int, now: float) -> None:
         turn = self._turn(item_id, Speaker.CALLER, now)
@@ -196,6 +206,16 @@ class Transcript:
     def to_replay(self, buffer_start: int) -> list[Turn]:
         """Returns the turns that a new session would get as audio, and therefore not as text."""
         return [t for t in self._replayable if not t.whole or (t.audio_from or 0) >= buffer_start]
+
+    def to_retell(self, buffer_start: int) -> list[Turn]:
+        """Returns the turns that a new session would get as text. An answer that has stopped
+        halfway, or whose audio never came, is cut down to what the caller has heard."""
+        replayed = self.to_replay(buffer_start)
+        return [
+            replace(turn, cut=True) if turn is self._speaking or turn.lacks_audio else turn
+            for turn in self.turns
+            if turn not in replayed
+        ]
 
     def session_ended(self, buffer_start: int) -> bool:
         """Drops the turns that the next session will hear again as audio, so that it gets each

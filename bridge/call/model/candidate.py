@@ -12,7 +12,7 @@ class Stage(Enum):
     CONNECTING = auto()
     CONFIGURING = auto()
     READY = auto()
-    RACING = auto()  # it has the call's context and audio, so it can serve only as that rival
+    RACING = auto()  # it has the call's context and audio, and `race` holds its events back
 
 
 class Candidate:

@@ -1,42 +1,29 @@
 """Detects a deaf session: one that answers pings but ignores the caller's audio.
 
 We can measure only loudness, so sound that the session does not report may be speech or just noise.
-To find out, a second session, the rival, is given the same sound. If the rival reports speech, it
-takes the call over. Otherwise the rival is closed, and the caller has noticed nothing.
+To find out, a rival is given the same sound (see `race`). If the rival reports speech, it takes the
+call over. Otherwise the rival is closed, and the caller has noticed nothing.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from bridge import causes
 from bridge.call import events
 from bridge.call.audio import loudness
-from bridge.call.audio.replay_buffer import Excerpt
-from bridge.call.commands import AddMessage
 from bridge.call.dialogue.dialogue import Dialogue
 from bridge.call.events import Failure
-from bridge.call.model.leg import ModelLeg, SuspectedFault
+from bridge.call.model.leg import ModelLeg, Proof, SuspectedFault
+from bridge.call.model.race import Race
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
 
 # A session may receive this much further audio before it reports that speech has begun or ended.
 REPORT_LAG_BYTES = 750 * BYTES_PER_MS
 # Audio is examined in steps of at least this size, and each step overlaps the last by this much.
 STEP_BYTES = 300 * BYTES_PER_MS
-RACE_SECONDS = 2.5
 LONGEST_SUSPICION_SECONDS = 12.0  # if no race can start in this time, the sound counts as noise
 # After a false alarm, only louder sound raises another. This backoff doubles with each false alarm.
 LOUDER_BY = 1.5
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 15.0, 240.0
-
-
-@dataclass(slots=True)
-class Race:
-    """What a rival has been given, and what it has reported so far."""
-
-    rival: int
-    briefing: AddMessage | None
-    excerpt: Excerpt
-    ends_at: float
-    reported: list[events.SessionEvent] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,15 +36,14 @@ class _UnreportedSound:
 class DeafnessDetector:
     def __init__(self, profile: Profile, dialogue: Dialogue, model: ModelLeg) -> None:
         self.suspected: SuspectedFault | None = None  # set while a rival is wanted
+        self.deadline: float | None = None
         self._profile = profile
         self._dialogue = dialogue
-        self._briefing = dialogue.briefing
         self._replay_buffer = dialogue.replay_buffer
         self._model = model
         self._liveness = model.liveness
         self._session: int | None = None  # the session that is listening to the caller
         self._unreported: _UnreportedSound | None = None
-        self._race: Race | None = None
         self._reported_to = self._examined_to = 0  # positions in the replay buffer
         self._noise_level = 0
         self._backoff_until, self._backoff_seconds = 0.0, FIRST_BACKOFF_SECONDS
@@ -68,12 +54,6 @@ class DeafnessDetector:
         return self._unreported is not None
 
     @property
-    def deadline(self) -> float | None:
-        if self._race is not None:
-            return self._race.ends_at
-        return self._unreported.noticed_at + LONGEST_SUSPICION_SECONDS if self._unreported else None
-
-    @property
     def unchecked_from(self) -> int:
         """The position after which there may be speech that no session has had time to report."""
         return max(self._reported_to, self._replay_buffer.end - REPORT_LAG_BYTES)
@@ -82,17 +62,13 @@ class DeafnessDetector:
         """Makes the next unreported sound start a race, whatever the false alarms so far."""
         self._backoff_until = 0.0
 
-    def receive(self, session: int, event: events.SessionEvent) -> None:
-        """Notes a report of speech, from either the session in use or its rival."""
-        if not isinstance(event, events.SpeechStarted | events.SpeechStopped):
-            return
-        if session == self._session:
+    def receive(self, event: events.SpeechStarted | events.SpeechStopped) -> None:
+        """Notes a report of speech from the session in use."""
+        if self._session is not None:
             self._clear()
             if isinstance(event, events.SpeechStopped):
                 position = self._replay_buffer.position(event.audio_end_ms)
                 self._reported_to = max(self._reported_to, position)
-        elif self._race is not None and session == self._race.rival:
-            self._race.reported.append(event)
 
     def follow_session(self) -> None:
         """Starts afresh if the session has changed, or is not being sent the caller's audio."""
@@ -105,10 +81,13 @@ class DeafnessDetector:
             self._clear()
             self._reported_to = self._examined_to = self._replay_buffer.end
 
-    def advance(self, now: float) -> Race | None:
-        """Examines new audio and runs any race. Returns the race if the rival has just won it."""
+    def advance(self, race: Race | None, now: float) -> None:
+        """Examines new audio, and decides whether a rival is wanted, or is wanted any longer."""
         self.examine(now)
-        return self._run_race(self._unreported, now) if self._unreported else None
+        if self._unreported:
+            self._judge(
+                self._unreported, race if race and not race.fault.needs_reply else None, now
+            )
 
     def examine(self, now: float) -> None:
         """Looks through the newest audio for sound that the session should have reported."""
@@ -147,44 +126,24 @@ class DeafnessDetector:
         ignored_bytes = REPORT_LAG_BYTES if mid_turn else buffer.end - position
         since = now - ignored_bytes / BYTES_PER_SECOND
         self._unreported = _UnreportedSound(since, max(now, buffer.settled_at), mid_turn)
+        self.deadline = self._unreported.noticed_at + LONGEST_SUSPICION_SECONDS
 
-    def _run_race(self, sound: _UnreportedSound, now: float) -> Race | None:
-        model, dialogue, race = self._model, self._dialogue, self._race
-        if sound.mid_turn and dialogue.is_responding:
+    def _judge(self, sound: _UnreportedSound, race: Race | None, now: float) -> None:
+        if sound.mid_turn and self._dialogue.is_responding:
             self._clear()  # the turn is being answered, and must not be answered twice
-            return None
+            return
         # If the network has stalled, the session has not had the audio yet. A pong proves it has.
         if self._liveness.has_caught_up_with(sound.noticed_at, now):
-            self.suspected = SuspectedFault(Failure(causes.DEAF), sound.since)
-        if race is not None and self._is_stale(race):
-            model.drop_rival()
-            race = self._race = None
-        winning = events.SpeechStopped if sound.mid_turn else events.SpeechStarted
-        if race is not None and any(isinstance(event, winning) for event in race.reported):
-            return race
-        if now >= (self.deadline or now):
-            self._back_off(now)
-        elif self.suspected and not (race or dialogue.is_responding):
-            self._start_race(now)
-        return None
+            proof = Proof.SPEECH_END if sound.mid_turn else Proof.SPEECH_START
+            self.suspected = SuspectedFault(Failure(causes.DEAF), sound.since, proof)
+        self.deadline = race.ends_at if race else sound.noticed_at + LONGEST_SUSPICION_SECONDS
+        if now >= self.deadline:
+            self._back_off(race, now)
 
-    def _start_race(self, now: float) -> None:
-        if rival := self._model.take_rival():
-            briefing, excerpt = self._dialogue.brief_rival(rival)
-            self._race = Race(rival, briefing, excerpt, now + RACE_SECONDS)
-
-    def _is_stale(self, race: Race) -> bool:
-        """Returns whether the rival has failed, or the conversation has outrun its briefing."""
-        return (
-            self._model.rival != race.rival
-            or self._dialogue.is_responding
-            or self._briefing.message(race.rival) != race.briefing
-        )
-
-    def _back_off(self, now: float) -> None:
+    def _back_off(self, race: Race | None, now: float) -> None:
         """Concludes that the sound was noise, and ignores sound of that level for a while."""
         buffer = self._replay_buffer
-        noise = self._race.excerpt if self._race else buffer.needed()
+        noise = race.excerpt if race else buffer.needed()
         self._noise_level = max(loudness.levels(buffer.between(*noise)), default=0)
         self._backoff_until = now + self._backoff_seconds
         self._backoff_seconds = min(2 * self._backoff_seconds, LONGEST_BACKOFF_SECONDS)
@@ -192,5 +151,5 @@ class DeafnessDetector:
         self._clear()
 
     def _clear(self) -> None:
-        self._unreported = self._race = self.suspected = None
+        self._unreported = self.suspected = self.deadline = None
         self._replay_buffer.keep_unreported(None)

@@ -1,7 +1,8 @@
 """Keeps a configured session available to the call: opens, watches and replaces sessions.
 
-The leg has at most one session in use and one candidate. It knows nothing of the conversation, and
-reports each change as a notice, which `Recovery` acts on.
+The leg has at most two sessions open: the one in use, and either a candidate or the loser of a
+race. It knows nothing of the conversation, and reports each change as a notice, which `Recovery`
+acts on.
 """
 
 from collections import deque
@@ -12,7 +13,7 @@ from random import Random
 
 from bridge import causes
 from bridge.call import events
-from bridge.call.commands import CloseSession, Command, OpenSession
+from bridge.call.commands import CancelResponse, CloseSession, Command, OpenSession
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.candidate import Candidate, Stage
 from bridge.call.model.liveness import Liveness
@@ -26,6 +27,7 @@ CONNECT_SECONDS = 5.0
 CONFIGURE_SECONDS = 3.0
 MOST_DEAD_SPARES = 2  # how many may be skipped before a dead spare counts as a failure
 RIVAL_RETRY_SECONDS = 2.0
+LOSER_SECONDS = 1.0  # how long the loser of a race has to report what its response has cost
 
 
 class ModelLegState(Enum):
@@ -37,14 +39,41 @@ class ModelLegState(Enum):
     RESETTING = auto()
 
 
+class Proof(Enum):
+    """What a rival has to do to win."""
+
+    SPEECH_START = auto()  # report the start of speech that the session in use has ignored
+    SPEECH_END = auto()  # report the end of a turn that the session in use has left open
+    REPLY = auto()  # speak, or call any tool, before the session in use does
+    ANSWER = auto()  # the same, but not by choosing silence, as the session in use may have done
+    OTHER_PROVIDER = auto()  # be ready at another provider, because only that can do better
+
+
 @dataclass(frozen=True, slots=True)
 class SuspectedFault:
     """A reason to prepare a rival. The session in use is kept until the rival wins."""
 
     failure: Failure
     since: float
-    # Only another provider can do better, so the rival wins as soon as it is ready.
-    needs_other_provider: bool = False
+    proof: Proof
+
+    @property
+    def needs_reply(self) -> bool:
+        return self.proof in (Proof.REPLY, Proof.ANSWER)
+
+    @property
+    def needs_other_provider(self) -> bool:
+        return self.proof is Proof.OTHER_PROVIDER
+
+
+@dataclass(frozen=True, slots=True)
+class _Loser:
+    """A session that has lost a race, and whose response has been cancelled. The provider reports a
+    response's tokens only when it ends, so the session stays open until then."""
+
+    number: int
+    response_id: str
+    close_at: float
 
 
 # The notices that the leg gives
@@ -53,6 +82,14 @@ class SuspectedFault:
 @dataclass(frozen=True, slots=True)
 class Lost:
     """The session in use has failed, or a session that the call was waiting for has."""
+
+    failure: Failure
+    since: float
+
+
+@dataclass(frozen=True, slots=True)
+class Outrun:
+    """A rival has replied before the session in use, and is about to replace it."""
 
     failure: Failure
     since: float
@@ -83,7 +120,7 @@ class GaveUp:
     failure: Failure
 
 
-Notice = Lost | Switched | ResetBegan | ResetFailed | GaveUp
+Notice = Lost | Outrun | Switched | ResetBegan | ResetFailed | GaveUp
 
 
 class ModelLeg:
@@ -105,6 +142,7 @@ class ModelLeg:
         self._providers = ProviderChoice(providers)
         self._provider = 0  # of the session in use
         self._candidate: Candidate | None = None
+        self._loser: _Loser | None = None
         self._sessions_opened = 0
         self._dead_spares = 0
         self._rivals_tried, self._next_rival_at = 0, 0.0
@@ -114,12 +152,14 @@ class ModelLeg:
 
     @property
     def deadlines(self) -> list[float | None]:
+        liveness, reset = self.liveness, self._reset
+        if self.state is ModelLegState.UP and self._loser is None:
+            return [reset.due_at, liveness.ping_at, liveness.stalls_at]
         if self.state is ModelLegState.OFF:
             return []
-        times: list[float | None] = [self._candidate.deadline if self._candidate else None]
+        times = [self._candidate and self._candidate.deadline, self._loser and self._loser.close_at]
         if self.state is ModelLegState.OPENING:
             return [*times, self._retries.next_at, self._retries.give_up_at]
-        liveness, reset = self.liveness, self._reset
         times += [self._next_rival_at, reset.due_at, reset.forced_at]
         return [*times, liveness.ping_at, liveness.stalls_at]
 
@@ -157,6 +197,7 @@ class ModelLeg:
             self.abandon(failure)
 
     def stop(self) -> None:
+        self._close_loser()
         self._close_candidate()
         self._close_session()
         self.state = ModelLegState.OFF
@@ -167,6 +208,8 @@ class ModelLeg:
         if candidate and session == candidate.number and (failure := candidate.receive(event, now)):
             self._candidate_failed(candidate, failure, now)
         if session != self.session:
+            if self._loser and session == self._loser.number:
+                self._receive_from_loser(self._loser, event)
             return False
         if not isinstance(event, events.SessionEnded) or event.clean:
             self.liveness.note_sign_of_life(now)
@@ -206,14 +249,24 @@ class ModelLeg:
             self._rivals_tried += 1
         return self.rival
 
-    def drop_rival(self) -> None:
-        if self.rival is not None:
-            self._close_candidate()
+    def drop_rival(self, response_id: str, now: float) -> None:
+        """Dismisses the rival. `response_id` names its unfinished response, if it has one."""
+        if (rival := self.rival) is not None:
+            self._candidate = None
+            self._dismiss(rival, response_id, now)
 
-    def rival_won(self, fault: SuspectedFault, now: float) -> None:
-        """Replaces the session in use with the candidate, and reports the fault as real."""
+    def rival_won(self, fault: SuspectedFault, response_id: str, now: float) -> None:
+        """Replaces the session in use with the candidate, and reports the fault as real.
+        `response_id` names the unfinished response of the session in use, if it has one."""
         assert self._candidate is not None
-        self.lose(fault.failure, fault.since, now)
+        assert self.session is not None
+        loser, self.session = self.session, None
+        self._dismiss(loser, response_id, now)
+        if fault.needs_reply:
+            # The caller is being answered, so this does not use up the time allowed for retries.
+            self._notices.append(Outrun(fault.failure, fault.since))
+        else:
+            self.lose(fault.failure, fault.since, now)
         self._switch(self._candidate, now)
 
     def reset_now(self, now: float) -> None:
@@ -230,6 +283,8 @@ class ModelLeg:
 
     def advance(self, now: float, between_turns: bool, suspected: SuspectedFault | None) -> None:
         """Judges the session in use, and then opens, uses or drops a candidate to match."""
+        if self._loser and now >= self._loser.close_at:
+            self._close_loser()
         if self._candidate and (timeout := self._candidate.timeout(now)):
             self._candidate_failed(self._candidate, timeout, now)
         if self.session is not None:
@@ -242,7 +297,7 @@ class ModelLeg:
 
         if self.state in (ModelLegState.OFF, ModelLegState.UP):
             return
-        if self._candidate and self._candidate.stage is Stage.READY:
+        if self._candidate and self._candidate.stage in (Stage.READY, Stage.RACING):
             self._switch_if_due(self._candidate, between_turns, suspected, now)
         elif self._retries.is_out_of_time(now):
             self._give_up()
@@ -255,16 +310,16 @@ class ModelLeg:
             return ModelLegState.STALLED
         if suspected and suspected.needs_other_provider:
             return ModelLegState.SUSPECT if self._providers.usable(now) else ModelLegState.UP
-        # A reset needs no race: the next session will hear whatever this session has missed.
-        if now >= self._reset.due_at:
+        # A reset needs no race, because the next session will hear whatever this one has missed.
+        # But it waits for a pause in the conversation, and there is none while a reply is owed.
+        awaits_reply = suspected is not None and suspected.needs_reply
+        if now >= (self._reset.forced_at if awaits_reply else self._reset.due_at):
             return ModelLegState.RESETTING
         return ModelLegState.SUSPECT if suspected else ModelLegState.UP
 
     def _is_wanted(self, candidate: Candidate, suspected: SuspectedFault | None) -> bool:
         if self.state is ModelLegState.SUSPECT and suspected and suspected.needs_other_provider:
             return candidate.provider != self._provider and candidate.stage is not Stage.RACING
-        if candidate.stage is Stage.RACING:
-            return self.state is ModelLegState.SUSPECT
         return self.state not in (ModelLegState.OFF, ModelLegState.UP)
 
     def _switch_if_due(
@@ -272,7 +327,7 @@ class ModelLeg:
     ) -> None:
         if self.state is ModelLegState.SUSPECT:
             if suspected and suspected.needs_other_provider:
-                self.rival_won(suspected, now)
+                self.rival_won(suspected, "", now)
         elif (
             self.state is not ModelLegState.RESETTING
             or between_turns
@@ -284,6 +339,7 @@ class ModelLeg:
         for_rival = self.state is ModelLegState.SUSPECT
         if now < (self._next_rival_at if for_rival else self._retries.next_at):
             return
+        self._close_loser()
         self._sessions_opened += 1
         number, provider = self._sessions_opened, self._choose_provider(now)
         self._candidate = Candidate(
@@ -344,6 +400,23 @@ class ModelLeg:
     def _give_up(self) -> None:
         self.stop()
         self._notices.append(GaveUp(self.last_failure))
+
+    def _dismiss(self, session: int, response_id: str, now: float) -> None:
+        if response_id:
+            self._out.append(CancelResponse(session, response_id))
+            self._loser = _Loser(session, response_id, now + LOSER_SECONDS)
+        else:
+            self._out.append(CloseSession(session))
+
+    def _receive_from_loser(self, loser: _Loser, event: events.SessionEvent) -> None:
+        done = isinstance(event, events.ResponseDone) and event.response_id == loser.response_id
+        if done or events.fatal_to_session(event):
+            self._close_loser()
+
+    def _close_loser(self) -> None:
+        if self._loser is not None:
+            self._out.append(CloseSession(self._loser.number))
+            self._loser = None
 
     def _close_session(self) -> None:
         if self.session is not None:

@@ -5,6 +5,7 @@ from collections import deque
 from bridge.call.commands import Command, Ping
 
 PING_SECONDS = 1.0
+MISSED_PING_SECONDS = 1.75 * PING_SECONDS
 # The timestamp of a spare's pings. Their pongs may arrive after a call has taken the spare, and
 # must not be timed.
 UNTIMED_PING = 0.0
@@ -38,6 +39,10 @@ class Liveness:
             return None
         limit = min(max(self._quiet_seconds, 3 * max(self._pong_seconds)), LONGEST_QUIET_SECONDS)
         return self.last_sign_at + self._excluded_seconds + limit
+
+    def has_missed_a_ping(self, now: float) -> bool:
+        """Whether the session looks frozen, although it may not count as stalled yet."""
+        return self.has_pongs and now - self.last_sign_at >= MISSED_PING_SECONDS
 
     def has_caught_up_with(self, at: float, now: float) -> bool:
         """Whether the session has received all that was sent to it before `at`."""

@@ -75,6 +75,7 @@ CLOSE = events.SessionEnded(events.Failure("close_1011"), clean=True)
 ABORT = events.SessionEnded(events.Failure("connection_lost"), clean=False)
 REFUSED = events.SessionEnded(events.Failure("http_503"), clean=False)
 START = 1000.0
+SOCKET_EVENTS = (events.SessionCreated, events.SessionConfigured, events.SessionEnded)
 
 
 class Rig:
@@ -89,6 +90,7 @@ class Rig:
         self.summary = "The caller wants a table."
         self.appended = {}
         self.open = set()
+        self.configured = set()
         self.session = self.last_run = 0  # the newest
         self.queue = deque()
         self._queue_ends_at = self._next_frame_at = self.now
@@ -147,8 +149,12 @@ class Rig:
         return other
 
     def provider(self, *session_events, session=None):
-        session = session or self.session
+        """Sends events, by default from the newest session that could send the first of them."""
+        is_early = isinstance(session_events[0], (*SOCKET_EVENTS, events.SessionError))
+        session = session or (self.session if is_early else self.speaker)
         for event in session_events:
+            if isinstance(event, events.SessionConfigured):
+                self.configured.add(session)
             if not self.call.try_fast_path(session, event, self.now):  # as `CallRunner` does
                 self._run(self.call.on_session(session, event, self.now))
 
@@ -156,6 +162,7 @@ class Rig:
         self.provider(events.SessionCreated(expires_at), events.SessionConfigured())
 
     def answer(self, seconds, text="Certainly.", done=True, session=None):
+        session = session or self.speaker
         response, item = self._id("resp"), self._id("item")
         self.provider(events.ResponseStarted(response), session=session)
         for _ in range(round(seconds / 0.25)):
@@ -180,12 +187,12 @@ class Rig:
         self.twilio(events.ToolFinished(self.last_run, result, output))
 
     def starts_speaking(self, session=None):
-        session, item = session or self.session, self._id("item")
+        session, item = session or self.speaker, self._id("item")
         self.provider(events.SpeechStarted(item, self._session_ms(session)), session=session)
         return item
 
     def caller_says(self, text, seconds=1.0, session=None):
-        session = session or self.session
+        session = session or self.speaker
         item = self.starts_speaking(session)
         self.wait(seconds, SPEECH)
         self.wait(0.5)
@@ -230,6 +237,11 @@ class Rig:
     def latest(self, kind):
         """Returns the newest version of each record of this kind."""
         return list({record.id: record for record in self.sent(kind)}.values())
+
+    @property
+    def speaker(self):
+        """The newest open session that has been configured."""
+        return max(self.open & self.configured, default=self.session)
 
     @property
     def sounds(self):

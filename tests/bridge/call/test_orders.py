@@ -5,7 +5,7 @@ import pytest
 from bridge.call import commands, events
 from bridge.call.events import Order
 from bridge.records import CallRecord, MomentRecord, OutageRecord, ResetRecord
-from tests.bridge.call.rig import CLOSE, Rig
+from tests.bridge.call.rig import CLOSE, SPEECH, Rig
 
 NUMBER = "+12025550199"
 
@@ -54,9 +54,9 @@ def test_reset_does_not_wait_long_for_a_caller_who_never_stops():
     rig.provider(events.SpeechStarted("long", 0))
     rig.twilio(Order.RESET)
     rig.session_ready()
-    rig.wait(9)
+    rig.wait(9, SPEECH)
     assert rig.sent(ResetRecord) == []
-    rig.wait(1.1)
+    rig.wait(1.1, SPEECH)
     assert [reset.done for reset in rig.sent(ResetRecord)] == [True]
 
 

@@ -265,7 +265,7 @@ def test_slow_first_session_is_no_outage():
     assert (rig.sounds, rig.outages) == (["hold", "answer"], [])
 
 
-def test_provider_ignores_a_turn():
+def test_provider_ignores_a_turn_and_no_rival_can_be_opened():
     rig = Rig.greeted()
     rig.caller_says("Hello?")
     asked_at = rig.now
@@ -275,7 +275,7 @@ def test_provider_ignores_a_turn():
     assert (outage.cause, outage.started_at) == ("no_reply", asked_at)
     rig.wait(2.1)
     assert rig.sounds == ["hold", "apology"]
-    assert rig.speech_seconds(2) == 1
+    assert rig.speech_seconds(rig.session) == 1
 
 
 def test_responses_keep_failing():

@@ -111,6 +111,36 @@ async def test_deaf_session_is_replaced_by_one_that_hears_the_whole_turn(bridge,
     assert (session.errors, PROMPTS.apology[:800] in call.heard) == ([], False)
 
 
+@pytest.mark.parametrize("spares", [2, 0])
+async def test_rival_answers_for_a_session_that_stalls_after_a_booking(bridge):
+    call, stalled = await bridge.greeted_call()
+    stalled.script(Answer(tool="book_table", arguments=TWO), Answer(delay_seconds=100))
+    bridge.realtime.script(Answer(tool="book_table", arguments=TWO), Answer(0.3, "It is booked."))
+    await call.say()
+    await call.wait_answers(2)
+    await asyncio.sleep(3)
+    assert (said(call, bridge.realtime), len(bridge.restaurant.requests)) == (["It is booked."], 1)
+    assert (bridge.outages(call), stalled.closed) == ([("model", "no_reply", "recovered")], True)
+
+
+@pytest.mark.parametrize("rival_seconds", [0, 6])
+async def test_race_gives_one_answer_and_counts_the_tokens_of_both_sessions(bridge, rival_seconds):
+    call, first = await bridge.greeted_call()
+    first.script(Answer(0.3, "First.", delay_seconds=5))
+    bridge.realtime.script(Answer(0.3, "Rival.", delay_seconds=rival_seconds))
+    await call.say()
+    await asyncio.sleep(10)
+    await call.hang_up()
+    await bridge.ending(call)
+    assert said(call, bridge.realtime) == ["First." if rival_seconds else "Rival."]
+    assert len(bridge.outages(call)) == (0 if rival_seconds else 1)
+    sessions = configured(bridge.realtime)
+    billed = [done["response"]["usage"] for s in sessions for done in s.sent_of("response.done")]
+    assert (len(billed), [s.errors for s in sessions]) == (3, [[], []])
+    tokens = sum(usage["input_tokens"] for usage in billed)
+    assert bridge.latest(CallRecord, call)[0].input_tokens == tokens
+
+
 async def test_noise_that_a_second_session_ignores_too_is_no_outage(bridge):
     call, session = await bridge.greeted_call()
     heard = call.heard

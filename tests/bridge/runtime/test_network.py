@@ -46,13 +46,13 @@ async def wait_for_answers(call, answers):
 
 
 async def assert_undisturbed(bridge, call):
-    """Asserts one stream, one session and no outage, and that no turn was answered twice."""
+    """Asserts one stream, one session heard and no outage, and that no turn was answered twice."""
     await call.hang_up()
     assert await bridge.ending(call) == ("completed", "")
     assert (bridge.outages(call), call.streams) == ([], 1)
     assert clips.audio("en").apology[:4000] not in call.heard
-    [session] = [s for s in bridge.realtime.sessions if s.call_sid == call.sid and s.answers]
     heard = [answer.serial for answer in call.answers_heard]
+    [session] = [s for s in bridge.realtime.sessions if any(a.serial in heard for a in s.answers)]
     assert heard == sorted(set(heard))
     # A stall in the middle of speech can split it in two, so these are the provider's turns.
     assert len(heard) <= 1 + len(session.sent_of("input_audio_buffer.committed"))

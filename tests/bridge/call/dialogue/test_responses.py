@@ -72,19 +72,21 @@ def test_one_empty_response_is_asked_for_again():
 @pytest.mark.parametrize(("waits", "turns"), [(True, 6), (False, 3)])
 def test_silence_to_turn_after_turn_costs_one_session_and_then_the_call(waits, turns):
     rig = Rig.greeted()
-    for session in (1, 2):
+    for outages in (0, 1):
+        session = rig.session
         for _ in range(turns):
-            assert (rig.open, len(rig.outages)) == ({session}, session - 1)
             rig.caller_says("Hello?")
+            assert (rig.open, len(rig.outages)) == ({session}, outages)
             says_nothing(rig, waits)
         assert "Speak now" in rig.context
-        rig.session_ready()
+        if rig.open:
+            rig.session_ready()
     rig.wait(2)
     assert [(o.cause, o.result) for o in rig.outages] == [
         ("no_answer", "recovered"),
         ("no_answer", "failed"),
     ]
-    assert (rig.sounds, rig.session) == (["goodbye"], 2)
+    assert (rig.sounds, len(rig.configured)) == (["goodbye"], 2)
 
 
 def test_side_talk_with_an_answer_now_and_then_is_never_a_fault():
@@ -166,7 +168,7 @@ def test_session_that_gives_only_empty_responses_is_replaced_though_the_caller_j
     assert [outage.cause for outage in rig.outages] == ["no_answer"]
     rig.forget()
     rig.session_ready()
-    assert rig.sent(commands.CreateResponse) == [commands.CreateResponse(2)]
+    assert rig.sent(commands.CreateResponse) == [commands.CreateResponse(rig.session)]
     rig.answer(1)
     rig.wait(22)
     assert "still there" in rig.context

@@ -59,7 +59,7 @@ def test_keys_reach_the_model_as_one_entry_and_are_masked_in_records(keys):
         ("keypad", "•" * len(keys)),
         ("agent", "That is ••••, for 2 people."),
     ]
-    rig.provider(CLOSE)
+    rig.provider(CLOSE, session=1)
     rig.session_ready()
     assert f"Caller pressed these keys: {keys}" in rig.context
 

@@ -254,7 +254,8 @@ def test_session_that_fails_after_end_call_is_no_outage(fault):
     if fault == "close":
         rig.provider(CLOSE)
     rig.wait(9)
-    assert (rig.record.outcome, rig.outages, rig.session) == ("completed", [], 1)
+    assert (rig.record.outcome, rig.outages, rig.open) == ("completed", [], set())
+    assert rig.session == (1 if fault == "close" else 2)  # a late goodbye is raced
 
 
 def test_speech_that_was_already_reported_does_not_stall_a_transfer():

@@ -232,7 +232,7 @@ def test_answer_that_stops_is_replaced_and_its_late_remainder_dropped():
     rig.session_ready()
     rig.wait(2.1)
     assert (rig.sounds, rig.heard.count(b"a")) == (["answer", "hold", "apology"], 8000)
-    assert rig.sent(commands.CreateResponse) == [commands.CreateResponse(2)]
+    assert rig.sent(commands.CreateResponse) == [commands.CreateResponse(rig.session)]
 
 
 def test_caller_who_keeps_saying_hello_does_not_hide_a_mute_session():

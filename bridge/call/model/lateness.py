@@ -1,0 +1,65 @@
+"""Suspects a session that has heard the caller, but whose reply is late, has stopped or was empty.
+
+A late reply may be only slow, and an empty one may be the model's choice. To find out, a rival is
+asked for the same reply (see `race`), and the caller hears whichever session replies first.
+"""
+
+from bridge import causes
+from bridge.call.audio.hold_music import HoldMusic
+from bridge.call.audio.playback import Playback, PlaybackState
+from bridge.call.dialogue.dialogue import Dialogue
+from bridge.call.dialogue.responses import Responses
+from bridge.call.events import Failure
+from bridge.call.model.leg import Proof, SuspectedFault
+from bridge.call.model.liveness import Liveness
+from bridge.call.model.race import Race
+
+# How long after an empty reply a rival may still answer. Any later, it would surprise the caller.
+EMPTY_REPLY_SECONDS = 5.0
+
+
+class LatenessDetector:
+    def __init__(
+        self, dialogue: Dialogue, liveness: Liveness, playback: Playback, hold_music: HoldMusic
+    ) -> None:
+        self.suspected: SuspectedFault | None = None  # set while a rival is wanted
+        self.deadline: float | None = None
+        self._dialogue = dialogue
+        self._patience = dialogue.patience
+        self._liveness = liveness
+        self._playback = playback
+        self._hold_music = hold_music
+
+    def advance(self, race: Race | None, now: float) -> None:
+        self.suspected = self.deadline = None
+        responses = self._dialogue.responses
+        if responses is None or (doubted_at := responses.doubted_at) is None:
+            return
+        if now < doubted_at:
+            self.deadline = doubted_at
+        elif race is not None and race.responses is not None:
+            self._suspect(responses, doubted_at, now)
+            times = (self.deadline, race.ends_at, race.responses.deadline)
+            self.deadline = min((at for at in times if at is not None and at > now), default=None)
+        elif self._patience.rivals_left > 0:
+            self._suspect(responses, doubted_at, now)
+
+    def _suspect(self, responses: Responses, doubted_at: float, now: float) -> None:
+        dialogue = self._dialogue
+        # A rival could not go on before a tool's result is known, or before it can be told how much
+        # of the reply the caller has heard.
+        is_playing = self._playback.state is not PlaybackState.IDLE and not self._hold_music.playing
+        if is_playing or dialogue.tools.running_since is not None:
+            return
+        if responses.owed:
+            cause = causes.FROZEN if self._liveness.has_missed_a_ping(now) else causes.NO_REPLY
+            failure = responses.last_failure or Failure(cause)
+            self.suspected = SuspectedFault(failure, responses.progress_at, Proof.REPLY)
+        elif (
+            self._patience.doubts_silence
+            and now < doubted_at + EMPTY_REPLY_SECONDS
+            and (dialogue.must_speak or dialogue.transcript.ends_in_callers_words)
+            and dialogue.ending.reason is None
+        ):
+            self.deadline = doubted_at + EMPTY_REPLY_SECONDS
+            self.suspected = SuspectedFault(Failure(causes.NO_ANSWER), doubted_at, Proof.ANSWER)
