@@ -1,13 +1,27 @@
-"""Runs queries on threads, and takes Postgres' advisory locks."""
+"""Runs queries on threads, makes frequent ones cheap, and takes Postgres' advisory locks."""
 
 import asyncio
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import msgspec
 from django.db import close_old_connections, connection
+from django.db.models import QuerySet
+from django.db.models.expressions import RawSQL
 
 T = TypeVar("T")
+
+# A kept connection that has been idle for longer is tested first, because a firewall or a restart
+# of Postgres may have ended it.
+TRUSTED_IDLE_SECONDS = 5.0
+# The SQL for an array of the strings in the parameter `ids`, which `json_list` makes. psycopg would
+# take many times as long to write out a list.
+IDS = "ARRAY(SELECT json_array_elements_text(%(ids)s))"
+
+_thread = threading.local()
 
 
 class QueryThreads:
@@ -15,21 +29,20 @@ class QueryThreads:
 
     A frozen Postgres blocks every thread that queries it. Each part of the product therefore has
     its own pool, and the event loop's default threads stay free for the DNS lookups that calls
-    need.
+    need. Threads that query every few seconds should `keep_connections`: see `run_and_keep`.
     """
 
-    def __init__(self, name: str, count: int = 1) -> None:
+    def __init__(self, name: str, count: int = 1, keep_connections: bool = False) -> None:
         self._executor = ThreadPoolExecutor(count, name)
+        self._run = run_and_keep if keep_connections else _run_and_release
 
     async def run(self, query: Callable[[], T]) -> T:
         """Runs `query` for the event loop. Wrap this in `asyncio.timeout` to give it a deadline."""
-        return await asyncio.get_running_loop().run_in_executor(
-            self._executor, _run_and_release, query
-        )
+        return await asyncio.get_running_loop().run_in_executor(self._executor, self._run, query)
 
     def submit(self, query: Callable[[], T]) -> Future[T]:
         """Starts `query` from ordinary code, which can set a deadline with `Future.result`."""
-        return self._executor.submit(_run_and_release, query)
+        return self._executor.submit(self._run, query)
 
 
 def _run_and_release(query: Callable[[], T]) -> T:
@@ -40,12 +53,75 @@ def _run_and_release(query: Callable[[], T]) -> T:
         close_old_connections()
 
 
+def run_and_keep(query: Callable[[], T]) -> T:
+    """Runs `query`, and keeps the thread's connection out of the process' pool until it fails.
+
+    The thread then never waits behind the pool's other users. It also saves taking a connection and
+    testing it, which costs as much as a small query does.
+    """
+    database: Any = connection
+    if time.monotonic() > getattr(_thread, "trusted_until", 0) and not database.is_usable():
+        database.close()
+    try:
+        return query()
+    finally:
+        _thread.trusted_until = time.monotonic() + TRUSTED_IDLE_SECONDS
+        if database.errors_occurred or not database.pool:
+            close_old_connections()
+
+
+def fetch(sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall())
+
+
+def fetch_each(statements: list[str], parameters: Mapping[str, Any]) -> list[list[tuple[Any, ...]]]:
+    """Sends statements to Postgres together. Returns the rows of each one that returns rows."""
+    with connection.cursor() as cursor:
+        cursor.execute(";".join(statements), parameters)
+        results = []
+        for _ in statements:
+            if cursor.pgresult.nfields:
+                results.append(cursor.fetchall())
+            cursor.nextset()
+        return results
+
+
+def json_list(values: Iterable[object]) -> str:
+    """Returns values as one parameter, for `IDS` or for Postgres' `json_to_recordset`."""
+    return msgspec.json.encode(list(values)).decode()
+
+
+def sql_of(rows: QuerySet[Any, Any]) -> str:
+    """Returns a query's SQL with its values written in, to be part of a statement for `fetch`.
+
+    Django takes far longer to build a query than to run it. So a query that a node repeats is
+    built once, by a cached function that calls this.
+    """
+    database: Any = connection
+    return str(database.ops.compose_sql(*rows.query.sql_with_params())).replace("%", "%%")
+
+
+def fingerprint_sql(*tables: QuerySet[Any, Any]) -> str:
+    """Returns a query for a number that changes when one of these rows is written or deleted.
+
+    Postgres gives each version of a row its own place (`ctid`) and transaction (`xmin`), so this
+    notices any writer, and reads no large column. Each query must be of one table, without joins.
+    """
+    version = RawSQL("concat(tableoid, ctid, xmin)", ())
+    versions = " UNION ALL ".join(sql_of(rows.order_by().values(v=version)) for rows in tables)
+    return f"SELECT coalesce(sum(hashtextextended(v, 0)), 0) FROM ({versions}) AS versions"
+
+
 def end_transaction_if_idle(seconds: float) -> None:
     """Has Postgres end this transaction if it idles, so that a frozen process loses its locks."""
     with connection.cursor() as cursor:
-        cursor.execute(
-            "SET LOCAL idle_in_transaction_session_timeout = %s", [round(seconds * 1000)]
-        )
+        cursor.execute(end_transaction_if_idle_sql(seconds))
+
+
+def end_transaction_if_idle_sql(seconds: float) -> str:
+    return f"SET LOCAL idle_in_transaction_session_timeout = {round(seconds * 1000)}"
 
 
 def lock(name: str) -> None:

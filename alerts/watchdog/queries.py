@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 
 from django.utils import timezone
 
@@ -10,6 +11,7 @@ from alerts.incidents import monitoring_down
 from alerts.metrics.registry import MONITORING_DOWN
 from alerts.models import Destination, Rule, Silence
 from alerts.watchdog.files import CachedDestination, WatchdogConfig
+from common import db
 from monitoring.models import Routine
 
 
@@ -19,25 +21,38 @@ class Poll:
 
     evaluated_at: datetime | None
     config: WatchdogConfig
+    fingerprint: object  # of the rows that `config` was made from
     incident_id: int | None = None
     acknowledged: bool = False
     notified: frozenset[str] = frozenset()  # the destinations that any node has notified, by name
 
 
-def poll(stall_summary: str | None, last_seen: datetime | None) -> Poll:
-    """Reads the time of the latest evaluation, and the watchdog's configuration.
+def poll(stall_summary: str | None, last: Poll | None) -> Poll:
+    """Reads the time of the latest evaluation, and the watchdog's configuration if it has changed.
 
     Given a `stall_summary`, this also opens the incident, unless there has been an evaluation
-    since the one at `last_seen`.
+    since the `last` poll that was answered.
     """
     now = timezone.now()
-    config = _config(now)
-    latest = Routine.objects.filter(name=EVALUATION).values_list("ran_at", flat=True).first()
-    if stall_summary is None or latest != last_seen:
-        return Poll(latest, config)
+    [(latest, fingerprint)] = db.fetch(_poll_sql())
+    config = last.config if last and last.fingerprint == fingerprint else _config(now)
+    if stall_summary is None or latest != (last.evaluated_at if last else None):
+        return Poll(latest, config, fingerprint)
     incident = monitoring_down.open_incident(stall_summary, now)
     notified = frozenset(incident.deliveries.values_list("destination_name", flat=True))
-    return Poll(latest, config, incident.pk, incident.acknowledged_at is not None, notified)
+    acknowledged = incident.acknowledged_at is not None
+    return Poll(latest, config, fingerprint, incident.pk, acknowledged, notified)
+
+
+@cache
+def _poll_sql() -> str:
+    latest = db.sql_of(Routine.objects.filter(name=EVALUATION).values("ran_at"))
+    fingerprint = db.fingerprint_sql(
+        Rule.objects.filter(key=MONITORING_DOWN),
+        Silence.objects.all(),
+        Destination.objects.all(),
+    )
+    return f"SELECT ({latest}), ({fingerprint})"
 
 
 def _config(now: datetime) -> WatchdogConfig:

@@ -33,8 +33,9 @@ class Watchdog:
         self._node_name = node_name
         self._config = ConfigCache(folder)
         self._sent = SentMessages(folder)
-        self._database = QueryThreads("watchdog-postgres")
+        self._database = QueryThreads("watchdog-postgres", keep_connections=True)
         self._polling: Future[Poll] | None = None
+        self._answered: Poll | None = None  # the latest poll that came back in time
         self._evaluated_at: datetime | None = None
         # A stall is timed on this node's own clock, so that clock skew pages nobody.
         self._changed_at = self._checked_at = time.monotonic()
@@ -79,7 +80,7 @@ class Watchdog:
     def _poll(self, stall_summary: str | None) -> Poll | None:
         """Returns what Postgres says, or None if the poll fails or times out."""
         if self._polling is None or self._polling.done():
-            query = partial(self._query, stall_summary, self._evaluated_at)
+            query = partial(self._query, stall_summary, self._answered)
             self._polling = self._database.submit(query)
         try:
             poll = self._polling.result(POLL_TIMEOUT_SECONDS)
@@ -87,11 +88,12 @@ class Watchdog:
             logger.debug("The watchdog could not ask Postgres: %r", error)
             return None
         self._config.update(poll.config)
+        self._answered = poll
         return poll
 
-    def _query(self, stall_summary: str | None, last_seen: datetime | None) -> Poll:
+    def _query(self, stall_summary: str | None, last: Poll | None) -> Poll:
         self._sent.flush(monitoring_down.record_sent)
-        return queries.poll(stall_summary, last_seen)
+        return queries.poll(stall_summary, last)
 
     def _summary(self, seconds: float) -> str:
         now = datetime.now(UTC)

@@ -1,25 +1,26 @@
 """Keeps every agent's profile and audio in a node's memory, so that no call waits for Postgres.
 
-A thread refreshes the cache from Postgres. It also keeps a copy on disk, so that a node that starts
-while Postgres is down can still answer calls.
+A thread asks Postgres whether anything has changed, and if so reads the agents again. It also keeps
+a copy on disk, so that a node that starts while Postgres is down can still answer calls.
 """
 
 import logging
 import threading
 import time
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import msgspec
-from django.db import close_old_connections
 
 from bridge.agents import clips
 from bridge.agents.phone_numbers import would_loop
 from bridge.call.call import LAST_GOODBYE_SECONDS, LONGEST_CALL_SECONDS
 from bridge.call.profile import Identity, Profile, Prompts
-from bridge.models import Agent, Prompt
+from bridge.models import Agent, PhoneNumber, Prompt, Tool
 from bridge.testcalls import sandbox
 from bridge.twilio import parties
+from common import db
 from common.files import read_cached, write_private
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class AgentCache:
         self._audio: dict[str, bytes] = {}
         self._retired_at: dict[str, float] = {}
         self._on_disk: _CacheFile | None = None
+        self._fingerprint: object = None  # of the tables, from just before they were last read
 
     def find(self, called: str) -> Profile | None:
         """Returns the profile of the agent that answers `called`, or None if no agent does.
@@ -88,10 +90,10 @@ class AgentCache:
 
     def read_cache(self) -> None:
         """Loads the copy on disk, unless it is missing or damaged."""
-        if (cache := read_cached(self._path, _CacheFile)) is None:
+        if (file := read_cached(self._path, _CacheFile)) is None:
             return
-        self._audio, self._retired_at, self.profiles = cache.audio, cache.retired_at, cache.profiles
-        self._on_disk, self.is_loaded = cache, True
+        self._audio, self._retired_at, self.profiles = file.audio, file.retired_at, file.profiles
+        self._on_disk, self.is_loaded = file, True
 
     def read_database(self) -> None:
         """Loads every profile, and any audio that is not yet in memory."""
@@ -121,22 +123,33 @@ class AgentCache:
         self.refreshed.set()
 
     def refresh(self) -> None:
-        """Reads Postgres, and rewrites the file if it differs or its last write failed."""
-        self.read_database()
-        cache = _CacheFile(self.profiles, self._audio, self._retired_at)
-        if cache != self._on_disk:
-            write_private(self._path, msgspec.json.encode(cache))
-            self._on_disk = cache
+        """Reads what is new, and rewrites the file if it differs or its last write failed."""
+        fingerprint = db.fetch(_fingerprint_sql())
+        expired_before = time.time() - RETIRED_AUDIO_SECONDS
+        has_expired_audio = any(at < expired_before for at in self._retired_at.values())
+        if fingerprint != self._fingerprint or has_expired_audio:
+            self.read_database()
+            self._fingerprint = fingerprint
+        file = _CacheFile(self.profiles, self._audio, self._retired_at)
+        if file != self._on_disk:
+            write_private(self._path, msgspec.json.encode(file))
+        self._on_disk = file  # Even if it is equal, because the same objects compare at once.
 
     def _refresh_for_ever(self) -> None:
         failing = False
         while True:
             try:
-                self.refresh()
+                db.run_and_keep(self.refresh)
                 failing = False
             except Exception as error:  # If this thread ended, no later change would apply.
                 if not failing:
                     logger.warning("Could not refresh the agents or their cache: %s", error)
                 failing = True
-            close_old_connections()
             time.sleep(REFRESH_SECONDS)
+
+
+@cache
+def _fingerprint_sql() -> str:
+    """Returns the query that notices a change in any table that a profile is made from."""
+    tables = (Agent, Agent.tools.through, Tool, PhoneNumber, Prompt)
+    return db.fingerprint_sql(*(table._default_manager.all() for table in tables))

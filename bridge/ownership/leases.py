@@ -6,23 +6,26 @@ function here waits for Postgres.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 
-from django.db import connection
-
-from bridge.models import CallState
 from bridge.ownership import queries
 from bridge.ownership.state import CLAIM_SECONDS, SharedState
+from common import db
 
 # A node may have to rescue one of its own calls, but not one whose lease it renewed this recently.
 RENEWED_WITHIN_SECONDS = 1.5
 
+_READ = """
+    SELECT sid, node_id, stream, seen_at, failed_stream >= stream FROM bridge_callstate
+    WHERE seen_at > to_timestamp(%s) AND finish = '' AND NOT hung_up AND checkpoint <> ''
+        AND NOT (node_id = %s AND seen_at > to_timestamp(%s))
+"""
 _CLAIM = """
     UPDATE bridge_callstate SET claimed_stream = stream, claimed_at = now()
     WHERE sid IN (
         SELECT sid FROM bridge_callstate
         WHERE (sid, stream, seen_at) IN (
-            SELECT * FROM unnest(%s::text[], %s::int[], %s::timestamptz[])
+            SELECT * FROM json_to_recordset(%s) AS given (sid text, stream int, seen_at timestamptz)
         ) AND (claimed_stream <> stream OR claimed_at <= now() - %s * interval '1 s')
         FOR UPDATE SKIP LOCKED
     )
@@ -30,7 +33,7 @@ _CLAIM = """
 """
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Lease:
     """An owner's hold on a call. Two readings are equal until the lease is renewed or moves."""
 
@@ -45,19 +48,8 @@ def read(node_id: str, since: float, now: float) -> dict[str, Lease]:
 
     It leaves out the leases that the node `node_id` has just renewed itself.
     """
-    rows = (
-        CallState.objects.filter(seen_at__gt=datetime.fromtimestamp(since, UTC))
-        .filter(finish="", hung_up=False)
-        .exclude(checkpoint="")
-        .exclude(
-            node_id=node_id, seen_at__gt=datetime.fromtimestamp(now - RENEWED_WITHIN_SECONDS, UTC)
-        )
-        .values_list("sid", "node_id", "stream", "seen_at", "failed_stream")
-    )
-    return {
-        sid: Lease(owner, stream, seen_at, failed_stream >= stream)
-        for sid, owner, stream, seen_at, failed_stream in rows
-    }
+    rows = db.fetch(_READ, [since, node_id, now - RENEWED_WITHIN_SECONDS])
+    return {row[0]: Lease(*row[1:]) for row in rows}
 
 
 def claim(leases: Mapping[str, Lease]) -> list[SharedState]:
@@ -65,7 +57,9 @@ def claim(leases: Mapping[str, Lease]) -> list[SharedState]:
 
     Returns the states of the calls that it has claimed.
     """
-    rows = [(sid, lease.stream, lease.seen_at) for sid, lease in leases.items()]
-    with connection.cursor() as cursor:
-        cursor.execute(_CLAIM, [*queries.as_columns(rows), CLAIM_SECONDS])
-        return list(queries.read([sid for (sid,) in cursor.fetchall()]).values())
+    given = db.json_list(
+        {"sid": sid, "stream": lease.stream, "seen_at": lease.seen_at}
+        for sid, lease in leases.items()
+    )
+    claimed = [sid for (sid,) in db.fetch(_CLAIM, [given, CLAIM_SECONDS])]
+    return list(queries.read(claimed).values())

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from bridge.call.events import Order
@@ -40,18 +41,22 @@ def given_to(sid: str) -> list[GivenOrder]:
     return [GivenOrder(row.order, row.given_by, row.given_at, row.taken_at) for row in rows]
 
 
+def waiting() -> QuerySet[CallOrder]:
+    """Returns the orders that may still be taken, except those that only a later release knows."""
+    return CallOrder.objects.filter(
+        taken_at=None, given_at__gt=Now() - EXPIRES_AFTER, order__in=list(Order)
+    )
+
+
 def take(node_id: str, sids: Sequence[str]) -> list[CallUpdate]:
     """Takes the waiting orders for those of the calls that the node owns, and returns them.
 
-    Each order is taken only once. An order that only a later release knows is left waiting.
+    Each order is taken only once.
     """
     owned = CallState.objects.filter(sid__in=sids, node_id=node_id).values("sid")
-    waiting = CallOrder.objects.filter(
-        taken_at=None, given_at__gt=Now() - EXPIRES_AFTER, order__in=list(Order)
-    )
     taken = []
-    for row in waiting.filter(sid__in=owned).order_by("id"):
-        if waiting.filter(id=row.pk).update(taken_at=Now()):
+    for row in waiting().filter(sid__in=owned).order_by("id"):
+        if waiting().filter(id=row.pk).update(taken_at=Now()):
             taken.append(CallUpdate(row.sid, order=Order(row.order)))
     return taken
 

@@ -3,8 +3,9 @@
 Every function here waits for Postgres, so a node calls them only through `OwnershipStore`.
 """
 
-from collections.abc import Container, Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Container, Iterable, Iterator, Sequence
+from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from django.db import connection
@@ -16,6 +17,11 @@ from bridge.call.profile import Profile
 from bridge.models import CallState
 from bridge.ownership import codec, orders
 from bridge.ownership.state import CLAIM_SECONDS, CallUpdate, SharedState
+from common import db
+
+# A write's checkpoints are sent in statements of about this size. Encoding a statement holds the
+# GIL without a break, and the audio waits meanwhile.
+STATEMENT_CHARS = 200_000
 
 # The stream's number is the fencing token: a node that has lost a call may not know it yet, and
 # must not undo the new owner's writes. Each write is one statement, so that a node that freezes
@@ -23,9 +29,9 @@ from bridge.ownership.state import CLAIM_SECONDS, CallUpdate, SharedState
 _UPSERT = """
     INSERT INTO bridge_callstate AS stored
         (sid, stream, node_id, seen_at, checkpoint, finish, erased)
-    SELECT * FROM unnest(
-        %s::text[], %s::int[], %s::text[], %s::timestamptz[], %s::text[], %s::text[], %s::bool[]
-    )
+    SELECT sid, stream, %s, to_timestamp(seen_at), checkpoint, finish, erased
+    FROM json_to_recordset(%s)
+        AS given (sid text, stream int, seen_at float8, checkpoint text, finish text, erased bool)
     ON CONFLICT (sid) DO UPDATE SET
         (stream, node_id, seen_at, finish) =
         (excluded.stream, excluded.node_id, excluded.seen_at, excluded.finish),
@@ -33,11 +39,11 @@ _UPSERT = """
             THEN stored.checkpoint ELSE excluded.checkpoint END,
         profile = CASE WHEN excluded.checkpoint = '' THEN '' ELSE stored.profile END
     WHERE excluded.stream >= stored.stream
-    RETURNING sid, profile = ''
+    RETURNING sid, profile = '' AND checkpoint <> ''
 """
 _ADD_PROFILES = """
     UPDATE bridge_callstate AS stored SET profile = given.profile
-    FROM unnest(%s::text[], %s::text[]) AS given (sid, profile)
+    FROM json_to_recordset(%s) AS given (sid text, profile text)
     WHERE stored.sid = given.sid AND stored.profile = '' AND stored.checkpoint <> ''
 """
 
@@ -76,34 +82,47 @@ def write(
     The checkpoints of the calls in `erased` are stored without personal data.
     """
     by_sid = {state.sid: state for state in states}
-    rows = [
-        (
-            state.sid,
-            state.stream,
-            node_id,
-            datetime.fromtimestamp(state.seen_at, UTC),
-            codec.encode_checkpoint(state.checkpoint, state.sid in erased),
-            codec.to_json(state.finish),
-            state.sid in erased,
-        )
-        for state in by_sid.values()
+    rows = (_row(by_sid[sid], sid in erased) for sid in sorted(by_sid))
+    # A profile can be large, so it is sent only when the row is found to lack it.
+    lacking_profile = [
+        sid
+        for batch in _batches(rows, "checkpoint")
+        for sid, lacks_profile in db.fetch(_UPSERT, [node_id, batch])
+        if lacks_profile and by_sid[sid].profile
     ]
-    if rows:
+    rows = ({"sid": sid, "profile": codec.to_json(by_sid[sid].profile)} for sid in lacking_profile)
+    for batch in _batches(rows, "profile"):
         with connection.cursor() as cursor:
-            cursor.execute(_UPSERT, as_columns(sorted(rows)))
-            # A profile can be large, so it is sent only when the row is found to lack it.
-            profiles = [
-                (sid, codec.to_json(profile))
-                for sid, lacks_profile in cursor.fetchall()
-                if lacks_profile and (profile := by_sid[sid].profile)
-            ]
-            if profiles:
-                cursor.execute(_ADD_PROFILES, as_columns(profiles))
+            cursor.execute(_ADD_PROFILES, [batch])
     for update in updates:
         changes: dict[str, Any] = {"failed_stream": Greatest("failed_stream", update.failed_stream)}
         CallState.objects.filter(sid=update.sid).update(
             **{"hung_up": True} if update.hung_up else changes
         )
+
+
+def _row(state: SharedState, erased: bool) -> dict[str, Any]:
+    return {
+        "sid": state.sid,
+        "stream": state.stream,
+        "seen_at": state.seen_at,
+        "checkpoint": codec.encode_checkpoint(state.checkpoint, erased),
+        "finish": codec.to_json(state.finish),
+        "erased": erased,
+    }
+
+
+def _batches(rows: Iterable[dict[str, Any]], large_column: str) -> Iterator[str]:
+    """Yields the rows as JSON lists, each with about `STATEMENT_CHARS` in its large column."""
+    batch, chars = [], 0
+    for row in rows:
+        batch.append(row)
+        chars += len(row[large_column])
+        if chars >= STATEMENT_CHARS:
+            yield db.json_list(batch)
+            batch, chars = [], 0
+    if batch:
+        yield db.json_list(batch)
 
 
 def poll(node_id: str, sids: Sequence[str], now: float) -> list[CallUpdate]:
@@ -112,12 +131,20 @@ def poll(node_id: str, sids: Sequence[str], now: float) -> list[CallUpdate]:
     A fresh lease keeps rescuers away, and dates the outage if the node dies. The result also has
     the operators' new orders for the calls that the node owns.
     """
-    rows = CallState.objects.filter(sid__in=sids)
-    rows.filter(node_id=node_id).update(seen_at=datetime.fromtimestamp(now, UTC))
-    stored = rows.values_list("sid", "stream", "hung_up", "failed_stream", "erased")
-    return [CallUpdate(*row) for row in stored] + orders.take(node_id, sids)
+    rows = db.fetch(_poll_sql(), {"node_id": node_id, "ids": db.json_list(sids), "now": now})
+    updates = [CallUpdate(*row[:-1]) for row in rows]
+    ordered = [row[0] for row in rows if row[-1]]
+    return updates + orders.take(node_id, ordered) if ordered else updates
 
 
-def as_columns(rows: Iterable[tuple[Any, ...]]) -> list[Any]:
-    """Turns rows into one list for each column, which is how SQL's `unnest` takes them."""
-    return [list(column) for column in zip(*rows, strict=True)]
+@cache
+def _poll_sql() -> str:
+    return f"""
+        WITH renewed AS (
+            UPDATE bridge_callstate SET seen_at = to_timestamp(%(now)s)
+            WHERE sid = ANY({db.IDS}) AND node_id = %(node_id)s
+        )
+        SELECT sid, stream, hung_up, failed_stream, erased,
+            sid IN ({db.sql_of(orders.waiting().values("sid"))})
+        FROM bridge_callstate WHERE sid = ANY({db.IDS})
+    """

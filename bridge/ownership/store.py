@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import partial
 
 from django.db import Error
@@ -20,10 +20,12 @@ logger = logging.getLogger(__name__)
 DEADLINE_SECONDS = 0.5
 LONG_DEADLINE_SECONDS = 3.0
 POLL_SECONDS = 1.0
+# The shortest pause between two passes, in which urgent states gather into a batch.
 BATCH_SECONDS = 0.02
 # A state that is not urgent waits up to this long, so that a busy node writes a few large batches.
 FLUSH_SECONDS = 0.25
 MAX_PENDING = 5000
+RETRY_SECONDS = 0.25
 REREAD_SECONDS = 0.1
 
 
@@ -40,14 +42,16 @@ class OwnershipStore:
         self._states: dict[str, SharedState] = {}
         self._updates: deque[CallUpdate] = deque(maxlen=MAX_PENDING)
         self._commits: set[asyncio.Event] = set()  # One for each task that waits in `commit`.
-        self._work = asyncio.Event()
+        self._work = asyncio.Event()  # Starts the next pass.
+        self._timer: asyncio.TimerHandle | None = None  # Sets `_work` at `_pass_at`.
+        self._pass_at = math.inf
         # Each task that waits in `read`, with the sid that it asked for.
         self._readers: dict[asyncio.Future[dict[str, SharedState]], str] = {}
         self._reading: asyncio.Task[None] | None = None
         self._long_read_timed_out = False
         self._erased: set[str] = set()
         self._polled_at = self._caught_up_at = 0.0
-        self._write_thread = QueryThreads("state-writer")
+        self._write_thread = QueryThreads("state-writer", keep_connections=True)
         self._read_thread = QueryThreads("state-reader")
 
     @property
@@ -75,6 +79,8 @@ class OwnershipStore:
             del self._states[next(iter(self._states))]
         if urgent:
             self._work.set()
+        else:
+            self._pass_within(FLUSH_SECONDS)
 
     def put_update(self, update: CallUpdate) -> None:
         """Queues a hang-up or a stream's failure, which the call's owner will find in its poll."""
@@ -120,15 +126,14 @@ class OwnershipStore:
 
     async def run(self, sids: Collection[str], on_update: Callable[[CallUpdate], None]) -> None:
         """Writes what is queued, and polls the calls in `sids`, until it is cancelled."""
-        is_failing = False
+        is_failing, poll_at = False, 0.0
         while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._work.wait(), FLUSH_SECONDS)
             self._work.clear()
+            self._cancel_timer()
             try:
                 await self._write()
-                next_pass_at = time.monotonic() + BATCH_SECONDS + FLUSH_SECONDS
-                if sids and next_pass_at >= self._polled_at + POLL_SECONDS:
+                if sids and time.monotonic() >= poll_at - BATCH_SECONDS:
+                    poll_at = time.monotonic() + POLL_SECONDS
                     found = await self._poll(list(sids))
                     self._erased = {update.sid for update in found if update.erased}
                     for update in found:
@@ -139,7 +144,26 @@ class OwnershipStore:
                 if not is_failing:
                     logger.warning("Checkpoints wait in memory, for lack of Postgres: %r", error)
                 is_failing, self._caught_up_at = True, time.monotonic() + CATCH_UP_SECONDS
-            await asyncio.sleep(POLL_SECONDS / 4 if is_failing else BATCH_SECONDS)
+                poll_at = 0.0
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            self._pass_within(poll_at - time.monotonic() if sids else POLL_SECONDS)
+            rested_at = time.monotonic() + BATCH_SECONDS
+            await self._work.wait()
+            if (seconds := rested_at - time.monotonic()) > 0:
+                await asyncio.sleep(seconds)
+
+    def _pass_within(self, seconds: float) -> None:
+        """Has the next pass start in `seconds`, unless it is due sooner."""
+        if (at := time.monotonic() + seconds) < self._pass_at:
+            self._cancel_timer()
+            self._pass_at = at
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._work.set)
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._pass_at = None, math.inf
 
     async def _answer_readers(self) -> None:
         """Answers all waiting readers with one query, and retries for as long as any waits."""

@@ -82,7 +82,7 @@ class Rescuer:
         self._staleness = Staleness()
         self._claims: dict[str, _Claim] = {}
         self._requests = asyncio.Semaphore(MAX_REQUESTS)
-        self._thread = QueryThreads("rescuer")
+        self._thread = QueryThreads("rescuer", keep_connections=True)
 
     async def run(self, is_ready: Callable[[], bool]) -> None:
         while True:
@@ -120,12 +120,18 @@ class Rescuer:
         read = partial(leases.read, self._ownership.node_id, now - MAX_LEASE_AGE_SECONDS, now)
         current = await self._thread.run(read)
         seconds = self._staleness.observe(current, time.monotonic())
-        own = self._peers.own_announcement()
-        silent = {
+        stale = {
             sid: lease
             for sid, lease in current.items()
             if seconds[sid] >= self._timeout_seconds(lease)
-            and max(own.stream_of(sid), self._peers.stream_of(sid)) < lease.stream
+        }
+        if not stale:
+            return {}
+        own = self._peers.own_announcement()
+        silent = {
+            sid: lease
+            for sid, lease in stale.items()
+            if max(own.stream_of(sid), self._peers.stream_of(sid)) < lease.stream
         }
         if silent:
             for sid in await self._thread.run(partial(self._recorded_as_over, set(silent))):

@@ -6,11 +6,13 @@ afresh from all that is stored, and doing that twice changes nothing.
 
 from collections.abc import Collection
 from datetime import datetime
+from functools import cache
 
 from django.db.models import Case, Exists, F, OuterRef, Q, Value, When
 
 from bridge import tool_failures
 from bridge.records import GIVING_UP_SECONDS, Outcome, ToolResult
+from common import db
 from monitoring.figures import rollups
 from monitoring.models import REACHED_SERVICE, UNANSWERED_TRANSFER, Call, Moment, ToolRun
 
@@ -31,24 +33,16 @@ _WAITED_TOO_LONG = Q(
 
 def assess(sids: Collection[str]) -> list[datetime]:
     """Brings these calls and their tool runs up to date. Returns the times of what has changed."""
-    runs = ToolRun.objects.filter(_WENT_WRONG | Q(service_failed__isnull=False), call__in=sids)
-    changed_runs = [
-        ToolRun(id=key, as_of=as_of, service_failed=new)
-        for key, as_of, old, new in runs.values_list(
-            "id", "as_of", "service_failed", _SERVICE_FAILED
-        )
-        if old != new
-    ]
+    calls = {"ids": db.json_list(sids)}
+    stale_runs = db.fetch(_stale_runs_sql(), calls)
     for value in (True, False, None):
-        if keys := [run.id for run in changed_runs if run.service_failed is value]:
+        if keys := [key for key, _, new in stale_runs if new is value]:
             ToolRun.objects.filter(id__in=keys).update(service_failed=value)
 
-    columns = _call_columns()
-    differs = Q(*(~Q((name, value)) for name, value in columns.items()), _connector=Q.OR)
-    stale = dict(Call.objects.filter(differs, id__in=sids).values_list("id", "ended_at"))
-    if stale:
-        Call.objects.filter(id__in=stale).update(**columns)
-    return [*(run.as_of for run in changed_runs), *filter(None, stale.values())]
+    stale_calls = dict(db.fetch(_stale_calls_sql(), calls))
+    if stale_calls:
+        Call.objects.filter(id__in=stale_calls).update(**_call_columns())
+    return [*(as_of for _, as_of, _ in stale_runs), *filter(None, stale_calls.values())]
 
 
 def assess_since(since: datetime | None) -> None:
@@ -65,6 +59,29 @@ def assess_since(since: datetime | None) -> None:
     sids = sorted({sid for rows in evidence for sid in rows.order_by()})
     for first in range(0, len(sids), BATCH_CALLS):
         rollups.note_late(at.timestamp() for at in assess(sids[first : first + BATCH_CALLS]))
+
+
+@cache
+def has_problem_sql() -> str:
+    """Returns the SQL for whether a row of `Call` has any of the derived problems."""
+    return " OR ".join(_call_columns())
+
+
+@cache
+def _stale_runs_sql() -> str:
+    runs = ToolRun.objects.filter(_WENT_WRONG | Q(service_failed__isnull=False))
+    rows = runs.order_by().values("id", "as_of", "call_id", "service_failed", new=_SERVICE_FAILED)
+    return f"""
+        SELECT id, as_of, new FROM ({db.sql_of(rows)}) AS runs
+        WHERE call_id = ANY({db.IDS}) AND new IS DISTINCT FROM service_failed
+    """
+
+
+@cache
+def _stale_calls_sql() -> str:
+    differs = Q(*(~Q((name, value)) for name, value in _call_columns().items()), _connector=Q.OR)
+    rows = Call.objects.filter(differs).values("id", "ended_at")
+    return f"SELECT id, ended_at FROM ({db.sql_of(rows)}) AS calls WHERE id = ANY({db.IDS})"
 
 
 def _call_columns() -> dict[str, Case]:

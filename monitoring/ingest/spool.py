@@ -10,6 +10,7 @@ a release that can read it, and the rest of its file is stored meanwhile.
 """
 
 import logging
+import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -87,9 +88,12 @@ class Spool:
     def oldest(self, about_records: int) -> Replay:
         """Reads the oldest files, until it has about so many records. They stay until `remove`."""
         replay = Replay()
-        for path in sorted(self._folder.glob("*.json")):
+        # A full spool has 65,000 files, and their names sort many times faster than paths do.
+        names = os.listdir(self._folder)  # noqa: PTH208
+        for name in sorted(name for name in names if name.endswith(".json")):
             if len(replay.records) >= about_records:
                 break
+            path = self._folder / name
             try:
                 records = _read(path)
             except FileNotFoundError:

@@ -1,14 +1,15 @@
 """Writes records to Postgres. For each id the newest record wins, in whatever order they come."""
 
 import logging
+import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
+from functools import cache
+from typing import Any, NamedTuple
 
-import orjson
 from django.db import DataError, IntegrityError, connection, transaction
 
 from bridge.records import (
@@ -32,6 +33,7 @@ from monitoring.repair import dead_nodes
 logger = logging.getLogger(__name__)
 
 LONGEST_IDLE_SECONDS = 5
+_NUL_OR_OTHER_ESCAPE = re.compile(r"\\u0000|(\\.)")
 
 TABLES: dict[type[AnyRecord], type[models.Recorded]] = {
     CallRecord: models.Call,
@@ -65,26 +67,47 @@ def recency(record: AnyRecord) -> tuple[int, float]:
     return getattr(record, "stream", 0), record.as_of
 
 
+class _Written(NamedTuple):
+    """The sids of those of a batch's calls that may need more work."""
+
+    updated: set[str]  # The batch had the call's newest record.
+    erased: set[str]
+    presumed: set[str]  # The call has a presumed outage.
+    with_problem: set[str]  # An earlier assessment found a problem.
+
+
 @transaction.atomic
 def _store_all(records: Sequence[AnyRecord]) -> None:
-    _limit_idle_time()
-    newest: dict[type[AnyRecord], dict[str, AnyRecord]] = defaultdict(dict)
+    newest: dict[type[AnyRecord], dict[str, Any]] = defaultdict(dict)
     for record in sorted(records, key=recency):
         newest[type(record)][record.id] = record
-    calls: list[CallRecord] = []
-    # Every writer takes tables and rows in the same order, so that none deadlocks with another.
-    for kind, table in TABLES.items():
-        if kind in newest:
-            written = _upsert(table, [_row(newest[kind][key]) for key in sorted(newest[kind])])
-            calls += [each for key in written if isinstance(each := newest[kind][key], CallRecord)]
-    if calls:
+    written = _write(newest, {*newest[CallRecord], *(getattr(r, "call_id", "") for r in records)})
+
+    updated = [newest[CallRecord][sid] for sid in written.updated]
+    if calls := [c for c in updated if c.id in written.presumed or dead_nodes.is_unreached(c)]:
         dead_nodes.reconcile(calls)
-    changed_at: list[datetime] = []
-    if to_assess := {sid for record in records if (sid := _call_to_assess(record))}:
-        changed_at = assessment.assess(to_assess)
-    sids = [*newest[CallRecord], *(getattr(each, "call_id", "") for each in records)]
-    if any(sids):
-        erasure.scrub(models.Call.objects.filter(id__in=set(sids)))
+    # A call that was recorded as ended can be taken up again, and then it has no problem.
+    to_assess = written.updated & written.with_problem
+    to_assess |= {sid for record in records if (sid := _call_to_assess(record))}
+    changed_at = assessment.assess(to_assess) if to_assess else []
+    if written.erased:
+        erasure.scrub(models.Call.objects.filter(id__in=written.erased))
+    _note_late(records, changed_at)
+
+
+def _call_to_assess(record: AnyRecord) -> str | None:
+    """Returns the sid of a record's call, if the record is evidence of whether that was served."""
+    match record:
+        case CallRecord() if record.ended_at:
+            return record.id
+        case ToolRecord() if record.result != ToolResult.RUNNING:
+            return record.call_id
+        case MomentRecord(kind=MomentKind.TRANSFER):
+            return record.call_id
+    return None
+
+
+def _note_late(records: Sequence[AnyRecord], changed_at: list[datetime]) -> None:
     late_before = time.time() - rollups.LATE_SECONDS
     late = [
         at
@@ -96,62 +119,81 @@ def _store_all(records: Sequence[AnyRecord]) -> None:
     rollups.note_late([*late, *(t for at in changed_at if (t := at.timestamp()) < late_before)])
 
 
-def _call_to_assess(record: AnyRecord) -> str | None:
-    """Returns the sid of a record's call, if the record can change whether that was served."""
-    match record:
-        # A call that was recorded as ended can be taken up again, but only on a later stream.
-        case CallRecord() if record.ended_at or record.stream > 1:
-            return record.id
-        case ToolRecord() if record.result != ToolResult.RUNNING:
-            return record.call_id
-        case MomentRecord(kind=MomentKind.TRANSFER):
-            return record.call_id
-    return None
+def _write(newest: dict[type[AnyRecord], dict[str, Any]], sids: set[str]) -> _Written:
+    """Upserts the records, and reads what is known of their calls, in one exchange with Postgres.
 
-
-def _limit_idle_time() -> None:
-    """Has Postgres end this transaction if the node freezes in the middle of it.
-
-    Its locks would otherwise hold up the records of the node that rescues its calls. An outer
-    transaction, which other code has begun, is left as it is.
+    An exchange costs the node more than a hundred records do, and most batches need no other.
     """
+    statements, parameters = [], {}
+    # If the node freezes in this transaction, its locks must not hold up the records of the node
+    # that rescues its calls. An outer transaction, which other code has begun, is left as it is.
     if not connection.savepoint_ids:
-        db.end_transaction_if_idle(LONGEST_IDLE_SECONDS)
+        statements.append(db.end_transaction_if_idle_sql(LONGEST_IDLE_SECONDS))
+    # Every writer takes tables and rows in the same order, so that none deadlocks with another.
+    for kind in TABLES:
+        if by_id := newest.get(kind):
+            statements.append(_upsert_sql(kind))
+            parameters[kind.__name__] = _encode([by_id[key] for key in sorted(by_id)])
+    if sids := sids - {""}:
+        statements.append(_calls_sql())
+        parameters["ids"] = _encode(list(sids))
+    results = db.fetch_each(statements, parameters)
+    updated = results[0] if newest[CallRecord] else []  # Calls are the first of the tables.
+    calls = results[-1] if sids else []
+    return _Written(
+        updated={sid for (sid,) in updated},
+        erased={sid for sid, erased, _, _ in calls if erased},
+        presumed={sid for sid, _, presumed, _ in calls if presumed},
+        with_problem={sid for sid, _, _, has_problem in calls if has_problem},
+    )
 
 
-def _upsert(table: type[models.Recorded], rows: list[dict[str, Any]]) -> list[str]:
-    """Writes each row unless a newer one is stored, and returns the ids that it wrote.
+@cache
+def _upsert_sql(kind: type[AnyRecord]) -> str:
+    """Returns the statement that writes each record of a JSON list, unless a newer one is stored.
 
     It is one statement, so that two nodes that write the same new row cannot keep the older state.
+    The list is the parameter with the kind's name. For calls, it returns the ids that it wrote.
     """
-    name, columns = table._meta.db_table, ", ".join(f'"{column}"' for column in rows[0])
-    incoming = ", ".join(f'excluded."{column}"' for column in rows[0])
-    newness = "({0}.stream, {0}.as_of)" if "stream" in rows[0] else "{0}.as_of"
+    table = TABLES[kind]._meta
+    types = {field.column: field.db_type(connection) for field in table.concrete_fields}
+    names, given, values = [f'"{field.name}"' for field in fields(kind)], [], []
+    for field, name in zip(fields(kind), names, strict=True):
+        is_time = field.name.endswith(("_at", "as_of"))
+        given.append(f"{name} {'float8' if is_time else types[field.name]}")
+        values.append(f"to_timestamp({name})" if is_time else name)
+    changes = ", ".join(f"{name} = excluded.{name}" for name in names if name != '"id"')
+    newness = "({0}.stream, {0}.as_of)" if "stream" in types else "{0}.as_of"
+    return f"""
+        INSERT INTO {table.db_table} AS stored ({", ".join(names)})
+        SELECT {", ".join(values)}
+        FROM json_to_recordset(%({kind.__name__})s) AS given ({", ".join(given)})
+        ON CONFLICT (id) DO UPDATE SET {changes}
+        WHERE {newness.format("excluded")} >= {newness.format("stored")}
+        {"RETURNING id" if kind is CallRecord else ""}
+    """
+
+
+@cache
+def _calls_sql() -> str:
+    """Returns the query for the last three fields of `_Written`.
+
+    The `OFFSET` keeps Postgres from reading every outage in order to hash them.
+    """
+    return f"""
+        SELECT id, erased, EXISTS (
+            SELECT FROM monitoring_outage WHERE id = call.id || '{dead_nodes.PRESUMED_SUFFIX}'
+            OFFSET 0
+        ), {assessment.has_problem_sql()}
+        FROM monitoring_call AS call WHERE id = ANY({db.IDS})
+    """
+
+
+def _encode(values: list[Any]) -> str:
+    """Returns records or strings as a JSON list, without NUL, which Postgres cannot hold."""
     try:
-        document = orjson.dumps(rows).decode()
-    except orjson.JSONEncodeError as error:  # A TypeError, which would be taken for a bug.
+        document = db.json_list(values)
+    except (TypeError, ValueError) as error:  # These would be taken for bugs.
         raise DataError from error
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"""
-            INSERT INTO {name} AS stored ({columns})
-            SELECT {columns} FROM json_populate_recordset(NULL::{name}, %s::json)
-            ON CONFLICT (id) DO UPDATE SET ({columns}) = ({incoming})
-            WHERE {newness.format("excluded")} >= {newness.format("stored")}
-            RETURNING id
-            """,
-            [document],
-        )
-        return [key for (key,) in cursor.fetchall()]
-
-
-def _row(record: AnyRecord) -> dict[str, Any]:
-    row = {}
-    for field in fields(record):
-        value = getattr(record, field.name)
-        if isinstance(value, str):
-            value = value.replace("\0", "")  # The one character that Postgres cannot hold.
-        elif value is not None and field.name.endswith(("_at", "as_of")):
-            value = datetime.fromtimestamp(value, UTC)
-        row[field.name] = value
-    return row
+    # The pattern takes each escape whole, and so spares a backslash followed by "u0000".
+    return _NUL_OR_OTHER_ESCAPE.sub(r"\1", document) if r"\u0000" in document else document

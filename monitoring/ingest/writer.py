@@ -22,9 +22,14 @@ HELD_LIMIT = 20_000
 # Past either limit there is still this much room for calls' endings, as the figures need those.
 ENDINGS_RESERVE = 10_000
 BATCH_RECORDS = 500
-BATCH_SECONDS = 0.2
+# This and `STORE_SECONDS` add up to the second of records that a crash may lose.
+BATCH_SECONDS = 0.5
 # A batch goes to the spool if Postgres takes longer, because a crash would lose it from memory.
 STORE_SECONDS = 0.5
+# The shortest time between two batches, in which the urgent records of a mass outage gather.
+URGENT_SECONDS = 0.05
+# The time between two batches while the spool is being replayed.
+REPLAY_SECONDS = 0.2
 RETRY_SECONDS = 1.0
 STOP_SECONDS = 10.0
 LAST_TRIES_SECONDS = 5.0
@@ -50,9 +55,10 @@ class Writer:
         self._stopping = False
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="records", daemon=True)
-        self._database = QueryThreads("records-postgres")
+        self._database = QueryThreads("records-postgres", keep_connections=True)
         self._storing: Future[bool] | None = None
         self._failed_at = 0.0
+        self._is_replaying = False
 
     @property
     def dropped(self) -> int:
@@ -77,9 +83,10 @@ class Writer:
         self._thread.join(STOP_SECONDS)
 
     def flush(self) -> None:
-        """Empties the queue into Postgres or the spool."""
-        while self._queue:
-            batch = [self._queue.popleft() for _ in range(min(len(self._queue), BATCH_RECORDS))]
+        """Moves the records that are queued to Postgres or the spool."""
+        # Records that come meanwhile wait for the next flush, or a busy node would never pause.
+        for left in range(len(self._queue), 0, -BATCH_RECORDS):
+            batch = [self._queue.popleft() for _ in range(min(left, BATCH_RECORDS))]
             if not self._try_to_store(batch):
                 self._add_to_spool(batch)
 
@@ -101,13 +108,15 @@ class Writer:
         except OSError as error:
             logger.error("Could not read the spool: %s", error)
             return
+        self._is_replaying = bool(replay.paths)
         if replay.paths:
             self._try_to_store(replay.records, replay)
 
     def _run(self) -> None:
+        began_at = time.monotonic()
         while not self._stopping:
-            self._wake.wait(BATCH_SECONDS)
-            self._wake.clear()
+            self._wait_for_batch(began_at)
+            began_at = time.monotonic()
             # The spool goes first, so that new records cannot starve its replay.
             for step in (self.replay, self.retry_held, self.flush):
                 try:
@@ -117,11 +126,17 @@ class Writer:
         self.flush()
         give_up_at = time.monotonic() + LAST_TRIES_SECONDS
         while self._held and time.monotonic() < give_up_at:
-            time.sleep(BATCH_SECONDS)
+            time.sleep(REPLAY_SECONDS)
             self.retry_held()
         if self._held:
             self._unstored += len(self._held)
             logger.error("Dropped %d records, because the node is stopping", len(self._held))
+
+    def _wait_for_batch(self, last_began_at: float) -> None:
+        due_at = last_began_at + (REPLAY_SECONDS if self._is_replaying else BATCH_SECONDS)
+        if self._wake.wait(due_at - time.monotonic()):
+            time.sleep(max(last_began_at + URGENT_SECONDS - time.monotonic(), 0))
+        self._wake.clear()
 
     def _add_to_spool(self, batch: list[AnyRecord]) -> bool:
         """Spools a batch. If the spool cannot take it, holds it in memory and returns False."""

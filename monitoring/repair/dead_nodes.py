@@ -24,6 +24,8 @@ REPORT_LOST_WITHIN = timedelta(hours=24)
 STATE_KEPT_FOR = timedelta(hours=1)
 # An ending may be on its way for this long, through the spool or from another node.
 SETTLE_AFTER = timedelta(seconds=20)
+# The id of a presumed outage is its call's sid and this.
+PRESUMED_SUFFIX = "/presumed"
 
 
 @transaction.atomic
@@ -48,13 +50,13 @@ def reconcile(stored: Sequence[CallRecord]) -> None:
     then no other node did.
     """
     Outage.objects.filter(id__in=[_outage_id(call.id) for call in stored]).delete()
-    unreached = [
-        call.id
-        for call in stored
-        if call.cause.startswith((causes.NO_STREAM, causes.NEVER_REACHED_PREFIX))
-    ]
+    unreached = [call.id for call in stored if is_unreached(call)]
     for call in Call.objects.filter(id__in=unreached, outages=None):
         _presume_outage(call, call.started_at)
+
+
+def is_unreached(call: CallRecord) -> bool:
+    return call.cause.startswith((causes.NO_STREAM, causes.NEVER_REACHED_PREFIX))
 
 
 def calls_that_are_over(sids: Collection[str]) -> set[str]:
@@ -167,4 +169,4 @@ def _presume_outage(call: Call, since: datetime) -> None:
 
 
 def _outage_id(sid: str) -> str:
-    return f"{sid}/presumed"
+    return sid + PRESUMED_SUFFIX

@@ -52,7 +52,7 @@ def test_record_that_cannot_be_encoded_costs_only_itself(tmp_path):
 
 @pytest.mark.parametrize("bug", [TypeError, KeyError])
 def test_bug_in_storing_sends_all_that_can_be_encoded_to_the_spool(tmp_path, monkeypatch, bug):
-    monkeypatch.setattr(store_module, "_row", Mock(side_effect=bug))
+    monkeypatch.setattr(store_module, "_encode", Mock(side_effect=bug))
     writer = Writer(Spool(tmp_path))
     for caller in ("first", "\ud800", "third"):
         writer.record(call_record(caller=caller))
@@ -62,11 +62,11 @@ def test_bug_in_storing_sends_all_that_can_be_encoded_to_the_spool(tmp_path, mon
 
 
 def test_record_that_triggers_a_bug_waits_for_a_fix_and_holds_up_no_other(tmp_path, monkeypatch):
-    spool, row = Spool(tmp_path), store_module._row
+    spool, encode = Spool(tmp_path), store_module._encode
     spool.add([call_record(caller=caller) for caller in ("first", "odd", "third")])
     writer = Writer(spool)
     with monkeypatch.context() as patch:
-        patch.setattr(store_module, "_row", lambda r: 1 / 0 if r.caller == "odd" else row(r))
+        patch.setattr(store_module, "_encode", lambda r: 1 / 0 if "odd" in str(r) else encode(r))
         writer.replay()
         writer._storing.result(10)
     assert (Call.objects.count(), writer.dropped, spooled(tmp_path)) == (2, 1, [])
@@ -176,9 +176,7 @@ def test_node_that_freezes_while_it_stores_holds_up_no_other_for_long(monkeypatc
         connection.close()
 
     with monkeypatch.context() as patch:
-        patch.setattr(
-            store_module.dead_nodes, "reconcile", lambda _: frozen.set() or thawed.wait(8)
-        )
+        patch.setattr(store_module, "_note_late", lambda *_: frozen.set() or thawed.wait(8))
         (thread := threading.Thread(target=store_and_freeze)).start()
         frozen.wait(10)
     store([replace(call, stream=2)])
