@@ -3,6 +3,7 @@
 `Call` builds the parts, routes each event to them, and decides when the call is over.
 """
 
+import math
 from collections.abc import Sequence
 from enum import Enum, auto
 from random import Random
@@ -10,12 +11,12 @@ from random import Random
 from bridge import causes
 from bridge.call import events
 from bridge.call.audio.hold_music import HoldMusic
-from bridge.call.audio.playback import Playback
+from bridge.call.audio.playback import Playback, PlaybackState
 from bridge.call.audio.prompt_player import PromptKind
 from bridge.call.caller_leg import CallerLeg, StreamState
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.checkpointer import Checkpointer
-from bridge.call.commands import Command, Finish, Release
+from bridge.call.commands import Command, Finish, Play, Release
 from bridge.call.dialogue.dialogue import Dialogue
 from bridge.call.dialogue.ending import EndReason
 from bridge.call.model.leg import ModelLeg
@@ -71,6 +72,10 @@ class Call:
         self._hand_over_by: float | None = None
         # This is passed to the caller leg at each event, to save a method call for each frame.
         self._last_frame_at = 0.0
+        # The session, response and item of the answer whose audio was the latest session event.
+        self._streaming: tuple[int, str, str] | None = None
+        # Until this time, the middle of an answer changes nothing else. See `_is_routine`.
+        self._steady_until = 0.0
 
         out: list[Command] = []
         self._out = out
@@ -127,10 +132,25 @@ class Call:
         return self._advance(now)
 
     def on_session(self, session: int, event: events.SessionEvent, now: float) -> list[Command]:
+        is_routine = now < self._steady_until and self._is_routine(session, event)
         self._recovery.receive(session, event, now)
+        if is_routine and all(type(command) is Play for command in self._out):
+            return self._take_commands()
+        if type(event) is events.AnswerAudio:
+            self._streaming = session, event.response_id, event.item_id
+        elif not is_routine:
+            self._streaming = None
         return self._advance(now)
 
     def on_event(self, event: events.CallEvent, now: float) -> list[Command]:
+        is_steady = now < self._steady_until
+        if (
+            is_steady
+            and type(event) is events.MarkReturned
+            and self._playback.is_mid_clip(event.name)
+        ):
+            self._from_twilio(event, now)
+            return []
         if self.phase is CallPhase.ENDED and not isinstance(event, events.ToolFinished):
             return []
         self._caller.note_frame(self._last_frame_at)
@@ -155,10 +175,22 @@ class Call:
     def abort(self, now: float) -> list[Command]:
         """Ends the call after an internal error. It uses as little of the call's state as it can,
         because that state can no longer be trusted."""
-        self.phase, self.deadline = CallPhase.ENDED, None
+        self.phase, self.deadline, self._steady_until = CallPhase.ENDED, None, 0.0
         self._out[:] = [command for command in self._out if isinstance(command, Record)]
         self._recorder.end(Outcome.LOST, causes.INTERNAL_ERROR, now, now)
         return [*self._out, Finish(self._profile.transfer_number, caller_told=False)]
+
+    def _is_routine(self, session: int, event: events.SessionEvent) -> bool:
+        """Returns whether the event is only more of the answer that is playing.
+
+        Such events, and the marks of their audio, are most of a call's events. They can only
+        postpone deadlines, so the parts need not be advanced after them.
+        """
+        if type(event) is events.AnswerAudio or (
+            type(event) is events.AnswerText and not event.whole
+        ):
+            return self._streaming == (session, event.response_id, event.item_id)
+        return False
 
     def _from_twilio(self, event: events.CallEvent, now: float) -> None:
         caller = self._caller
@@ -216,12 +248,24 @@ class Call:
             self._tools.advance(now)  # the writes that the caller asked for are still sent
 
         self._hold_music.record_length(now)
-        self.deadline = None
+        self.deadline, self._steady_until = None, 0.0
         if self.phase is not CallPhase.ENDED:
             self._report(now)
-            limits = [self._too_long_at, self._too_long_at + LAST_GOODBYE_SECONDS]
-            times = [*caller.deadlines, *recovery.deadlines, *limits, self._hand_over_at]
-            self.deadline = min((at for at in times if at is not None and at > now), default=None)
+            self._set_deadline(now)
+        return self._take_commands()
+
+    def _set_deadline(self, now: float) -> None:
+        earliest = math.inf
+        limits = self._too_long_at, self._too_long_at + LAST_GOODBYE_SECONDS, self._hand_over_at
+        for at in (*self._caller.deadlines, *self._recovery.deadlines, *limits):
+            if at is not None and now < at < earliest:
+                earliest = at
+        if earliest < math.inf:
+            self.deadline = earliest
+            if self._playback.state is PlaybackState.SPEAKING and self._recovery.is_undisturbed:
+                self._steady_until = earliest
+
+    def _take_commands(self) -> list[Command]:
         commands = self._out.copy()
         self._out.clear()
         return commands

@@ -97,6 +97,15 @@ class Recovery:
         return self._dialogue.is_idle and not in_doubt
 
     @property
+    def is_undisturbed(self) -> bool:
+        """Whether the session is up, nothing is suspected of it, and no music is due."""
+        return (
+            self._model.state is ModelLegState.UP
+            and self._hold_music.deadline is None
+            and not (self._races.current or self._lateness.suspected or self._deafness.suspected)
+        )
+
+    @property
     def prompt_playing(self) -> bool:
         return self._prompt.playing
 

@@ -13,6 +13,7 @@ from bridge.realtime.provider import Provider
 _DIRECTIONS = ("input", "output")
 _SUMMARY = "summary"  # The metadata key that holds the number of a request for a summary.
 _REPLY = "reply"  # The metadata `purpose` of a spoken response that we requested.
+_SIGN_OF_LIFE = events.SignOfLife()
 
 
 def append(audio: bytes) -> bytes:
@@ -91,15 +92,17 @@ def decode(text: str | memoryview | bytearray) -> events.SessionEvent:
 
 
 def _event(event: Any) -> events.SessionEvent:
-    match event:
-        case {"type": str(kind)} if kind.startswith("response."):
+    match kind := _text(event, "type"):
+        case "":
+            return events.BadMessage()
+        case _ if kind.startswith("response."):
             return _response_event(event)
-        case {"type": "session.created"}:
+        case "session.created":
             expires_at = _find(event, "session", "expires_at")
             return events.SessionCreated(
                 expires_at if isinstance(expires_at, int | float) else None
             )
-        case {"type": "session.updated"}:
+        case "session.updated":
             formats = [
                 _find(event, "session", "audio", direction, "format", "type")
                 for direction in _DIRECTIONS
@@ -107,24 +110,22 @@ def _event(event: Any) -> events.SessionEvent:
             return events.SessionConfigured(
                 all(name == configuration.ULAW["type"] for name in formats)
             )
-        case {"type": "input_audio_buffer.speech_started"}:
+        case "input_audio_buffer.speech_started":
             return events.SpeechStarted(_text(event, "item_id"), _count(event, "audio_start_ms"))
-        case {"type": "input_audio_buffer.speech_stopped"}:
+        case "input_audio_buffer.speech_stopped":
             return events.SpeechStopped(_count(event, "audio_end_ms"))
-        case {"type": "input_audio_buffer.committed"}:
+        case "input_audio_buffer.committed":
             return events.SpeechCommitted(_text(event, "item_id"))
-        case {"type": "conversation.item.input_audio_transcription.completed"}:
+        case "conversation.item.input_audio_transcription.completed":
             return _transcribed(event)
-        case {"type": "conversation.item.input_audio_transcription.failed"}:
+        case "conversation.item.input_audio_transcription.failed":
             return events.TranscriptionFailed(
                 _text(event, "item_id"), _failure(event.get("error")).cause
             )
-        case {"type": "error"}:
+        case "error":
             is_our_mistake = _text(event, "error", "type") == "invalid_request_error"
             return events.SessionError(_failure(event.get("error")), is_our_mistake)
-        case {"type": str()}:
-            return events.SignOfLife()
-    return events.BadMessage()
+    return _SIGN_OF_LIFE
 
 
 def _response_event(event: dict[str, Any]) -> events.SessionEvent:
@@ -156,7 +157,7 @@ def _response_event(event: dict[str, Any]) -> events.SessionEvent:
             if (_text(item, "type"), _text(item, "status")) == ("function_call", "completed"):
                 call = (_text(item, key) for key in ("call_id", "name", "arguments"))
                 return events.ToolCalled(response_id, *call)
-    return events.SignOfLife()
+    return _SIGN_OF_LIFE
 
 
 def _response_done(response: object) -> events.SessionEvent:
@@ -207,8 +208,10 @@ def _find(value: object, *path: str) -> object:
     return value
 
 
-def _text(value: object, *path: str) -> str:
-    found = _find(value, *path)
+def _text(value: object, key: str, *path: str) -> str:
+    found = value.get(key) if isinstance(value, dict) else None
+    if path:
+        found = _find(found, *path)
     return found if isinstance(found, str) else ""
 
 

@@ -117,10 +117,10 @@ class CallRunner:
         self.stream_number = number
         self.handle(events.Dismissed(cause, number))
 
-    def on_audio(self, stream: Stream, audio: bytes) -> None:
+    def on_audio(self, stream: Stream, audio: bytes, monotonic_now: float) -> None:
         """Passes one of the caller's frames to the model."""
         if stream is self._stream:
-            session = self._call.on_audio(audio, time.monotonic() + self._epoch)
+            session = self._call.on_audio(audio, monotonic_now + self._epoch)
             if session is not None:
                 self._sessions[session].send(protocol.append(audio))
 

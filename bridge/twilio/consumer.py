@@ -25,6 +25,8 @@ REFUSED_CODE = 4003
 # after a delay. A message counts as one, plus one for each full kilobyte in it.
 MESSAGES_PER_SECOND = 500
 BURST_MESSAGES = 5000
+TOO_FAST = f"it sent over {MESSAGES_PER_SECOND} messages a second"
+_BURST_SECONDS = BURST_MESSAGES / MESSAGES_PER_SECOND
 
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 
@@ -68,8 +70,9 @@ class StreamConsumer(AsyncConsumer):
         try:
             async with asyncio.timeout(START_SECONDS):
                 while (event := await receive())["type"] == "websocket.receive":
-                    self._check_rate(event)
-                    message = messages.decode(event.get("text") or "")
+                    if not self._is_within_rate(len(_content(event)), time.monotonic()):
+                        raise RefusedError(TOO_FAST)
+                    message = messages.decode(_content(event))
                     if isinstance(message, messages.Start):
                         return message
                     if message is not None:
@@ -86,41 +89,39 @@ class StreamConsumer(AsyncConsumer):
         if runner is None:
             raise RefusedError("its token is wrong, used or expired, or its call cannot be taken")
 
-        def pass_on(text: bytes | str) -> None:
+        def take(text: bytes | str) -> bool:
+            """Passes a message on, unless it is over the rate. This runs for every frame."""
+            if not self._is_within_rate(len(text), now := time.monotonic()):
+                return False
             message = messages.decode(text)
             if isinstance(message, bytes):
-                runner.on_audio(stream, message)
-            elif isinstance(message, messages.Start | BadMessage):
+                runner.on_audio(stream, message, now)
+            elif isinstance(message, (messages.Start, BadMessage)):
                 self._stats.note_bad_message()
                 runner.on_stream_event(stream, BadMessage())
             elif message is not None:
                 runner.on_stream_event(stream, message)
-
-        def take(text: bytes) -> bool:
-            if taken := self._is_within_rate(len(text)):
-                pass_on(text)
-            return taken
+            return True
 
         longest_seconds = sandbox.LONGEST_SECONDS if sandbox.is_test(start.call_sid) else None
         socket.take = take
         try:
             async with asyncio.timeout(longest_seconds):
                 while (event := await receive())["type"] == "websocket.receive":
-                    self._check_rate(event)
-                    pass_on(event.get("text") or "")
+                    if not take(_content(event)):
+                        raise RefusedError(TOO_FAST)
         except TimeoutError:
             raise RefusedError("its test call has lasted too long") from None
         finally:
             socket.take = None
             runner.on_stream_closed(stream)
 
-    def _check_rate(self, event: dict[str, Any]) -> None:
-        if not self._is_within_rate(len(event.get("text") or event.get("bytes") or "")):
-            raise RefusedError(f"it sent over {MESSAGES_PER_SECOND} messages a second")
-
-    def _is_within_rate(self, size: int) -> bool:
+    def _is_within_rate(self, size: int, now: float) -> bool:
         """A leaky bucket: allows MESSAGES_PER_SECOND, in bursts of up to BURST_MESSAGES."""
-        now, empty_at = time.monotonic(), self._empty_at
-        cost_seconds = (1 + size // 1024) / MESSAGES_PER_SECOND
-        self._empty_at = (empty_at if empty_at > now else now) + cost_seconds
-        return self._empty_at - now <= BURST_MESSAGES / MESSAGES_PER_SECOND
+        start = self._empty_at if self._empty_at > now else now
+        self._empty_at = empty_at = start + (1 + size // 1024) / MESSAGES_PER_SECOND
+        return empty_at - now <= _BURST_SECONDS
+
+
+def _content(event: dict[str, Any]) -> bytes | str:
+    return event.get("text") or event.get("bytes") or ""

@@ -1,7 +1,6 @@
 """Decodes and encodes the JSON messages of a Media Stream."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import msgspec
 
@@ -14,12 +13,20 @@ class _Audio(msgspec.Struct, gc=False):
     payload: bytes  # msgspec reads and writes bytes as base64.
 
 
-class _Frame(msgspec.Struct, gc=False):
-    event: Literal["media"]
+class _Name(msgspec.Struct, gc=False):
+    name: str
+
+
+class _Frame(msgspec.Struct, tag_field="event", tag="media", gc=False):
     media: _Audio
 
 
-_decode_frame = msgspec.json.Decoder(_Frame).decode
+class _Mark(msgspec.Struct, tag_field="event", tag="mark", gc=False):
+    mark: _Name
+
+
+# Nearly all messages are of these two kinds.
+_decode_usual = msgspec.json.Decoder(_Frame | _Mark).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -38,17 +45,16 @@ def decode(text: bytes | str) -> Message | None:
     """Decodes one of Twilio's messages. Returns None for a kind that the bridge does not use."""
     try:
         try:
-            return _decode_frame(text).media.payload
+            usual: _Frame | _Mark = _decode_usual(text)
         except msgspec.ValidationError:
             return _message(msgspec.json.decode(text))
     except (ValueError, RecursionError):
         return BadMessage()
+    return usual.media.payload if isinstance(usual, _Frame) else MarkReturned(usual.mark.name)
 
 
 def _message(body: object) -> Message | None:
     match body:
-        case {"event": "mark", "mark": {"name": str(name)}}:
-            return MarkReturned(name)
         case {"event": "start", "start": {"streamSid": str(stream), "callSid": str(call), **rest}}:
             match rest:
                 case {"customParameters": {"token": str(token)}}:

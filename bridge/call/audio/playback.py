@@ -33,7 +33,7 @@ class Clip:
     abandoned: bool = False  # the rest of it will never be played
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Piece:
     mark: str
     clip: Clip
@@ -79,6 +79,11 @@ class Playback:
         elif any(piece.mark == name for piece in self._pieces):
             while self._finish_head(now).mark != name:
                 pass
+
+    def is_mid_clip(self, mark: str) -> bool:
+        """Returns whether this is the next mark due, and more of its clip is queued after it."""
+        pieces = self._pieces
+        return len(pieces) > 1 and pieces[0].mark == mark and pieces[0].clip is pieces[1].clip
 
     def interrupt(self, now: float) -> set[Clip]:
         """Stops all audio. Returns the clips that were cut short."""

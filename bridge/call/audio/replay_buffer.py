@@ -11,6 +11,8 @@ from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND
 RECENT_BYTES = 5 * BYTES_PER_SECOND  # always kept
 # This is the most that is kept, even if more is unanswered.
 REPLAY_LIMIT_BYTES = 20 * BYTES_PER_SECOND
+# Old audio is dropped in steps of this size, because dropping it costs more than keeping a frame.
+TRIM_BYTES = BYTES_PER_SECOND // 2
 # Speech that began this recently may not have been reported yet.
 DETECTION_LAG_BYTES = BYTES_PER_SECOND // 2
 LONGEST_SILENCE_BYTES = 2 * BYTES_PER_SECOND
@@ -35,6 +37,7 @@ class ReplayBuffer:
         self._audio = bytearray()
         self._examined = 0  # the session has reported any speech before this position
         self._silence_bytes = 0
+        self._trim_above_bytes = RECENT_BYTES
 
     def __len__(self) -> int:
         return len(self._audio)
@@ -72,11 +75,12 @@ class ReplayBuffer:
         if not self.live:
             self._shorten_silence(audio)
         size = len(self._audio)
-        if size > RECENT_BYTES:
+        if size > self._trim_above_bytes:
             unneeded = min(size - RECENT_BYTES, self.needed_from - self.start)
             drop = max(unneeded, size - REPLAY_LIMIT_BYTES, 0)
             del self._audio[:drop]
             self.start += drop
+            self._trim_above_bytes = min(size - drop + TRIM_BYTES, REPLAY_LIMIT_BYTES)
 
     def position(self, session_ms: int) -> int:
         """Converts a time in the session's own audio to a position."""

@@ -3,6 +3,7 @@ returning marks, and for the provider by answering pings and writing summaries."
 
 from collections import deque
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from bridge.call import commands, events
@@ -132,7 +133,7 @@ class Rig:
             event, events.StreamStarted | events.StreamClosed | events.StreamStopped | events.HungUp
         ):
             self._clear()
-        self._run(self.call.on_event(event, self.now))
+        self._step(lambda: self.call.on_event(event, self.now))
 
     def stream_starts(self):
         self.streams += 1
@@ -156,7 +157,18 @@ class Rig:
             if isinstance(event, events.SessionConfigured):
                 self.configured.add(session)
             if not self.call.try_fast_path(session, event, self.now):  # as `CallRunner` does
-                self._run(self.call.on_session(session, event, self.now))
+                self._step(partial(self.call.on_session, session, event, self.now))
+
+    def _step(self, step):
+        """If the core has not advanced its parts, checks that advancing them would do nothing."""
+        call, advance, advanced = self.call, self.call._advance, []
+        call._advance = lambda now: advanced.append(now) or advance(now)
+        todo, deadline = step(), call.deadline
+        del call._advance
+        if not advanced and deadline is not None:
+            assert advance(self.now) == []
+            assert call.deadline >= deadline
+        self._run(todo)
 
     def session_ready(self, expires_at=None):
         self.provider(events.SessionCreated(expires_at), events.SessionConfigured())

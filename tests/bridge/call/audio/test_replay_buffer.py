@@ -10,7 +10,7 @@ def test_live_buffer_holds_five_seconds():
     for frame in range(3000):
         replay_buffer.record(b"\x10" * 160)
         replay_buffer.note_session_alive(frame / 50)
-    assert len(replay_buffer) == 40_000
+    assert 40_000 <= len(replay_buffer) <= 44_000  # It is trimmed each half second.
 
 
 def test_speech_that_is_never_answered_is_capped():
