@@ -7,10 +7,8 @@ task to be scheduled.
 import asyncio
 import logging
 import re
-import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 
 from picows import (
     WSCloseCode,
@@ -36,7 +34,7 @@ from bridge.call.events import (
     SignOfLife,
 )
 from bridge.call.model.leg import CONNECT_SECONDS
-from bridge.realtime import errors, protocol
+from bridge.realtime import errors, protocol, tls
 from bridge.realtime.provider import Provider
 from bridge.realtime.tcp import dial
 
@@ -186,11 +184,13 @@ class RealtimeSocket(WSListener):
         if not self.provider.api_key:
             return Failure(causes.NO_API_KEY, "OPENAI_API_KEY is not set", Remedy.GIVE_UP)
         url = self.provider.address(model)
+        is_secure = url.scheme == "wss"
         try:
             await ws_connect(
                 lambda: self,
                 str(url),
-                ssl_context=_tls() if url.scheme == "wss" else None,
+                ssl_context=tls.context() if is_secure else None,
+                use_aiofastnet=not is_secure or tls.can_use_aiofastnet(),
                 extra_headers=self.provider.headers,
                 max_frame_size=MESSAGE_LIMIT_BYTES,
                 enable_auto_pong=False,
@@ -232,9 +232,3 @@ def _non_text_event(transport: WSTransport, frame: WSFrame) -> SessionEvent:
         with suppress(ValueError):  # An unsolicited pong has another payload.
             return Pong(float(payload))
     return BadMessage() if frame.msg_type == WSMsgType.BINARY else SignOfLife()
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    """Returns a shared TLS context, because creating one blocks the loop for about 20 ms."""
-    return ssl.create_default_context()

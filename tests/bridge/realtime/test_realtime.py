@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import ssl
+import tempfile
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from yarl import URL
 from bridge.call import commands, events
 from bridge.call.events import Remedy
 from bridge.realtime import errors, protocol
-from bridge.realtime import socket as socket_module
+from bridge.realtime import tls as tls_module
 from bridge.realtime.provider import Provider
 from bridge.realtime.socket import RealtimeSocket
 from simulator import Realtime, until
@@ -160,7 +161,8 @@ def server_tls(folder, monkeypatch, trusted=True):
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(certificate, key)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate) if trusted else "/dev/null")
-    socket_module._tls.cache_clear()
+    tls_module.context.cache_clear()
+    tls_module._can_write_temporary_file.cache_clear()
     return tls
 
 
@@ -272,3 +274,23 @@ async def test_connection_that_closes_in_the_tls_handshake_fails_quietly(caplog)
         await asyncio.wait([RealtimeSocket(provider, "model", received.append).task], timeout=10)
     assert [ended.failure.cause for ended in received] == ["connect_failed"]
     assert caplog.records == []
+
+
+async def test_tls_sessions_open_although_no_temporary_file_can_be_written(
+    tmp_path, monkeypatch, caplog
+):
+    tls = server_tls(tmp_path, monkeypatch)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    [ended] = await events_from(lambda ws, _: ws.close(), "wss", tls)
+    assert ended.failure.cause == "close_1000"
+    [warning] = [each.message for each in caplog.records if each.levelname != "INFO"]
+    assert "for lack of a temporary file" in warning
+
+
+async def test_handshake_of_the_call_process_needs_no_disk(tmp_path, monkeypatch):
+    tls = server_tls(tmp_path, monkeypatch)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    monkeypatch.setattr(tls_module, "MEMORY_FOLDER", str(tmp_path))
+    tls_module.keep_temporary_files_in_memory()
+    [ended] = await events_from(lambda ws, _: ws.close(), "wss", tls)
+    assert (ended.failure.cause, tls_module.can_use_aiofastnet()) == ("close_1000", True)
