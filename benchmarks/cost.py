@@ -27,9 +27,10 @@ import uvloop
 
 from benchmarks import peers, usage
 from benchmarks.load import Load
+from benchmarks.tables import print_head, print_row
 from simulator import ulaw, until
 from tests.certificates import self_signed
-from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
+from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, family, free_port
 
 SERVERS = ("daphne", "uvicorn")
 CALL_GAP_SECONDS, WARM_UP_SECONDS, MEASURE_SECONDS = 0.02, 2, 5
@@ -123,16 +124,6 @@ def p99_ms(seconds):
     return 1000 * statistics.quantiles(seconds, n=100)[-1] if len(seconds) > 1 else None
 
 
-def print_row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_head(*columns):
-    print()
-    print_row(*columns)
-    print("|---" * len(columns) + "|")
-
-
 @asynccontextmanager
 async def loaded(name, tls, env):
     """Starts a relay and a load for it. Yields the load, the relay's URL and its main process."""
@@ -184,7 +175,7 @@ async def measure_at(calls, load, url, process, seconds):
     load.callers, load.turned_away = [caller for caller in load.callers if caller.is_up], 0
     load.hang_up(keep=calls)
     await load.grow_to(calls, url, CALL_GAP_SECONDS)
-    members = usage.family(process)
+    members = family(process)
     await asyncio.sleep(WARM_UP_SECONDS)
     gc.disable()  # a collection would hold the load up
     before, load_before = usage.Cpu.of(members), time.process_time()
@@ -226,7 +217,7 @@ async def measure(plan, seconds, env, profiling):
         async with loaded(name, tls, env) as (load, url, process):
             usage.pin(process, first)
             if profiling:
-                members = (f"{each.name()} {each.pid}" for each in usage.family(process))
+                members = (f"{each.name()} {each.pid}" for each in family(process))
                 print("Processes:", ", ".join(members), flush=True)
             for planned in counts:
                 may_fall = planned == MOST_CALLS and not profiling

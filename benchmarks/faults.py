@@ -1,22 +1,23 @@
-"""Plays the same faults on Steadyline, a plain relay and Pipecat, side by side.
+"""Plays the same faults on Steadyline, LiveKit Agents, Pipecat and a plain relay, side by side.
 
-    ./run dev python -m benchmarks.faults [--server uvicorn]
+    ./run dev python -m benchmarks.faults [--server uvicorn] [--only BRIDGE…]
 
 After a greeting and one turn the fault falls. The caller then speaks at once, and again every 6 s,
-until they hear a new answer, the call ends or 30 s pass. Times run from the fault, so they include
-the caller's own turn: the rows without a fault show how much. Hold music breaks a silence, but is
-no answer.
+until they hear a new answer, the call ends or 30 s pass. The next answer is timed from the fault,
+and from the end of the caller's first turn after it. Hold music breaks a silence, but is no answer.
 
-Pipecat transcodes, which erases the simulator's labels. So each provider carries one call at a
-time, and an answer is recognised by its waveform, for all three alike.
+LiveKit and Pipecat transcode, which erases the simulator's labels. So each provider carries one
+call at a time, and an answer is recognised by its waveform, for all the bridges alike.
 
-It takes about two minutes, and exits with 1 if Steadyline loses a call or its context.
+It exits with 1 if Steadyline loses a call or its context, or if after a fault of the model's
+session it answers more than 5 s after the caller's turn.
 """
 
 import argparse
 import asyncio
 import os
 import platform
+import signal
 import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
@@ -29,14 +30,49 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.bench import CONFIGURE_SECONDS, CONNECT_SECONDS
+from benchmarks.tables import print_head, print_row
 from simulator import Answer, Realtime, Twilio, ulaw, until
-from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
+from tests.end_to_end.product import (
+    ACCOUNT_SID,
+    API_KEY,
+    AUTH_TOKEN,
+    Product,
+    free_port,
+    signal_all,
+)
 
-BRIDGES = {"steadyline": "Steadyline", "plain": "Plain relay", "pipecat": "Pipecat"}
-FAULTS = ("none", "close", "freeze", "mute", "session expiry", "stream loss", "node kill")
-# Each bridge runs once for each of these, all at the same time. The kill comes last, because a
-# node that dies in its first seconds is restarted with a back-off.
-SERIES = (("none", "close", "freeze", "stream loss"), ("mute", "session expiry", "node kill"))
+BRIDGES = {
+    "steadyline": "Steadyline",
+    "livekit": "LiveKit",
+    "pipecat": "Pipecat",
+    "plain": "Plain relay",
+}
+MODEL_FAULTS = ("close", "freeze", "mute", "deaf", "session expiry")
+FAULTS = ("none", *MODEL_FAULTS, "stream loss", "node kill")
+# A bridge runs once for each of its series, and all run at the same time. The kill comes last,
+# because a node that dies in its first seconds is restarted with a back-off.
+OUR_SERIES = (
+    ("none", "close", "freeze", "stream loss"),
+    ("mute", "session expiry", "deaf", "node kill"),
+)
+# A peer may use up the caller's patience on any fault of the model, so each series has only one.
+PEERS_SERIES = (
+    ("none", "freeze"),
+    ("close",),
+    ("mute",),
+    ("stream loss", "deaf"),
+    ("session expiry", "node kill"),
+)
+TARGET_SECONDS = 5
+COLUMNS = (
+    "Fault",
+    "Bridge",
+    "Call went on",
+    "Next answer (s)",
+    "From the turn's end (s)",
+    "Longest silence (s)",
+    "Context kept",
+)
 WORDS = "A table for nine, in the name of Okonkwo."
 PATIENCE_SECONDS, REPEAT_SECONDS = 30, 6
 # An answer was heard if its first half second correlates this well with what was played.
@@ -83,6 +119,8 @@ def holds_the_turn(session):
 class Outcome:
     # From the fault to the answer, to the end of the call or to giving up.
     seconds: float
+    # To the same moment, from the end of the caller's first turn after the fault.
+    wait: float
     silence: float
     answered: bool
     ended: bool
@@ -91,10 +129,10 @@ class Outcome:
     def cells(self):
         if self.answered:
             kept = "yes" if self.kept else "no"
-            return ["yes", f"{self.seconds:.1f}", f"{self.silence:.1f}", kept]
+            return ["yes", *(f"{n:.1f}" for n in (self.seconds, self.wait, self.silence)), kept]
         if self.ended:
-            return [f"no: ended after {self.seconds:.1f} s", "", "", ""]
-        return ["no: still up, unanswered", "", f"≥ {self.silence:.1f}", ""]
+            return [f"no: ended after {self.seconds:.1f} s", "", "", "", ""]
+        return ["no: still up, unanswered", "", "", f"≥ {self.silence:.1f}", ""]
 
 
 class Rig:
@@ -135,7 +173,7 @@ class Rig:
     async def kill_node(self):
         """`steadyline up` restarts its own node. A peer is restarted here, with no delay."""
         if self.name == "steadyline":
-            self.product.child("web").kill()
+            signal_all(self.product.child("web"), signal.SIGKILL)
         else:
             self.process.kill()
             await asyncio.to_thread(self.process.wait)
@@ -149,6 +187,8 @@ class Rig:
                 session.freeze()
             case "mute":
                 session.mute()
+            case "deaf":
+                session.deafen()
             case "session expiry":
                 await session.expire()
             case "stream loss":
@@ -193,7 +233,7 @@ class Rig:
     async def measure(self, fault):
         call, session = await self.after_one_turn()
         old_answers = {answer.serial for answer in self.realtime.answers}
-        fault_at, answer = call.seconds, None
+        fault_at, next_turn, answer = call.seconds, len(call.turns), None
         async with asyncio.TaskGroup() as group:
             group.create_task(self.play(fault, call, session))
             with suppress(TimeoutError):
@@ -203,6 +243,7 @@ class Rig:
             end, session = answer or (call.seconds, None)
             outcome = Outcome(
                 seconds=end - fault_at,
+                wait=end - call.turns[next_turn][1],
                 silence=longest_silence(call, fault_at, end),
                 answered=bool(answer),
                 ended=call.ended,
@@ -212,10 +253,15 @@ class Rig:
         return outcome
 
 
-async def compare(server):
+async def compare(names, server):
     outcomes = {}
+    runs = [
+        (name, faults)
+        for name in names
+        for faults in (OUR_SERIES if name == "steadyline" else PEERS_SERIES)
+    ]
     # Nothing is measured while a bridge is first starting, or stopping.
-    together = asyncio.Barrier(len(BRIDGES) * len(SERIES))
+    together = asyncio.Barrier(len(runs))
 
     async def run(name, faults):
         async with AsyncExitStack() as stack:
@@ -223,34 +269,50 @@ async def compare(server):
             await rig.start(server)
             await together.wait()
             for fault in faults:
-                outcomes[fault, name] = await rig.measure(fault)
+                try:
+                    outcomes[fault, name] = await rig.measure(fault)
+                except Exception as error:
+                    log = (rig.folder / "output.txt").read_text()[-3000:]
+                    error.add_note(f"This was {name}, for {fault!r}. Its log ends:\n{log}")
+                    raise
             await together.wait()
 
     async with asyncio.TaskGroup() as group:
-        for name in BRIDGES:
-            for faults in SERIES:
-                group.create_task(run(name, faults))
+        for name, faults in runs:
+            group.create_task(run(name, faults))
     return outcomes
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--server", choices=["daphne", "uvicorn"], default="daphne")
-    server = parser.parse_args().server
-    peers.install("plain", "pipecat")
-    print(
-        f"{server}, Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores"
-    )
-    print("Peers:", ", ".join(peers.REQUIREMENTS.read_text().split()), end="\n\n", flush=True)
-    outcomes = asyncio.run(compare(server))
-    print(
-        "| Fault | Bridge | Call went on | Next answer (s) | Longest silence (s) | Context kept |"
-    )
-    print("|---|---|---|---|---|---|")
+def misses(outcomes):
     for fault in FAULTS:
-        for name, title in BRIDGES.items():
-            print("|", " | ".join([fault, title, *outcomes[fault, name].cells()]), "|")
-    sys.exit(not all(outcomes[fault, "steadyline"].kept for fault in FAULTS))
+        outcome = outcomes[fault, "steadyline"]
+        if not outcome.kept:
+            yield f"MISSED: after {fault}, the call or its context was lost."
+        elif fault in MODEL_FAULTS and outcome.wait > TARGET_SECONDS:
+            yield f"MISSED: after {fault}, the answer took over {TARGET_SECONDS} s."
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--server", choices=["daphne", "uvicorn"], default="daphne")
+    parser.add_argument("--only", nargs="+", choices=BRIDGES, default=BRIDGES)
+    options = parser.parse_args()
+    names = [name for name in BRIDGES if name in options.only]
+    peers.install(*(name for name in names if name != "steadyline"))
+    machine = f"{os.cpu_count()} {platform.machine()} cores"
+    print(f"{options.server}, Python {platform.python_version()}, {machine}")
+    print("Peers:", ", ".join(peers.REQUIREMENTS.read_text().split()), flush=True)
+    outcomes = asyncio.run(compare(names, options.server))
+    print_head(*COLUMNS)
+    for fault in FAULTS:
+        for name in names:
+            print_row(fault, BRIDGES[name], *outcomes[fault, name].cells())
+    if "livekit" in names:
+        print("\nLiveKit runs without its server, so its last two rows show only our bridge to it.")
+    if "steadyline" in names and (missed := list(misses(outcomes))):
+        sys.exit("\n".join(missed))
 
 
 if __name__ == "__main__":

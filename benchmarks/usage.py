@@ -10,9 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-
-def family(process):
-    return [process, *process.children(recursive=True)]
+from tests.end_to_end.product import family
 
 
 def pin(process, core):

@@ -21,6 +21,7 @@ COMMANDS = {
     "node": ["node", HERE / "bare.cjs"],
     "plain": [PYTHON, HERE / "plain.py"],
     "pipecat": [PYTHON, HERE / "pipecat_bot.py"],
+    "livekit": [PYTHON, HERE / "livekit_bot.py"],
 }
 START_SECONDS = 120
 
