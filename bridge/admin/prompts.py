@@ -64,7 +64,7 @@ def _store_upload(prompt: Prompt, file: UploadedFile) -> None:
     """Sends the file to Postgres in chunks, and has Postgres join them.
 
     If the file were one query parameter, the driver would copy it ten times. That takes hundreds of
-    megabytes, and no other thread can run during a copy, so every call on the node would stutter.
+    megabytes, and no other request can run during a copy.
     """
     with connection.cursor() as cursor:
         cursor.execute("SELECT lo_create(0)")

@@ -18,8 +18,8 @@ from dashboard.overview import charts
 
 # A page gets a message this often even while nothing can be built.
 LONGEST_GAP_SECONDS = 2.0
-# Daphne buffers without limit for a client that does not read. A page therefore answers now and
-# then, and its socket is closed after this long without an answer.
+# A page that has stopped reading would keep its place, and its messages would fill memory. So a
+# page answers now and then, and its socket is closed after this long without an answer.
 LONGEST_UNANSWERED_SECONDS = 60.0
 MOST_PAGES = 500
 TOO_MANY = f"This node already updates {MOST_PAGES} open pages, so reload this one for new figures"
