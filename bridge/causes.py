@@ -169,6 +169,12 @@ TOO_MANY_RESUMES = _cause("too_many_resumes", "the stream kept breaking", TWILIO
 
 NO_AGENT = _cause("no_agent", "no agent answers the number", SET_UP)
 NODE_FULL = _cause("node_full", "the node already had its most calls", SET_UP)
+NODE_OVERLOADED = _cause(
+    "node_overloaded",
+    "the node was too busy to take another call",
+    f"{SET_UP}: it needs more nodes, or more CPU for this one",
+)
+NO_ROOM = (NODE_FULL, NODE_OVERLOADED)
 NODE_LOST = _cause("node_lost", "the node died", STEADYLINE, "node_lost")
 SHUTDOWN = _cause("shutdown", "Steadyline was stopped, with no other node ready", STEADYLINE)
 INTERNAL_ERROR = _cause(

@@ -19,6 +19,8 @@ class Kind(StrEnum):
     OVERDUE = "overdue"  # A session is past the time for its reset. `detail` is the call's sid.
     BAD_SIGNATURE = "bad_signature"  # A webhook that may be Twilio's failed the signature check.
     DROPPED = "dropped"  # Records were dropped. `since` is the time of the latest drop.
+    FULL = "full"  # The node takes no new calls. `detail` is the cause that they would be given.
+    LATE = "late"  # The node's audio is late. `detail` is the mean lateness, in words.
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class NodeRecord:
     signed_at: float | None = None  # When a webhook last had a good signature.
     conditions: Sequence[dict[str, Any]] = ()  # Each is a `bridge.conditions.Condition`.
     call_ids: Sequence[str] | None = None  # Its calls in progress. None means unknown.
+    load: float | None = None  # It is 1 with as many calls as the node can keep on time.
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 from alerts.core.evaluator import Policy, Tier
 from alerts.core.timelines import GaugeTimeline
-from alerts.gauges import carrier_api, deployment, no_calls, spend, testcalls
+from alerts.gauges import carrier_api, deployment, no_calls, overload, spend, testcalls
 from alerts.gauges.scope import Finding, Scope
 from bridge.conditions import BAD_SIGNATURES_KEPT
 from monitoring.figures.definitions import FIGURES, HEAP
@@ -213,6 +213,16 @@ _GAUGES = (
         label="nodes that vanished",
         oncall=TierGauge(label="time with no node ready", unit="s", read=deployment.no_node_ready),
         window_means="for which a node that has vanished counts",
+        per_agent=False,
+    ),
+    GaugeMetric(
+        key="node_overloaded",
+        title="Node overloaded",
+        unit="nodes",
+        defaults=_defaults(ops=0),
+        read=overload.read,
+        label="nodes that turned a caller away, or whose audio is late",
+        window_means="for which a caller who was turned away counts",
         per_agent=False,
     ),
     GaugeMetric(

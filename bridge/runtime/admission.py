@@ -8,7 +8,9 @@ from enum import Enum, auto
 
 from bridge import causes
 from bridge.agents.cache import AgentCache
-from bridge.call.profile import Profile
+from bridge.call.profile import Identity, Profile
+from bridge.load.estimator import Estimator
+from bridge.load.places import Places
 from bridge.ownership.peers import Peers
 from bridge.ownership.state import SharedState
 from bridge.ownership.store import OwnershipStore
@@ -22,6 +24,10 @@ MAX_FAILED_OFFERS = 4
 # A call that Postgres does not know counts as new for this long. An older call may have begun on a
 # node that could not write to Postgres.
 NEW_CALL_SECONDS = 15.0
+# A webhook or a stream waits this long for a place. After 4 s, a proxy may give up on the node.
+WAIT_SECONDS = 3.0
+# No wait begins that could last until the call is this old. That allows three at the webhook.
+LONGEST_WAIT_SECONDS = 11.5
 
 
 class Mode(Enum):
@@ -44,6 +50,7 @@ class Admission:
         agent_cache: AgentCache,
         ownership: OwnershipStore,
         peers: Peers,
+        estimator: Estimator,
         max_calls: int,
     ) -> None:
         self.mode = Mode.STARTING
@@ -53,13 +60,9 @@ class Admission:
         self._agent_cache = agent_cache
         self._ownership = ownership
         self._peers = peers
+        self._estimator = estimator
+        self._places = Places(estimator, calls.count_callers, self._peer_has_room)
         self._max_calls = max_calls
-
-    @property
-    def is_full(self) -> bool:
-        """Whether every place is taken. A test call takes none, so it turns no caller away."""
-        real = [runner for runner in self._calls.carried() if not sandbox.is_test(runner.sid)]
-        return len(real) >= self._max_calls
 
     def start_serving(self) -> None:
         self.mode = Mode.SERVING
@@ -74,18 +77,47 @@ class Admission:
         else:
             self.mode = Mode.CLOSING if successor_is_ready is False else Mode.DRAINING
 
-    def note_stream_taken(self) -> None:
+    def note_stream_taken(self, sid: str) -> None:
         self.got_stream_in_handover |= self.mode is Mode.HANDING_OVER
+        self._places.release(sid)
 
-    def reason_to_refuse_call(self, profile: Profile | None) -> str:
-        """Judges a new call when its webhook arrives. `profile` is None if no agent answers it."""
-        if profile is None:
-            return causes.NO_AGENT
-        if _diverts(profile):
-            return causes.DIVERTED
-        if self.mode in (Mode.CLOSING, Mode.CLOSED):
-            return causes.SHUTDOWN
-        return causes.NODE_FULL if self.is_full and not self._peer_has_room() else ""
+    def note_departure(self, sid: str) -> None:
+        self._places.release(sid)
+
+    def reason_to_be_full(self) -> str:
+        """Says why the node takes no new calls: it has its most calls, or its load is too high."""
+        if self._calls.count_callers() >= self._max_calls:
+            return causes.NODE_FULL
+        return causes.NODE_OVERLOADED if self._estimator.is_full else ""
+
+    def reason_to_lack_place(self, sid: str) -> str:
+        """Says why a new call cannot begin on this node now. A test call needs no place."""
+        cause = self.reason_to_be_full()
+        if cause == causes.NODE_FULL or sandbox.is_test(sid):
+            return cause
+        return "" if self._places.is_kept_for(sid) else causes.NODE_OVERLOADED
+
+    async def wait_at_webhook(self, identity: Identity) -> bool:
+        """Waits for a new call's turn, and returns False if it has not come yet."""
+        profile = self._agent_cache.profile_for(identity)
+        if self._reason_to_refuse_agents_calls(profile) or not self._has_to_wait(identity.sid):
+            return True
+        return await self._places.wait_for_turn(identity.sid, WAIT_SECONDS)
+
+    def may_wait_longer(self, identity: Identity) -> bool:
+        return time.time() + WAIT_SECONDS < identity.started_at + LONGEST_WAIT_SECONDS
+
+    async def wait_at_stream(self, identity: Identity) -> None:
+        """Waits for a place for a new call's stream, unless its webhook got one on this node."""
+        if self._has_to_wait(identity.sid):
+            seconds = WAIT_SECONDS if self.may_wait_longer(identity) else 0.0
+            await self._places.wait_for_stream(identity.sid, seconds)
+
+    def reason_to_refuse_call(self, profile: Profile | None, sid: str) -> str:
+        """Judges a new call when its turn has come. `profile` is None if no agent answers it."""
+        if cause := self._reason_to_refuse_agents_calls(profile):
+            return cause
+        return "" if self._peer_has_room() else self.reason_to_lack_place(sid)
 
     def is_new_call(self, ticket: Ticket) -> bool:
         """Returns whether a call that Postgres does not know has yet to have a stream anywhere."""
@@ -104,8 +136,8 @@ class Admission:
         profile = self._agent_cache.profile_for(ticket.identity)
         if ticket.identity.sid not in self._calls and profile and _diverts(profile):
             return causes.DIVERTED
-        if self.is_full and (ticket.stream >= MAX_FAILED_OFFERS or not self._peer_has_room()):
-            return causes.NODE_FULL
+        if ticket.stream >= MAX_FAILED_OFFERS or not self._peer_has_room():
+            return self.reason_to_lack_place(ticket.identity.sid)
         return ""
 
     def reason_to_refuse_resume(self, ticket: Ticket, state: SharedState | None) -> str:
@@ -123,6 +155,16 @@ class Admission:
         if is_known or self.mode is Mode.STARTING:
             return ""
         return "" if self._agent_cache.profile_for(ticket.identity) else causes.NO_AGENT
+
+    def _reason_to_refuse_agents_calls(self, profile: Profile | None) -> str:
+        if profile is None:
+            return causes.NO_AGENT
+        if _diverts(profile):
+            return causes.DIVERTED
+        return causes.SHUTDOWN if self.mode in (Mode.CLOSING, Mode.CLOSED) else ""
+
+    def _has_to_wait(self, sid: str) -> bool:
+        return not sandbox.is_test(sid) and self.reason_to_be_full() != causes.NODE_FULL
 
     def _peer_has_room(self) -> bool:
         # Without Postgres, a peer could not tell a new call from one that has lost its context.

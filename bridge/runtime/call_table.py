@@ -8,6 +8,7 @@ from typing import NamedTuple
 from bridge.call.commands import Finish
 from bridge.ownership.state import SharedState
 from bridge.runtime.call_runner import CallRunner
+from bridge.testcalls import sandbox
 
 ENDINGS_KEPT = 5000
 
@@ -47,6 +48,10 @@ class CallTable(Mapping[str, CallRunner]):
         if not runner.hung_up:
             self.last_departure_at = time.monotonic()
 
+    def knows(self, sid: str) -> bool:
+        """Returns whether the call is on this node, or has lately been ended by it."""
+        return sid in self._runners or sid in self._endings
+
     def in_progress(self) -> list[CallRunner]:
         """Returns the calls that have not been recorded as ended."""
         return [runner for runner in self._runners.values() if runner.in_progress]
@@ -57,6 +62,14 @@ class CallTable(Mapping[str, CallRunner]):
         A call that was only answered here is left out, because its stream may be on another node.
         """
         return [runner for runner in self.in_progress() if runner.stream_number]
+
+    def count_callers(self) -> int:
+        """Counts the calls that are carried, less test calls, which must turn no caller away."""
+        return sum(
+            1
+            for sid, runner in self._runners.items()
+            if runner.stream_number and runner.in_progress and not sandbox.is_test(sid)
+        )
 
     def latest_stream(self, sid: str, state: SharedState | None = None) -> int:
         """Returns the number of the call's latest stream, here or in `state`, or 0 for none."""

@@ -1,4 +1,4 @@
-"""Finds the conditions of a node's providers and sessions, for its heartbeat."""
+"""Finds the conditions of a node's providers, sessions and load, for its heartbeat."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator
 from bridge.call.events import Failure
 from bridge.call.profile import Profile
 from bridge.conditions import Condition, Kind
+from bridge.load.estimator import Estimator
 from bridge.realtime.pool import Pool, Route
+from bridge.runtime.admission import Admission
 from bridge.runtime.call_runner import CallRunner
+from common.formatting import show
 
 
 def of_providers(pool: Pool, agents: dict[str, Profile]) -> Iterator[Condition]:
@@ -44,6 +47,24 @@ def of_sessions(runners: Iterable[CallRunner]) -> Iterator[Condition]:
     ]
     late.sort(key=lambda condition: -condition.since)
     yield from {condition.agent_name: condition for condition in late}.values()
+
+
+class OfLoad:
+    """Finds whether the node is full and whether its audio is late, and remembers since when."""
+
+    def __init__(self, admission: Admission, estimator: Estimator) -> None:
+        self._admission = admission
+        self._estimator = estimator
+        self._since: dict[Kind, float] = {}
+
+    def find(self) -> list[Condition]:
+        details = {}
+        if cause := self._admission.reason_to_be_full():
+            details[Kind.FULL] = cause
+        if self._estimator.is_late:
+            details[Kind.LATE] = show(1000 * self._estimator.lateness_seconds, "ms")
+        self._since = {kind: self._since.get(kind, time.time()) for kind in details}
+        return [Condition(kind, since, detail=details[kind]) for kind, since in self._since.items()]
 
 
 def _describe(route: Route, failure: Failure | None) -> str:

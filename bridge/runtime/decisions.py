@@ -30,4 +30,11 @@ class EndCall:
     language: str
 
 
-Decision = OfferStream | EndCall
+@dataclass(frozen=True)
+class AskAgain:
+    """Repeat the new call's webhook, which may reach any node. This one has had no place yet."""
+
+    identity: Identity
+
+
+Decision = OfferStream | EndCall | AskAgain

@@ -20,7 +20,7 @@ from bridge.runtime.admission import Admission, Mode
 from bridge.runtime.call_runner import CallRunner, NodeServices
 from bridge.runtime.call_table import CallTable, Ending
 from bridge.runtime.coordinator import Coordinator
-from bridge.runtime.decisions import Decision, EndCall, OfferStream, Ticket
+from bridge.runtime.decisions import AskAgain, Decision, EndCall, OfferStream, Ticket
 from bridge.testcalls import sandbox
 from bridge.twilio.stream import Stream
 
@@ -41,15 +41,28 @@ class Router:
         self._ownership = ownership
         self._agent_cache = agent_cache
         self._node = node
+        # By the sid of each webhook that is waiting. Twilio would not ask again for a caller who
+        # has hung up, so that call has to be recorded now.
+        self._is_on_line: dict[str, bool] = {}
 
-    def answer(self, identity: Identity) -> Decision:
-        """Decides about a new call. A repeated request gets the same decision."""
+    async def answer(self, identity: Identity) -> Decision:
+        """Decides about a new call, once its turn has come. A repeat gets the same decision."""
         if self._admission.mode is Mode.STARTING:
             # This node has no agents yet. It offers a stream, which may reach a node that has.
             return OfferStream(Ticket(identity, 1))
-        if identity.sid not in self._calls and not self._calls.ending_of(identity.sid):
+        sid, admission = identity.sid, self._admission
+        self._is_on_line[sid] = True
+        try:
+            had_turn = self._calls.knows(sid) or await admission.wait_at_webhook(identity)
+        finally:
+            is_on_line = self._is_on_line.pop(sid, True)
+        if not self._calls.knows(sid):  # A repeat may have been answered during the wait.
+            if not had_turn and is_on_line and admission.may_wait_longer(identity):
+                return AskAgain(identity)
             profile = self._agent_cache.profile_for(identity)
-            if cause := self._admission.reason_to_refuse_call(profile):
+            if not had_turn:
+                self._turn_away(identity, causes.NODE_OVERLOADED)
+            elif cause := admission.reason_to_refuse_call(profile, sid):
                 self._turn_away(identity, cause)
             elif profile:
                 self._open(identity, profile).tick()
@@ -88,19 +101,21 @@ class Router:
             return None
         sid = ticket.identity.sid
         state = await self._coordinator.state_for_stream(ticket)
-        is_used = ticket.stream <= self._calls.latest_stream(sid, state)
-        if is_used or self._calls.finish_of(sid, state):
+        if self._is_spent(ticket, state):
             return None
         if state is None and self._admission.is_new_call(ticket):
+            await self._admission.wait_at_stream(ticket.identity)
+            if self._is_spent(ticket, state):
+                return None
             if cause := self._admission.reason_to_refuse_new_stream(ticket):
                 self._turn_away(ticket.identity, cause, ticket.stream)
                 return None
             # The call's next stream may reach a peer with room. A test call has no next stream.
-            if self._admission.is_full and not sandbox.is_test(sid):
+            if self._admission.reason_to_lack_place(sid) and not sandbox.is_test(sid):
                 return None
         if runner := self._take_over(ticket, state):
             runner.take_stream(stream, ticket.stream)
-            self._admission.note_stream_taken()
+            self._admission.note_stream_taken(sid)
         return runner
 
     def stream_failed(self, sid: str, number: int | None, stream_sid: str) -> None:
@@ -112,6 +127,8 @@ class Router:
             self._coordinator.publish(CallUpdate(sid, failed_stream=number))
 
     def hung_up(self, sid: str) -> None:
+        if sid in self._is_on_line:
+            self._is_on_line[sid] = False
         self._coordinator.publish(CallUpdate(sid, hung_up=True))
 
     def transfer_ended(self, sid: str, result: str) -> None:
@@ -125,6 +142,12 @@ class Router:
             return ending.language
         profile = self._agent_cache.profile_for(identity)
         return profile.language if profile else ""
+
+    def _is_spent(self, ticket: Ticket, state: SharedState | None) -> bool:
+        """Returns whether the ticket has been used, or its call is over."""
+        sid = ticket.identity.sid
+        is_used = ticket.stream <= self._calls.latest_stream(sid, state)
+        return is_used or self._calls.finish_of(sid, state) is not None
 
     def _take_over(self, ticket: Ticket, state: SharedState | None) -> CallRunner | None:
         """Returns the call's runner, rebuilt from the checkpoint if another node has had the call.

@@ -8,6 +8,8 @@ import aiohttp
 from bridge.agents.cache import AgentCache
 from bridge.call.commands import Finish
 from bridge.conditions import Condition
+from bridge.load.estimator import Estimator
+from bridge.load.meter import Meter
 from bridge.ownership.fence import Fence
 from bridge.ownership.peers import Announcement, Peers
 from bridge.ownership.store import OwnershipStore
@@ -48,7 +50,11 @@ class Runtime:
         self.peers = peers = Peers(self._announcement)
         self.fence = fence = Fence(calls, record)
         self.control = control = CallControl(account, http, ownership, peers, fence)
-        self.admission = admission = Admission(calls, agent_cache, ownership, peers, max_calls)
+        self.estimator = estimator = Estimator()
+        self.meter = Meter(calls.count_callers, estimator.add)
+        admission = Admission(calls, agent_cache, ownership, peers, estimator, max_calls)
+        self.admission = admission
+        self._load_conditions = conditions.OfLoad(admission, estimator)
         self.coordinator = coordinator = Coordinator(calls, ownership, peers, fence, control)
         services = NodeServices(node_id, pool, http, control, fence.record, self._on_departure)
         self.router = Router(calls, admission, coordinator, ownership, agent_cache, services)
@@ -67,6 +73,7 @@ class Runtime:
     def jobs(self, redis_url: str, recorded_as_over: RecordedAsOver) -> Iterator[Job]:
         """Yields the background jobs that have to run for as long as the node does."""
         yield self.fence.run
+        yield self.meter.run
         yield partial(self._pool.run, self._agent_cache.agents)
         yield partial(self.ownership.run, self.calls, self.coordinator.apply)
         if redis_url:
@@ -92,18 +99,20 @@ class Runtime:
         return len(self.calls.carried())
 
     def conditions(self) -> list[Condition]:
-        """Returns what is wrong with the node's providers and sessions."""
+        """Returns what is wrong with the node's providers, sessions and load."""
         return [
             *conditions.of_providers(self._pool, self._agent_cache.agents()),
             *conditions.of_sessions(self.calls.carried()),
+            *self._load_conditions.find(),
         ]
 
     def _announcement(self) -> Announcement:
-        has_room = self.is_serving and not self.admission.is_full
+        has_room = self.is_serving and not self.admission.reason_to_be_full()
         return self.coordinator.announcement(self.is_serving, has_room)
 
     def _on_departure(self, runner: CallRunner, finish: Finish | None) -> None:
         self.calls.remove(runner)
+        self.admission.note_departure(runner.sid)
         # A fenced call may have moved unnoticed, so this node must not end it when next asked.
         if finish is not None and not self.fence.is_fenced(runner.sid):
             self.calls.remember_ending(runner.sid, Ending(finish, runner.profile.language))

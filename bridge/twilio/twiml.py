@@ -5,9 +5,9 @@ from twilio.twiml.voice_response import VoiceResponse
 from bridge.agents import clips
 from bridge.call.commands import Finish
 from bridge.call.profile import Identity
-from bridge.runtime.decisions import Decision, OfferStream, Ticket
+from bridge.runtime.decisions import AskAgain, Decision, OfferStream, Ticket
 from bridge.twilio import parties, tokens
-from bridge.twilio.account import RESUME_PATH, STATUS_PATH, Account
+from bridge.twilio.account import RESUME_PATH, STATUS_PATH, VOICE_PATH, Account
 from bridge.twilio.statuses import ANSWERED
 
 HANG_UP = "<Response><Hangup/></Response>"
@@ -19,6 +19,8 @@ _RETRIES = "#rc=3&rp=ct,rt,5xx"
 def render(account: Account, decision: Decision) -> str:
     if isinstance(decision, OfferStream):
         return _stream(account, decision.ticket)
+    if isinstance(decision, AskAgain):
+        return _ask_again(account, decision.identity)
     return _ending(account, decision.identity, decision.finish, decision.language)
 
 
@@ -44,13 +46,24 @@ def _stream(account: Account, ticket: Ticket) -> str:
     carry the stream's number and the call's start, and Twilio signs them. So any node can answer
     them, and give a retry the same answer, even while Postgres is away.
     """
-    query = f"?stream={ticket.stream}-{round(ticket.identity.started_at * 1000)}"
+    query = _query(ticket)
     response = VoiceResponse()
     connect = response.connect(action=f"{account.public_url}{RESUME_PATH}{query}{_RETRIES}")
     status_url = f"{account.public_url}{STATUS_PATH}{query}"
     media = connect.stream(url=account.stream_url, status_callback=status_url)
     media.parameter(name="token", value=tokens.issue(ticket))
     return str(response)
+
+
+def _ask_again(account: Account, identity: Identity) -> str:
+    """Has Twilio repeat the webhook. Its URL says when the call began, and names no stream yet."""
+    response = VoiceResponse()
+    response.redirect(f"{account.public_url}{VOICE_PATH}{_query(Ticket(identity, 0))}{_RETRIES}")
+    return str(response)
+
+
+def _query(ticket: Ticket) -> str:
+    return f"?stream={ticket.stream}-{round(ticket.identity.started_at * 1000)}"
 
 
 def _ending(account: Account, identity: Identity, finish: Finish, language: str) -> str:

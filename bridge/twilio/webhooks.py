@@ -67,7 +67,7 @@ class Webhooks:
 
     async def _voice(self, request: Request) -> str:
         """Handles a new call."""
-        return twiml.render(self._account, self._router.answer(request.identity))
+        return twiml.render(self._account, await self._router.answer(request.identity))
 
     async def _resume(self, request: Request) -> str:
         """Handles the end of a stream or of a transfer, and redials with another caller ID."""

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db import connection, transaction
-from django.db.models import Sum
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from alerts.gauges import overload
 from bridge import causes
 from bridge.records import Leg
 from common import db
@@ -69,6 +69,7 @@ def _figure_gauges(now: datetime) -> Iterator[Metric]:
 
 
 def _node_gauges(now: datetime) -> Iterator[Metric]:
+    nodes, seconds = list(Node.live(now).defer("call_ids")), current.DEFAULT_WINDOW_SECONDS
     for name, value, meaning in (
         ("active_calls", current.active_calls(), "Calls in progress."),
         (
@@ -76,8 +77,20 @@ def _node_gauges(now: datetime) -> Iterator[Metric]:
             current.dropped_records(now),
             "Records that live nodes could not keep.",
         ),
-        ("live_nodes", Node.live(now).count(), "Nodes with a recent heartbeat."),
-        ("ready_nodes", Node.live(now).filter(ready=True).count(), "Live nodes that take calls."),
+        ("live_nodes", len(nodes), "Nodes with a recent heartbeat."),
+        ("ready_nodes", sum(node.ready for node in nodes), "Live nodes that take calls."),
+        ("full_nodes", sum(node.is_full for node in nodes), "Ready nodes that have no room."),
+        ("late_nodes", sum(node.is_late for node in nodes), "Live nodes whose audio is late."),
+        (
+            "node_load_ratio",
+            max((node.load for node in nodes if node.load is not None), default=None),
+            "The load of the busiest live node. Near 1, it takes no new calls.",
+        ),
+        (
+            "recent_turned_away_calls",
+            overload.turned_away(now - timedelta(seconds=seconds)).count(),
+            f"Calls for which no node had room, over the last {seconds} s.",
+        ),
     ):
         yield GaugeMetricFamily(f"steadyline_{name}", meaning, value=value)
     bad = GaugeMetricFamily(
@@ -86,9 +99,7 @@ def _node_gauges(now: datetime) -> Iterator[Metric]:
         labels=["leg"],
     )
     for leg in Leg:
-        bad.add_metric(
-            [leg], Node.live(now).aggregate(n=Sum(f"bad_{leg}_messages", default=0))["n"]
-        )
+        bad.add_metric([leg], sum(getattr(node, f"bad_{leg}_messages") for node in nodes))
     yield bad
 
 

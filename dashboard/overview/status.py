@@ -13,6 +13,7 @@ from alerts.gauges import usual_calls
 from alerts.models import Rule
 from bridge.conditions import Kind
 from bridge.models import Agent
+from common.formatting import list_names
 from dashboard.overview import failures, setup_problems
 from dashboard.overview.failures import NEUTRAL, Statement
 from dashboard.overview.open_incidents import RuleIncidents
@@ -68,6 +69,12 @@ def _faults(
         yield _incident(incidents[0])
     if silent := [node.name for node in nodes if node.silent]:  # type: ignore[attr-defined]
         yield Statement(Tier.OPS, f"Node {silent[0]} has gone silent. Its calls have to resume.")
+    ready = [node for node in nodes if node.ready]
+    if ready and all(node.is_full for node in ready):
+        which = "Every node" if len(ready) > 1 else f"Node {ready[0].name}"
+        yield Statement(Tier.OPS, f"{which} is full, so new callers are turned away.")
+    if late := [node.name for node in nodes if node.is_late]:
+        yield Statement(Tier.OPS, f"Audio is late on {list_names(late)}.")
     reported = [each for node in nodes for each in node.reported_conditions]
     for kind, heading in _PROVIDER_CONDITIONS.items():
         if detail := next((each.detail for each in reported if each.kind is kind), ""):

@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 from dataclasses import asdict
+from functools import cache
 from itertools import count
 
 import psutil
@@ -19,7 +20,6 @@ from monitoring.node_liveness import HEARTBEAT_SECONDS
 from monitoring.records import NodeRecord, SampleRecord
 
 HEARTBEATS_PER_SAMPLE = 5
-LAG_PROBE_SECONDS = 0.25
 
 
 def heap_bytes() -> int:
@@ -27,8 +27,18 @@ def heap_bytes() -> int:
 
     Only Linux reports those apart, so elsewhere they are included.
     """
-    memory = psutil.Process().memory_info()
-    return int(memory.rss - getattr(memory, "shared", 0))
+    return _heap_and_rss_bytes()[0]
+
+
+def _heap_and_rss_bytes() -> tuple[int, int]:
+    memory = _process(os.getpid()).memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0)), int(memory.rss)
+
+
+@cache
+def _process(pid: int) -> psutil.Process:
+    """Making one costs more than reading its memory does. A forked child has another `pid`."""
+    return psutil.Process(pid)
 
 
 class Heartbeat:
@@ -42,21 +52,15 @@ class Heartbeat:
         self._pool = pool
         self._writer = writer
         self._started_at = time.time()
-        self._worst_lag_seconds = 0.0
         self._ready_at: float | None = None
         self._dropped, self._dropped_at = 0, 0.0
 
     async def run(self) -> None:
-        """Sends heartbeats and samples, and between them measures the event loop's lag."""
         for beat in count():
             self.send()
             if beat % HEARTBEATS_PER_SAMPLE == 0:
                 self._sample()
-            next_beat = time.monotonic() + HEARTBEAT_SECONDS
-            while (asleep_at := time.monotonic()) < next_beat:
-                await asyncio.sleep(LAG_PROBE_SECONDS)
-                lag_seconds = time.monotonic() - asleep_at - LAG_PROBE_SECONDS
-                self._worst_lag_seconds = max(self._worst_lag_seconds, lag_seconds)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
     def send(self, stopped: bool = False) -> None:
         now, ready = time.time(), self._runtime.is_serving
@@ -83,22 +87,22 @@ class Heartbeat:
                 signed_at=self._stats.signed_at,
                 conditions=[asdict(condition) for condition in conditions],
                 call_ids=self._runtime.sids_in_progress(),
+                load=self._runtime.estimator.load,
             )
         )
 
     def _sample(self) -> None:
-        now = time.time()
+        now, (heap, rss) = time.time(), _heap_and_rss_bytes()
         self._writer.record(
             SampleRecord(
                 id=f"{self._node_id}/{now:.3f}",
                 as_of=now,
                 node_id=self._node_id,
-                heap_bytes=heap_bytes(),
-                rss_bytes=psutil.Process().memory_info().rss,
+                heap_bytes=heap,
+                rss_bytes=rss,
                 allocated_blocks=sys.getallocatedblocks(),
-                loop_lag_seconds=self._worst_lag_seconds,
+                loop_lag_seconds=self._runtime.meter.take_worst_lateness(),
                 calls=self._runtime.count_carried(),
                 tasks=len(asyncio.all_tasks()),
             )
         )
-        self._worst_lag_seconds = 0.0

@@ -15,7 +15,7 @@ from django.db import models
 from django.db.models.functions import Coalesce, Collate, Lower, Reverse
 from django.urls import reverse
 
-from bridge.conditions import Condition
+from bridge.conditions import Condition, Kind
 from bridge.records import (
     TEST_CALL_PREFIX,
     Activity,
@@ -89,6 +89,7 @@ class Node(Recorded):
     signed_at = models.DateTimeField(null=True)
     conditions = models.JSONField(db_default=[])
     call_ids = models.JSONField(null=True)
+    load = models.FloatField(null=True)
     lost_at = models.DateTimeField(null=True)  # When the worker judged the node to be dead.
 
     @classmethod
@@ -107,6 +108,19 @@ class Node(Recorded):
             with suppress(msgspec.ValidationError):
                 known.append(msgspec.convert(fields, Condition))
         return known
+
+    def condition(self, kind: Kind) -> Condition | None:
+        """Returns the first condition of a kind in the node's latest heartbeat."""
+        return next((each for each in self.reported_conditions if each.kind is kind), None)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the node would be taking new calls, if it had room for them."""
+        return self.ready and self.condition(Kind.FULL) is not None
+
+    @property
+    def is_late(self) -> bool:
+        return self.condition(Kind.LATE) is not None
 
 
 class Sample(Recorded):

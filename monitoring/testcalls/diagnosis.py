@@ -37,6 +37,7 @@ _ADVICE_BY_STEP = {
 # A call that ended for one of these causes was stopped on purpose, or was never the agent's.
 _NOT_A_TEST = {
     causes.NODE_FULL: "The node already had its most calls, and a test call does not add to them.",
+    causes.NODE_OVERLOADED: "The node was too busy, and a test call does not add to its load.",
     causes.NO_AGENT: "The node did not know the agent yet. Try again in a few seconds.",
     causes.OPERATOR: "An operator ended the test call.",
 }

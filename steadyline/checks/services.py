@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from alerts.core.evaluator import EVALUATE_SECONDS
 from alerts.gauges.scope import EVALUATION
+from common.formatting import list_names
 from monitoring.models import Node, Routine
 from monitoring.tasks import ROLL_CALL
 from steadyline import celery
@@ -88,9 +89,17 @@ def worker_and_beat() -> Iterator[Result]:
 
 
 def nodes() -> Result:
-    if ready := Node.live(timezone.now()).filter(ready=True).count():
-        return Result(Grade.OK, "Nodes", f"{ready} ready")
-    return Result(Grade.FAIL, "Nodes", "none is ready", "Start `steadyline web` on this database.")
+    ready = list(Node.live(timezone.now()).filter(ready=True))
+    if not ready:
+        advice = "Start `steadyline web` on this database."
+        return Result(Grade.FAIL, "Nodes", "none is ready", advice)
+    troubles = [f"{node.name} is full" for node in ready if node.is_full]
+    troubles += [f"audio is late on {node.name}" for node in ready if node.is_late]
+    if troubles:
+        found = f"{len(ready)} ready, but {list_names(troubles)}"
+        grade = Grade.FAIL if all(node.is_full for node in ready) else Grade.WARN
+        return Result(grade, "Nodes", found, "Add a node, or see the runbook `node_overloaded`.")
+    return Result(Grade.OK, "Nodes", f"{len(ready)} ready")
 
 
 def _ran_at(name: str) -> datetime | None:

@@ -20,7 +20,7 @@ async def test_only_the_owner_takes_an_order_and_only_while_it_is_fresh(bridge):
     bridge.change_agent(transfer_number="+12025550199")
     call, _ = await bridge.greeted_call()
     for node in bridge.nodes:  # as when Twilio's webhook goes to one node and its stream to another
-        node.router.answer(Identity(call.sid, "", "", time.time()))
+        await node.router.answer(Identity(call.sid, "", "", time.time()))
     await off_loop(give, "end", 11)
     await off_loop(give, "transfer", 0)
     assert await bridge.ending(call) == ("transferred", "operator")

@@ -97,7 +97,7 @@ def test_tools_counters_start_at_zero_so_that_its_first_failure_is_an_increase(d
 def test_any_agents_name_stays_a_label_and_every_series_that_deploy_reads_exists(db):
     name = 'a"} 1\n予約\\'
     busy_minute(name)
-    add_heartbeat(55)
+    add_heartbeat(55, load=0.1)
     evaluate_all(at(55))
     found = scrape(60)
     assert found["unserved_calls_total", name] == 2
