@@ -140,7 +140,7 @@ class SlowSession(Session):
 
 
 @asynccontextmanager
-async def busy_node(calls, server, with_tls, core):
+async def busy_node(calls, server, with_tls, curve, core):
     """Yields the load, the product and its node's processes, once every call has had some turns."""
     with tempfile.TemporaryDirectory() as name:
         folder, tls, trust = Path(name), None, {}
@@ -148,6 +148,8 @@ async def busy_node(calls, server, with_tls, core):
             key, certificate = self_signed(folder)
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             tls.load_cert_chain(certificate, key)
+            if curve:
+                tls.set_ecdh_curve(curve)
             trust = {"SSL_CERT_FILE": str(certificate)}
         async with FailingLoad().serving(tls) as load:
             keys = {"OPENAI_API_KEY": API_KEY, "TWILIO_AUTH_TOKEN": AUTH_TOKEN}
@@ -179,10 +181,11 @@ async def drop(name, load, product, node, clean):
     load.begin_measuring()
     load.measuring, cpu_before, speech_before = True, cpu_seconds(node), load.count_speech_sent()
     await asyncio.sleep(TARGET_SECONDS)
-    cpu_at_drop, dropped_at = cpu_seconds(node), time.monotonic()
+    cpu_at_drop, own_cpu, dropped_at = cpu_seconds(node), time.process_time(), time.monotonic()
     load.drop(clean)
     await asyncio.sleep(TARGET_SECONDS)
-    cpu_after = cpu_seconds(node)
+    cpu_after, own_cpu = cpu_seconds(node), time.process_time() - own_cpu
+    seconds = time.monotonic() - dropped_at
     await asyncio.sleep(WATCH_SECONDS - TARGET_SECONDS - 1)
     load.measuring, speech_sent = False, load.count_speech_sent() - speech_before
     await asyncio.sleep(1)
@@ -198,7 +201,8 @@ async def drop(name, load, product, node, clean):
         f"{speech_lost}{' MISSED' * bool(speech_lost)}",
         len(load.left_at) - speech_lost,
         f"{(cpu_at_drop - cpu_before) / TARGET_SECONDS:.0%}",
-        f"{(cpu_after - cpu_at_drop) / TARGET_SECONDS:.0%}",
+        f"{(cpu_after - cpu_at_drop) / seconds:.0%}",
+        f"{own_cpu / seconds:.0%}",
         f"{1000 * max(load.lateness):.0f} ms",
         *count_levels(product.output[logged:]),
     )
@@ -225,18 +229,18 @@ async def stay_down(load, product, node):
     )
 
 
-async def measure(calls, server, transports, down):
+async def measure(calls, server, transports, curve, down):
     first, *others = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, others)
     logging.getLogger("aiofastnet").setLevel(logging.ERROR)  # It warns of our own dropped sockets.
     logging.getLogger("asyncio").addFilter(CutHandshakeFilter())
     columns = ["Drop", "Restored", "Median", f"Last (≤ {TARGET_SECONDS} s)", "Connections"]
     columns += ["Frames of speech lost", "Of silence", "Node's CPU before", "After"]
-    columns += ["Load's worst lateness", "Info lines", "Warnings", "Errors"]
+    columns += ["Load's CPU", "Its worst lateness", "Info lines", "Warnings", "Errors"]
     print_head(*columns)
     met, story = True, ""
     for transport in transports:
-        async with busy_node(calls, server, transport == "TLS", first) as parts:
+        async with busy_node(calls, server, transport == "TLS", curve, first) as parts:
             gc.disable()  # A collection would hold the load up.
             for clean, how in ((True, "closed"), (False, "aborted")):
                 met &= await drop(f"{transport}, {how}", *parts, clean)
@@ -253,7 +257,12 @@ if __name__ == "__main__":
     parser.add_argument("--calls", type=int, default=CALLS)
     parser.add_argument("--only", choices=["TCP", "TLS"], help="one transport to the provider")
     parser.add_argument("--no-down", action="store_true", help="skip the minute of refusals")
+    parser.add_argument(
+        "--curve", help="the provider's key exchange, such as X25519. By default the node chooses"
+    )
     options = parser.parse_args()
     transports = [options.only] if options.only else ["TCP", "TLS"]
-    met = uvloop.run(measure(options.calls, options.server, transports, not options.no_down))
+    met = uvloop.run(
+        measure(options.calls, options.server, transports, options.curve, not options.no_down)
+    )
     sys.exit(not met)
