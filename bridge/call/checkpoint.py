@@ -19,8 +19,9 @@ from bridge.records import Activity, CallRecord, OutageRecord, Outcome, Result, 
 FORMAT = 1
 
 
-@dataclass(frozen=True, slots=True)
-class SavedTurn:
+class SavedTurn(msgspec.Struct, frozen=True, gc=False):
+    """One turn. It is a `Struct` for speed, because every checkpoint makes one for each turn."""
+
     number: int
     speaker: str  # a `Speaker`, unless a newer release saved it
     text: str  # as far as it was heard
@@ -95,10 +96,11 @@ class _Document:
 
 
 def encode(checkpoint: Checkpoint) -> str:
-    fields = msgspec.to_builtins(checkpoint, str_keys=True)
-    additions = fields.pop("additions")
-    if call := fields["call"]:
-        additions["call"] = pop_added_fields(call)
+    fields = {name: getattr(checkpoint, name) for name in Checkpoint.__slots__}
+    additions = msgspec.to_builtins(fields.pop("additions"), str_keys=True)
+    if checkpoint.call:
+        fields["call"] = msgspec.to_builtins(checkpoint.call)
+        additions["call"] = pop_added_fields(fields["call"])
     return msgspec.json.encode(_Document(FORMAT, fields, additions)).decode()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from random import Random
+from typing import Any
 
 from bridge.call.checkpoint import Checkpoint
 from bridge.call.commands import Command
@@ -79,8 +80,8 @@ class Recorder:
     def claim(self, stream: int, now: float) -> None:
         """Records that this node has the call's new stream. If the call or its outage was recorded
         as ended when the last stream closed, it is reopened."""
-        going_on = replace(
-            self.call,
+        self._update(
+            now,
             stream=stream,
             ended_at=None,
             activity=Activity.RECOVERING if self.call.stream else Activity.CONNECTING,
@@ -90,7 +91,6 @@ class Recorder:
             waited_for="",
             waited_seconds=0.0,
         )
-        self._update(going_on, now)
         if self.outage is not None:
             self._update_outage(replace(self.outage, ended_at=None, result=Result.OPEN), now)
 
@@ -98,7 +98,7 @@ class Recorder:
         if self.call.ended_at is None and (
             activity != self.call.activity or not self._call_emitted
         ):
-            self._update(replace(self.call, activity=activity), now)
+            self._update(now, activity=activity)
 
     def end(self, outcome: Outcome, cause: str, ended_at: float, now: float) -> None:
         """Records the end of the call and of any open outage. It may be called again with later
@@ -118,7 +118,8 @@ class Recorder:
             missed_tool=missed and bool(self.call.required_tool),
         )
         if ended != self.call:
-            self._update(ended, now)
+            self.call = ended
+            self._update(now)
 
     def stamp(self, provider: int) -> None:
         """Stamps the call with the provider of a new session, unless one has already answered.
@@ -141,8 +142,8 @@ class Recorder:
         self.call = replace(self.call, bad_messages=self.call.bad_messages + 1)
 
     def add_usage(self, usage: Usage, now: float) -> None:
-        totals = {name: getattr(self.call, name) + more for name, more in asdict(usage).items()}
-        self._update(replace(self.call, **totals), now)
+        totals = {name: getattr(self.call, name) + getattr(usage, name) for name in Usage.__slots__}
+        self._update(now, **totals)
 
     def tool(
         self, number: int, name: str, result: ToolResult, detail: str, started_at: float, now: float
@@ -151,7 +152,7 @@ class Recorder:
         sid = self.call.id
         self._emit(ToolRecord(f"{sid}/{number}", now, sid, name, result, detail, started_at))
         if self.ran_required_tool and self.call.missed_tool:  # the tool finished after the call
-            self._update(replace(self.call, missed_tool=False), now)
+            self._update(now, missed_tool=False)
 
     def open_outage(self, leg: Leg, failure: Failure, since: float, detected_at: float) -> None:
         """Opens an outage unless one is open. Whatever else fails before the conversation can go on
@@ -195,8 +196,8 @@ class Recorder:
         key = f"{call.id}/{call.stream}/{self._moments}"
         self._out.append(MomentRecord(key, now, call.id, kind, detail, seconds))
 
-    def _update(self, call: CallRecord, now: float) -> None:
-        self.call, self._call_emitted = replace(call, as_of=now), True
+    def _update(self, now: float, **changes: Any) -> None:
+        self.call, self._call_emitted = replace(self.call, as_of=now, **changes), True
         self._emit(self.call)
 
     def _update_outage(self, outage: OutageRecord, now: float) -> None:
