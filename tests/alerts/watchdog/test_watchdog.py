@@ -12,7 +12,7 @@ from django.utils import timezone
 from alerts.delivery import outbox
 from alerts.incidents import monitoring_down
 from alerts.incidents.evaluate import evaluate_all
-from alerts.models import Incident, Silence
+from alerts.models import Destination, Incident, Rule, Silence
 from alerts.watchdog import queries
 from alerts.watchdog.watchdog import Watchdog
 from simulator import Receiver, until
@@ -149,3 +149,19 @@ async def test_pages_after_an_upgrade_has_replaced_the_code_on_disk(
     await until(lambda: sent_files(tmp_path))
     [page] = receiver.messages("oncall")
     assert page["runbook_url"].endswith("/runbooks/monitoring_down/")
+
+
+def test_configuration_is_read_again_after_any_change_and_only_then(db, django_assert_num_queries):
+    tomorrow, last = timezone.now() + timezone.timedelta(days=1), queries.poll(None, None)
+    for change in (
+        lambda: Rule.objects.filter(key="monitoring_down").update(oncall_threshold=90),
+        lambda: add_destination("new"),
+        lambda: Destination.objects.filter(name="new").update(enabled=False),
+        lambda: Silence.objects.create(reason="upgrade", ends_at=tomorrow),
+        lambda: Silence.objects.all().delete(),
+    ):
+        change()
+        before, last = last, queries.poll(None, last)
+        assert last.config != before.config
+        with django_assert_num_queries(1):
+            assert queries.poll(None, last) == last

@@ -8,7 +8,7 @@ from bridge.agents import cache as cache_module
 from bridge.agents import clips
 from bridge.agents.cache import AgentCache
 from bridge.agents.phone_numbers import to_e164
-from bridge.models import Agent
+from bridge.models import Agent, Tool
 from tests.forms import admin_form
 
 
@@ -135,3 +135,29 @@ def test_replaced_audio_is_kept_call_hass_that_began_with_it(db, tmp_path, monke
     monkeypatch.setattr(cache_module, "RETIRED_AUDIO_SECONDS", 0)
     successor.refresh()
     assert from_cache(path).prompts(began_with) == clips.audio("en")
+
+
+def test_agents_are_read_again_after_any_change_and_only_then(
+    db, tmp_path, django_assert_num_queries
+):
+    agent, agent_cache = Agent.objects.get(), AgentCache(tmp_path / "agents.json")
+    tool = Tool.objects.create(name="book", url="https://diary.example.com/book")
+    agent_cache.refresh()
+    for change in (
+        lambda: Agent.objects.update(voice="ash"),
+        lambda: Agent.objects.update(voice="sage"),
+        lambda: agent.tools.add(tool),
+        lambda: Tool.objects.update(description="Books a table."),
+        lambda: agent.tools.clear(),
+        lambda: agent.numbers.create(number="+12025550100"),
+        lambda: agent.numbers.update(number="+12025550101"),
+        lambda: agent.prompts.create(kind="hold", audio=b"new", digest="new"),
+        lambda: agent.prompts.all().delete(),
+        agent.delete,
+    ):
+        before = agent_cache.profiles
+        change()
+        agent_cache.refresh()
+        assert agent_cache.profiles != before
+        with django_assert_num_queries(1):
+            agent_cache.refresh()

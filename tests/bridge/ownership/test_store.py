@@ -10,13 +10,14 @@ from django.core import signing
 from django.db import OperationalError, connection
 from django.test.utils import CaptureQueriesContext
 
-from bridge.call.checkpoint import Checkpoint
+from bridge.call.checkpoint import Checkpoint, SavedDialogue
 from bridge.call.commands import Finish
 from bridge.models import CallOrder, CallState
-from bridge.ownership import queries
+from bridge.ownership import queries, store
 from bridge.ownership.state import SharedState
 from bridge.ownership.store import OwnershipStore
 from bridge.twilio import tokens
+from simulator import until
 from tests.bridge.call.rig import PROFILE
 
 LIVE = SharedState("CA1", 1, 1000.0, Checkpoint(), profile=PROFILE)
@@ -51,6 +52,28 @@ async def test_read_that_fails_once_is_tried_again(ownership, monkeypatch):
     await ownership.commit(5)
     fail_once(monkeypatch, "read")
     assert (await ownership.read("CA1", long_deadline=True)).checkpoint == LIVE.checkpoint
+
+
+async def test_turn_is_written_without_waiting_for_the_next_poll(transactional_db, monkeypatch):
+    monkeypatch.setattr(store, "POLL_SECONDS", 600)
+    ownership = OwnershipStore("node")
+    running = asyncio.create_task(ownership.run(["CA1"], print))
+    await until(lambda: ownership._polled_at)
+    for stream in (1, 2):
+        ownership.put(replace(LIVE, stream=stream), urgent=False)
+        await until(lambda: not ownership.unwritten("CA1"), 5)
+    running.cancel()
+    assert (await ownership.read("CA1")).stream == 2
+
+
+def test_large_write_is_split_and_all_of_it_is_stored(db, monkeypatch):
+    monkeypatch.setattr(queries, "STATEMENT_CHARS", 500)
+    checkpoint = Checkpoint(SavedDialogue(summary="\0 'a' \\ %s 予約"))
+    states = {f"CA{n}": replace(LIVE, sid=f"CA{n}", checkpoint=checkpoint) for n in range(5)}
+    with CaptureQueriesContext(connection) as captured:
+        queries.write("node", states.values(), [])
+    assert sum("INSERT" in query["sql"] for query in captured) == 3
+    assert queries.read(states) == {sid: replace(s, node_id="node") for sid, s in states.items()}
 
 
 def test_profile_is_sent_once_and_the_first_one_stays(db):

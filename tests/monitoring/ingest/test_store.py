@@ -1,9 +1,12 @@
 """Storing records, and repairing what dead nodes left behind."""
 
+import time
 from dataclasses import replace
 from itertools import permutations
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from bridge.conditions import Condition, Kind
 from bridge.models import CallState
@@ -32,6 +35,22 @@ def test_bad_record_does_not_stop_the_rest_of_its_batch():
     with_nul = TurnRecord("t1", epoch(1), call.id, 1, "caller", "a\0b", False, epoch(1))
     assert store([call, with_nul, replace(with_nul, id="t2", number=2**40)]) == 1
     assert list(Turn.objects.values_list("call_id", "text")) == [(call.id, "ab")]
+
+
+@pytest.mark.parametrize("text", [r"\u0000", "\\\0u0000", "100%s 'a' \"b\"; --", "予約\n"])
+def test_text_is_stored_as_it_is_but_for_nul(text):
+    store([TurnRecord("t1", epoch(1), "CA1", 1, "caller", text, False, epoch(1))])
+    assert Turn.objects.get().text == text.replace("\0", "")
+
+
+@pytest.mark.django_db(transaction=True)
+def test_ordinary_batch_is_one_exchange_within_its_transaction():
+    now, resumed = time.time(), call_record(stream=2)
+    turn = TurnRecord("t1", now, resumed.id, 1, "caller", "Hello", False, now)
+    with CaptureQueriesContext(connection) as captured:
+        store([replace(resumed, as_of=now), turn])
+    assert [query["sql"].split()[0] for query in captured] == ["BEGIN", "SET", "COMMIT"]
+    assert Call.objects.get().turns.get().text == "Hello"
 
 
 def sweep_every_ten_seconds(start, end):

@@ -97,6 +97,10 @@ def test_urgent_record_does_not_wait_for_its_batch(tmp_path, monkeypatch, kind):
     writer.stop()
 
 
+def test_crash_can_lose_only_a_second_of_records():
+    assert writer_module.BATCH_SECONDS + writer_module.STORE_SECONDS <= 1
+
+
 def test_writer_outlives_a_bug(tmp_path, monkeypatch):
     writer = Writer(Spool(tmp_path))
     monkeypatch.setattr(writer, "replay", lambda: 1 / 0)
