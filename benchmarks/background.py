@@ -7,6 +7,7 @@ the event loop wakes each millisecond, as it would for audio, and notes how late
 
 import asyncio
 import gc
+import logging
 import statistics
 import sys
 import tempfile
@@ -188,7 +189,7 @@ def report(found):
     totals = [sum(each.values()) - each["Postgres"] for each in used]
     row("CPU ms a second", found)
     row("---", ["---"] * len(found))
-    for name in sorted(used[-1].keys() - {"Postgres"}):
+    for name in sorted(name for name in used[-1] if not name.startswith(("Postgres", "pool"))):
         row(name, [f"{each[name]:.2f}" if each.get(name) else "" for each in used])
     row("All of these", [f"{total:.1f}" for total in totals])
     row("Postgres", [f"{each['Postgres']:.1f}" for each in used])
@@ -223,4 +224,5 @@ if __name__ == "__main__":
         connection.close()
         db.use_pool(DATABASE_CONNECTIONS)
         missed = report(uvloop.run(run(folder, redis_url)))
+        logging.disable()  # The node's threads outlive Postgres, and would complain.
     sys.exit(missed)

@@ -23,15 +23,22 @@ from common import db
 # GIL without a break, and the audio waits meanwhile.
 STATEMENT_CHARS = 200_000
 
+# Checkpoints and profiles are JSON, which has no line breaks. So they are sent as the lines of one
+# text, beside their rows. Inside the rows' JSON, escaping their quotes would double the work.
+_LINES = r"string_to_table(%(lines)s, E'\n')"
+
 # The stream's number is the fencing token: a node that has lost a call may not know it yet, and
 # must not undo the new owner's writes. Each write is one statement, so that a node that freezes
 # cannot be left holding a lock.
-_UPSERT = """
+_UPSERT = f"""
     INSERT INTO bridge_callstate AS stored
         (sid, stream, node_id, seen_at, checkpoint, finish, erased)
-    SELECT sid, stream, %s, to_timestamp(seen_at), checkpoint, finish, erased
-    FROM json_to_recordset(%s)
-        AS given (sid text, stream int, seen_at float8, checkpoint text, finish text, erased bool)
+    SELECT sid, stream, %(node_id)s, to_timestamp(seen_at), coalesce(line, ''), finish, erased
+    FROM ROWS FROM (
+        json_to_recordset(%(rows)s)
+            AS (sid text, stream int, seen_at float8, finish text, erased bool),
+        {_LINES}
+    ) AS given (sid, stream, seen_at, finish, erased, line)
     ON CONFLICT (sid) DO UPDATE SET
         (stream, node_id, seen_at, finish) =
         (excluded.stream, excluded.node_id, excluded.seen_at, excluded.finish),
@@ -41,9 +48,9 @@ _UPSERT = """
     WHERE excluded.stream >= stored.stream
     RETURNING sid, profile = '' AND checkpoint <> ''
 """
-_ADD_PROFILES = """
-    UPDATE bridge_callstate AS stored SET profile = given.profile
-    FROM json_to_recordset(%s) AS given (sid text, profile text)
+_ADD_PROFILES = f"""
+    UPDATE bridge_callstate AS stored SET profile = given.line
+    FROM ROWS FROM (json_to_recordset(%(rows)s) AS (sid text), {_LINES}) AS given (sid, line)
     WHERE stored.sid = given.sid AND stored.profile = '' AND stored.checkpoint <> ''
 """
 
@@ -86,14 +93,14 @@ def write(
     # A profile can be large, so it is sent only when the row is found to lack it.
     lacking_profile = [
         sid
-        for batch in _batches(rows, "checkpoint")
-        for sid, lacks_profile in db.fetch(_UPSERT, [node_id, batch])
+        for batch in _batches(rows)
+        for sid, lacks_profile in db.fetch(_UPSERT, batch | {"node_id": node_id})
         if lacks_profile and by_sid[sid].profile
     ]
-    rows = ({"sid": sid, "profile": codec.to_json(by_sid[sid].profile)} for sid in lacking_profile)
-    for batch in _batches(rows, "profile"):
+    rows = (({"sid": sid}, codec.to_json(by_sid[sid].profile)) for sid in lacking_profile)
+    for batch in _batches(rows):
         with connection.cursor() as cursor:
-            cursor.execute(_ADD_PROFILES, [batch])
+            cursor.execute(_ADD_PROFILES, batch)
     for update in updates:
         changes: dict[str, Any] = {"failed_stream": Greatest("failed_stream", update.failed_stream)}
         CallState.objects.filter(sid=update.sid).update(
@@ -101,28 +108,30 @@ def write(
         )
 
 
-def _row(state: SharedState, erased: bool) -> dict[str, Any]:
-    return {
+def _row(state: SharedState, erased: bool) -> tuple[dict[str, Any], str]:
+    """Returns a state's small columns, and its checkpoint."""
+    columns = {
         "sid": state.sid,
         "stream": state.stream,
         "seen_at": state.seen_at,
-        "checkpoint": codec.encode_checkpoint(state.checkpoint, erased),
         "finish": codec.to_json(state.finish),
         "erased": erased,
     }
+    return columns, codec.encode_checkpoint(state.checkpoint, erased)
 
 
-def _batches(rows: Iterable[dict[str, Any]], large_column: str) -> Iterator[str]:
-    """Yields the rows as JSON lists, each with about `STATEMENT_CHARS` in its large column."""
-    batch, chars = [], 0
-    for row in rows:
-        batch.append(row)
-        chars += len(row[large_column])
+def _batches(given: Iterable[tuple[dict[str, Any], str]]) -> Iterator[dict[str, str]]:
+    """Yields the parameters `rows` and `lines`, for statements of about `STATEMENT_CHARS` each."""
+    rows, lines, chars = [], [], 0
+    for row, line in given:
+        rows.append(row)
+        lines.append(line)
+        chars += len(line)
         if chars >= STATEMENT_CHARS:
-            yield db.json_list(batch)
-            batch, chars = [], 0
-    if batch:
-        yield db.json_list(batch)
+            yield {"rows": db.json_list(rows), "lines": "\n".join(lines)}
+            rows, lines, chars = [], [], 0
+    if rows:
+        yield {"rows": db.json_list(rows), "lines": "\n".join(lines)}
 
 
 def poll(node_id: str, sids: Sequence[str], now: float) -> list[CallUpdate]:

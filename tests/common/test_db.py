@@ -9,15 +9,17 @@ from common.db import QueryThreads
 
 
 @pytest.fixture
-def keeper(transactional_db, monkeypatch):
+def keeper(transactional_db):
     """A thread that keeps its connection, in a process with a pool of two."""
     connection.close()
-    pool = {"min_size": 0, "max_size": 2, "timeout": 0.3}
-    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "pool", pool)
+    options = connection.settings_dict["OPTIONS"]
+    options["pool"] = {"min_size": 2, "max_size": 2, "timeout": 1}
+    connection.pool.open(wait=True)
     yield (threads := QueryThreads("keeper", keep_connections=True))
     threads.submit(connections.close_all).result()
     connection.close()
     connection.close_pool()
+    del options["pool"]
 
 
 def backend_of(threads):

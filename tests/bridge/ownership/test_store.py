@@ -68,8 +68,10 @@ async def test_turn_is_written_without_waiting_for_the_next_poll(transactional_d
 
 def test_large_write_is_split_and_all_of_it_is_stored(db, monkeypatch):
     monkeypatch.setattr(queries, "STATEMENT_CHARS", 500)
-    checkpoint = Checkpoint(SavedDialogue(summary="\0 'a' \\ %s 予約"))
-    states = {f"CA{n}": replace(LIVE, sid=f"CA{n}", checkpoint=checkpoint) for n in range(5)}
+    checkpoint = Checkpoint(SavedDialogue(summary="\0 'a' \\ %s 予約\n"))
+    states = {f"CA{n}": replace(LIVE, sid=f"CA{n}", checkpoint=checkpoint) for n in range(7)}
+    for ended in ("CA0", "CA3", "CA6", "CA7"):  # These have empty lines, at each place in a batch.
+        states[ended] = SharedState(ended, 1, 1000.0, finish=Finish())
     with CaptureQueriesContext(connection) as captured:
         queries.write("node", states.values(), [])
     assert sum("INSERT" in query["sql"] for query in captured) == 3
