@@ -130,8 +130,8 @@ def _write(newest: dict[type[AnyRecord], dict[str, Any]], sids: set[str]) -> _Wr
     if not connection.savepoint_ids:
         statements.append(db.end_transaction_if_idle_sql(LONGEST_IDLE_SECONDS))
     # Every writer takes tables and rows in the same order, so that none deadlocks with another.
-    kind: type
-    for kind in TABLES:
+    kinds: list[type] = list(TABLES)
+    for kind in kinds:
         if by_id := newest.get(kind):
             statements.append(_upsert_sql(kind))
             parameters[kind.__name__] = _encode([by_id[key] for key in sorted(by_id)])
