@@ -42,15 +42,19 @@ class World:
         self.in_flight = {}  # the present node's unfinished writes, by run number
         self.recovering = self.asked_in_recovery = self.pin_keyed = False
         self._in_use = None
+        self._heard_new_turn = None  # a rival that has heard a turn on which nobody has acted
         self.responses = []  # (session, number)
         self.cancelled = set()
+        self.racers = ()  # the two sessions of the latest race, until either has replied
+        self.losers = set()
+        self.wins = Counter()  # by "session" or "rival"
         self.answer_was_heard = False
         self._checked = 0
         self.rig.stream_starts()
 
     @property
     def session(self):
-        return min(self.rig.open, default=self.rig.session)
+        return self.rig.call._model.session or min(self.rig.open, default=self.rig.session)
 
     def latest(self, back):
         return self.responses[-1 - back % len(self.responses)] if self.responses else (1, 0)
@@ -90,20 +94,21 @@ class World:
         else:
             self.rig.summary = None if self.rig.summary else "Notes."
 
-    def respond(self, choice):
+    def respond(self, choice, session=None):
         if self.rig.call._dialogue.responses is None:
             return
-        self.responses.append((self.session, len(self.responses) + 1))
-        self.rig.provider(events.ResponseStarted(f"r{len(self.responses)}"), session=self.session)
+        session, number = session or self.session, len(self.responses) + 1
+        self.responses.append((session, number))
+        self.rig.provider(events.ResponseStarted(f"r{number}"), session=session)
         if choice == 4:
-            number = len(self.responses)
-            self.rig.provider(events.Preamble(f"r{number}", f"i{number}"), session=self.session)
+            self.rig.provider(events.Preamble(f"r{number}", f"i{number}"), session=session)
         if choice:
             self.audio(0)
         if choice > 2:
             self.done(0)
 
     def audio(self, choice):
+        self.check()
         session, number = self.latest(choice // 3)
         audio = ANSWER + str(number).encode().rjust(3999)
         self.rig.provider(
@@ -147,19 +152,70 @@ class World:
         self.rig.wait(0.5, SPEECH)
         self.rig.wait(1.8)
         self.rig.session_ready()
+        self.check()
         for event in [events.SpeechStarted("rival", 0), events.SpeechStopped(900)][:choice]:
             self.rig.provider(event)
+
+    def late(self, choice):
+        """The session leaves a turn unanswered until a rival is racing it."""
+        self.speech(1)
+        if choice % 2:
+            self.respond(0)
+        self.await_rival()
+        if choice > 2 and (rival := self.rig.call._model.rival):
+            item = f"replay {len(self.rig.log)}"
+            heard = events.SpeechStarted(item, 0), events.SpeechStopped(900)
+            self.rig.provider(*heard, events.SpeechCommitted(item), session=rival)
+            self._heard_new_turn = self.rig, rival
+
+    def await_rival(self):
+        for _ in range(20):
+            if self.rig.call._model.rival is None:
+                self.rig.wait(0.5)
+                self.rig.session_ready()
+        self.check()
+
+    def rival_repeats(self, choice):
+        """The session stalls after a write's result, and its rival asks for the same write."""
+        self.write(choice)
+        self.await_rival()
+        self.respond(0, self.rig.session)
+        self.call_tool(["book_table", "cancel_table"][choice % 2])
+
+    def rival(self, choice):
+        """The newest session responds, whether it is a rival, has won or has lost."""
+        self.respond(choice, self.rig.session)
+
+    def both_reply(self, choice):
+        """Both sessions of a race speak, or both call the same tool, in either order."""
+        self.late(choice)
+        order = [self.session, self.rig.session][:: 1 if len(self.rig.log) % 2 else -1]
+        for session in order:
+            self.respond(0, session)
+        for back in (1, 0):
+            if choice < 2:
+                self.audio(3 * back)
+            else:
+                self.call_tool(["book_table", "cancel_table", "look_up"][choice - 2], back)
+            self.check()
 
     def speech_stops(self, choice):
         self.rig.provider(events.SpeechStopped(0), session=self.session)
 
-    def call_tool(self, name):
+    def call_tool(self, name, back=0):
+        self.check()
         # A write that waits its turn is judged by when it was asked for.
         is_next = not any(run.queued for run in self.rig.call._dialogue.tools.runs)
-        self.asked_in_recovery = self.recovering and (self.asked_in_recovery or is_next)
-        session, number = self.latest(0)
+        session, number = self.latest(back)
+        recovering = self.recovering
+        if session == self.rig.call._model.rival:
+            recovering = (self.rig, session) != self._heard_new_turn
+        self.asked_in_recovery = recovering and (self.asked_in_recovery or is_next)
         call = events.ToolCalled(f"r{number}", f"c{len(self.rig.log)}", name, '{"people":2}')
+        runs = len(self.rig.sent(commands.RunTool))
         self.rig.provider(call, session=session)
+        if len(self.rig.sent(commands.RunTool)) > runs:
+            self.check_reply(session, "a tool is run for both sessions of a race")
 
     def tool(self, choice):
         self.call_tool(
@@ -201,6 +257,7 @@ class World:
             self.rig = old.moved(**self.profile)
             self.left.append(old)
             self.responses, self.cancelled, self.in_flight, self._checked = [], set(), {}, 0
+            self.racers, self.losers = (), set()
             if choice:
                 old.twilio(events.Superseded())
                 assert (old.open, old.call.deadline) == (set(), None)
@@ -226,12 +283,16 @@ class World:
         rig, dialogue = self.rig, self.rig.call._dialogue
         assert not rig.call._out, "a fast path has left a command behind"
         in_use = rig, rig.call._model.session
-        self.recovering |= in_use != self._in_use and bool(self.writes)
+        if in_use != self._in_use:
+            self.recovering = bool(self.writes) and in_use != self._heard_new_turn
         self._in_use = in_use
         for command in rig.log[self._checked :]:
             match command:
                 case commands.RunTool(run, tool, _, key) if key:
                     self.check_write(run, tool.name)
+                case commands.Play(audio) if audio.startswith(ANSWER):
+                    session, _ = [(1, 0), *self.responses][int(audio[1:])]
+                    self.check_reply(session, "both sessions of a race are heard")
                 case commands.AddMessage(text=text) if text.startswith("[The caller pressed"):
                     self.recovering = False
                 case TurnRecord(text=text) if self.pin_keyed:
@@ -241,6 +302,8 @@ class World:
                 case commands.AddMessage(text=text) if "greet the caller with" in text:
                     assert not self.answer_was_heard, "a second greeting"
         self._checked = len(rig.log)
+        if rival := rig.call._model.rival:
+            self.racers = self.session, rival
         self.answer_was_heard |= ANSWER in rig.heard
         # Twilio's queue is what the caller is going to hear.
         queued = [play.audio for _, play in rig.queue if play.audio]
@@ -257,6 +320,14 @@ class World:
         kept_chars = sum(len(turn.text) for turn in dialogue.transcript.turns)
         assert kept_chars <= transcript.KEPT_CHARS + 3 * transcript.TURN_LIMIT_CHARS
         assert rig.call.phase is CallPhase.ENDED or rig.call.deadline > rig.now - 1e-6
+
+    def check_reply(self, session, complaint):
+        """The first session of a race to be heard or to run a tool is the only one that ever is."""
+        assert session not in self.losers, complaint
+        if session in self.racers:
+            self.losers |= set(self.racers) - {session}
+            self.wins[["session", "rival"][self.racers.index(session)]] += 1
+            self.racers = ()
 
     def check_write(self, run, name):
         assert not self.in_flight, "two writes at once"
@@ -310,25 +381,32 @@ WEIGHTS = {
     "wait": 5, "ready": 5, "respond": 5, "audio": 3, "done": 3, "speech": 3, "drop": 3, "tool": 2,
     "tool_returns": 2, "noise": 1, "half_ready": 1, "error": 1, "toggle": 1, "speech_stops": 1,
     "key": 1, "stream": 1, "end": 1, "fail": 2, "say_nothing": 2, "deaf": 2, "write": 5, "move": 2,
-    "order": 1,
+    "order": 1, "late": 3, "rival": 3, "both_reply": 3, "rival_repeats": 2,
 }  # fmt: skip
 STEPS = st.tuples(st.sampled_from(list(Counter(WEIGHTS).elements())), st.integers(0, 4))
 
 
-@settings(
-    max_examples=300,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(st.lists(STEPS, min_size=20, max_size=120), *[st.booleans()] * 4)
-def test_any_order_of_events_and_faults(steps, speaks_first, may_transfer, sessions_come, resets):
-    world = World(
-        speaks_first=speaks_first,
-        transfer_number="+12025550199" * may_transfer,
-        reset_after_seconds=20 if resets else 900,
+def test_any_order_of_events_and_faults():
+    wins = Counter()
+
+    @settings(
+        max_examples=300,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
     )
-    for action, choice in steps:
-        world.step(action, choice)
-    world.finish(sessions_come)
+    @given(st.lists(STEPS, min_size=20, max_size=120), *[st.booleans()] * 4)
+    def play(steps, speaks_first, may_transfer, sessions_come, resets):
+        world = World(
+            speaks_first=speaks_first,
+            transfer_number="+12025550199" * may_transfer,
+            reset_after_seconds=20 if resets else 900,
+        )
+        for action, choice in steps:
+            world.step(action, choice)
+        world.finish(sessions_come)
+        wins.update(world.wins)
+
+    play()
+    assert min(wins["session"], wins["rival"]) >= 30, f"too few races were reached: {wins}"
