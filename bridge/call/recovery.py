@@ -189,11 +189,11 @@ class Recovery:
         suspected = (
             self._wait_out_rate_limit(now) or self._lateness.suspected or self._deafness.suspected
         )
-        model.advance(now, dialogue.between_turns, suspected)
+        model.advance(now, model.has_candidate and dialogue.between_turns, suspected)
         self._handle_notices(now)
         if self.gave_up:
             return
-        if not self._prompt.playing:
+        if not (self._replay_buffer.live or self._prompt.playing):
             dialogue.open(now)
             # Replayed audio is examined at once, because the replay buffer will soon drop it.
             self._deafness.examine(now)

@@ -334,12 +334,8 @@ class Dialogue:
             return None
         if keys := self._keypad.take(now):
             self._pass_on_keys(responses, keys, now)
-        self.tools.advance(now)
-        if finished := self.tools.deliver(self.session):
-            self._pass_on_results(responses, finished, now)
-        is_busy = responses.caller_speaking or self.caller_keying
-        if (finished or self.tools.running_since is not None) and not is_busy:
-            self.wait.begin(now)
+        if self.tools.runs:
+            self._advance_tools(responses, now)
         self._caller_muted = self._caller_muted and not self.is_idle
         self.summariser.advance(now)
         if not responses.owed:
@@ -357,6 +353,14 @@ class Dialogue:
         by itself, so asking at once would then get two responses."""
         responses.request(now, AUTO_RESPONSE_SECONDS if has_speech else 0.0)
         responses.advance(now)
+
+    def _advance_tools(self, responses: Responses, now: float) -> None:
+        self.tools.advance(now)
+        if finished := self.tools.deliver(self.session):
+            self._pass_on_results(responses, finished, now)
+        is_busy = responses.caller_speaking or self.caller_keying
+        if (finished or self.tools.running_since is not None) and not is_busy:
+            self.wait.begin(now)
 
     def _pass_on_keys(self, responses: Responses, keys: str, now: float) -> None:
         self.transcript.keyed(keys, now)

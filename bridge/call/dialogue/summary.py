@@ -35,7 +35,7 @@ class Summariser:
         reads its own conversation.
         """
         turns = self._transcript.turns
-        if self.deadline is not None:
+        if self.deadline is not None or not turns or turns[-1].number <= self._asked_to:
             return
         fresh = list(takewhile(lambda turn: turn.number > self._asked_to, reversed(turns)))[::-1]
         if fresh and (len(fresh) >= new_turns or self._untranscribed(fresh)):

@@ -175,6 +175,10 @@ class ModelLeg:
         return None if self.session is None else self._reset.first_due_at
 
     @property
+    def has_candidate(self) -> bool:
+        return self._candidate is not None
+
+    @property
     def has_notices(self) -> bool:
         return bool(self._notices)
 

@@ -23,6 +23,7 @@ class Liveness:
         self._excluded_seconds = 0.0
         self._answered_ping_at = 0.0
         self._pong_seconds: deque[float] = deque(maxlen=30)
+        self._limit_seconds = quiet_seconds  # raised if pongs are slow
 
     @property
     def has_pongs(self) -> bool:
@@ -37,8 +38,7 @@ class Liveness:
         """
         if not self._pong_seconds:
             return None
-        limit = min(max(self._quiet_seconds, 3 * max(self._pong_seconds)), LONGEST_QUIET_SECONDS)
-        return self.last_sign_at + self._excluded_seconds + limit
+        return self.last_sign_at + self._excluded_seconds + self._limit_seconds
 
     def has_missed_a_ping(self, now: float) -> bool:
         """Whether the session looks frozen, although it may not count as stalled yet."""
@@ -56,6 +56,8 @@ class Liveness:
         if UNTIMED_PING < ping_sent_at <= now:
             self._pong_seconds.append(now - ping_sent_at)
             self._answered_ping_at = ping_sent_at
+            limit_seconds = max(self._quiet_seconds, 3 * max(self._pong_seconds))
+            self._limit_seconds = min(limit_seconds, LONGEST_QUIET_SECONDS)
 
     def forget_pongs(self) -> None:
         self._pong_seconds.clear()
