@@ -15,7 +15,7 @@ from bridge.call.dialogue.answers import Answers
 from bridge.call.dialogue.dialogue import Dialogue
 from bridge.call.dialogue.silences import Silences
 from bridge.call.dialogue.turn_end import TurnEnd
-from bridge.call.model import leg as model_leg
+from bridge.call.model import notices
 from bridge.call.model.candidate import Candidate, Stage
 from bridge.call.model.deafness import DeafnessDetector
 from bridge.call.model.lateness import LatenessDetector
@@ -64,14 +64,14 @@ class Recovery:
         self._answers = Answers(out, profile, dialogue, playback, hold_music, recorder)
         self._deafness = DeafnessDetector(profile, dialogue, model)
         self._lateness = LatenessDetector(dialogue, model.liveness, playback, hold_music)
-        self._races = Races(dialogue, model)
+        self._races = Races(out, dialogue, model)
         self._apology_seconds = len(prompts.apology) / BYTES_PER_SECOND
         self._turn_end = TurnEnd(profile, dialogue, recorder)
         self._silences = Silences(
             profile, prompts.filler, dialogue, playback, hold_music, self._deafness
         )
         # A session that was lost during the goodbye, and the position from which nobody listened.
-        self._lost_at_goodbye: tuple[model_leg.Lost, int] | None = None
+        self._lost_at_goodbye: tuple[notices.Lost, int] | None = None
         self._listen_at: float | None = None
         self._in_rate_limit_outage = False
         self._stream_was_lost = False  # the caller had no stream for part of this outage
@@ -287,7 +287,7 @@ class Recovery:
         model, dialogue = self._model, self._dialogue
         while notice := model.take_notice():
             match notice:
-                case model_leg.Lost() if self._only_goodbye_is_left:
+                case notices.Lost() if self._only_goodbye_is_left:
                     # The call is almost over, so there is nothing to recover.
                     if not self._ending.is_final:
                         self._lost_at_goodbye = notice, self._deafness.unchecked_from
@@ -295,15 +295,15 @@ class Recovery:
                     model.discard_notices()
                     dialogue.detach()
                     self._hold_music.stop_and_clear(now)
-                case model_leg.Lost(failure, since):
+                case notices.Lost(failure, since):
                     self._recorder.open_outage(Leg.MODEL, failure, since, now)
                     # If the call was to end, a tool is running whose result the caller needs.
                     self._ending.cancel_unless_final()
                     dialogue.detach()
                     self._hold_music.start_at(now + self._profile.hold_after_seconds)
-                case model_leg.Outrun(failure, since):
+                case notices.Outrun(failure, since):
                     self._recorder.open_outage(Leg.MODEL, failure, since, now)
-                case model_leg.Switched(session, planned):
+                case notices.Switched(session, planned):
                     if planned:
                         self._recorder.reset(None, now)
                     provider, seconds = str(session.provider), now - session.connected_at
@@ -313,11 +313,11 @@ class Recovery:
                         self._attach_rival(self._races.take(now), now)
                     else:
                         self._attach(session, now)
-                case model_leg.ResetBegan():
+                case notices.ResetBegan():
                     dialogue.summarise(now)
-                case model_leg.ResetFailed(failure):
+                case notices.ResetFailed(failure):
                     self._recorder.reset(failure, now)
-                case model_leg.GaveUp(failure):
+                case notices.GaveUp(failure):
                     self.gave_up = failure
 
     def _attach(self, session: Candidate, now: float) -> None:
@@ -343,7 +343,7 @@ class Recovery:
         if outage is None:
             return False
         is_quick = now - min(outage.detected_at, session.opened_at) < QUICK_REPLACEMENT_SECONDS
-        if self._stream_was_lost or not (is_quick and dialogue.owes_answer):
+        if self._stream_was_lost or not (is_quick and dialogue.briefing.caller_is_waiting):
             return True
         waited_seconds = max(now - outage.started_at, dialogue.wait.seconds(now))
         with_apology_seconds = waited_seconds + self._apology_seconds + REPLY_SECONDS
@@ -367,3 +367,4 @@ class Recovery:
                 # provider, by taking its slowest replies out of the figures.
                 dialogue.wait.time_reply_from(race.turn_ended_at)
             self._pass_on(event, now)
+        dialogue.advance(now)

@@ -1,21 +1,28 @@
 """What a new session has to be told about the call, and what the caller is still owed."""
 
+from bridge.call.audio.loudness import find_speech, has_sound
 from bridge.call.audio.replay_buffer import ReplayBuffer
-from bridge.call.commands import AddMessage
+from bridge.call.commands import AddMessage, AppendAudio, Command
 from bridge.call.dialogue import model_messages
 from bridge.call.dialogue.tools import Tools
 from bridge.call.dialogue.transcript import Transcript
-from bridge.call.profile import Profile
+from bridge.call.profile import BYTES_PER_SECOND, Profile
 
 
 class Briefing:
     """Carries the conversation over from one session to the next."""
 
     def __init__(
-        self, profile: Profile, transcript: Transcript, tools: Tools, replay_buffer: ReplayBuffer
+        self,
+        out: list[Command],
+        profile: Profile,
+        transcript: Transcript,
+        tools: Tools,
+        replay_buffer: ReplayBuffer,
     ) -> None:
         self.answer_owed = False  # the next session has to speak without waiting for a new turn
         self.answer_was_cut = False  # and it has to pick up an answer that broke off
+        self._out = out
         self._profile = profile
         self._transcript = transcript
         self._tools = tools
@@ -24,6 +31,20 @@ class Briefing:
     @property
     def greeting_owed(self) -> bool:
         return self._profile.speaks_first and not (self._transcript.begun or self._tools.runs)
+
+    @property
+    def caller_is_waiting(self) -> bool:
+        """Whether the next session will have something to say as soon as it hears the caller."""
+        buffer, owed = self._replay_buffer, self.greeting_owed or self.answer_owed
+        return owed or find_speech(buffer.between(*buffer.needed())) is not None
+
+    def asks_by_itself(self, replay: bytes) -> bool:
+        """Returns whether this audio will bring the reply that is owed, without a request."""
+        return has_sound(replay) and not self.greeting_owed
+
+    def replay(self, session: int, audio: bytes) -> None:
+        for start in range(0, len(audio), BYTES_PER_SECOND):
+            self._out.append(AppendAudio(session, audio[start : start + BYTES_PER_SECOND]))
 
     def owe_answer(self, was_cut: bool = False) -> None:
         self.answer_owed = True

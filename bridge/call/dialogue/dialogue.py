@@ -6,7 +6,7 @@ what the model says.
 
 from bridge.call import events
 from bridge.call.audio.hold_music import HoldMusic
-from bridge.call.audio.loudness import find_speech, has_sound
+from bridge.call.audio.loudness import has_sound
 from bridge.call.audio.playback import Playback, PlaybackState
 from bridge.call.audio.replay_buffer import Excerpt, ReplayBuffer
 from bridge.call.commands import AddMessage, AppendAudio, Command, DeleteItem, TruncateItem
@@ -16,22 +16,17 @@ from bridge.call.dialogue.caller_wait import CallerWait
 from bridge.call.dialogue.ending import Ending, EndReason
 from bridge.call.dialogue.keypad.entry import KeypadEntry
 from bridge.call.dialogue.keypad.masking import DigitMasker
-from bridge.call.dialogue.responses import AUTO_RESPONSE_SECONDS, Responses
+from bridge.call.dialogue.responses import Responses
 from bridge.call.dialogue.summary import Summariser
 from bridge.call.dialogue.tools import Run, Tools
 from bridge.call.dialogue.transcript import Transcript, Turn
 from bridge.call.model.rate_limit import RateLimit
 from bridge.call.model.reply_timer import NoReply, Patience
-from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
+from bridge.call.profile import BYTES_PER_MS, Profile
 from bridge.call.recorder import Recorder
 from bridge.records import MomentKind, ToolResult, Wait
 
 _TRANSCRIPTIONS = (events.SpeechTranscribed, events.TranscriptionFailed)
-# What a rival is told if the session in use chose to end the call, but has not said so.
-_LAST_WORDS: dict[EndReason | None, str] = {
-    EndReason.END: model_messages.SAY_GOODBYE,
-    EndReason.TRANSFER: model_messages.ANNOUNCE_TRANSFER,
-}
 
 
 class Dialogue:
@@ -56,7 +51,7 @@ class Dialogue:
         self.transcript = Transcript(recorder, self.masker.mask)
         self.tools = Tools(out, profile, recorder)
         self.summariser = Summariser(out, self.transcript, self.tools)
-        self.briefing = Briefing(profile, self.transcript, self.tools, self.replay_buffer)
+        self.briefing = Briefing(out, profile, self.transcript, self.tools, self.replay_buffer)
         self.rate_limit = RateLimit(profile.retry_for_seconds)
         self.patience = Patience(profile.reply_within_seconds)
         self.wait = CallerWait(profile, self.transcript, self.replay_buffer, recorder)
@@ -129,13 +124,6 @@ class Dialogue:
         """Whether the caller is waiting for the greeting, or to hear a tool's result."""
         return self.briefing.greeting_owed or self._result_unspoken
 
-    @property
-    def owes_answer(self) -> bool:
-        """Whether the next session will have something to say as soon as it hears the caller."""
-        briefing, buffer = self.briefing, self.replay_buffer
-        owed = briefing.greeting_owed or briefing.answer_owed
-        return owed or find_speech(buffer.between(*buffer.needed())) is not None
-
     def caller_wait(self, now: float) -> tuple[Wait, float] | None:
         """Returns what the caller is waiting for and how long they have waited, if they are."""
         if self.briefing.greeting_owed:
@@ -149,23 +137,6 @@ class Dialogue:
 
     # Changes of session
 
-    def brief_rival(self, rival: int) -> tuple[AddMessage | None, Excerpt]:
-        """Sends a rival its briefing and the audio that awaits an answer, and returns both."""
-        briefing, excerpt = self.briefing.message(rival), self.replay_buffer.needed()
-        self._out += [briefing] if briefing else []
-        self._replay(rival, self.replay_buffer.between(*excerpt))
-        return briefing, excerpt
-
-    def ask_rival(self, rival: int, given: Excerpt, now: float) -> Responses:
-        """Asks a briefed rival for the reply that the session in use owes."""
-        assert self.responses is not None
-        responses = self._new_responses(rival, may_speak_unasked=True)
-        if instruction := _LAST_WORDS.get(self.ending.reason) or self.responses.instruction:
-            self._out.append(AddMessage(rival, "system", instruction))
-            responses.follow_up(now, instruction)
-        self._ask(responses, self._will_respond_to(self.replay_buffer.between(*given)), now)
-        return responses
-
     def attach(
         self, session: int, apologised: bool, briefed: bool, responses: Responses | None = None
     ) -> None:
@@ -173,7 +144,13 @@ class Dialogue:
         rival that was asked for a reply brings its `responses`."""
         # A replacement session that speaks unasked is most likely saying hello again.
         is_first = not (self.session or self.transcript.begun)
-        self.responses = responses or self._new_responses(session, may_speak_unasked=is_first)
+        self.responses = responses or Responses(
+            self._out,
+            session,
+            self.patience,
+            may_speak_unasked=is_first,
+            rate_limit=self.rate_limit,
+        )
         self.session = session
         if self.tools.deliver(session):
             self.briefing.owe_answer()
@@ -189,10 +166,10 @@ class Dialogue:
         self.caller_active_at = self.caller_active_at or now
         replay = self.replay_buffer.resume(now, given)
         if briefing.greeting_owed or briefing.answer_owed:
-            self._ask(self.responses, given is not None or self._will_respond_to(replay), now)
+            self.responses.request_first(given is not None or briefing.asks_by_itself(replay), now)
             self.wait.begin(now)
         briefing.answer_requested()
-        self._replay(self.session, replay)
+        briefing.replay(self.session, replay)
         self.advance(now)
 
     def detach(self) -> None:
@@ -342,18 +319,6 @@ class Dialogue:
             self.summariser.ask(self.session, now)
         return responses.advance(now)
 
-    def _new_responses(self, session: int, may_speak_unasked: bool) -> Responses:
-        return Responses(self._out, session, self.patience, may_speak_unasked, self.rate_limit)
-
-    def _will_respond_to(self, replay: bytes) -> bool:
-        return has_sound(replay) and not self.briefing.greeting_owed
-
-    def _ask(self, responses: Responses, has_speech: bool, now: float) -> None:
-        """Asks a new session for the reply that is owed. The provider responds to replayed speech
-        by itself, so asking at once would then get two responses."""
-        responses.request(now, AUTO_RESPONSE_SECONDS if has_speech else 0.0)
-        responses.advance(now)
-
     def _advance_tools(self, responses: Responses, now: float) -> None:
         self.tools.advance(now)
         if finished := self.tools.deliver(self.session):
@@ -382,10 +347,6 @@ class Dialogue:
         if is_new and self.ending.reason is EndReason.END:
             self.ending.cancel()  # the model chose to hang up before it knew the result
             self.inform(model_messages.NOT_ENDED_YET)
-
-    def _replay(self, session: int, audio: bytes) -> None:
-        for start in range(0, len(audio), BYTES_PER_SECOND):
-            self._out.append(AppendAudio(session, audio[start : start + BYTES_PER_SECOND]))
 
     def _caller_interrupted(self, now: float) -> None:
         self.caller_active_at = now

@@ -174,6 +174,12 @@ class Responses:
         self._ask_at, self._empty_at = now + after_seconds, None
         self._timer.start(now)
 
+    def request_first(self, replays_speech: bool, now: float) -> None:
+        """Asks a new session for the reply that is owed. The provider responds to replayed speech
+        by itself, so asking at once would then get two responses."""
+        self.request(now, AUTO_RESPONSE_SECONDS if replays_speech else 0.0)
+        self.advance(now)
+
     def follow_up(self, now: float, instruction: str = "") -> None:
         """Requests a response to something that we have just added to the conversation. If that is
         an `instruction` to say something, the model may not call a tool instead.

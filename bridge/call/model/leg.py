@@ -17,6 +17,15 @@ from bridge.call.commands import CancelResponse, CloseSession, Command, OpenSess
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.candidate import Candidate, Stage
 from bridge.call.model.liveness import Liveness
+from bridge.call.model.notices import (
+    GaveUp,
+    Lost,
+    Notice,
+    Outrun,
+    ResetBegan,
+    ResetFailed,
+    Switched,
+)
 from bridge.call.model.provider_choice import ProviderChoice
 from bridge.call.model.provider_health import ProviderHealth
 from bridge.call.model.reset import ResetPlan
@@ -76,53 +85,6 @@ class _Loser:
     close_at: float
 
 
-# The notices that the leg gives
-
-
-@dataclass(frozen=True, slots=True)
-class Lost:
-    """The session in use has failed, or a session that the call was waiting for has."""
-
-    failure: Failure
-    since: float
-
-
-@dataclass(frozen=True, slots=True)
-class Outrun:
-    """A rival has replied before the session in use, and is about to replace it."""
-
-    failure: Failure
-    since: float
-
-
-@dataclass(frozen=True, slots=True)
-class Switched:
-    """A candidate has become the session in use."""
-
-    session: Candidate
-    planned: bool  # by a reset
-
-
-@dataclass(frozen=True, slots=True)
-class ResetBegan:
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class ResetFailed:
-    failure: Failure
-
-
-@dataclass(frozen=True, slots=True)
-class GaveUp:
-    """The time or the providers have run out, and the leg has stopped."""
-
-    failure: Failure
-
-
-Notice = Lost | Outrun | Switched | ResetBegan | ResetFailed | GaveUp
-
-
 class ModelLeg:
     def __init__(
         self,
@@ -157,7 +119,8 @@ class ModelLeg:
             return [reset.due_at, liveness.ping_at, liveness.stalls_at]
         if self.state is ModelLegState.OFF:
             return []
-        times = [self._candidate and self._candidate.deadline, self._loser and self._loser.close_at]
+        candidate, loser = self._candidate, self._loser
+        times = [candidate.deadline if candidate else None, loser.close_at if loser else None]
         if self.state is ModelLegState.OPENING:
             return [*times, self._retries.next_at, self._retries.give_up_at]
         times += [self._next_rival_at, reset.due_at, reset.forced_at]

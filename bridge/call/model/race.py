@@ -12,8 +12,10 @@ from enum import Enum, auto
 from bridge import causes
 from bridge.call import events
 from bridge.call.audio.replay_buffer import Excerpt
-from bridge.call.commands import AddMessage
+from bridge.call.commands import AddMessage, Command
+from bridge.call.dialogue import model_messages
 from bridge.call.dialogue.dialogue import Dialogue
+from bridge.call.dialogue.ending import EndReason
 from bridge.call.dialogue.responses import Responses
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.leg import ModelLeg, Proof, SuspectedFault
@@ -21,6 +23,11 @@ from bridge.call.profile import WAIT_FOR_USER
 
 # How long a rival has to report the caller's speech, or to begin the reply that it is asked for.
 RACE_SECONDS = 2.5
+# What a rival is told if the session in use chose to end the call, but has not said so.
+_LAST_WORDS: dict[EndReason | None, str] = {
+    EndReason.END: model_messages.SAY_GOODBYE,
+    EndReason.TRANSFER: model_messages.ANNOUNCE_TRANSFER,
+}
 
 
 class RaceResult(Enum):
@@ -94,8 +101,9 @@ class Race:
 class Races:
     """Starts, follows and ends a call's races, of which there is one at a time."""
 
-    def __init__(self, dialogue: Dialogue, model: ModelLeg) -> None:
+    def __init__(self, out: list[Command], dialogue: Dialogue, model: ModelLeg) -> None:
         self.current: Race | None = None
+        self._out = out
         self._dialogue = dialogue
         self._patience = dialogue.patience
         self._model = model
@@ -127,13 +135,28 @@ class Races:
         return race
 
     def _start(self, rival: int, fault: SuspectedFault, now: float) -> Race:
+        """Sends a rival its briefing and the audio that awaits an answer."""
+        dialogue, buffer = self._dialogue, self._dialogue.replay_buffer
+        briefing, excerpt = dialogue.briefing.message(rival), buffer.needed()
+        audio = buffer.between(*excerpt)
+        self._out += [briefing] if briefing else []
+        dialogue.briefing.replay(rival, audio)
+        responses = self._ask(rival, audio, now) if fault.needs_reply else None
+        return Race(rival, fault, briefing, excerpt, now, dialogue.wait.turn_ended_at, responses)
+
+    def _ask(self, rival: int, audio: bytes, now: float) -> Responses:
+        """Asks a briefed rival for the reply that the session in use owes."""
         dialogue = self._dialogue
-        briefing, excerpt = dialogue.brief_rival(rival)
-        race = Race(rival, fault, briefing, excerpt, now, dialogue.wait.turn_ended_at)
-        if fault.needs_reply:
-            self._patience.note_rival()
-            race.responses = dialogue.ask_rival(rival, excerpt, now)
-        return race
+        assert dialogue.responses is not None
+        self._patience.note_rival()
+        responses = Responses(
+            self._out, rival, self._patience, may_speak_unasked=True, rate_limit=dialogue.rate_limit
+        )
+        if instruction := _LAST_WORDS.get(dialogue.ending.reason) or dialogue.responses.instruction:
+            self._out.append(AddMessage(rival, "system", instruction))
+            responses.follow_up(now, instruction)
+        responses.request_first(dialogue.briefing.asks_by_itself(audio), now)
+        return responses
 
     def _await_reply(self, race: Race, responses: Responses, now: float) -> None:
         """Drops a rival that has not replied either, or asks it to reply if that is due."""

@@ -129,7 +129,12 @@ def test_stall_after_a_tools_result_is_raced_with_that_result(repeats):
     assert "Reference R1" in rig.context
     assert rig.sent(commands.CreateResponse)[-1] == commands.CreateResponse(2)
     if repeats:
-        calls(rig, 2)
+        called = events.ToolCalled(
+            response := begins(rig, 2), "again", "book_table", '{"people":2}'
+        )
+        rig.provider(called)
+        assert rig.sent(commands.ToolOutput)[-1] == commands.ToolOutput(2, "again", "Reference R1")
+        rig.provider(events.ResponseDone(response))
     rig.answer(1)
     rig.wait(2)
     assert (len(rig.sent(commands.RunTool)), rig.open, rig.sounds[-1]) == (1, {2}, "answer")
