@@ -13,6 +13,7 @@ from bridge.call.audio import loudness
 from bridge.call.dialogue.dialogue import Dialogue
 from bridge.call.events import Failure
 from bridge.call.model.leg import ModelLeg, Proof, SuspectedFault
+from bridge.call.model.liveness import UNSEEN_STALL_SECONDS
 from bridge.call.model.race import Race
 from bridge.call.profile import BYTES_PER_MS, BYTES_PER_SECOND, Profile
 
@@ -126,7 +127,7 @@ class DeafnessDetector:
         ignored_bytes = REPORT_LAG_BYTES if mid_turn else buffer.end - position
         since = now - ignored_bytes / BYTES_PER_SECOND
         self._unreported = _UnreportedSound(since, max(now, buffer.settled_at), mid_turn)
-        self.deadline = self._unreported.noticed_at + LONGEST_SUSPICION_SECONDS
+        self.deadline = self._unreported.noticed_at + UNSEEN_STALL_SECONDS
 
     def _judge(self, sound: _UnreportedSound, race: Race | None, now: float) -> None:
         if sound.mid_turn and self._dialogue.is_responding:
@@ -139,6 +140,8 @@ class DeafnessDetector:
         self.deadline = race.ends_at if race else sound.noticed_at + LONGEST_SUSPICION_SECONDS
         if now >= self.deadline:
             self._back_off(race, now)
+        elif not self.suspected and now < sound.noticed_at + UNSEEN_STALL_SECONDS:
+            self.deadline = sound.noticed_at + UNSEEN_STALL_SECONDS  # in case no pong ever comes
 
     def _back_off(self, race: Race | None, now: float) -> None:
         """Concludes that the sound was noise, and ignores sound of that level for a while."""

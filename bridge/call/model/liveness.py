@@ -46,7 +46,7 @@ class Liveness:
 
     def has_caught_up_with(self, at: float, now: float) -> bool:
         """Whether the session has received all that was sent to it before `at`."""
-        return (self._answered_ping_at if self.has_pongs else now - UNSEEN_STALL_SECONDS) >= at
+        return self._answered_ping_at >= at if self.has_pongs else now >= at + UNSEEN_STALL_SECONDS
 
     def note_sign_of_life(self, now: float) -> None:
         self.last_sign_at = now
