@@ -18,6 +18,7 @@ import asyncio
 import os
 import platform
 import signal
+import socket
 import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
@@ -32,14 +33,7 @@ from benchmarks import peers
 from benchmarks.bench import CONFIGURE_SECONDS, CONNECT_SECONDS
 from benchmarks.tables import print_head, print_row
 from simulator import Answer, Realtime, Twilio, ulaw, until
-from tests.end_to_end.product import (
-    ACCOUNT_SID,
-    API_KEY,
-    AUTH_TOKEN,
-    Product,
-    free_port,
-    signal_all,
-)
+from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, signal_all
 
 BRIDGES = {
     "steadyline": "Steadyline",
@@ -140,7 +134,12 @@ class Rig:
 
     def __init__(self, name, stack):
         self.name, self.stack = name, stack
-        self.port = free_port()
+        # A bridge takes seconds to start. Until it listens, a bound socket keeps the kernel from
+        # giving its port to another rig.
+        holder = stack.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        self.port = holder.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
 
     async def start(self, server):
