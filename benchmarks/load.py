@@ -193,7 +193,7 @@ class Caller(WSListener):
 class Session(WSListener):
     def __init__(self, load):
         self.load = load
-        self.tasks = set()
+        self.tasks, self.busy = set(), asyncio.Lock()
         config = settings.defaults(load.behaviour.models[0], int(time.time() + 3600))
         self.model = Model(load.behaviour, config, self.emit, self.spawn)
 
@@ -226,7 +226,7 @@ class Session(WSListener):
             if event["type"] == "input_audio_buffer.append":
                 self.hear(a2b_base64(event["audio"]))
             else:
-                self.spawn(self.handle(event))
+                self.spawn(self._handle_in_turn(event))
 
     def hear(self, audio):
         load = self.load
@@ -236,6 +236,11 @@ class Session(WSListener):
                 if not bits.strip(b"01") and (left_at := load.left_at.pop(int(bits, 2), None)):
                     load.delays.append(time.monotonic() - left_at)
         self.model.hear(audio)
+
+    async def _handle_in_turn(self, event):
+        """Keeps events in order, so that a response has the configuration sent just before it."""
+        async with self.busy:
+            await self.handle(event)
 
     async def handle(self, event):
         try:
