@@ -40,6 +40,7 @@ from tests.certificates import self_signed
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
 
 CALLS = 300
+RING_SECONDS = 20
 TALK_SECONDS = 12  # Even the last call to arrive has had two turns by then.
 # A drop is watched for this long, and the next one comes `TARGET_SECONDS` later. By then the new
 # sessions count as stable, so it is retried without a backoff.
@@ -91,6 +92,13 @@ class FailingLoad(Load):
             refusal = WSUpgradeResponse.create_error_response(HTTPStatus.SERVICE_UNAVAILABLE)
             return WSUpgradeResponseWithListener(refusal, None)
         return SlowSession(self)
+
+    async def fill(self, calls, origin):
+        """Places the calls. Those that a node turns away for its load ring again for a while."""
+        give_up_at = time.monotonic() + RING_SECONDS
+        while len(self.callers) < calls and time.monotonic() < give_up_at:
+            await self.grow_to(calls, origin, CALL_GAP_SECONDS)
+        self.turned_away = calls - len(self.callers)
 
     def drop(self, clean):
         """Ends every session, the spares too."""
@@ -158,7 +166,7 @@ async def busy_node(calls, server, with_tls, curve, core):
                 await product.start("up", f"--server={server}", port=(port := free_port()))
                 make_way(product.child("worker"))
                 usage.pin(product.child("web"), core)
-                await load.grow_to(calls, f"http://127.0.0.1:{port}", CALL_GAP_SECONDS)
+                await load.fill(calls, f"http://127.0.0.1:{port}")
                 await asyncio.sleep(TALK_SECONDS)
                 yield load, product, usage.family(product.child("web"))
             finally:
@@ -177,7 +185,7 @@ def count_levels(log):
 
 async def drop(name, load, product, node, clean):
     """Drops every session, and prints a row. Returns whether the targets were met."""
-    calls, logged = len(load.callers) + load.turned_away, len(product.output)
+    calls, logged = len(load.callers), len(product.output)
     load.begin_measuring()
     load.measuring, cpu_before, speech_before = True, cpu_seconds(node), load.count_speech_sent()
     await asyncio.sleep(TARGET_SECONDS)
@@ -192,9 +200,10 @@ async def drop(name, load, product, node, clean):
     waits = [at - dropped_at for at in load.restored_at] or [float("inf")]
     speech_lost = speech_sent - load.speech_heard
     in_time = len(load.restored_at) == calls and max(waits) <= TARGET_SECONDS
+    shortfall = f", {load.turned_away} never admitted MISSED" if load.turned_away else ""
     print_row(
         name,
-        f"{len(load.restored_at)} of {calls}",
+        f"{len(load.restored_at)} of {calls}" + shortfall,
         f"{statistics.median(waits):.2f} s",
         f"{max(waits):.2f} s{' MISSED' * (not in_time)}",
         load.attempts,
@@ -206,7 +215,7 @@ async def drop(name, load, product, node, clean):
         f"{1000 * max(load.lateness):.0f} ms",
         *count_levels(product.output[logged:]),
     )
-    return in_time and not speech_lost
+    return in_time and not (speech_lost or shortfall)
 
 
 async def stay_down(load, product, node):
