@@ -25,16 +25,16 @@ import psutil
 import uvloop
 from picows import ws_connect
 
+from benchmarks import usage
 from benchmarks.cost import make_way
 from benchmarks.load import Caller, Load
 from simulator import sign
 from simulator.phone.stream import new_sid
-from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
+from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, family, free_port
 
-OFFERED, TARGET_MS = 360, 20
-RAMP_SECONDS, BURST_SECONDS, MEASURE_SECONDS, REST_SECONDS = 18, 1, 8, 4
-# The spinning processes beside one node, and beside two, which also share the core.
-SPINNERS = {1: 2, 2: 3}
+OFFERED, TARGET_MS = 400, 20
+RAMP_SECONDS, BURST_SECONDS, MEASURE_SECONDS, REST_SECONDS = 20, 1, 8, 4
+SPINNERS = 2
 SPIN = "import time\nend = time.monotonic() + 170\nwhile time.monotonic() < end: pass"
 
 
@@ -116,10 +116,6 @@ class Rush(Load):
         return url.replace(self.public_host, next(self._hosts[url.partition(":")[0]]), 1)
 
 
-def family(process):
-    return [process, *process.children(recursive=True)]
-
-
 @contextmanager
 def spinning(core):
     # Linux may share a core among sessions, so this process has its own, as each node does.
@@ -151,12 +147,11 @@ async def deployment(load, nodes, spinners, core):
             make_way(product.child("worker"))
             more = [await product.start_node("daphne", port) for port in ports[1:]]
             mains = [product.child("web"), *(psutil.Process(node.pid) for node in more)]
-            processes = [each for main in mains for each in family(main)]
-            for thread in (thread for each in processes for thread in each.threads()):
-                os.sched_setaffinity(thread.id, [core])
+            for main in mains:
+                usage.pin(main, core)
             for _ in range(spinners):
                 stack.enter_context(spinning(core))
-            yield product, processes
+            yield product, [each for main in mains for each in family(main)]
         finally:
             stack.close()
             await product.stop()
@@ -213,10 +208,9 @@ async def measure(node_counts, spinners):
     met = []
     async with Rush(ACCOUNT_SID, AUTH_TOKEN, API_KEY).serving() as load:
         for nodes in node_counts:
-            beside = SPINNERS[nodes] if spinners is None else spinners
-            async with deployment(load, nodes, beside, first) as (product, processes):
+            async with deployment(load, nodes, spinners, first) as (product, processes):
                 for seconds in (BURST_SECONDS, RAMP_SECONDS):
-                    name = f"{nodes} node{'s' * (nodes > 1)}, {beside} spinners, in {seconds} s"
+                    name = f"{nodes} node{'s' * (nodes > 1)}, {spinners} spinners, in {seconds} s"
                     met.append(await rush(load, processes, name, seconds))
                 await product.api_until("/api/incidents", lambda of: "node_overloaded" in str(of))
     return all(met)
@@ -224,8 +218,10 @@ async def measure(node_counts, spinners):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, choices=SPINNERS, help="only this many nodes")
-    parser.add_argument("--spinners", type=int, help="how many processes spin on the nodes' core")
+    parser.add_argument("--nodes", type=int, choices=(1, 2), help="only this many nodes")
+    parser.add_argument(
+        "--spinners", type=int, default=SPINNERS, help="how many processes spin on the nodes' core"
+    )
     options = parser.parse_args()
-    counts = [options.nodes] if options.nodes else list(SPINNERS)
+    counts = [options.nodes] if options.nodes else [1, 2]
     sys.exit(not uvloop.run(measure(counts, options.spinners)))

@@ -36,8 +36,6 @@ ROOM_AFTER_SECONDS = 3.0
 FULL_AFTER_SECONDS = 6.0
 LATE_AFTER_SECONDS = 10.0
 
-# A call's full cost shows once it is this old, because its session has to open first.
-SETTLE_SECONDS = 1.5
 # Setting a call up costs about as much as carrying it for this long.
 SET_UP_SECONDS = 2.0
 # Room that has been seen counts for this long, unless the load reaches 1.
@@ -94,12 +92,12 @@ class Estimator:
         self.is_late = measurement.calls > 0 and self._stays_late()
 
     def _find_limit(self, calls: int) -> float:
-        """Scales the settled calls up to a load of 1, and takes the best recent result.
+        """Scales the calls up to a load of 1, and takes the best recent result.
 
-        Each result errs low. The calls that have just begun are not counted, though their cost is,
-        and each call costs less as their number grows, because one wake-up serves several.
+        Each result errs low. Calls that have just begun are not counted, though the cost of setting
+        them up is. And each call costs less as their number grows, because one wake-up serves many.
         """
-        settled = min(each.calls for each in self._last(SETTLE_SECONDS + MEASURE_SECONDS))
+        settled = min(each.calls for each in self._last(PRESENT_SECONDS))
         load = self._load_over(PRESENT_SECONDS)
         self._capacities.append(settled / max(load, 0.01))
         return max(self._capacities) if load < 1 else calls / load

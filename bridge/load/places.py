@@ -33,6 +33,7 @@ class Places:
         self._peer_has_room = peer_has_room
         self._kept_until: dict[str, float] = {}  # by sid
         self._queue = asyncio.Lock()
+        self.waiting = 0  # The webhooks in the queue.
         self._next_at = 0.0
 
     async def wait_for_turn(self, sid: str, seconds: float) -> bool:
@@ -40,12 +41,15 @@ class Places:
 
         A place is then kept for the call, unless the node is full.
         """
+        self.waiting += 1
         try:
             async with asyncio.timeout(seconds), self._queue:
                 while pause_seconds := self._take_turn(sid):  # noqa: ASYNC110
                     await asyncio.sleep(pause_seconds)
         except TimeoutError:
             return False
+        finally:
+            self.waiting -= 1
         return True
 
     async def wait_for_stream(self, sid: str, seconds: float) -> None:

@@ -5,6 +5,7 @@ Each `reason_to_…` method returns a cause from `bridge.causes`, or an empty st
 
 import time
 from enum import Enum, auto
+from random import SystemRandom
 
 from bridge import causes
 from bridge.agents.cache import AgentCache
@@ -26,7 +27,11 @@ MAX_FAILED_OFFERS = 4
 NEW_CALL_SECONDS = 15.0
 # A webhook or a stream waits this long for a place. After 4 s, a proxy may give up on the node.
 WAIT_SECONDS = 3.0
-# No wait begins that could last until the call is this old. That allows three at the webhook.
+# In a queue this long, each call's first wait is cut to a random length. Otherwise a burst of
+# webhooks would be repeated as a burst, and delay the audio each time.
+LONG_QUEUE = 25
+SHORTEST_WAIT_SECONDS = 0.5
+# No wait begins that could last until the call is this old.
 LONGEST_WAIT_SECONDS = 11.5
 
 
@@ -102,7 +107,11 @@ class Admission:
         profile = self._agent_cache.profile_for(identity)
         if self._reason_to_refuse_agents_calls(profile) or not self._has_to_wait(identity.sid):
             return True
-        return await self._places.wait_for_turn(identity.sid, WAIT_SECONDS)
+        seconds = WAIT_SECONDS
+        is_first_wait = time.time() < identity.started_at + SHORTEST_WAIT_SECONDS
+        if is_first_wait and self._places.waiting >= LONG_QUEUE:
+            seconds = SystemRandom().uniform(SHORTEST_WAIT_SECONDS, WAIT_SECONDS)
+        return await self._places.wait_for_turn(identity.sid, seconds)
 
     def may_wait_longer(self, identity: Identity) -> bool:
         return time.time() + WAIT_SECONDS < identity.started_at + LONGEST_WAIT_SECONDS

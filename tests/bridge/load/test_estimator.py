@@ -28,7 +28,7 @@ def test_limit_leaves_headroom_and_counts_time_spent_waiting_for_a_core(estimato
 
 def test_calls_that_have_only_just_begun_are_no_evidence_of_room(estimator):
     run(estimator, 2, calls=50, cpu=0.25)
-    run(estimator, 1.5, calls=150, cpu=0.25)
+    run(estimator, 0.75, calls=150, cpu=0.25)
     assert estimator.limit == pytest.approx(170)
 
 

@@ -11,7 +11,7 @@ from bridge.conditions import Kind
 from bridge.load import estimator
 from bridge.load.estimator import Measurement
 from bridge.records import CallRecord
-from bridge.runtime.decisions import OfferStream
+from bridge.runtime.decisions import AskAgain, OfferStream
 from bridge.testcalls import sandbox
 from simulator import until
 from tests.bridge.call.rig import PROFILE
@@ -123,6 +123,17 @@ async def test_caller_who_gives_up_before_any_place_comes_free_is_recorded(bridg
     bridge.router.hung_up("CA1")
     await answering
     assert [(each.id, each.cause) for each in bridge.records] == [("CA1", "node_overloaded")]
+
+
+async def test_burst_of_webhooks_is_not_repeated_as_a_burst(bridge):
+    async def ring(number):
+        decision = await bridge.router.answer(Identity(f"CA{number}", "", "", time.time()))
+        assert isinstance(decision, AskAgain)
+        return round(time.monotonic() - began_at)
+
+    measure(bridge.nodes[0], 1, busy=1)
+    began_at = time.monotonic()
+    assert {1, 2, 3} <= set(await asyncio.gather(*map(ring, range(100))))
 
 
 async def test_repeated_webhook_that_waits_beside_the_first_opens_one_call(bridge):
