@@ -9,7 +9,7 @@ import math
 from collections import deque
 from dataclasses import dataclass
 from itertools import islice
-from statistics import median_low
+from statistics import fmean, median_low
 
 MEASURE_SECONDS = 0.25
 
@@ -38,6 +38,9 @@ LATE_AFTER_SECONDS = 10.0
 
 # Setting a call up costs about as much as carrying it for this long.
 SET_UP_SECONDS = 2.0
+# The webhooks of a burst can cost more than the first calls do, and hide how little those cost. So
+# the loop's spare time is assumed to be worth at least this many calls to a whole core.
+FEWEST_ON_A_CORE = 200
 # Room that has been seen counts for this long, unless the load reaches 1.
 ROOM_SEEN_SECONDS = 3.0
 
@@ -62,6 +65,11 @@ class Measurement:
         pressure = max(self.busy / MOST_BUSY, self.lateness_seconds / MOST_LATENESS_SECONDS)
         return min(pressure, self.cpu / LEAST_CPU)
 
+    @property
+    def share_of_core(self) -> float:
+        """The share of a core that the loop got when it wanted one."""
+        return self.cpu / self.busy if self.busy else 1.0
+
 
 class Estimator:
     def __init__(self) -> None:
@@ -75,8 +83,8 @@ class Estimator:
     @property
     def calls_per_second(self) -> float:
         """How fast new calls can be set up in the time that the loop last had to spare."""
-        spare = max(1 - self._newest_first[0].load, 0.0) if self._newest_first else 1.0
-        return spare * self.limit / SET_UP_SECONDS
+        latest = [each.load for each in self._last(2 * MEASURE_SECONDS)] or [0.0]
+        return max(1 - fmean(latest), 0.01) * self.limit / SET_UP_SECONDS
 
     @property
     def lateness_seconds(self) -> float:
@@ -100,7 +108,12 @@ class Estimator:
         settled = min(each.calls for each in self._last(PRESENT_SECONDS))
         load = self._load_over(PRESENT_SECONDS)
         self._capacities.append(settled / max(load, 0.01))
-        return max(self._capacities) if load < 1 else calls / load
+        if max(load, self._newest_first[0].load) >= 1:
+            return calls
+        if settled >= FEWEST_CALLS:
+            share = median_low([each.share_of_core for each in self._last(PRESENT_SECONDS)])
+            return max(*self._capacities, settled + (1 - load) * share * FEWEST_ON_A_CORE)
+        return max(self._capacities)
 
     def _stays_loaded(self, load: float) -> bool:
         if self.is_full:

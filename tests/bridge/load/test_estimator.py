@@ -27,9 +27,17 @@ def test_limit_leaves_headroom_and_counts_time_spent_waiting_for_a_core(estimato
 
 
 def test_calls_that_have_only_just_begun_are_no_evidence_of_room(estimator):
-    run(estimator, 2, calls=50, cpu=0.25)
+    run(estimator, 2, calls=75, cpu=0.25)
     run(estimator, 0.75, calls=150, cpu=0.25)
-    assert estimator.limit == pytest.approx(170)
+    assert estimator.limit == pytest.approx(255)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "busy", "limit"), [(0.4, 0.4, 136), (0.2, 0.6, 50), (0.8, 0.8, 42)]
+)
+def test_spare_time_beside_a_few_calls_and_many_webhooks_is_room(estimator, cpu, busy, limit):
+    run(estimator, 2, calls=30, cpu=cpu, busy=busy)
+    assert round(estimator.limit) == limit
 
 
 def test_idle_node_vouches_only_for_a_few_calls(estimator):
