@@ -280,12 +280,13 @@ def judge_cpu(found):
 def judge_the_rest(found):
     """Prints the targets other than CPU beside Node's. Returns whether one was missed."""
     few, many, most = (found["daphne", False, n][0] for n in (FEW_CALLS, COMPARED[-1], MOST_CALLS))
-    there = f"at {most.offered} calls"
+    refused = most.turned_away + most.dropped
+    there = f"at {most.offered - refused} calls"
     rows = (
         ("CPU ÷ Pipecat's", few.cpu_ms / found["pipecat", False, FEW_CALLS][0].cpu_ms, 0.2),
         (f"CPU a call, at {many.offered} calls ÷ at {few.offered}", many.cpu_ms / few.cpu_ms, 1),
         ("Memory a call, KB", (many.memory_kb - few.memory_kb) / (many.offered - few.offered), 400),
-        (f"Calls turned away or dropped {there}", most.turned_away + most.dropped, 0),
+        (f"Calls turned away or dropped, of {most.offered}", refused, 0),
         (f"Added delay p99 {there}, ms", most.p99_ms or float("inf"), LATE_MS),
         (f"Frames lost {there}", most.frames_lost, 0),
         (f"Share of the time unanswered {there}", 1 - most.heard, 0.55),
@@ -295,10 +296,11 @@ def judge_the_rest(found):
     print_head("Steadyline, daphne", "Measured", "Target")
     for title, value, target in rows:
         print_row(title, f"{value:.4g}", f"≤ {target:g}{' MISSED' * (value > target)}")
+    print(
+        f"\nThe load offered {most.offered} calls, and the node carried {most.offered - refused}."
+    )
     if most.offered < MOST_CALLS:
-        print(f"\nThe load could not offer {MOST_CALLS} calls on time, so it offered fewer.")
-    else:
-        print(f"\nThe load offered all {MOST_CALLS} calls on time.")
+        print(f"The load itself could not keep {MOST_CALLS} calls on time.")
     return any(value > target for _, value, target in rows)
 
 
