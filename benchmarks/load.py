@@ -198,6 +198,8 @@ class Session(WSListener):
         self.model = Model(load.behaviour, config, self.emit, self.spawn)
 
     def emit(self, event):
+        if self.transport.underlying_transport.is_closing():
+            return
         if self.load.measuring and event["type"] == "response.output_audio.delta":
             # The simulator's watermark makes each piece unlike any other.
             self.load.answer_left_at[event["delta"]] = time.monotonic()
