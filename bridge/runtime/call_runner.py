@@ -268,7 +268,10 @@ class CallRunner:
         match record:
             # The detail is not logged, because the provider's text may quote the conversation.
             case OutageRecord(leg=leg, cause=cause, result=result) if record.ended_at:
-                self._log(logging.INFO, "%s leg outage (%r): %s", leg, cause, result)
+                seconds = record.ended_at - record.started_at
+                self._log(
+                    logging.INFO, "%s leg outage (%r): %s after %.1f s", leg, cause, result, seconds
+                )
             case CallRecord(outcome=Outcome.LOST, cause=cause):
                 self._log(logging.WARNING, "was lost (%s)", cause)
             case ToolRecord(result=ToolResult.FAILED | ToolResult.UNKNOWN):

@@ -29,6 +29,7 @@ class CallTable(Mapping[str, CallRunner]):
         # When a call last left with its caller still on the line, by `time.monotonic`.
         self.last_departure_at = 0.0
         self._runners: dict[str, CallRunner] = {}
+        self._callers: set[str] = set()
         self._endings: OrderedDict[str, Ending] = OrderedDict()
 
     def __getitem__(self, sid: str) -> CallRunner:
@@ -45,6 +46,7 @@ class CallTable(Mapping[str, CallRunner]):
 
     def remove(self, runner: CallRunner) -> None:
         self._runners.pop(runner.sid, None)
+        self._callers.discard(runner.sid)
         if not runner.hung_up:
             self.last_departure_at = time.monotonic()
 
@@ -65,11 +67,15 @@ class CallTable(Mapping[str, CallRunner]):
 
     def count_callers(self) -> int:
         """Counts the calls that are carried, less test calls, which must turn no caller away."""
-        return sum(
-            1
-            for sid, runner in self._runners.items()
-            if runner.stream_number and runner.in_progress and not sandbox.is_test(sid)
-        )
+        return len(self._callers)
+
+    def recount(self, sid: str) -> None:
+        """Brings `count_callers` up to date. Call it whenever the call's record changes."""
+        runner = self._runners.get(sid)
+        if runner and runner.stream_number and runner.in_progress and not sandbox.is_test(sid):
+            self._callers.add(sid)
+        else:
+            self._callers.discard(sid)
 
     def latest_stream(self, sid: str, state: SharedState | None = None) -> int:
         """Returns the number of the call's latest stream, here or in `state`, or 0 for none."""

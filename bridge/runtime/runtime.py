@@ -22,6 +22,7 @@ from bridge.runtime.call_runner import CallRunner, NodeServices
 from bridge.runtime.call_table import CallTable, Ending
 from bridge.runtime.coordinator import Coordinator
 from bridge.runtime.drain import Drain
+from bridge.runtime.outage_log import OutageLog
 from bridge.runtime.rescue import RecordedAsOver, Rescuer
 from bridge.runtime.router import Router
 from bridge.twilio.account import Account
@@ -48,7 +49,7 @@ class Runtime:
         self.calls = calls = CallTable()
         self.ownership = ownership = OwnershipStore(node_id)
         self.peers = peers = Peers(self._announcement)
-        self.fence = fence = Fence(calls, record)
+        self.fence = fence = Fence(calls, OutageLog(record).record)
         self.control = control = CallControl(account, http, ownership, peers, fence)
         self.estimator = estimator = Estimator()
         self.meter = Meter(calls.count_callers, estimator.add)
@@ -56,7 +57,7 @@ class Runtime:
         self.admission = admission
         self._load_conditions = conditions.OfLoad(admission, estimator)
         self.coordinator = coordinator = Coordinator(calls, ownership, peers, fence, control)
-        services = NodeServices(node_id, pool, http, control, fence.record, self._on_departure)
+        services = NodeServices(node_id, pool, http, control, self._on_record, self._on_departure)
         self.router = Router(calls, admission, coordinator, ownership, agent_cache, services)
 
     @property
@@ -109,6 +110,11 @@ class Runtime:
     def _announcement(self) -> Announcement:
         has_room = self.is_serving and not self.admission.reason_to_be_full()
         return self.coordinator.announcement(self.is_serving, has_room)
+
+    def _on_record(self, record: Record) -> None:
+        if isinstance(record, CallRecord):
+            self.calls.recount(record.id)
+        self.fence.record(record)
 
     def _on_departure(self, runner: CallRunner, finish: Finish | None) -> None:
         self.calls.remove(runner)

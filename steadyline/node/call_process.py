@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from alerts.watchdog.watchdog import Watchdog
 from bridge.agents.cache import AgentCache
+from bridge.realtime import tls
 from bridge.realtime.pool import Pool
 from bridge.runtime.runtime import Job, Runtime
 from bridge.twilio.stats import RequestStats
@@ -19,7 +20,7 @@ from monitoring.ingest.writer import Writer
 from monitoring.repair.dead_nodes import calls_that_are_over
 from steadyline.asgi import call_application
 from steadyline.config import Config
-from steadyline.node import memory, refusals
+from steadyline.node import batching, memory, refusals
 from steadyline.node.jobs import keep_running
 from steadyline.node.successors import Successors
 from steadyline.node.supervision import Supervision
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 FIRST_AGENTS_SECONDS = 5.0
 # It waits only this long if it has found them cached on disk.
 CACHED_AGENTS_SECONDS = 0.5
+# One for each thread that queries, so that none waits for another.
 DATABASE_CONNECTIONS = 8
 
 
@@ -51,6 +53,7 @@ class CallProcess:
         self._id = uuid4().hex[:12]
         self._writer = Writer(Spool(config.home.path / "spool"))
         self._agent_cache = AgentCache(config.home.agents_file)
+        tls.keep_temporary_files_in_memory()
         self._pool = Pool(config.providers, config.spare_sessions)
         self._stats = RequestStats()
         self._runtime = Runtime(
@@ -87,6 +90,7 @@ class CallProcess:
     def _jobs(self) -> list[Job]:
         return [
             self._heartbeat.run,
+            partial(batching.run, self._runtime.calls.count_callers),
             partial(memory.watch_heap, "call", self._config.heap_limit_mb, self._supervision),
             *self._runtime.jobs(self._config.redis_url, calls_that_are_over),
         ]

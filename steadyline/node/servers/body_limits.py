@@ -15,6 +15,7 @@ SETTINGS_BYTES = 1024 * 1024
 UPLOAD_BYTES = 64 * 1024 * 1024
 
 _UPLOAD_PERMISSIONS = ("bridge.add_agent", "bridge.change_agent")
+_logins = logins.Logins()  # It checks any number of made-up cookies in one query.
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Head:
         """Returns the limit for this sender, after looking up the login in Postgres."""
         cookies = [header for header in self.headers if header[0] == b"cookie"]
         request = asgi.request_of({"path": "/", "headers": cookies})
-        if not (key := credentials.session_key(request)):
+        if not await _logins.is_valid(key := credentials.session_key(request)):
             return ANYBODY_BYTES
         users_limit = await logins.look_up(lambda: _limit_of(logins.users([key]).get(key)))
         return min(self.largest_bytes, users_limit)

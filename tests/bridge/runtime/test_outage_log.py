@@ -57,3 +57,14 @@ def test_trickle_of_outages_is_no_warning(caplog):
     log, trickle = OutageLog(lambda record: None), outages(*"a" * 2 * (MANY_OUTAGES - 1))
     for half in (trickle[::2], trickle[1::2]):
         assert warnings_after(log, half, caplog) == []
+
+
+async def test_node_logs_one_warning_for_a_mass_drop_and_a_line_for_each_call(bridge, caplog):
+    pairs = await asyncio.gather(*(bridge.greeted_call() for _ in range(MANY_OUTAGES)))
+    for session in bridge.realtime.open_sessions:
+        session.abort()
+    await asyncio.sleep(WINDOW_SECONDS + 1)
+    [warning] = [each.message for each in caplog.records if each.levelname != "INFO"]
+    assert "(10 model leg 'connection_lost'). Outages ended: 10 (10 recovered)" in warning
+    for call, _ in pairs:
+        assert f"call={call.sid} model leg outage ('connection_lost'): recovered" in caplog.text
