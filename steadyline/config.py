@@ -143,7 +143,7 @@ def load(env: Mapping[str, str]) -> Config:
         record_days=_integer(env, "STEADYLINE_RECORD_DAYS", 400, 2, 36_500),
         drain_seconds=_seconds(env, "STEADYLINE_DRAIN_SECONDS", 20.0),
         heap_limit_mb=_integer(env, "STEADYLINE_HEAP_LIMIT_MB", 1500, 1, 1_000_000),
-        most_calls=_integer(env, "STEADYLINE_MAX_CALLS", 300, 1, 10_000),
+        most_calls=_integer(env, "STEADYLINE_MAX_CALLS", 600, 1, 10_000),
     )
 
 

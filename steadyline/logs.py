@@ -121,7 +121,7 @@ class BurstLimiter:
         error = record.exc_info[0] if record.exc_info else None
         # The logger's name is no part of it, because picows has a logger for each connection.
         statement = record.levelno, record.pathname, record.lineno, template, error
-        burst = self._bursts.setdefault(statement, _Burst(record))
+        burst = self._bursts.setdefault(statement, _Burst(_without_traceback(record)))
         fields, message = _split(record.getMessage())
         subject = tuple(fields.values())
         burst.lines[subject] += 1

@@ -45,6 +45,7 @@ class Checkpointer:
             self._dialogue.is_idle,
             self._ending.reason,
             self._transcript.mid_answer,
+            self._transcript.transcriptions,
             self._transcript.summary,
             len(self._masker.hashes),
         )

@@ -185,5 +185,5 @@ ClientEvent = (
 )
 ToStream = Play | Clear | Mark | CloseStream
 ToSession = OpenSession | CloseSession | Ping | ClientEvent
-ToNode = RunTool | Save | ReplaceStream | HandStreamOver | AskTwilio | Finish | Release
-Command = ToStream | ToSession | ToNode | Record
+ToNode = RunTool | ReplaceStream | HandStreamOver | AskTwilio | Finish | Release
+Command = ToStream | ToSession | ToNode | Save | Record

@@ -163,6 +163,8 @@ class CallRunner:
                 self._record(command)
             elif isinstance(command, commands.ToSession):
                 self._to_session(command)
+            elif isinstance(command, commands.Save):
+                self._save(command.checkpoint, now)
             else:
                 self._to_node(command, now)
 
@@ -213,8 +215,6 @@ class CallRunner:
         match command:
             case commands.RunTool():  # In a task, so that it finishes even if the call ends first.
                 control.start(self.sid, self._run_tool(command, ticket))
-            case commands.Save(checkpoint):
-                control.save(state(checkpoint, profile=self.profile), self._is_urgent(checkpoint))
             case commands.ReplaceStream():
                 control.replace_stream(ticket, self._detach_stream(), self._reporter_for(ticket))
             case commands.AskTwilio():
@@ -227,6 +227,10 @@ class CallRunner:
             case commands.Release():
                 finish(state(), self._detach_stream())
                 self._depart(None)
+
+    def _save(self, checkpoint: Checkpoint, now: float) -> None:
+        state = SharedState(self.sid, self.stream_number, now, checkpoint, profile=self.profile)
+        self._node.control.save(state, self._is_urgent(checkpoint))
 
     def _is_urgent(self, checkpoint: Checkpoint) -> bool:
         """Returns whether to write a checkpoint at once. One that only adds turns can wait."""

@@ -14,7 +14,7 @@ from bridge.ownership.fence import Fence
 from bridge.ownership.peers import Announcement, Peers
 from bridge.ownership.store import OwnershipStore
 from bridge.realtime.pool import Pool
-from bridge.records import Record
+from bridge.records import CallRecord, Record
 from bridge.runtime import conditions
 from bridge.runtime.admission import Admission, Mode
 from bridge.runtime.call_control import CallControl

@@ -42,7 +42,7 @@ def start(home: Home, sockets: Path, supervisor: Supervisor) -> str:
     settings = {
         "listen_addresses": "",
         "unix_socket_directories": socket_folder,
-        "max_connections": 300,  # This is enough for the most nodes that `up` runs.
+        "max_connections": 420,  # This is enough for the most nodes that `up` runs.
         "log_checkpoints": "off",
         # A failed statement may hold a caller's words, so none is logged.
         "log_min_error_statement": "panic",

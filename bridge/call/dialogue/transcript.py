@@ -82,6 +82,7 @@ class Transcript:
         self.turns: list[Turn] = []
         # The agent has sent audio. Marks can be late, so we assume that the caller has heard it.
         self.begun = False
+        self.transcriptions = 0  # counts them, as a turn is recorded only once it is answered
         self.summary = ""
         self.summary_covers = 0  # the number of the last turn in the summary
         self._mask = mask
@@ -138,6 +139,7 @@ class Transcript:
     def speech_transcribed(self, item_id: str, text: str, now: float) -> None:
         turn = self._turn(item_id, Speaker.CALLER, now)
         turn.text, turn.whole, turn.committed = text.strip()[:TURN_LIMIT_CHARS], True, True
+        self.transcriptions += 1
         self._recorder.moment(MomentKind.TRANSCRIBED, now, seconds=now - turn.started_at)
         self._release(finished=False)
         if turn.answered:
