@@ -20,7 +20,7 @@ from monitoring.ingest.writer import Writer
 from monitoring.repair.dead_nodes import calls_that_are_over
 from steadyline.asgi import call_application
 from steadyline.config import Config
-from steadyline.node import batching, memory, refusals
+from steadyline.node import memory, refusals
 from steadyline.node.jobs import keep_running
 from steadyline.node.successors import Successors
 from steadyline.node.supervision import Supervision
@@ -90,7 +90,6 @@ class CallProcess:
     def _jobs(self) -> list[Job]:
         return [
             self._heartbeat.run,
-            partial(batching.run, self._runtime.calls.count_callers),
             partial(memory.watch_heap, "call", self._config.heap_limit_mb, self._supervision),
             *self._runtime.jobs(self._config.redis_url, calls_that_are_over),
         ]
