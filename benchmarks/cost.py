@@ -150,6 +150,8 @@ async def relay(name, port, provider, folder, env):
             yield psutil.Process(peer.pid)
         return
     keys = {"OPENAI_API_KEY": API_KEY, "TWILIO_AUTH_TOKEN": AUTH_TOKEN}
+    # The account switches the scans for rescues on. Its API is never needed, and leads nowhere.
+    keys |= {"TWILIO_ACCOUNT_SID": ACCOUNT_SID, "STEADYLINE_TWILIO_API_URL": "http://127.0.0.1:0"}
     product = Product(folder, STEADYLINE_REALTIME_URL=provider, **keys, **env)
     try:
         await product.start("up", f"--server={name}", port=port)

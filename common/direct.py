@@ -8,13 +8,17 @@ from typing import Protocol
 
 EXTENSION = "steadyline.direct"
 
+Take = Callable[[bytes], bool]
+
 
 class Direct(Protocol):
     """What `scope["extensions"][EXTENSION]` offers once the socket has been accepted."""
 
-    # If the consumer sets this, it is given each text message as UTF-8 while no earlier message is
-    # queued. If it returns False, the message is queued for `receive` as usual.
-    take: Callable[[bytes], bool] | None
+    def give_messages_to(self, take: Take | None) -> None:
+        """Has each text message given to `take` as UTF-8, while no earlier message is queued.
+
+        If `take` returns False, the message is queued for `receive` as usual.
+        """
 
     def send_text(self, utf8: bytes) -> None:
         """Sends a text message at once, or does nothing if the socket is closed."""

@@ -105,6 +105,11 @@ class Call:
         return self._model.reset_due_at
 
     @property
+    def listening_session(self) -> int:
+        """The session that is to hear the caller, or 0 for none. No fast path changes it."""
+        return self._dialogue.session if self._dialogue.is_listening else 0
+
+    @property
     def _hand_over_at(self) -> float | None:
         """When a requested handover happens even if the conversation has not paused."""
         if self._hand_over_by is None:
@@ -116,11 +121,11 @@ class Call:
         last seen at `seen_at`. This has to be called before any other method."""
         self._checkpointer.restore(checkpoint, stream, seen_at, now)
 
-    def on_audio(self, audio: bytes, now: float) -> int | None:
-        """The fast path for the caller's frames. Returns the session to send this frame to, or None
-        if no session is listening."""
+    def on_audio(self, audio: bytes, now: float) -> None:
+        """Takes the caller's latest frames, the last of which came at `now`. Whoever calls this
+        also sends each frame to `listening_session`."""
         self._last_frame_at = now
-        return self._dialogue.on_audio(audio)
+        self._dialogue.on_audio(audio)
 
     def try_fast_path(self, session: int, event: events.SessionEvent, now: float) -> bool:
         """The fast path for session events that need no command and bring no deadline forward.

@@ -56,14 +56,11 @@ class Route:
 
         The route watches the session's handshake, to learn its own health from it.
         """
-        configured = was_proven = False
+        was_proven = False
 
         def watch(event: events.SessionEvent) -> None:
-            nonlocal configured
-            if isinstance(event, events.BadMessage):
-                self._pool.count_bad_message()
-            elif not configured:
-                configured = self._follow_handshake(agent, event, was_proven)
+            if self._follow_handshake(agent, event, was_proven):
+                session.report_to(report)
             report(event)
 
         # A spare that is still connecting also saves time. But while the route is failing, such a
@@ -72,10 +69,12 @@ class Route:
         usable = (s for s in self.spares if s.failure is None and (s.created or healthy))
         spare = min(usable, key=lambda spare: spare.created is None, default=None)
         if spare is None:
-            return self.connect(watch)
-        self.spares.remove(spare)
-        self._early_closes, was_proven = 0, spare.proven
-        return spare.hand_over(watch)
+            session = self.connect(watch)
+        else:
+            self.spares.remove(spare)
+            self._early_closes, was_proven = 0, spare.proven
+            session = spare.hand_over(watch)
+        return session
 
     def connect(self, report: Report) -> RealtimeSocket:
         session = RealtimeSocket(self.provider, self._model, report)

@@ -56,6 +56,11 @@ class RealtimeSocket(WSListener):
     The last event is `SessionEnded`, unless we closed the session ourselves.
     """
 
+    __slots__ = (
+        "_closed", "_created", "_fragments", "_is_closing", "_report", "_transport",
+        "_write_paused", "provider", "task",
+    )  # fmt: skip
+
     def __init__(
         self, provider: Provider, model: str, report: Callable[[SessionEvent], None]
     ) -> None:

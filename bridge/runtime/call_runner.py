@@ -28,6 +28,9 @@ from bridge.twilio.stream import Stream
 
 logger = logging.getLogger(__name__)
 
+# uvloop's timers count whole milliseconds. Without this, a third would fire early and be set again.
+TIMER_SLACK_SECONDS = 0.001
+
 
 @dataclass(frozen=True)
 class NodeServices:
@@ -45,6 +48,13 @@ class NodeServices:
 class CallRunner:
     """Owns one call's stream, sessions and timer on this node."""
 
+    # A frame's cost is mostly that of fetching the objects that it touches. Slots save one fetch.
+    __slots__ = (
+        "__weakref__", "_call", "_epoch", "_frame_at", "_frames", "_listener", "_node", "_routes",
+        "_saved_essentials", "_sessions", "_stream", "_timer", "_timer_at", "_was_taken_back",
+        "identity", "profile", "sid", "stream_number", "stream_sid",
+    )  # fmt: skip
+
     def __init__(
         self, identity: Identity, profile: Profile, prompts: Prompts, node: NodeServices
     ) -> None:
@@ -57,6 +67,10 @@ class CallRunner:
         self._routes = node.pool.routes(profile.model)
         self._stream: Stream | None = None
         self._sessions: dict[int, RealtimeSocket] = {}
+        self._listener: RealtimeSocket | None = None  # The session that is to hear the caller.
+        # The frames that the core has not been given yet, and when the last of them came.
+        self._frames: list[bytes] = []
+        self._frame_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = 0.0
         self._saved_essentials: object = None
@@ -118,11 +132,18 @@ class CallRunner:
         self.handle(events.Dismissed(cause, number))
 
     def on_audio(self, stream: Stream, audio: bytes, monotonic_now: float) -> None:
-        """Passes one of the caller's frames to the model."""
+        """Passes one of the caller's frames to the model.
+
+        Only a step of the core changes who listens, so the core gets the frames just before its
+        next step. That is cheaper than giving it each one.
+        """
         if stream is self._stream:
-            session = self._call.on_audio(audio, monotonic_now + self._epoch)
-            if session is not None:
-                self._sessions[session].send(protocol.append(audio))
+            self._frames.append(audio)
+            self._frame_at = monotonic_now
+            if self._listener is not None:
+                self._listener.send(protocol.append(audio))
+            else:
+                self._give_frames()
 
     def on_stream_event(self, stream: Stream, event: events.CallEvent) -> None:
         if stream is self._stream:
@@ -136,23 +157,33 @@ class CallRunner:
     def _now(self) -> float:
         return time.monotonic() + self._epoch
 
+    def _give_frames(self) -> None:
+        if self._frames:
+            self._call.on_audio(b"".join(self._frames), self._frame_at + self._epoch)
+            self._frames.clear()
+
     def _on_session_event(self, number: int, event: events.SessionEvent) -> None:
         if number in self._sessions:
+            self._give_frames()
             if self._call.try_fast_path(number, event, self._now()):
                 return
             if isinstance(event, events.SessionError):
                 self._log(logging.INFO, "the provider reported %r", event.failure.cause)
+            elif isinstance(event, events.BadMessage):
+                self._node.pool.count_bad_message()
             self._drive(partial(self._call.on_session, number, event))
 
     def _drive(self, step: Callable[[float], list[commands.Command]]) -> None:
         """Runs one step of the core, carries out its commands, and sets the next timer."""
         now = self._now()
         try:
+            self._give_frames()
             self._carry_out(step(now), now)
         except Exception:
             # A bug must not leave a caller in silence, or a call open for ever.
             logger.exception("call=%s failed inside Steadyline", self.sid)
             self._carry_out(self._call.abort(now), now)
+        self._listener = self._sessions.get(self._call.listening_session)
         self._set_timer(now)
 
     def _carry_out(self, todo: list[commands.Command], now: float) -> None:
@@ -179,7 +210,8 @@ class CallRunner:
             self._timer = None
         if self._timer is None and deadline is not None:
             self._timer_at = deadline
-            self._timer = asyncio.get_running_loop().call_later(deadline - now, self.tick)
+            seconds = deadline - now + TIMER_SLACK_SECONDS
+            self._timer = asyncio.get_running_loop().call_later(seconds, self.tick)
 
     def _to_stream(self, command: commands.ToStream) -> None:
         if (stream := self._stream) is None:

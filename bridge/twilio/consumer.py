@@ -9,6 +9,7 @@ from typing import Any
 from channels.consumer import AsyncConsumer
 
 from bridge.call.events import BadMessage
+from bridge.runtime.call_runner import CallRunner
 from bridge.runtime.router import Router
 from bridge.testcalls import sandbox, signatures
 from bridge.twilio import messages, tokens
@@ -20,12 +21,12 @@ from common.direct import EXTENSION, Direct
 logger = logging.getLogger(__name__)
 
 START_SECONDS = 5.0
+MESSAGES_BEFORE_START = 100  # Twilio sends one.
 REFUSED_CODE = 4003
 # The limit on a stream's rate. Twilio sends 50 small frames a second, and sends them in a burst
 # after a delay. A message counts as one, plus one for each full kilobyte in it.
 MESSAGES_PER_SECOND = 500
 BURST_MESSAGES = 5000
-TOO_FAST = f"it sent over {MESSAGES_PER_SECOND} messages a second"
 _BURST_SECONDS = BURST_MESSAGES / MESSAGES_PER_SECOND
 
 Receive = Callable[[], Awaitable[dict[str, Any]]]
@@ -46,7 +47,6 @@ class StreamConsumer(AsyncConsumer):
         self._router = router
         self._account = account
         self._stats = stats
-        self._empty_at = 0.0  # When the leaky bucket of `_is_within_rate` will have drained.
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         await receive()
@@ -67,11 +67,12 @@ class StreamConsumer(AsyncConsumer):
 
     async def _wait_for_start(self, receive: Receive) -> messages.Start | None:
         """Returns the stream's `start` message, or None if the socket closes first."""
+        messages_left = MESSAGES_BEFORE_START
         try:
             async with asyncio.timeout(START_SECONDS):
                 while (event := await receive())["type"] == "websocket.receive":
-                    if not self._is_within_rate(len(_content(event)), time.monotonic()):
-                        raise RefusedError(TOO_FAST)
+                    if (messages_left := messages_left - 1) < 0:
+                        raise RefusedError("it sent too many messages before its start")
                     message = messages.decode(_content(event))
                     if isinstance(message, messages.Start):
                         return message
@@ -89,38 +90,48 @@ class StreamConsumer(AsyncConsumer):
         if runner is None:
             raise RefusedError("its token is wrong, used or expired, or its call cannot be taken")
 
-        def take(text: bytes | str) -> bool:
-            """Passes a message on, unless it is over the rate. This runs for every frame."""
-            if not self._is_within_rate(len(text), now := time.monotonic()):
-                return False
-            message = messages.decode(text)
-            if isinstance(message, bytes):
-                runner.on_audio(stream, message, now)
-            elif isinstance(message, (messages.Start, BadMessage)):
-                self._stats.note_bad_message()
-                runner.on_stream_event(stream, BadMessage())
-            elif message is not None:
-                runner.on_stream_event(stream, message)
-            return True
-
+        receiver = _Receiver(runner, stream, self._stats)
         longest_seconds = sandbox.LONGEST_SECONDS if sandbox.is_test(start.call_sid) else None
-        socket.take = take
+        socket.give_messages_to(receiver.take)
         try:
             async with asyncio.timeout(longest_seconds):
                 while (event := await receive())["type"] == "websocket.receive":
-                    if not take(_content(event)):
-                        raise RefusedError(TOO_FAST)
+                    if not receiver.take(_content(event)):
+                        raise RefusedError(f"it sent over {MESSAGES_PER_SECOND} messages a second")
         except TimeoutError:
             raise RefusedError("its test call has lasted too long") from None
         finally:
-            socket.take = None
+            socket.give_messages_to(None)
             runner.on_stream_closed(stream)
 
-    def _is_within_rate(self, size: int, now: float) -> bool:
-        """A leaky bucket: allows MESSAGES_PER_SECOND, in bursts of up to BURST_MESSAGES."""
-        start = self._empty_at if self._empty_at > now else now
-        self._empty_at = empty_at = start + (1 + size // 1024) / MESSAGES_PER_SECOND
-        return empty_at - now <= _BURST_SECONDS
+
+class _Receiver:
+    """Passes a stream's messages to its call. It has slots, because it runs for every frame."""
+
+    __slots__ = ("_empty_at", "_runner", "_stats", "_stream")
+
+    def __init__(self, runner: CallRunner, stream: Stream, stats: RequestStats) -> None:
+        self._runner = runner
+        self._stream = stream
+        self._stats = stats
+        self._empty_at = 0.0  # When the leaky bucket that limits the rate will have drained.
+
+    def take(self, text: bytes | str) -> bool:
+        """Passes a message on, or returns False if the stream is over its rate."""
+        now, empty_at = time.monotonic(), self._empty_at
+        cost_seconds = (1 + len(text) // 1024) / MESSAGES_PER_SECOND
+        self._empty_at = empty_at = (empty_at if empty_at > now else now) + cost_seconds
+        if empty_at - now > _BURST_SECONDS:
+            return False
+        message = messages.decode(text)
+        if isinstance(message, bytes):
+            self._runner.on_audio(self._stream, message, now)
+        elif isinstance(message, (messages.Start, BadMessage)):
+            self._stats.note_bad_message()
+            self._runner.on_stream_event(self._stream, BadMessage())
+        elif message is not None:
+            self._runner.on_stream_event(self._stream, message)
+        return True
 
 
 def _content(event: dict[str, Any]) -> bytes | str:

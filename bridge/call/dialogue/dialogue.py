@@ -199,12 +199,10 @@ class Dialogue:
 
     # What the caller does
 
-    def on_audio(self, audio: bytes) -> int | None:
-        """Keeps one of the caller's frames, and returns the session to send it to, if any."""
-        if self._caller_muted or self.ending.is_final:
-            return None
-        self.replay_buffer.record(audio)
-        return self.session if self.replay_buffer.live else None
+    def on_audio(self, audio: bytes) -> None:
+        """Keeps the caller's audio, unless no session is ever to hear it."""
+        if not (self._caller_muted or self.ending.is_final):
+            self.replay_buffer.record(audio)
 
     def key_pressed(self, key: str, now: float) -> None:
         self.caller_active_at = now

@@ -7,7 +7,6 @@ import asyncio
 import logging
 import socket
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
@@ -16,7 +15,7 @@ import aiofastnet
 import picows
 from picows import WSFrame, WSListener, WSMsgType, WSTransport
 
-from common.direct import EXTENSION
+from common.direct import EXTENSION, Take
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +55,14 @@ class _WebSocket(WSListener):
     that the client sends waits in the kernel.
     """
 
+    __slots__ = (
+        "_arrived", "_fragments", "_is_text", "_queue", "_take", "_take_next",
+        "_transport", "_unanswered",
+    )  # fmt: skip
+
     def __init__(self, connection: socket.socket) -> None:
-        self.take: Callable[[bytes], bool] | None = None
+        self._take: Take | None = None
+        self._take_next: Take | None = None  # The same, while no earlier message is waiting.
         self._unanswered: socket.socket | None = connection
         self._transport: WSTransport | None = None  # It is set only while the socket is open.
         self._queue: deque[dict[str, Any]] = deque([{"type": "websocket.connect"}])
@@ -68,6 +73,7 @@ class _WebSocket(WSListener):
     async def receive(self) -> dict[str, Any]:
         while not self._queue:
             self._arrived.clear()
+            self._allow_direct()
             if self._transport:
                 self._transport.underlying_transport.resume_reading()
             await self._arrived.wait()
@@ -87,8 +93,13 @@ class _WebSocket(WSListener):
         else:
             self._transport.send(WSMsgType.BINARY, event["bytes"])
 
+    def give_messages_to(self, take: Take | None) -> None:
+        self._take = take
+        self._allow_direct()
+
     def send_text(self, utf8: bytes) -> None:
-        if self._transport:
+        # A broken connection is reported only on a later pass. Until then each write would warn.
+        if self._transport and not self._transport.underlying_transport.is_closing():
             self._transport.send(_TEXT, utf8)
 
     def close(self, code: int = _NORMAL, reason: str = "") -> None:
@@ -103,10 +114,11 @@ class _WebSocket(WSListener):
         transport.underlying_transport.set_write_buffer_limits(UNSENT_BYTES)
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
-        take, is_next = self.take, not self._queue and self._fragments is None
+        take = self._take_next
         is_whole_text = frame.msg_type is _TEXT and frame.fin
-        if not (take and is_next and is_whole_text and take(frame.get_payload_as_bytes())):
+        if not (take and is_whole_text and take(frame.get_payload_as_bytes())):
             self._on_other_frame(transport, frame)
+            self._allow_direct()
 
     def on_ws_disconnected(self, transport: WSTransport) -> None:
         self._end(_LOST)
@@ -163,6 +175,9 @@ class _WebSocket(WSListener):
             else:
                 self._put({"type": "websocket.receive", **body})
 
+    def _allow_direct(self) -> None:
+        self._take_next = None if self._queue or self._fragments is not None else self._take
+
     def _end(self, code: int) -> None:
         if self._transport:
             self._transport = None
@@ -170,6 +185,7 @@ class _WebSocket(WSListener):
 
     def _put(self, event: dict[str, Any]) -> None:
         self._queue.append(event)
+        self._take_next = None
         self._arrived.set()
 
 

@@ -286,8 +286,10 @@ class Rig:
         return self.appended.get(session, b"").count(SPEECH) / 8000
 
     def _frame(self, audio):
-        if self.frames and (session := self.call.on_audio(audio, self.now)) is not None:
-            self._append(session, audio)
+        if self.frames:
+            self.call.on_audio(audio, self.now)
+            if session := self.call.listening_session:
+                self._append(session, audio)
 
     def _append(self, session, audio):
         assert session in self.open

@@ -86,8 +86,8 @@ async def test_direct_messages_never_overtake_queued_ones(application):
     taken = []
     application.reading.clear()
     async with opened(application) as (_, writer):
-        application.scope["extensions"][EXTENSION].take = lambda text: (
-            text != b"2" and not taken.append(text)
+        application.scope["extensions"][EXTENSION].give_messages_to(
+            lambda text: text != b"2" and not taken.append(text)
         )
         writer.write(b"".join(frame(TEXT, each) for each in (b"1", b"2", b"3")))
         await until(lambda: taken)
