@@ -154,7 +154,7 @@ class Call:
             and type(event) is events.MarkReturned
             and self._playback.is_mid_clip(event.name)
         ):
-            self._from_twilio(event, now)
+            self._mark_returned(event.name, now)
             return []
         if self.phase is CallPhase.ENDED and not isinstance(event, events.ToolFinished):
             return []
@@ -201,8 +201,7 @@ class Call:
         caller = self._caller
         match event:
             case events.MarkReturned(name):
-                caller.note_sign_of_life(now)
-                self._playback.mark_returned(name, now)
+                self._mark_returned(name, now)
             case events.KeyPressed(key):
                 caller.note_sign_of_life(now)
                 self._dialogue.key_pressed(key, now)
@@ -227,6 +226,10 @@ class Call:
                     self._note_wait(now)
                 self._stream_closed(now)
                 caller.note_hang_up()
+
+    def _mark_returned(self, name: str, now: float) -> None:
+        self._caller.note_sign_of_life(now)
+        self._playback.mark_returned(name, now)
 
     def _advance(self, now: float) -> list[Command]:
         """Lets every part act on the time and on the other parts' state. Then it sets the next

@@ -1,8 +1,9 @@
 """Encodes the call's commands as Realtime JSON, and decodes Realtime JSON into its events."""
 
-from binascii import a2b_base64, b2a_base64
+from binascii import b2a_base64
 from typing import Any, assert_never
 
+import msgspec
 import orjson
 
 from bridge.call import commands, events
@@ -83,12 +84,35 @@ def _message(role: str, text: str) -> dict[str, Any]:
     return {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
 
 
+class _Delta(msgspec.Struct, tag_field="type", gc=False):
+    response_id: str = ""
+    item_id: str = ""
+
+
+class _AudioDelta(_Delta, tag="response.output_audio.delta"):
+    delta: bytes = b""  # msgspec reads bytes as base64.
+
+
+class _TextDelta(_Delta, tag="response.output_audio_transcript.delta"):
+    delta: str = ""
+
+
+# Most events are of these two kinds.
+_decode_delta = msgspec.json.Decoder(_AudioDelta | _TextDelta).decode
+
+
 def decode(text: str | memoryview | bytearray) -> events.SessionEvent:
     """Decodes one event, leniently, because the provider adds events and fields without notice."""
     try:
-        return _event(orjson.loads(text))
-    except ValueError:  # The JSON, the base64 or a number in it is malformed.
+        try:
+            found: _AudioDelta | _TextDelta = _decode_delta(text)
+        except msgspec.ValidationError:
+            return _event(orjson.loads(text))
+    except (ValueError, RecursionError):  # The JSON or a number in it is malformed.
         return events.BadMessage()
+    if isinstance(found, _AudioDelta):
+        return events.AnswerAudio(found.response_id, found.item_id, found.delta)
+    return events.AnswerText(found.response_id, found.item_id, found.delta, whole=False)
 
 
 def _event(event: Any) -> events.SessionEvent:
@@ -131,10 +155,8 @@ def _event(event: Any) -> events.SessionEvent:
 def _response_event(event: dict[str, Any]) -> events.SessionEvent:
     response_id, item_id = _text(event, "response_id"), _text(event, "item_id")
     match event["type"]:
-        case "response.output_audio.delta":
-            return events.AnswerAudio(response_id, item_id, a2b_base64(_text(event, "delta")))
-        case "response.output_audio_transcript.delta":
-            return events.AnswerText(response_id, item_id, _text(event, "delta"), whole=False)
+        case "response.output_audio.delta" | "response.output_audio_transcript.delta":
+            return events.BadMessage()  # `decode` has refused it.
         case "response.output_audio_transcript.done":
             return events.AnswerText(response_id, item_id, _text(event, "transcript"), whole=True)
         case "response.created":

@@ -112,7 +112,7 @@ class CallRunner:
     def handle(self, event: events.CallEvent) -> None:
         if isinstance(event, events.Order):
             self._log(logging.INFO, "an operator's order: %s", event)
-        self._drive(partial(self._call.on_event, event))
+        self._drive(self._call.on_event, event)
 
     def tick(self) -> None:
         """Lets the core act on the time alone."""
@@ -171,14 +171,14 @@ class CallRunner:
                 self._log(logging.INFO, "the provider reported %r", event.failure.cause)
             elif isinstance(event, events.BadMessage):
                 self._node.pool.count_bad_message()
-            self._drive(partial(self._call.on_session, number, event))
+            self._drive(self._call.on_session, number, event)
 
-    def _drive(self, step: Callable[[float], list[commands.Command]]) -> None:
+    def _drive(self, step: Callable[..., list[commands.Command]], *given: object) -> None:
         """Runs one step of the core, carries out its commands, and sets the next timer."""
         now = self._now()
         try:
             self._give_frames()
-            self._carry_out(step(now), now)
+            self._carry_out(step(*given, now), now)
         except Exception:
             # A bug must not leave a caller in silence, or a call open for ever.
             logger.exception("call=%s failed inside Steadyline", self.sid)

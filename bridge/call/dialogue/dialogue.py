@@ -27,6 +27,12 @@ from bridge.call.recorder import Recorder
 from bridge.records import MomentKind, ToolResult, Wait
 
 _TRANSCRIPTIONS = (events.SpeechTranscribed, events.TranscriptionFailed)
+_ABOUT_SPEECH = (
+    events.SpeechStarted,
+    events.SpeechStopped,
+    events.SpeechCommitted,
+    *_TRANSCRIPTIONS,
+)
 
 
 class Dialogue:
@@ -221,9 +227,8 @@ class Dialogue:
             return
         self.replay_buffer.note_session_alive(now)
         # Until the session is open to the caller it has heard nobody, whatever it reports.
-        if self.replay_buffer.live and (
-            not self.ending.is_final or isinstance(event, _TRANSCRIPTIONS)
-        ):
+        wanted = _TRANSCRIPTIONS if self.ending.is_final else _ABOUT_SPEECH
+        if self.replay_buffer.live and isinstance(event, wanted):
             self._receive_speech(responses, event, now)
         self.replay_buffer.keep_unanswered(self.transcript.unanswered_from)
 
