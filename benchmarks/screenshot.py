@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from benchmarks.bench import Bench, main
+from benchmarks.rigs.bench import Bench, main
 from tests.end_to_end.product import log_in
 from tests.programs import browser_page
 

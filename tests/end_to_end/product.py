@@ -125,7 +125,7 @@ class Product:
         """Fills the database with made-up calls."""
         await self.shell(
             f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
-            "from benchmarks import history; from django.utils import timezone; "
+            "from benchmarks.rigs import history; from django.utils import timezone; "
             f"history.fill({calls}, {days}, timezone.now(), {agents})"
         )
 

@@ -25,9 +25,9 @@ import psutil
 import uvloop
 from picows import ws_connect
 
-from benchmarks import usage
-from benchmarks.cost import make_way
-from benchmarks.load import Caller, Load
+from benchmarks.rigs import usage
+from benchmarks.rigs.load import Caller, Load
+from benchmarks.speed.cost import make_way
 from simulator import sign
 from simulator.phone.stream import new_sid
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, family, free_port

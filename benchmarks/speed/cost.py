@@ -3,8 +3,8 @@
 The relay under test has the first core to itself, and all its processes count. The load, Postgres
 and Celery share the rest. Steadyline runs with its default settings, and is named by its server.
 
-    ./run dev python -m benchmarks.cost
-    ./run dev python -m benchmarks.cost --only node,daphne 50,100 --tls --seconds 20
+    ./run dev python -m benchmarks cost
+    ./run dev python -m benchmarks cost --only node,daphne 50,100 --tls --seconds 20
 """
 
 import argparse
@@ -25,9 +25,10 @@ from pathlib import Path
 import psutil
 import uvloop
 
-from benchmarks import peers, usage
-from benchmarks.load import Load
-from benchmarks.tables import print_head, print_row
+from benchmarks import peers
+from benchmarks.rigs import usage
+from benchmarks.rigs.load import Load
+from benchmarks.rigs.tables import print_head, print_row
 from simulator import ulaw, until
 from tests.certificates import self_signed
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, family, free_port

@@ -1,6 +1,6 @@
 """Measures recovery, barge-in and resets at the simulator, against a real `steadyline up`.
 
-    ./run dev python -m benchmarks.recovery [--server uvicorn]
+    ./run dev python -m benchmarks recovery [--server uvicorn]
 
 It takes about five minutes, and exits with 1 if a target is missed.
 """
@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import aiohttp
 
-from benchmarks.bench import CROWD, Bench, main, times_of
+from benchmarks.rigs.bench import CROWD, Bench, main, times_of
 from simulator import Answer, until
 from tests.end_to_end.product import API_KEY
 

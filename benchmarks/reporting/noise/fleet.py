@@ -6,8 +6,8 @@ from itertools import chain
 
 from alerts.core import replay
 from alerts.core.timelines import Sample
-from benchmarks.noise import dead_lines, one_line, traffic
-from benchmarks.noise.traffic import AGENTS, DAY, START
+from benchmarks.reporting.noise import dead_lines, one_line, traffic
+from benchmarks.reporting.noise.traffic import AGENTS, DAY, START
 
 DAYS = 30
 # What goes wrong in a healthy month, beside the disruptions. Each happens independently.

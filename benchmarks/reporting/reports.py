@@ -6,8 +6,8 @@ import sys
 import time
 from datetime import timedelta
 
-from benchmarks import history
-from benchmarks.database import database
+from benchmarks.rigs import history
+from benchmarks.rigs.database import database
 
 DAYS, RUNS, TARGET_MS = 400, 20, 300
 # Kathmandu's midnight is not on a whole hour, which is the worst case for the roll-ups.

@@ -14,7 +14,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from benchmarks.database import database
+from benchmarks.rigs.database import database
 
 FAULT_AT = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
 CALLS_A_SECOND = 40 * 150 / 86_400
@@ -229,7 +229,7 @@ def speed():
     """Times every rule's figure at 60,000 calls a day, for all agents and for one."""
     from alerts.common_cause.explanation import explain
     from alerts.metrics.registry import METRICS, SampledMetric
-    from benchmarks import history
+    from benchmarks.rigs import history
 
     now = datetime.fromtimestamp(FAULT_AT, UTC)
     history.fill(120_000, 2, now)
@@ -253,7 +253,7 @@ def speed():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.causes", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks causes", description=__doc__)
     parser.add_argument("--runs", type=int, default=200, help="for each scenario")
     parser.add_argument("--first-seed", type=int, default=100_000, help="tune on lower ones")
     options = parser.parse_args()

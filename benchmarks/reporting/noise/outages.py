@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from benchmarks.noise.traffic import DAY, START, Call, healthy_calls
+from benchmarks.reporting.noise.traffic import DAY, START, Call, healthy_calls
 
 OUTAGE_SECONDS = 600
 

@@ -18,8 +18,8 @@ import aiohttp
 import psycopg
 import uvloop
 
-from benchmarks import visitors
-from benchmarks.load import Load
+from benchmarks.rigs import visitors
+from benchmarks.rigs.load import Load
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, free_port
 
 CALLS, STORED_CALLS, DAYS, AGENTS = 50, 50_000, 7, 40

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from benchmarks.bench import Bench, main, times_of
+from benchmarks.rigs.bench import Bench, main, times_of
 from bridge.agents import clips
 from bridge.call.model.liveness import PING_SECONDS
 from simulator import Answer, Restaurant, ulaw

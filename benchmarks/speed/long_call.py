@@ -5,7 +5,7 @@ import sys
 from enum import Enum
 from types import FunctionType, ModuleType
 
-from benchmarks.database import database
+from benchmarks.rigs.database import database
 from bridge.call import call
 
 HOURS = 8

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 import aiohttp
 import psycopg
 
-from benchmarks.bench import CROWD, Bench, main
+from benchmarks.rigs.bench import CROWD, Bench, main
 from tests.end_to_end.product import log_in
 from tests.programs import browser_page
 

@@ -17,8 +17,8 @@ from unittest.mock import patch
 import psutil
 from django.db import connection
 
-from benchmarks import history
-from benchmarks.database import database
+from benchmarks.rigs import history
+from benchmarks.rigs.database import database
 
 AGENTS, CALLS_A_DAY = 400, 150
 START = datetime(2026, 6, 3, 15, tzinfo=UTC)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from alerts.core import replay
 from alerts.core.timelines import Sample, SampleTimeline, StreakTimeline
-from benchmarks.noise.traffic import DAY, START, healthy_calls
+from benchmarks.reporting.noise.traffic import DAY, START, healthy_calls
 
 
 def healthy_month(rules, per_day, seed):

@@ -1,6 +1,6 @@
 """Measures how long a caller waits for an answer after each fault of the model leg.
 
-    ./run dev python -m benchmarks.longest_wait [--server uvicorn]
+    ./run dev python -m benchmarks longest_wait [--server uvicorn]
 
 Each fault is played on calls of its own, all at once, against a real `steadyline up`: first with a
 spare for every call, and then with none. The wait runs from the last sound of the caller's turn to
@@ -13,7 +13,7 @@ It takes about two minutes, and exits with 1 if a target is missed.
 import asyncio
 from urllib.parse import urlsplit
 
-from benchmarks.bench import Bench, main
+from benchmarks.rigs.bench import Bench, main
 from simulator import Answer, Restaurant, ulaw, until
 
 TARGET_SECONDS = 5

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from alerts.core import lulls, replay
 from alerts.core.timelines import GaugeTimeline
 from alerts.core.usual import Counts, Usual, quarter_of
-from benchmarks.noise import traffic
-from benchmarks.noise.traffic import AGENTS, DAY, HOUR, OPEN_HOURS, PEAK_HOUR, START
+from benchmarks.reporting.noise import traffic
+from benchmarks.reporting.noise.traffic import AGENTS, DAY, HOUR, OPEN_HOURS, PEAK_HOUR, START
 
 HISTORY_DAYS = 36
 FAULT_SECONDS = DAY  # so that every fault lasts through a night

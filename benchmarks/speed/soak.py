@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from benchmarks.bench import CROWD, Bench, main
+from benchmarks.rigs.bench import CROWD, Bench, main
 from tests.end_to_end.product import part
 
 MINUTES, WARM_UP_MINUTES, SHORT_CALLS = 35, 8, 10_000

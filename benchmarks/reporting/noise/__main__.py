@@ -6,9 +6,9 @@ import multiprocessing
 import statistics
 import sys
 
-from benchmarks.database import database
-from benchmarks.noise import dead_lines, fleet, one_line, outages
-from benchmarks.noise.traffic import AGENTS, CALLS_A_DAY
+from benchmarks.reporting.noise import dead_lines, fleet, one_line, outages
+from benchmarks.reporting.noise.traffic import AGENTS, CALLS_A_DAY
+from benchmarks.rigs.database import database
 from common.formatting import duration
 
 MONTHS = {200: 20, 5_000: 8, 50_000: 2}  # of one line, by its calls a day
@@ -128,7 +128,7 @@ def main(parts, fleet_months):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.noise", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks noise", description=__doc__)
     names = ["outages", "line", "fleet", "dead"]
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="the tables")
     parser.add_argument("--months", type=int, default=FLEET_MONTHS, help="of the fleet")

@@ -30,10 +30,10 @@ from picows import (
     ws_create_server,
 )
 
-from benchmarks import usage
-from benchmarks.bench import CONFIGURE_SECONDS, CONNECT_SECONDS
-from benchmarks.cost import CALL_GAP_SECONDS, SERVERS, make_way, print_head, print_row
-from benchmarks.load import SPEECH_FRAMES, TURN_FRAMES, Load, Session
+from benchmarks.rigs import usage
+from benchmarks.rigs.bench import CONFIGURE_SECONDS, CONNECT_SECONDS
+from benchmarks.rigs.load import SPEECH_FRAMES, TURN_FRAMES, Load, Session
+from benchmarks.speed.cost import CALL_GAP_SECONDS, SERVERS, make_way, print_head, print_row
 from simulator import ulaw, until
 from steadyline.logs import CutHandshakeFilter
 from tests.certificates import self_signed

@@ -4,7 +4,7 @@ import asyncio
 import statistics
 import time
 
-from benchmarks.bench import Bench, main
+from benchmarks.rigs.bench import Bench, main
 from simulator import Answer, Restaurant, until
 
 BREACHES = 20

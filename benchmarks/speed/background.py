@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 import uvloop
 
-from benchmarks.database import database
+from benchmarks.rigs.database import database
 from bridge.call import commands, events
 from bridge.records import CallRecord, Leg, OutageRecord, Record, Result
 from steadyline.home import Home

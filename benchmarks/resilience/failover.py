@@ -1,6 +1,6 @@
 """Measures how calls outlive a stream, a node and Postgres, at the simulator.
 
-    ./run dev python -m benchmarks.failover [--server uvicorn]
+    ./run dev python -m benchmarks failover [--server uvicorn]
 
 It takes about four minutes, and exits with 1 if a target is missed.
 """
@@ -9,7 +9,7 @@ import asyncio
 import statistics
 import time
 
-from benchmarks.bench import CROWD, Bench, main
+from benchmarks.rigs.bench import CROWD, Bench, main
 from simulator import frame_delays, until
 from tests.end_to_end.product import free_port
 from tests.end_to_end.test_services import away

@@ -1,6 +1,6 @@
 """Plays the same faults on Steadyline, LiveKit Agents, Pipecat and a plain relay, side by side.
 
-    ./run dev python -m benchmarks.faults [--server uvicorn] [--only BRIDGE…]
+    ./run dev python -m benchmarks faults [--server uvicorn] [--only BRIDGE…]
 
 After a greeting and one turn the fault falls. The caller then speaks at once, and again every 6 s,
 until they hear a new answer, the call ends or 30 s pass. The next answer is timed from the fault,
@@ -30,8 +30,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.bench import CONFIGURE_SECONDS, CONNECT_SECONDS
-from benchmarks.tables import print_head, print_row
+from benchmarks.rigs.bench import CONFIGURE_SECONDS, CONNECT_SECONDS
+from benchmarks.rigs.tables import print_head, print_row
 from simulator import Answer, Realtime, Twilio, ulaw, until
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, Product, signal_all
 

@@ -1,0 +1,1 @@
+"""Benchmarks of alerts, pages and reports."""
