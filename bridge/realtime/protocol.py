@@ -1,6 +1,6 @@
 """Encodes the call's commands as Realtime JSON, and decodes Realtime JSON into its events."""
 
-from binascii import b2a_base64
+from binascii import a2b_base64, b2a_base64
 from typing import Any, assert_never
 
 import msgspec
@@ -108,7 +108,7 @@ def decode(text: str | memoryview | bytearray) -> events.SessionEvent:
             found: _AudioDelta | _TextDelta = _decode_delta(text)
         except msgspec.ValidationError:
             return _event(orjson.loads(text))
-    except (ValueError, RecursionError):  # The JSON or a number in it is malformed.
+    except (ValueError, RecursionError):  # The JSON, the base64 or a number in it is malformed.
         return events.BadMessage()
     if isinstance(found, _AudioDelta):
         return events.AnswerAudio(found.response_id, found.item_id, found.delta)
@@ -155,8 +155,11 @@ def _event(event: Any) -> events.SessionEvent:
 def _response_event(event: dict[str, Any]) -> events.SessionEvent:
     response_id, item_id = _text(event, "response_id"), _text(event, "item_id")
     match event["type"]:
-        case "response.output_audio.delta" | "response.output_audio_transcript.delta":
-            return events.BadMessage()  # `decode` has refused it.
+        # A delta comes this way only if it is unusual, as with a null id or line breaks in base64.
+        case "response.output_audio.delta":
+            return events.AnswerAudio(response_id, item_id, a2b_base64(_text(event, "delta")))
+        case "response.output_audio_transcript.delta":
+            return events.AnswerText(response_id, item_id, _text(event, "delta"), whole=False)
         case "response.output_audio_transcript.done":
             return events.AnswerText(response_id, item_id, _text(event, "transcript"), whole=True)
         case "response.created":

@@ -66,6 +66,22 @@ def test_unknown_events_are_signs_of_life(text):
     assert protocol.decode(text) == events.SignOfLife()
 
 
+@pytest.mark.parametrize(
+    ("kind", "delta", "item_id", "event"),
+    [
+        ("audio", "YWFh", "item", events.AnswerAudio("r", "item", b"aaa")),
+        ("audio", "YWFh", None, events.AnswerAudio("r", "", b"aaa")),
+        ("audio", "YWFh\nYQ==\n", "item", events.AnswerAudio("r", "item", b"aaaa")),
+        ("audio", "YWE", "item", events.BadMessage()),
+        ("audio_transcript", "Hi", None, events.AnswerText("r", "", "Hi", whole=False)),
+        ("audio_transcript", None, "item", events.AnswerText("r", "item", "", whole=False)),
+    ],
+)
+def test_deltas_are_decoded_leniently(kind, delta, item_id, event):
+    fields = {"response_id": "r", "item_id": item_id, "delta": delta, "new_field": [1]}
+    assert protocol.decode(json.dumps({**fields, "type": f"response.output_{kind}.delta"})) == event
+
+
 @pytest.mark.parametrize("text", ["[]", "7", "{", '{"type":null}'])
 def test_malformed_event_is_a_bad_message(text):
     assert protocol.decode(text) == events.BadMessage()
