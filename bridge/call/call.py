@@ -237,7 +237,7 @@ class Call:
         recovery, caller = self._recovery, self._caller
         caller.note_frame(self._last_frame_at)
         if self.deadline is not None and now > self.deadline:
-            self._model.exclude_own_stall(now - self.deadline)
+            recovery.exclude_own_stall(now - self.deadline, now)
             if now > self.deadline + OWN_STALL_SECONDS:
                 caller.note_own_stall(now)
         self._playback.advance(now)

@@ -147,6 +147,11 @@ class Recovery:
         else:
             self._prompt.play(prompt, now)
 
+    def exclude_own_stall(self, seconds: float, now: float) -> None:
+        """Does not blame the session for a period in which our own process was stalled."""
+        self._model.liveness.exclude(seconds)
+        self._lateness.note_own_stall(seconds, now)
+
     def try_fast_path(self, session: int, event: events.SessionEvent, now: float) -> bool:
         """Handles the event and returns True if it does nothing but show that the session lives."""
         model = self._model

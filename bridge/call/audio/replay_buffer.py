@@ -115,6 +115,8 @@ class ReplayBuffer:
         audio that the session already received as a rival, which is left out."""
         start = max(self._examined, self.start)
         self.session_start, rest_from = given or (start, start)
+        # What was dropped during a long race is missing from the session's audio, and its times.
+        self.session_start += max(self.start - rest_from, 0)
         self._examined = self.session_start
         self.settled_at = now + REPLAY_SETTLE_SECONDS
         self.live = True

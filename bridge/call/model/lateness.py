@@ -16,6 +16,8 @@ from bridge.call.model.race import Race
 
 # How long after an empty reply a rival may still answer. Any later, it would surprise the caller.
 EMPTY_REPLY_SECONDS = 5.0
+# After a stall of our own of at least this length, we allow this long to read the sockets.
+CATCH_UP_SECONDS = 0.25
 
 
 class LatenessDetector:
@@ -29,14 +31,20 @@ class LatenessDetector:
         self._liveness = liveness
         self._playback = playback
         self._hold_music = hold_music
+        self._caught_up_at = 0.0
+
+    def note_own_stall(self, seconds: float, now: float) -> None:
+        """Puts off any new suspicion, because the reply may be waiting unread in its socket."""
+        if seconds >= CATCH_UP_SECONDS and self.suspected is None:
+            self._caught_up_at = now + CATCH_UP_SECONDS
 
     def advance(self, race: Race | None, now: float) -> None:
         self.suspected = self.deadline = None
         responses = self._dialogue.responses
         if responses is None or (doubted_at := responses.doubted_at) is None:
             return
-        if now < doubted_at:
-            self.deadline = doubted_at
+        if now < doubted_at or now < self._caught_up_at:
+            self.deadline = max(doubted_at, self._caught_up_at)
         elif race is not None and race.responses is not None:
             self._suspect(responses, doubted_at, now)
             times = (self.deadline, race.ends_at, race.responses.deadline)

@@ -239,10 +239,6 @@ class ModelLeg:
     def reset_now(self, now: float) -> None:
         self._reset = self._reset.brought_forward(now)
 
-    def exclude_own_stall(self, seconds: float) -> None:
-        """Does not blame the session for a period in which our own process was stalled."""
-        self.liveness.exclude(seconds)
-
     def confirm_stall(self, now: float) -> None:
         """Stops waiting for a stalled session to answer, which turns the stall into an outage."""
         if self.state is ModelLegState.STALLED:

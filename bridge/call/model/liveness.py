@@ -42,7 +42,8 @@ class Liveness:
 
     def has_missed_a_ping(self, now: float) -> bool:
         """Whether the session looks frozen, although it may not count as stalled yet."""
-        return self.has_pongs and now - self.last_sign_at >= MISSED_PING_SECONDS
+        quiet_seconds = now - self.last_sign_at - self._excluded_seconds
+        return self.has_pongs and quiet_seconds >= MISSED_PING_SECONDS
 
     def has_caught_up_with(self, at: float, now: float) -> bool:
         """Whether the session has received all that was sent to it before `at`."""

@@ -47,10 +47,12 @@ class Race:
     excerpt: Excerpt
     started_at: float
     turn_ended_at: float | None  # the end of the turn whose reply has yet to begin, if any
+    reply_has_begun: bool  # the session in use has said something, if only a preamble
     responses: Responses | None = None  # set if the rival has to reply
     held_back: list[events.SessionEvent] = field(default_factory=list)
     result: RaceResult | None = None
     response_id: str = ""  # of its unfinished response
+    preambles: set[str] = field(default_factory=set)  # the ids of its items that are preambles
     hears_speech: bool = False  # it has reported the start of a turn, but not the end
 
     @property
@@ -82,6 +84,12 @@ class Race:
                 self._prove(Proof.REPLY)
             case events.AnswerAudio(audio=b""):
                 return
+            case events.Preamble(item_id=item_id):
+                self.preambles.add(item_id)
+            case events.AnswerAudio() if self.reply_has_begun and event.item_id in self.preambles:
+                # If a second "let me check" could win, a model that needs time to think would be
+                # made to start again by each rival.
+                pass
             case events.AnswerAudio() | events.ToolCalled():
                 self._prove(Proof.REPLY, Proof.ANSWER)
             case events.ResponseDone(failure=failure, has_words=has_words):
@@ -142,7 +150,9 @@ class Races:
         self._out += [briefing] if briefing else []
         dialogue.briefing.replay(rival, audio)
         responses = self._ask(rival, audio, now) if fault.needs_reply else None
-        return Race(rival, fault, briefing, excerpt, now, dialogue.wait.turn_ended_at, responses)
+        turn_ended_at = dialogue.wait.turn_ended_at
+        has_begun = dialogue.responses is not None and dialogue.responses.has_spoken
+        return Race(rival, fault, briefing, excerpt, now, turn_ended_at, has_begun, responses)
 
     def _ask(self, rival: int, audio: bytes, now: float) -> Responses:
         """Asks a briefed rival for the reply that the session in use owes."""

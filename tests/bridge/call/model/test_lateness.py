@@ -439,3 +439,78 @@ def test_quick_replacement_has_no_apology_if_that_would_make_the_answer_late(is_
     assert rig.speech_seconds(2) == is_waiting
     rig.wait(2.1)
     assert rig.sounds == sounds
+
+
+def says_preamble(rig, session):
+    response, item = begins(rig, session), next(IDS)
+    preamble = events.Preamble(response, item), events.AnswerAudio(response, item, b"a" * 4000)
+    rig.provider(*preamble, session=session)
+    return response
+
+
+@pytest.mark.parametrize("winner", [1, 2])
+def test_rival_does_not_win_by_repeating_the_preamble_of_a_model_that_is_thinking(winner):
+    rig = asked()
+    responses = {1: says_preamble(rig, 1)}
+    rig.wait(2.25)
+    rig.session_ready()
+    responses[2] = says_preamble(rig, 2)
+    rig.wait(3.5)
+    assert (rig.open, rig.outages, rig.heard.count(b"a")) == ({1, 2}, [], 4000)
+    called = events.ToolCalled(responses[winner], "call", "book_table", '{"people":2}')
+    rig.provider(called, session=winner)
+    rig.wait(1.1)
+    assert (rig.open, len(rig.sent(commands.RunTool)), reply_seconds(rig)) == ({winner}, 1, [0])
+
+
+def test_rivals_preamble_wins_if_the_caller_has_heard_nothing():
+    rig = racing()
+    says_preamble(rig, 2)
+    assert rig.open == {2}
+
+
+@pytest.mark.parametrize("seconds", [1.3, 2, 4])
+@pytest.mark.parametrize("has_replied", [False, True])
+def test_reply_that_came_while_our_own_loop_was_stalled_is_not_raced(seconds, has_replied):
+    rig = asked()
+    rig.wait(1)
+    response = begins(rig, 1)
+    rig.stall_our_own_loop(seconds)
+    assert rig.session == 1
+    if has_replied:
+        rig.provider(events.AnswerAudio(response, "item", b"a" * 800))
+    rig.wait(0.5)
+    assert rig.session == (1 if has_replied else 2)
+
+
+def test_stall_of_our_own_loop_neither_ends_a_race_nor_makes_the_session_look_frozen():
+    rig = racing()
+    response, rig.pongs = begins(rig, 2), False
+    rig.stall_our_own_loop(2)
+    rig.provider(events.AnswerAudio(response, "item", b"a" * 800), session=2)
+    assert outages(rig) == [("no_reply", "recovered")]
+
+
+def test_rival_that_took_long_to_win_is_not_then_suspected_of_deafness():
+    rig = asked(reply_within_seconds=20)
+    rig.calls_tool()
+    rig.tool_returns()
+    rig.wait(5.25)
+    rig.session_ready()
+    response = begins(rig, 2)
+    rig.wait(7)
+    rig.provider(events.AnswerAudio(response, "item", b"a" * 800), events.ResponseDone(response))
+    rig.wait(2)
+    for _ in range(3):
+        rig.caller_says("And another thing.", 1.1)
+        rig.answer(0.5)
+        rig.wait(4)
+    assert rig.session == 2
+
+
+def test_timers_that_are_all_a_little_late_do_not_put_the_race_off():
+    rig = asked()
+    until = rig.now + 2
+    while rig.now < until:
+        rig.stall_our_own_loop(rig.call.deadline - rig.now + 0.02)
+    assert rig.open == {1, 2}
