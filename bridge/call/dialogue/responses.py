@@ -145,6 +145,11 @@ class Responses:
         return self._current.id if self._state is ResponseState.ACTIVE else ""
 
     @property
+    def is_thinking(self) -> bool:
+        """Whether a response has begun, but has said no more than a preamble."""
+        return self._state is ResponseState.ACTIVE and not self._current.answered
+
+    @property
     def under_way(self) -> bool:
         return self._state in (ResponseState.ASKED, ResponseState.ACTIVE)
 

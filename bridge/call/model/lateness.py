@@ -62,7 +62,9 @@ class LatenessDetector:
         if responses.owed:
             cause = causes.FROZEN if self._liveness.has_missed_a_ping(now) else causes.NO_REPLY
             failure = responses.last_failure or Failure(cause)
-            self.suspected = SuspectedFault(failure, responses.progress_at, Proof.REPLY)
+            may_be_slow = responses.is_thinking and failure.cause == causes.NO_REPLY
+            since = responses.progress_at
+            self.suspected = SuspectedFault(failure, since, Proof.REPLY, may_be_slow)
         elif (
             self._patience.doubts_silence
             and now < doubted_at + EMPTY_REPLY_SECONDS

@@ -65,6 +65,7 @@ class SuspectedFault:
     failure: Failure
     since: float
     proof: Proof
+    may_be_slow: bool = False  # the session shows no fault, so losing the race is no outage
 
     @property
     def needs_reply(self) -> bool:
@@ -223,17 +224,17 @@ class ModelLeg:
             self._dismiss(rival, response_id, now)
 
     def rival_won(self, fault: SuspectedFault, response_id: str, now: float) -> None:
-        """Replaces the session in use with the candidate, and reports the fault as real.
+        """Replaces the session in use with the candidate, and reports any fault as real.
         `response_id` names the unfinished response of the session in use, if it has one."""
         assert self._candidate is not None
         assert self.session is not None
         loser, self.session = self.session, None
         self._dismiss(loser, response_id, now)
-        if fault.needs_reply:
+        if not fault.needs_reply:
+            self.lose(fault.failure, fault.since, now)
+        elif not fault.may_be_slow:
             # The caller is being answered, so this does not use up the time allowed for retries.
             self._notices.append(Outrun(fault.failure, fault.since))
-        else:
-            self.lose(fault.failure, fault.since, now)
         self._switch(self._candidate, now)
 
     def reset_now(self, now: float) -> None:

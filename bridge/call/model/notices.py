@@ -16,7 +16,7 @@ class Lost:
 
 @dataclass(frozen=True, slots=True)
 class Outrun:
-    """A rival has replied before the session in use, and is about to replace it."""
+    """A rival has replied before a faulty session, and is about to replace it."""
 
     failure: Failure
     since: float

@@ -120,7 +120,7 @@ async def test_rival_answers_for_a_session_that_stalls_after_a_booking(bridge):
     await call.wait_answers(2)
     await asyncio.sleep(3)
     assert (said(call, bridge.realtime), len(bridge.restaurant.requests)) == (["It is booked."], 1)
-    assert (bridge.outages(call), stalled.closed) == ([("model", "no_reply", "recovered")], True)
+    assert (bridge.outages(call), stalled.closed) == ([], True)  # it may only have been slow
 
 
 @pytest.mark.parametrize("rival_seconds", [0, 6])
@@ -133,7 +133,7 @@ async def test_race_gives_one_answer_and_counts_the_tokens_of_both_sessions(brid
     await call.hang_up()
     await bridge.ending(call)
     assert said(call, bridge.realtime) == ["First." if rival_seconds else "Rival."]
-    assert len(bridge.outages(call)) == (0 if rival_seconds else 1)
+    assert bridge.outages(call) == []
     sessions = configured(bridge.realtime)
     billed = [done["response"]["usage"] for s in sessions for done in s.sent_of("response.done")]
     assert (len(billed), [s.errors for s in sessions]) == (3, [[], []])

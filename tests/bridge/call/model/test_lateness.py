@@ -514,3 +514,12 @@ def test_timers_that_are_all_a_little_late_do_not_put_the_race_off():
     while rig.now < until:
         rig.stall_our_own_loop(rig.call.deadline - rig.now + 0.02)
     assert rig.open == {1, 2}
+
+
+def test_session_that_was_still_thinking_when_it_lost_is_a_slow_reply_and_no_outage():
+    rig = racing()
+    begins(rig, 1)
+    rig.wait(1.25)
+    rig.answer(1, session=2)
+    rig.wait(2)
+    assert (rig.open, rig.outages, reply_seconds(rig)) == ({2}, [], [3.5])
