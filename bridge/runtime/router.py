@@ -4,7 +4,9 @@ Any node may be asked about any call, and may be asked twice. The router returns
 and knows nothing of TwiML, signatures or tokens.
 """
 
+import asyncio
 import time
+from dataclasses import replace
 
 from bridge import causes
 from bridge.agents.cache import AgentCache
@@ -14,7 +16,15 @@ from bridge.call.commands import Finish
 from bridge.call.profile import Identity, Profile
 from bridge.ownership.state import CallUpdate, SharedState
 from bridge.ownership.store import OwnershipStore
-from bridge.records import Activity, CallRecord, MomentKind, MomentRecord, Outcome
+from bridge.records import (
+    GIVING_UP_SECONDS,
+    Activity,
+    CallRecord,
+    MomentKind,
+    MomentRecord,
+    Outcome,
+    Wait,
+)
 from bridge.release import RELEASE
 from bridge.runtime.admission import Admission, Mode
 from bridge.runtime.call_runner import CallRunner, NodeServices
@@ -23,6 +33,9 @@ from bridge.runtime.coordinator import Coordinator
 from bridge.runtime.decisions import AskAgain, Decision, EndCall, OfferStream, Ticket
 from bridge.testcalls import sandbox
 from bridge.twilio.stream import Stream
+
+# This long after a call first got `AskAgain`, any node that decided about it has stored that.
+DECIDED_WITHIN_SECONDS = 20.0
 
 
 class Router:
@@ -41,9 +54,8 @@ class Router:
         self._ownership = ownership
         self._agent_cache = agent_cache
         self._node = node
-        # By the sid of each webhook that is waiting. Twilio would not ask again for a caller who
-        # has hung up, so that call has to be recorded now.
-        self._is_on_line: dict[str, bool] = {}
+        self._is_on_line: dict[str, bool] = {}  # By the sid of each webhook that is waiting.
+        self._asked_again_at: dict[str, float] = {}  # When each sid last got `AskAgain`.
 
     async def answer(self, identity: Identity) -> Decision:
         """Decides about a new call, once its turn has come. A repeat gets the same decision."""
@@ -58,9 +70,10 @@ class Router:
             is_on_line = self._is_on_line.pop(sid, True)
         if not self._calls.knows(sid):  # A repeat may have been answered during the wait.
             if not had_turn and is_on_line and admission.may_wait_longer(identity):
-                return AskAgain(identity)
+                return self._ask_again(identity)
             profile = self._agent_cache.profile_for(identity)
-            if not had_turn:
+            waited_long = time.time() - identity.started_at >= GIVING_UP_SECONDS[Wait.GREETING]
+            if not had_turn or (waited_long and not is_on_line):
                 self._turn_away(identity, causes.NODE_OVERLOADED)
             elif cause := admission.reason_to_refuse_call(profile, sid):
                 self._turn_away(identity, cause)
@@ -143,6 +156,24 @@ class Router:
         profile = self._agent_cache.profile_for(identity)
         return profile.language if profile else ""
 
+    def _ask_again(self, identity: Identity) -> AskAgain:
+        if identity.sid not in self._asked_again_at:
+            loop = asyncio.get_running_loop()
+            loop.call_later(DECIDED_WITHIN_SECONDS, self._record_if_undecided, identity)
+        self._asked_again_at[identity.sid] = time.time()
+        return AskAgain(identity)
+
+    def _record_if_undecided(self, identity: Identity) -> None:
+        """Records a caller who may have hung up while waiting, since Twilio then asks no more.
+
+        Another node may have had the call instead. So the record has no stream and the earliest
+        possible date, and any other record of the call wins over it.
+        """
+        last_seen_at = self._asked_again_at.pop(identity.sid)
+        if not self._calls.knows(identity.sid):
+            record = self._refusal(identity, causes.NODE_OVERLOADED, last_seen_at)
+            self._node.record(replace(record, as_of=identity.started_at))
+
     def _is_spent(self, ticket: Ticket, state: SharedState | None) -> bool:
         """Returns whether the ticket has been used, or its call is over."""
         sid = ticket.identity.sid
@@ -186,7 +217,20 @@ class Router:
         """
         profile, now = self._agent_cache.profile_for(identity), time.time()
         is_diverted = cause == causes.DIVERTED
-        record = CallRecord(
+        if runner := self._calls.get(identity.sid):
+            runner.handle(events.Superseded())
+        self._node.record(self._refusal(identity, cause, now, stream))
+        # A diverted caller is put through without a word, and any other hears an apology first.
+        finish = Finish(profile.transfer_number if profile else "", caller_told=is_diverted)
+        language = profile.language if profile else ""
+        self._calls.remember_ending(identity.sid, Ending(finish, language))
+        if stream:
+            self._ownership.put(SharedState(identity.sid, stream, now, finish=finish))
+
+    def _refusal(self, identity: Identity, cause: str, now: float, stream: int = 0) -> CallRecord:
+        """Returns the record of a call that no agent has spoken to."""
+        profile = self._agent_cache.profile_for(identity)
+        return CallRecord(
             id=identity.sid,
             as_of=now,
             node_id=self._node.node_id,
@@ -196,17 +240,8 @@ class Router:
             started_at=identity.started_at,
             ended_at=now,
             activity=Activity.ENDED,
-            outcome=Outcome.TRANSFERRED if is_diverted else Outcome.LOST,
+            outcome=Outcome.TRANSFERRED if cause == causes.DIVERTED else Outcome.LOST,
             cause=cause,
             stream=stream,
             release=RELEASE,
         )
-        if runner := self._calls.get(identity.sid):
-            runner.handle(events.Superseded())
-        self._node.record(record)
-        # A diverted caller is put through without a word, and any other hears an apology first.
-        finish = Finish(profile.transfer_number if profile else "", caller_told=is_diverted)
-        language = profile.language if profile else ""
-        self._calls.remember_ending(identity.sid, Ending(finish, language))
-        if stream:
-            self._ownership.put(SharedState(identity.sid, stream, now, finish=finish))

@@ -13,6 +13,7 @@ from bridge.load.estimator import Measurement
 from bridge.records import CallRecord
 from bridge.runtime.decisions import AskAgain, OfferStream
 from bridge.testcalls import sandbox
+from monitoring.ingest.store import recency
 from simulator import until
 from tests.bridge.call.rig import PROFILE
 from tests.bridge.runtime.test_admission import STAFF, send_streams
@@ -116,13 +117,32 @@ async def test_caller_who_hangs_up_while_waiting_is_recorded_and_leaves_nothing(
     assert bridge.calls.count_callers() == 0
 
 
-async def test_caller_who_gives_up_before_any_place_comes_free_is_recorded(bridge):
+@pytest.mark.parametrize("place_comes_free", [False, True])
+async def test_caller_who_gives_up_before_having_a_place_is_lost(bridge, place_comes_free):
     measure(bridge.nodes[0], 1, busy=1)
     answering = asyncio.create_task(bridge.router.answer(Identity("CA1", "", "", time.time())))
-    await asyncio.sleep(1)
+    await asyncio.sleep(2.5)
     bridge.router.hung_up("CA1")
+    if place_comes_free:
+        relieve(bridge.nodes[0])
     await answering
     assert [(each.id, each.cause) for each in bridge.records] == [("CA1", "node_overloaded")]
+
+
+@pytest.mark.parametrize("nodes", [2])
+@pytest.mark.parametrize("asks_next", [None, 0, 1])
+async def test_caller_whom_twilio_never_asks_about_again_is_recorded(bridge, asks_next):
+    """The record must give way to any other, such as that of a diverted call with no stream."""
+    measure(bridge.nodes[0], 1, busy=1)
+    identity = Identity("CA1", "", "", time.time())
+    assert isinstance(await bridge.router.answer(identity), AskAgain)
+    if asks_next is not None:
+        bridge.change_agent(transfer_number=STAFF, diverts_calls=True)
+        await bridge.nodes[asks_next].router.answer(identity)
+    await asyncio.sleep(30)
+    cause = "node_overloaded" if asks_next is None else "diverted"
+    assert max(bridge.records, key=recency).cause == cause
+    assert len(bridge.records) == (2 if asks_next == 1 else 1)
 
 
 async def test_burst_of_webhooks_is_not_repeated_as_a_burst(bridge):
