@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from django.http import QueryDict
 from twilio.request_validator import RequestValidator, get_signature_algorithm
 from yarl import URL
 
@@ -22,6 +21,17 @@ API_URLS = {
 _SIGNATURE_HEADER = b"x-twilio-signature"
 # Twilio adds this header when it signs with a shared key in place of the auth token.
 _SHARED_KEY_HEADER = b"x-twilio-webhooks-signature-settings"
+
+
+class Form(dict[str, list[str]]):
+    """A webhook's fields, each with all its values. Django's `QueryDict` is far slower to build."""
+
+    def last(self, name: str, default: str = "") -> str:
+        return self[name][-1] if name in self else default
+
+    def getall(self, name: str) -> list[str]:
+        """Twilio's validator reads a field by this name, so that every value has to be signed."""
+        return self[name]
 
 
 class Credential(NamedTuple):
@@ -76,7 +86,7 @@ class Account:
             return False
         return origin == self.public_url and path in (VOICE_PATH, RESUME_PATH)
 
-    def signed_webhook(self, scope: Mapping[str, Any], form: QueryDict) -> bool:
+    def signed_webhook(self, scope: Mapping[str, Any], form: Form) -> bool:
         query = scope["query_string"].decode("latin-1")
         url = self.public_url + scope["path"] + (f"?{query}" if query else "")
         return self._signed(scope, url, form)
@@ -85,13 +95,13 @@ class Account:
         """Checks a stream's signature. Twilio sometimes signs the URL with a slash added."""
         return any(self._signed(scope, self.stream_url + end, None) for end in ("", "/"))
 
-    def may_have_sent(self, scope: Mapping[str, Any], form: QueryDict) -> bool:
+    def may_have_sent(self, scope: Mapping[str, Any], form: Form) -> bool:
         """Returns whether a refused webhook could be Twilio's, which suggests a wrong setting.
 
         A scanner's POST has no signature and does not know the account. Twilio's request names the
         account even if a proxy has dropped its signature.
         """
-        named = form.get("AccountSid")
+        named = form.last("AccountSid")
         is_ours = named == self.sid if self.sid else bool(named)
         return is_ours or _SIGNATURE_HEADER in dict(scope["headers"])
 
@@ -108,7 +118,7 @@ class Account:
             return "TWILIO_SHARED_KEYS", self.shared_keys
         return "TWILIO_AUTH_TOKEN", self.tokens
 
-    def _signed(self, scope: Mapping[str, Any], url: str, form: QueryDict | None) -> bool:
+    def _signed(self, scope: Mapping[str, Any], url: str, form: Form | None) -> bool:
         headers = dict(scope["headers"])
         signature = headers.get(_SIGNATURE_HEADER, b"").decode("latin-1")
         algorithm = get_signature_algorithm(headers.get(_SHARED_KEY_HEADER, b"").decode("latin-1"))

@@ -4,8 +4,6 @@ The stream's URL never changes, so neither does Twilio's signature of it. Withou
 who saw that signature once could open streams, and spend money on the model, for ever.
 """
 
-from dataclasses import astuple
-
 from django.core import signing
 
 from bridge.call.profile import Identity
@@ -16,7 +14,9 @@ _SALT = "bridge.stream"
 
 
 def issue(ticket: Ticket) -> str:
-    return signing.dumps([ticket.stream, *astuple(ticket.identity)], salt=_SALT)
+    call = ticket.identity
+    fields = [ticket.stream, call.sid, call.caller, call.called, call.started_at]
+    return signing.dumps(fields, salt=_SALT)
 
 
 def redeem(token: str, call_sid: str) -> Ticket | None:

@@ -1,4 +1,9 @@
-"""Writes TwiML, the XML in which Twilio is told what to do with a call."""
+"""Writes TwiML, the XML in which Twilio is told what to do with a call.
+
+The two documents that a burst of new calls gets are written as text, which is many times faster.
+"""
+
+from html import escape
 
 from twilio.twiml.voice_response import VoiceResponse
 
@@ -11,6 +16,7 @@ from bridge.twilio.account import RESUME_PATH, STATUS_PATH, VOICE_PATH, Account
 from bridge.twilio.statuses import ANSWERED
 
 HANG_UP = "<Response><Hangup/></Response>"
+_DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
 # By default Twilio retries a webhook once, and only if it could not connect. This asks for more,
 # because all our webhooks are idempotent, and a node may die while it handles one.
 _RETRIES = "#rc=3&rp=ct,rt,5xx"
@@ -46,20 +52,20 @@ def _stream(account: Account, ticket: Ticket) -> str:
     carry the stream's number and the call's start, and Twilio signs them. So any node can answer
     them, and give a retry the same answer, even while Postgres is away.
     """
-    query = _query(ticket)
-    response = VoiceResponse()
-    connect = response.connect(action=f"{account.public_url}{RESUME_PATH}{query}{_RETRIES}")
-    status_url = f"{account.public_url}{STATUS_PATH}{query}"
-    media = connect.stream(url=account.stream_url, status_callback=status_url)
-    media.parameter(name="token", value=tokens.issue(ticket))
-    return str(response)
+    origin, query = escape(account.public_url), _query(ticket)
+    return (
+        f"{_DECLARATION}<Response>"
+        f'<Connect action="{origin}{RESUME_PATH}{query}{escape(_RETRIES)}">'
+        f'<Stream statusCallback="{origin}{STATUS_PATH}{query}" url="{escape(account.stream_url)}">'
+        f'<Parameter name="token" value="{escape(tokens.issue(ticket))}" />'
+        "</Stream></Connect></Response>"
+    )
 
 
 def _ask_again(account: Account, identity: Identity) -> str:
     """Has Twilio repeat the webhook. Its URL says when the call began, and names no stream yet."""
-    response = VoiceResponse()
-    response.redirect(f"{account.public_url}{VOICE_PATH}{_query(Ticket(identity, 0))}{_RETRIES}")
-    return str(response)
+    url = f"{account.public_url}{VOICE_PATH}{_query(Ticket(identity, 0))}{_RETRIES}"
+    return f"{_DECLARATION}<Response><Redirect>{escape(url)}</Redirect></Response>"
 
 
 def _query(ticket: Ticket) -> str:

@@ -11,15 +11,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-
-from django.core.exceptions import TooManyFieldsSent
-from django.http import QueryDict
+from urllib.parse import parse_qs
 
 from bridge.call.profile import Identity
 from bridge.runtime.router import Router
 from bridge.testcalls import sandbox, signatures
 from bridge.twilio import parties, redial, twiml
-from bridge.twilio.account import RESUME_PATH, STATUS_PATH, VOICE_PATH, Account
+from bridge.twilio.account import RESUME_PATH, STATUS_PATH, VOICE_PATH, Account, Form
 from bridge.twilio.stats import RequestStats
 from bridge.twilio.statuses import ENDED
 from common.asgi import respond
@@ -28,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 BODY_LIMIT_BYTES = 64 * 1024
 BODY_SECONDS = 15.0
+MOST_FIELDS = 1000
 _CALL_SID = re.compile(r"[\w-]{1,64}", re.ASCII)
 # These read the queries that `bridge.twilio.twiml` puts in our own callback URLs.
 _STREAM_QUERY = re.compile(rb"stream=(\d{1,3})-(\d{1,14})")
@@ -45,13 +44,13 @@ class Request:
     """A webhook whose signature has passed."""
 
     identity: Identity
-    form: QueryDict
+    form: Form
     stream: int | None  # The stream that it is about, if the URL names one.
     number_to_dial: str  # A transfer number that may need another caller ID, if the URL names one.
 
     @property
     def call_has_ended(self) -> bool:
-        return self.form.get("CallStatus") in ENDED
+        return self.form.last("CallStatus") in ENDED
 
 
 class Webhooks:
@@ -86,7 +85,7 @@ class Webhooks:
         Twilio reports the result even if the caller is the one who has hung up.
         """
         identity, caller_left = request.identity, request.call_has_ended
-        result = str(request.form.get("DialCallStatus", "canceled" if caller_left else "failed"))
+        result = request.form.last("DialCallStatus", "canceled" if caller_left else "failed")
         if caller_left:
             self._router.hung_up(identity.sid)
         elif request.number_to_dial and result == "failed":
@@ -99,8 +98,8 @@ class Webhooks:
     async def _status(self, request: Request) -> str:
         """Handles both the phone number's status callback and the stream's."""
         sid, form = request.identity.sid, request.form
-        if form.get("StreamEvent") == "stream-error":
-            self._router.stream_failed(sid, request.stream, str(form.get("StreamSid", "")))
+        if form.last("StreamEvent") == "stream-error":
+            self._router.stream_failed(sid, request.stream, form.last("StreamSid"))
         elif request.call_has_ended:
             self._router.hung_up(sid)
         return twiml.HANG_UP
@@ -121,12 +120,10 @@ class Webhooks:
             raise RefusedError(405, "set the webhook's method to POST")
         try:
             async with asyncio.timeout(BODY_SECONDS):
-                form = QueryDict(await _body(receive))
+                form = _form(await _body(receive))
         except TimeoutError:
             raise RefusedError(408, "the body did not arrive") from None
-        except TooManyFieldsSent:
-            raise RefusedError(413, "the body has too many fields") from None
-        sid = str(form.get("CallSid", ""))
+        sid = form.last("CallSid")
         if not sandbox.is_test(sid):
             self._check_signature(scope, form)
         elif signatures.signed_sid(self._account, scope) != sid:
@@ -136,17 +133,28 @@ class Webhooks:
             raise RefusedError(400, "CallSid is missing or malformed")
         query = _STREAM_QUERY.fullmatch(scope["query_string"])
         stream, started_at = (int(query[1]), int(query[2]) / 1000) if query else (None, time.time())
-        caller, called = (parties.clean(str(form.get(name, ""))) for name in ("From", "To"))
+        caller, called = (parties.clean(form.last(name)) for name in ("From", "To"))
         dial = _DIAL_QUERY.fullmatch(scope["query_string"])
         number_to_dial = f"+{dial[1].decode()}" if dial else ""
         return Request(Identity(sid, caller, called, started_at), form, stream, number_to_dial)
 
-    def _check_signature(self, scope: Any, form: QueryDict) -> None:
+    def _check_signature(self, scope: Any, form: Form) -> None:
         if not self._account.signed_webhook(scope, form):
             if self._account.may_have_sent(scope, form):
                 self._stats.note_bad_signature()
             raise RefusedError(403, self._account.why_refused(scope))
         self._stats.note_good_signature()
+
+
+def _form(body: bytes) -> Form:
+    try:
+        text = body.decode()
+    except UnicodeDecodeError:
+        text = body.decode("latin-1")
+    try:
+        return Form(parse_qs(text, keep_blank_values=True, max_num_fields=MOST_FIELDS))
+    except ValueError:
+        raise RefusedError(413, "the body has too many fields") from None
 
 
 async def _body(receive: Any) -> bytes:

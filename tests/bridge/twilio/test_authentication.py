@@ -143,6 +143,16 @@ async def test_bad_webhooks_are_told_why(bridge):
         assert (response.status, "POST" in await response.text()) == (405, True)
 
 
+async def test_every_value_of_every_field_has_to_be_signed(bridge):
+    form = FORM | {"FromCity": "", "CallerName": "Zoë & Co+"}
+    headers, fields = signature(f"{PUBLIC_URL}/twilio/voice", form), list(form.items())
+    for added in ([("From", "+12025550199")], [("Extra", "")]):
+        for changed in (fields + added, added + fields):
+            assert (await post(bridge, form=changed, headers=headers))[0] == 403
+    assert (await post(bridge, form=[("A", "")] * 1001, headers=headers))[0] == 413
+    assert (await post(bridge, form=fields, headers=headers))[0] == 200
+
+
 async def test_webhook_posted_twice_is_one_call(bridge):
     await post(bridge)
     await post(bridge)
