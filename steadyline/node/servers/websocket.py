@@ -116,9 +116,13 @@ class _WebSocket(WSListener):
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
         take = self._take_next
         is_whole_text = frame.msg_type is _TEXT and frame.fin
-        if not (take and is_whole_text and take(frame.get_payload_as_bytes())):
-            self._on_other_frame(transport, frame)
-            self._allow_direct()
+        try:
+            if not (take and is_whole_text and take(frame.get_payload_as_bytes())):
+                self._on_other_frame(transport, frame)
+                self._allow_direct()
+        except Exception:  # picows would report it only to `_picows_logger`, which is silent.
+            logger.exception("A WebSocket failed inside Steadyline")
+            self.close(_FAILED)
 
     def on_ws_disconnected(self, transport: WSTransport) -> None:
         self._end(_LOST)

@@ -141,3 +141,12 @@ async def test_client_that_does_not_read_is_dropped(application):
         for _ in range(3 * websocket.UNSENT_BYTES // 50_000):
             direct.send_text(b"a" * 50_000)
         await until(lambda: application.close_code == 1006)
+
+
+async def test_bug_in_a_direct_receiver_is_logged(application, caplog):
+    async with opened(application) as (reader, writer):
+        application.scope["extensions"][EXTENSION].give_messages_to(lambda text: 1 / 0)
+        writer.write(frame(TEXT, b"a"))
+        assert (await next_frame(reader))[0] == CLOSE
+        await until(lambda: application.close_code)
+    assert "ZeroDivisionError" in caplog.text
