@@ -96,8 +96,8 @@ class Supervisor(Children[Program]):
 
     def run_once(self, child: Program) -> int:
         """Runs a child to its end without restarting it, and returns its exit status."""
-        process = self.start(child).process
-        assert process is not None
+        if (process := self.start(child).process) is None:
+            raise SetupError(f"{child.name} did not start; the reason is above.")
         while (status := process.poll()) is None:
             self._pause()
         self.children.remove(child)

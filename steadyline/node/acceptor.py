@@ -4,17 +4,22 @@ It only peeks at the bytes, so the child reads the request from its start. A con
 request (see `steadyline.node.servers.guard`), so it never has to change hands again.
 """
 
+import logging
 import select
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from steadyline.node.servers import heads
 from steadyline.node.servers.guard import REQUEST_SECONDS, most_waiting
 
+logger = logging.getLogger(__name__)
+
 AT_ONCE = 64
+# The listener stays readable while there is no descriptor to accept with. Without this pause the
+# loop would spin, and take a core from the calls.
+NO_DESCRIPTOR_SECONDS = 0.05
 # Peeking leaves a socket readable, so only the arrival of more bytes may count as an event.
 _NEW_BYTES = select.EPOLLIN | select.EPOLLRDHUP | select.EPOLLET
 
@@ -80,13 +85,18 @@ class Acceptor:
             self._listener.close()
 
     def _accept(self, listener: socket.socket) -> None:
-        with suppress(OSError):
+        try:
             for _ in range(AT_ONCE):
                 connection, _address = listener.accept()
                 connection.setblocking(False)
                 deadline = time.monotonic() + REQUEST_SECONDS
                 self._unfinished[connection.fileno()] = _Waiting(connection, deadline)
                 self._events.register(connection, _NEW_BYTES)
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError as error:
+            logger.error("Cannot accept a connection: %s", error)
+            time.sleep(NO_DESCRIPTOR_SECONDS)
 
     def _look_at(self, descriptor: int, has_ended: bool) -> None:
         waiting = self._unfinished[descriptor]

@@ -84,7 +84,9 @@ class MainProcess:
             self._read_signals()
             self._children.poll(announce=self._phase is not Phase.STARTING)
             messages = self._slots.poll()
-            if self._phase is Phase.STARTING and any(each.quick_exits for each in self._current):
+            failed = [each for each in self._current if each.quick_exits]
+            if failed and self._phase is Phase.STARTING:
+                logger.error("The node does not start, because %s", failed[0].last_ending)
                 return 1
             self._follow_start()
             self._follow_stop((CLOSE_PORT, self._current[0].pid) in messages)
@@ -146,6 +148,11 @@ class MainProcess:
         if (self._is_replaced or port_should_close or not living) and not pages.retired:
             self._acceptor.stop()
             self._children.retire(pages, LEAVE)
+        for each in filter(self._has_left, self._current):
+            each.handoff.close()  # This closes the connections that are still queued.
+
+    def _has_left(self, child: _Child) -> bool:
+        return child not in self._children.children
 
     def _awaits_successor(self, asked_at: float) -> bool:
         """Asks the launcher for another node, and returns whether to go on waiting for it."""
@@ -155,7 +162,10 @@ class MainProcess:
 
     def _hand_off(self, connection: socket.socket, path: str) -> bool:
         calls, pages = self._current
-        return (calls if is_for_calls(path) else pages).handoff.put(connection)
+        child = calls if is_for_calls(path) else pages
+        # A browser may connect long before it asks. If nobody is left to answer, closing the
+        # connection makes it ask again on a new one.
+        return self._has_left(child) or child.handoff.put(connection)
 
     def _child(self, name: str, life: Life, link_fd: int) -> _Child:
         # The stop signal is only for a successor that is given up, which has no connections yet.

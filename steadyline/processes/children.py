@@ -32,7 +32,12 @@ class Child:
     started_at: float = 0.0
     restart_at: float | None = None
     quick_exits: int = 0
-    retired: bool = False
+    last_ending: str = ""  # This says how its last process ended, or why none could be started.
+    retired_with: signal.Signals | None = None
+
+    @property
+    def retired(self) -> bool:
+        return self.retired_with is not None
 
     @property
     def pid(self) -> int | None:
@@ -63,33 +68,48 @@ class Children(Generic[C]):
 
     def retire(self, child: C, number: signal.Signals) -> None:
         """Signals a child that is not to be restarted. It stays supervised until it has exited."""
-        child.retired, child.restart_at = True, None
+        child.retired_with, child.restart_at = number, None
         child.send(number)
 
     def poll(self, announce: bool = True) -> None:
         """Restarts any child that has exited, and forgets retired children that have."""
-        now = time.monotonic()
         for child in self.children.copy():
             status = child.process.poll() if child.process else None
-            if child.retired and (child.process is None or status is not None):
+            if status is not None:
+                how = f"signal {-status}" if status < 0 else f"status {status}"
+                child.last_ending = f"{child.name} (process {child.pid}) ended with {how}"
+            if child.retired_with and (child.process is None or status is not None):
                 self.children.remove(child)
                 self._on_change()
+                if status and status != -child.retired_with:
+                    self.report(f"{child.last_ending} while it was leaving.")
             elif status is not None:
-                stable = now - child.started_at >= STABLE_SECONDS
-                child.quick_exits = 0 if stable else min(child.quick_exits + 1, 10)
-                backoff = FIRST_RESTART_SECONDS * 2 ** (child.quick_exits - 1)
-                delay = min(backoff, LONGEST_RESTART_SECONDS)
-                child.process, child.restart_at = None, now + (0 if stable else delay)
-                self._on_change()
+                self._plan_restart(child)
                 if announce:
-                    how = f"signal {-status}" if status < 0 else f"status {status}"
-                    self.report(f"{child.name} ended with {how}; restarting it.")
-            if child.restart_at is not None and now >= child.restart_at:
+                    count = child.quick_exits
+                    again = f", after {count} short runs in a row" if count > 1 else ""
+                    self.report(f"{child.last_ending}{again}; restarting it.")
+            if child.restart_at is not None and time.monotonic() >= child.restart_at:
                 self._spawn(child)
 
+    def _plan_restart(self, child: C) -> None:
+        now = time.monotonic()
+        stable = now - child.started_at >= STABLE_SECONDS
+        child.quick_exits = 0 if stable else child.quick_exits + 1
+        backoff = FIRST_RESTART_SECONDS * 2 ** min(child.quick_exits - 1, 10)
+        delay = 0 if stable else min(backoff, LONGEST_RESTART_SECONDS)
+        child.process, child.restart_at = None, now + delay
+        self._on_change()
+
     def _spawn(self, child: C) -> None:
-        child.process = child.spawn()
+        """Starts the child's process. A failure counts as a quick exit, and spares the others."""
         child.started_at, child.restart_at = time.monotonic(), None
+        try:
+            child.process = child.spawn()
+        except OSError as error:  # The machine may have no memory or process ids left.
+            child.last_ending = f"{child.name} could not be started: {error}"
+            self.report(child.last_ending)
+            self._plan_restart(child)
         self._on_change()
 
     def _on_change(self) -> None:

@@ -1,7 +1,7 @@
 """Starts a child as a copy of this process.
 
-The copy has every module loaded already, so it starts in a fraction of a second. It also runs the
-same release as its parent, whatever has been installed since.
+The copy has its parent's modules loaded already. So it starts in a fraction of a second, and keeps
+those modules even if another release has been installed since.
 """
 
 import ctypes
@@ -26,10 +26,12 @@ class ForkedProcess:
         self._status: int | None = None
         parent = os.getpid()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
-        self.pid = os.fork()
-        if not self.pid:
-            _live(name, run, parent)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        try:
+            self.pid = os.fork()
+            if not self.pid:
+                _live(name, run, parent)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def poll(self) -> int | None:
         """Returns the exit status as `subprocess` does, or None while the process runs."""

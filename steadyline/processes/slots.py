@@ -80,8 +80,15 @@ class Slots(Generic[C]):
             self._children.report(f"The new {name} does not start; its reason is above.")
             self._give_up()
         if self._to_replace and self._replacement is None:
-            self._replacement = self._start(self.current.index(self._to_replace[0]))
+            self._start_replacement(self._to_replace[0])
         return messages
+
+    def _start_replacement(self, old: C) -> None:
+        try:
+            self._replacement = self._start(self.current.index(old))
+        except OSError as error:  # A factory may need descriptors, and there may be none left.
+            self._children.report(f"The new {old.name} does not start: {error}")
+            self._give_up()
 
     def _give_up(self) -> None:
         if self._replacement:

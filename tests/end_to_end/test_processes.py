@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import sys
+from contextlib import AsyncExitStack
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from simulator import until
 from steadyline.launcher.reaper import is_running
 from tests.end_to_end.product import family, free_port, part, signal_all
-from tests.end_to_end.strangers import head, status_of
+from tests.end_to_end.strangers import connection, head, is_closed, status_of
 from tests.end_to_end.test_call_to_page import PROMPTS, greeted
 from tests.end_to_end.test_nodes import goes_on, talked
 from tests.end_to_end.test_request_limits import logged_in
@@ -112,6 +113,38 @@ async def test_service_manager_may_signal_every_process_at_once(product, twilio,
     assert PROMPTS.apology not in call.heard
 
 
+@pytest.mark.parametrize("env", [{"STEADYLINE_DRAIN_SECONDS": "60"}])
+async def test_replaced_node_leaves_nobody_waiting_and_reports_a_crash(product, twilio, realtime):
+    node, call = product.child("web"), await talked(twilio, realtime)
+    calls, pages = part(node, "calls"), part(node, "pages")
+    product.process.send_signal(signal.SIGHUP)
+    async with AsyncExitStack() as stack:
+        # Like a browser's, these connections are opened ahead of need.
+        opened = []
+        while pages.is_running():
+            opened.append(await stack.enter_async_context(connection(product.url)))
+            await asyncio.sleep(0.2)
+        for _, writer in opened:
+            writer.write(LOGIN_PAGE)
+        assert all(await asyncio.gather(*(is_closed(reader, 15) for reader, _ in opened)))
+    calls.kill()
+    assert await goes_on(product, realtime, call) == [("caller", "node_lost", "recovered")]
+    assert f"(process {calls.pid}) ended with signal 9 while it was leaving" in product.output
+
+
+async def test_node_without_descriptors_keeps_its_children(product, twilio):
+    processes = family(node := product.child("web"))
+    limits = node.rlimit(psutil.RLIMIT_NOFILE)
+    node.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
+    part(node, "pages").terminate()
+    await until(lambda: "The new web-pages does not start" in product.output)
+    asked = asyncio.create_task(product.api("/api/health"))
+    await until(lambda: "Cannot accept a connection" in product.output)
+    node.rlimit(psutil.RLIMIT_NOFILE, limits)
+    assert "active_calls" in await asked
+    assert family(node) == processes
+
+
 async def test_killed_node_leaves_no_child_behind(product, twilio):
     processes = family(node := await product.start_node("daphne", free_port()))
     node.kill()
@@ -131,3 +164,4 @@ async def test_node_whose_child_cannot_start_says_why_and_exits(product, twilio,
     product.program = [sys.executable, "-c", "\n".join(program)]
     status, output = await product.run("web", "--port=0")
     assert (status, "ZeroDivisionError" in output) == (1, True)
+    assert "The node does not start, because web-" in output
