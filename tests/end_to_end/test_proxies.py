@@ -9,7 +9,7 @@ from yarl import URL
 
 from benchmarks import timeouts
 from simulator import until
-from tests.end_to_end.product import API_TOKEN, free_port
+from tests.end_to_end.product import API_TOKEN, free_port, part
 from tests.end_to_end.test_services import away
 from tests.programs import nginx
 
@@ -107,7 +107,7 @@ async def test_restart_is_not_taken_for_a_timeout(product, twilio):
         lambda: (
             sum(
                 each.status == "ESTABLISHED" and each.laddr.port == URL(product.url).port
-                for each in node.net_connections()
+                for each in part(node, "pages").net_connections()
             )
             >= 8
         ),

@@ -34,7 +34,8 @@ async def test_command_passes_and_shows_each_step(product, twilio):
     assert status == 0, output
     steps = [line.split()[1] for line in output.splitlines() if line.startswith("ok")]
     assert steps == ["webhook", "stream", "greeting", "transcript", "reply"]
-    assert twilio.api_requests == []
+    # The worker checks Twilio's API now and then, by listing one call.
+    assert [each for each in twilio.api_requests if each.params != {"PageSize": "1"}] == []
 
 
 async def test_call_books_nothing_and_counts_nowhere(product, twilio, realtime, restaurant):
