@@ -141,7 +141,7 @@ class Chaos(Bench):
             await self.product.api_until("/api/health", lambda body: not body["active_calls"], 200)
             await asyncio.sleep(12)  # an ending is provisional for 10 s
             background[1].cancel()
-        self.judge(json.loads((await self.product.shell(RECORDS)).splitlines()[-1]), restaurant)
+        self.judge(json.loads((await self.product.shell(RECORDS)).splitlines()[-1]))
 
     async def caller(self, line, numbers):
         await asyncio.sleep(line / 4)
@@ -225,7 +225,7 @@ class Chaos(Bench):
                 self.realtime.sessions.remove(session)
                 self.sessions[session.call_sid].append(session)
 
-    def judge(self, records, restaurant):
+    def judge(self, records):
         wrong, errors, counts = defaultdict(list), defaultdict(list), Counter()
         mistimed = []
         for entry in self.entries:
@@ -247,7 +247,10 @@ class Chaos(Bench):
             requests = self.requests_of(entry.call)
             counts.update(outages=len(outages), resets=resets, bookings=requests.count(TOOL))
             counts["rebookings"] += requests == [TOOL, CANCEL_TOOL, TOOL]
-            tables = sum(booking.call_sid == sid for booking in restaurant.diary)
+            # The diary keeps only its latest bookings, so a call's are counted from its requests.
+            tables = 0
+            for tool in requests:
+                tables = tables + 1 if tool == TOOL else max(tables - 1, 0)
             results = [result == "recovered" for result, _, _ in recorded]
             counts["unrecovered"] += not entry.answered_last
             story = f"{entry.fault}: saw {outages} and {resets} resets, recorded {records.get(sid)}"

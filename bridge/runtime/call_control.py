@@ -108,7 +108,9 @@ class CallControl:
             state = replace(state, checkpoint=None, profile=None)
         self._ownership.put(state, urgent)
 
-    async def may_send(self, ticket: Ticket, run: int) -> bool:
+    async def may_send(
+        self, ticket: Ticket, run: int, is_between_streams: Callable[[], bool] = lambda: False
+    ) -> bool:
         """Returns whether the request of a write, which must not be repeated, may be sent.
 
         The checkpoint is committed first, so that whichever node has the call next knows of the
@@ -120,6 +122,10 @@ class CallControl:
         while time.monotonic() < give_up_at:
             if not await self._ownership.commit() and not self._may_have_moved(sid, ticket.stream):
                 return True
+            if is_between_streams():
+                # Another node may have read the call just before this checkpoint. It gets time to
+                # say so, or both nodes would send the request.
+                await asyncio.sleep(RECHECK_SECONDS)
             owner = await self._owner(ticket)
             if owner is _Owner.ANOTHER_NODE:
                 return await self._is_in_checkpoint(sid, run) and time.monotonic() < give_up_at

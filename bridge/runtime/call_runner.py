@@ -294,7 +294,8 @@ class CallRunner:
         return stream
 
     async def _run_tool(self, command: commands.RunTool, ticket: Ticket) -> None:
-        if command.idempotency_key and not await self._node.control.may_send(ticket, command.run):
+        may_send = partial(self._node.control.may_send, ticket, command.run)
+        if command.idempotency_key and not await may_send(lambda: self._stream is None):
             self.handle(not_sent(command.run))
         else:
             self.handle(await tool_requests.run(self._node.http, command, self.identity))

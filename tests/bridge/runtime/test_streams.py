@@ -386,6 +386,42 @@ async def test_call_keeps_the_agent_that_it_began_with(bridge, change):
 
 
 @pytest.mark.parametrize("nodes", [2])
+async def test_booking_that_the_next_node_just_missed_is_not_sent(bridge, monkeypatch):
+    """The next node reads the call just before the booking's checkpoint, and says so just after."""
+    call = await talked(bridge)
+    next_goes_elsewhere(bridge, call)
+    owner, other = sorted(bridge.nodes, key=lambda node: node.url != call.stream_urls[-1])
+    commit, has_moved = owner.ownership.commit, asyncio.Event()
+
+    def hold_writes(node, wait):
+        async def write(write=node.ownership._write):
+            if node.ownership.unwritten(call.sid):
+                await wait()
+            await write()
+
+        monkeypatch.setattr(node.ownership, "_write", write)
+
+    async def lose_the_call_and_commit(*arguments):
+        monkeypatch.setattr(owner.ownership, "commit", commit)
+        call.abort_stream()
+        await until(other.calls.carried)
+        has_moved.set()
+        return await commit(10)
+
+    hold_writes(owner, has_moved.wait)
+    hold_writes(other, lambda: asyncio.sleep(0.15))
+    monkeypatch.setattr(owner.ownership, "commit", lose_the_call_and_commit)
+    bridge.realtime.script(*[Answer(tool="book_table", arguments={"people": 2})] * 2)
+    await call.say()
+    await until(lambda: call.streams == 2)
+    await asyncio.sleep(6)
+    await call.say()
+    await until(lambda: bridge.restaurant.diary)
+    await asyncio.sleep(3)
+    assert len(bridge.restaurant.diary) == 1
+
+
+@pytest.mark.parametrize("nodes", [2])
 async def test_booking_that_the_next_node_takes_as_sent_is_sent(bridge, monkeypatch):
     """The stream breaks between the booking's checkpoint and its request."""
     call = await talked(bridge)
