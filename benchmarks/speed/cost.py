@@ -39,7 +39,7 @@ CALL_GAP_SECONDS, WARM_UP_SECONDS, MEASURE_SECONDS = 0.02, 2, 5
 LOST_SECONDS = 1
 COMPARED, FEW_CALLS, MOST_CALLS = (50, 100, 250), 25, 400
 # Each entry starts a relay, with or without TLS to the provider, and measures it at these numbers
-# of calls. Node runs before and after Steadyline, so that a drift in the machine's speed cancels.
+# of calls. Node and Steadyline are each measured twice, at different times.
 PLAN = (
     ("node", False, COMPARED),
     ("daphne", False, (FEW_CALLS, *COMPARED, *COMPARED, MOST_CALLS)),
@@ -236,8 +236,9 @@ async def measure(plan, seconds, env, profiling):
     return dict(found)
 
 
-def mean_cpu_ms(measurements):
-    return statistics.mean(each.cpu_ms for each in measurements)
+def least_cpu_ms(measurements):
+    """Takes the lower of the repeats, because a busy host only ever adds to the CPU time."""
+    return min(each.cpu_ms for each in measurements)
 
 
 def judge_cpu(found):
@@ -256,7 +257,7 @@ def judge_cpu(found):
         if name not in SERVERS or calls not in COMPARED:
             continue
         node, plain = found["node", tls, calls], found.get(("plain", tls, calls))
-        cpu_ms, node_ms = mean_cpu_ms(ours), mean_cpu_ms(node)
+        cpu_ms, node_ms = least_cpu_ms(ours), least_cpu_ms(node)
         ratio, of_plain = cpu_ms / node_ms, ""
         if not all(each.carried_all for each in ours):
             verdict = " MISSED: calls or frames were lost"
@@ -266,7 +267,7 @@ def judge_cpu(found):
             verdict = " MISSED" * (ratio > TARGET)
         if plain:
             kept_up = all(each.carried_all for each in plain)
-            of_plain = f"{cpu_ms / mean_cpu_ms(plain):.2f}" if kept_up else "it fell behind"
+            of_plain = f"{cpu_ms / least_cpu_ms(plain):.2f}" if kept_up else "it fell behind"
         missed |= bool(verdict)
         print_row(
             name + ", TLS" * tls,
