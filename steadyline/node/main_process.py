@@ -64,6 +64,7 @@ class MainProcess:
         self._phase = Phase.STARTING
         self._asked_to_stop_at: float | None = None
         self._is_replaced = False  # The launcher has another node ready on this node's socket.
+        self._said_alive_at = 0.0
         self._acceptor = Acceptor(listener, self._hand_off)
         self._children = Children[_Child](logger.warning)
         lives: dict[str, Life] = {
@@ -128,7 +129,9 @@ class MainProcess:
             self._phase = Phase.SERVING
             if self._launcher:
                 self._launcher.say_ready()
-        if self._launcher:
+        # A report for each connection could fill the link, and crowd out another node's messages.
+        if self._launcher and time.monotonic() >= self._said_alive_at + POLL_SECONDS:
+            self._said_alive_at = time.monotonic()
             self._launcher.say_alive()
 
     def _follow_stop(self, port_should_close: bool) -> None:
