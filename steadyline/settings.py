@@ -158,6 +158,7 @@ LOGGING = {
             for name in (
                 "celery.beat",
                 "celery.worker.consumer.consumer",
+                "celery.worker.request",  # It reports each task that it cannot acknowledge.
                 "steadyline.celery",
                 "alerts.delivery.background",
             )

@@ -195,8 +195,9 @@ async def test_proxy_passes_an_admins_upload_and_no_strangers_large_body(
             for path in ("/twilio/voice", "/twilio/stream", "/login/", "/nowhere"):
                 assert (path, await statuses(path), refusals()) == (path, [413, 413], 0)
             # Only a node can tell that this is not an admin, and no second node is asked.
-            assert (await statuses(AGENT_PAGE), refusals()) == ([413, 413], 2)
+            assert await statuses(AGENT_PAGE) == [413, 413]
             async with logged_in(url, ssl=twilio.trust) as admin:
                 assert await upload_hold_music(product, admin) == 302
             await one_turn(await greeted(twilio))
             assert await is_closed(idle, 15)
+        assert refusals() == 2  # It is counted last, because a thread writes the log.
