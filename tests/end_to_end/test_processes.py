@@ -129,7 +129,8 @@ async def test_replaced_node_leaves_nobody_waiting_and_reports_a_crash(product, 
         assert all(await asyncio.gather(*(is_closed(reader, 15) for reader, _ in opened)))
     calls.kill()
     assert await goes_on(product, realtime, call) == [("caller", "node_lost", "recovered")]
-    assert f"(process {calls.pid}) ended with signal 9 while it was leaving" in product.output
+    logged = f"(process {calls.pid}) ended with signal 9 while it was leaving"
+    await until(lambda: logged in product.output)
 
 
 async def test_node_without_descriptors_keeps_its_children(product, twilio):
