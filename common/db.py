@@ -144,9 +144,7 @@ def _advisory(function: str, name: str) -> bool:
 
     Two releases run side by side during a deploy, so a lock's name and its hash must never change.
     """
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {function}(hashtext(%s))", [f"steadyline {name}"])
-        return bool(cursor.fetchone()[0])
+    return bool(fetch(f"SELECT {function}(hashtext(%s))", [f"steadyline {name}"])[0][0])
 
 
 def skip_jit() -> None:

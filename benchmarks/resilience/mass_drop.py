@@ -27,7 +27,6 @@ from picows import (
     WSCloseCode,
     WSUpgradeResponse,
     WSUpgradeResponseWithListener,
-    ws_create_server,
 )
 
 from benchmarks.rigs import usage
@@ -74,19 +73,7 @@ class FailingLoad(Load):
 
         return sum(speech_before(each.ticks + each.turn_at + 1) for each in self.callers)
 
-    @asynccontextmanager
-    async def serving(self, tls):
-        server = await ws_create_server(self._accept, "127.0.0.1", 0, backlog=1024, ssl=tls)
-        port = server.sockets[0].getsockname()[1]
-        self.url = f"{'wss' if tls else 'ws'}://127.0.0.1:{port}/v1/realtime"
-        clock = asyncio.create_task(self._keep_time())
-        try:
-            yield self
-        finally:
-            clock.cancel()
-            server.close()
-
-    def _accept(self, _request):
+    def accept(self, _request):
         self.attempts += 1
         if self.is_down:
             refusal = WSUpgradeResponse.create_error_response(HTTPStatus.SERVICE_UNAVAILABLE)

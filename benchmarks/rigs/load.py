@@ -55,9 +55,7 @@ class Load:
     @asynccontextmanager
     async def serving(self, tls=None):
         """Plays the provider at `self.url`, over TLS if given a server's `SSLContext`."""
-        server = await ws_create_server(
-            lambda _: Session(self), "127.0.0.1", 0, backlog=1024, ssl=tls
-        )
+        server = await ws_create_server(self.accept, "127.0.0.1", 0, backlog=1024, ssl=tls)
         port = server.sockets[0].getsockname()[1]
         self.url = f"{'wss' if tls else 'ws'}://127.0.0.1:{port}/v1/realtime"
         clock = asyncio.create_task(self._keep_time())
@@ -66,6 +64,10 @@ class Load:
         finally:
             clock.cancel()
             server.close()
+
+    def accept(self, _request):
+        """Returns the provider's side of a new session."""
+        return Session(self)
 
     async def call(self, http, origin):
         url, sid = f"{origin}/twilio/voice", new_sid("CA")
