@@ -12,6 +12,9 @@ from steadyline.checks.result import Grade, Named, Result
 async def check(provider: Provider, is_fallback: bool, profile: Profile) -> Result:
     """Probes one provider with one agent's settings, and grades the result."""
     subject = Named("Fallback of agent" if is_fallback else "Agent", profile.name)
+    if not provider.api_key:  # A fallback always has one.
+        advice = "Set it in .env or the environment, and restart."
+        return Result(Grade.FAIL, subject, "OPENAI_API_KEY is not set", advice)
     model = provider.model or profile.model
     probed = await probe(provider, profile, speech=clips.audio(profile.language).filler)
     if failure := probed.failure:

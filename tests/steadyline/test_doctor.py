@@ -187,6 +187,11 @@ async def test_names_that_will_not_work(doctor, realtime, monkeypatch):
     assert fails(results, "STEADYLINE_FALLBACK_MODEL", "another protocol")
 
 
+async def test_missing_key_is_named_once(doctor):
+    result = await doctor("Agent", OPENAI_API_KEY="")
+    assert result.startswith("FAIL  Agent Default: OPENAI_API_KEY is not set → Set it")
+
+
 async def test_what_many_agents_or_numbers_share_is_said_once(doctor, twilio):
     def add_agents():
         for number, name in enumerate(("Ginza", "Ueno")):
