@@ -144,6 +144,7 @@ class Upgrade:
         await self.product.shell(WAIT_FOR_ROLL_UPS)
         self.report("The worker has summed the calls again", f"{time.monotonic() - began:.0f} s")
         await self.check_stored("Stored values")
+        await self.recover_once()
         self.check_answers(sids, values, shapes, *await ask())
         gone = names - await programs.documented_names(self.product, manual)
         gone |= programs.variables(manual) - variable_names.KNOWN
@@ -157,13 +158,17 @@ class Upgrade:
         days = min(28, max(4, calls // 30_000))  # Nothing is old enough to expire.
         await self.product.shell(FILL.format(calls=calls, days=days, password=PASSWORD))
         await until(self.pages, 600, "a page about the heap")
+        await self.recover_once()
+        [(self.settled,)] = await self.fetch("SELECT now()")
+
+    async def recover_once(self):
+        """Places a call with an outage. A gauge has no sample without one in the last 300 s."""
         call = await self.talked()
         await (await self.realtime.session_for(call)).close(1011)
         await one_turn(call)
         await call.hang_up()
         await self.product.api_until(f"/api/calls/{call.sid}", lambda body: body["ended_at"])
-        await asyncio.sleep(3)  # for Twilio's last callback
-        [(self.settled,)] = await self.fetch("SELECT now()")
+        await asyncio.sleep(8)  # for Twilio's last callback, and for an evaluation
 
     def pages(self):
         return [each for each in self.receiver.messages("oncall") if each["rule"] == "heap"]
