@@ -202,7 +202,12 @@ class RealtimeSocket(WSListener):
             if not self._closed:
                 self._closed = True
                 self._report(ended)
+        except asyncio.CancelledError:
+            # The task would keep this error, whose traceback refers back to the session.
+            if not self._closed:
+                raise
         finally:
+            self._report = lambda _: None  # The listener holds a whole call, with its audio.
             await self._close_transport()
 
     async def _connect(self, model: str) -> Failure | None:

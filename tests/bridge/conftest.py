@@ -1,12 +1,16 @@
 import asyncio
+import gc
 from dataclasses import replace
 
 import pytest
 
 from bridge.agents.cache import ANY_NUMBER, AgentCache
 from bridge.call import events
+from bridge.call.audio.replay_buffer import ReplayBuffer
+from bridge.call.dialogue.keypad.masking import DigitMasker
 from bridge.realtime.pool import Pool
 from bridge.realtime.provider import Provider
+from bridge.realtime.socket import RealtimeSocket
 from bridge.records import CallRecord, OutageRecord
 from bridge.runtime.runtime import Runtime
 from bridge.twilio.account import Account
@@ -139,6 +143,23 @@ class Bridge:
         await call.wait_answers(1)
         await call.wait_quiet()
         return call, await self.realtime.session_for(call)
+
+
+@pytest.fixture
+def held():
+    """Stops the garbage collector, and returns a function that names what new calls still hold.
+
+    The collector counts objects and not bytes, so it would let many calls' audio pile up.
+    """
+
+    def find():
+        kinds = ReplayBuffer | DigitMasker | RealtimeSocket
+        return {each for each in gc.get_objects() if issubclass(type(each), kinds)}
+
+    gc.disable()
+    before = find()
+    yield lambda: {type(each).__name__ for each in find() - before}
+    gc.enable()
 
 
 @pytest.fixture

@@ -26,8 +26,6 @@ from bridge.realtime.fields import count_at, list_at, text_at
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription."
 
-Handler = Callable[[Replies, Json, events.SessionEvent, float], bool]
-
 
 class Downstream:
     def __init__(self, conversation: Conversation) -> None:
@@ -38,19 +36,6 @@ class Downstream:
         self._answers = Answers(conversation)
         self._errors = Errors(conversation)
         self._last_was_hidden_response = False
-        self._handlers: dict[str, Handler] = {
-            "session.updated": self._updated,
-            speech.STARTED: self._speech_started,
-            speech.STOPPED: self._speech_stopped,
-            speech.COMMITTED: self._committed,
-            "input_audio_buffer.cleared": self._cleared,
-            "conversation.item.added": self._item_announced,
-            "conversation.item.done": self._item_announced,
-            "conversation.item.retrieved": self._item_edited,
-            "conversation.item.truncated": self._item_edited,
-            "conversation.item.deleted": self._item_edited,
-            speech.TIMED_OUT: self._timed_out,
-        }
 
     def session_ended(self) -> None:
         self._answers.screen.session_ended()
@@ -100,8 +85,8 @@ class Downstream:
             return self._transcribed(reply, body, event, now)
         if isinstance(event, events.SessionError):
             return self._errors.receive(reply, body, event, now)
-        handler = self._handlers.get(kind)
-        return handler is None or handler(reply, body, event, now)
+        handler = _HANDLERS.get(kind)
+        return handler is None or handler(self, reply, body, event, now)
 
     def _updated(self, reply: Replies, body: Json, _: events.SessionEvent, now: float) -> bool:
         conversation, session = self._conversation, reply.session
@@ -265,3 +250,19 @@ class Downstream:
         elif entry and kind == requests.TRUNCATE and (turn := self._ledger.turn_of(entry)):
             self._transcript.truncated(turn, count_at(body, "audio_end_ms") * BYTES_PER_MS, now)
         return not item_id.startswith(OURS)
+
+
+# A table of bound methods in each call would be a reference cycle, which keeps the call's audio.
+_HANDLERS: dict[str, Callable[[Downstream, Replies, Json, events.SessionEvent, float], bool]] = {
+    "session.updated": Downstream._updated,
+    speech.STARTED: Downstream._speech_started,
+    speech.STOPPED: Downstream._speech_stopped,
+    speech.COMMITTED: Downstream._committed,
+    "input_audio_buffer.cleared": Downstream._cleared,
+    "conversation.item.added": Downstream._item_announced,
+    "conversation.item.done": Downstream._item_announced,
+    "conversation.item.retrieved": Downstream._item_edited,
+    "conversation.item.truncated": Downstream._item_edited,
+    "conversation.item.deleted": Downstream._item_edited,
+    speech.TIMED_OUT: Downstream._timed_out,
+}

@@ -115,6 +115,17 @@ async def gateway(bridge):
     await until(lambda: not any(node.runtime.count_carried() for node in bridge.nodes))
 
 
+@pytest.mark.parametrize("spares", [0])
+async def test_ended_call_frees_its_audio_at_once(gateway, held):
+    async with gateway.client() as client:
+        await client.exchange()
+        await gateway.session.close()
+        await client.exchange()
+        assert held() == {"ClientAudio", "RealtimeSocket"}
+    await until(lambda: gateway.endings == [("completed", "client_closed")])
+    await until(lambda: not held())
+
+
 async def test_client_gets_the_providers_bytes_and_survives_a_close(gateway, bridge):
     async with gateway.client(headers={"Steadyline-Caller": "+81355550101"}) as client:
         audio = {"input": {"transcription": {"model": "whisper-1"}}}

@@ -213,6 +213,19 @@ async def test_old_sessions_are_let_go_while_the_call_goes_on(bridge):
     await until(lambda: alive(RealtimeSocket) == 1)
 
 
+@pytest.mark.parametrize("spares", [0])
+async def test_ended_call_frees_its_audio_and_digits_at_once(bridge, held):
+    call, session = await bridge.greeted_call()
+    for digit in "1234":
+        call.press(digit)
+    await session.close(1011)
+    await bridge.realtime.session_for(call)
+    assert held() == {"ReplayBuffer", "DigitMasker", "RealtimeSocket"}
+    await call.hang_up()
+    await until(lambda: not bridge.calls)
+    await until(lambda: not held())
+
+
 def alive(kind):
     gc.collect()
     return sum(issubclass(type(thing), kind) for thing in gc.get_objects())

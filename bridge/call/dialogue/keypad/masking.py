@@ -1,8 +1,8 @@
 """Keeps the digits that the caller has keyed out of everything that is stored."""
 
 import hmac
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 
 from bridge.call.dialogue.keypad.spoken_digits import replace_numbers
 
@@ -24,10 +24,11 @@ class DigitMasker:
     def __init__(self, secret: bytes) -> None:
         self.hashes: set[str] = set()  # 1,000 at most
         self._masks_every_number = False
-        self._masked = lru_cache(CACHED_TEXTS)(lambda text: replace_numbers(text, self._mask_keyed))
         self._hash = lru_cache(None)(
             lambda digits: hmac.digest(secret, digits.encode(), "sha256")[:6].hex()
         )
+        # It does not refer to `self`, so that the digits are freed as soon as the call has ended.
+        self._masked = lru_cache(CACHED_TEXTS)(partial(_masked, self._hash, self.hashes))
         self._last_digits = ""  # across entries, since a caller may pause in the middle of a number
 
     def remember(self, key: str) -> bool:
@@ -45,7 +46,7 @@ class DigitMasker:
         in part, and in figures or in words."""
         if not (self.hashes or self._masks_every_number):
             return text
-        return self._masked(text)
+        return self._masked(text, self._masks_every_number)
 
     def save(self) -> tuple[str, ...] | None:
         """Returns the hashes, or None if they are incomplete because an earlier node kept none."""
@@ -54,11 +55,15 @@ class DigitMasker:
     def restore(self, hashes: Iterable[str] | None, may_have_keyed: bool) -> None:
         """Restores saved hashes. If there are none although the caller may have keyed digits, every
         number is masked from now on."""
-        self.hashes = set(hashes or ())
+        self.hashes.update(hashes or ())
         self._masks_every_number = hashes is None and may_have_keyed
 
-    def _mask_keyed(self, digits: str) -> str | None:
+
+def _masked(hash_of: Callable[[str], str], hashes: set[str], text: str, masks_all: bool) -> str:
+    def mask_keyed(digits: str) -> str | None:
         starts = range(len(digits) - SHORTEST_SECRET + 1)
         sequences = {digits[at : at + SHORTEST_SECRET] for at in starts}
-        keyed = any(self._masks_every_number or self._hash(s) in self.hashes for s in sequences)
+        keyed = any(masks_all or hash_of(each) in hashes for each in sequences)
         return MASK * len(digits) if keyed else None
+
+    return replace_numbers(text, mask_keyed)
