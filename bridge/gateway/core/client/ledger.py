@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import orjson
+import msgspec
 
 from bridge.call.dialogue.model_messages import OLDER_RUN_CHARS
 from bridge.call.dialogue.transcript import TURN_LIMIT_CHARS, Transcript, Turn
@@ -34,11 +34,11 @@ class Entry:
     is_system: bool = False
     call_id: str = ""  # only for a function call
     turn: Turn | None = None  # kept even after the transcript has dropped it
-    encoded: bytes = b""
+    encoded: bytes = b""  # msgspec writes this, because each of orjson's results takes up 4 KB.
 
     @property
     def body(self) -> Json:
-        body: Json = orjson.loads(self.encoded)
+        body: Json = msgspec.json.decode(self.encoded)
         return body
 
 
@@ -89,7 +89,7 @@ class Ledger:
             self._entries.insert(0 if previous_id == ROOT else index, entry)
         entry.session, entry.turn = session, self.turn_of(entry)
         if not entry.is_clients:  # a provider's echo of the client's item may lack its media
-            encoded = orjson.dumps(body)
+            encoded = msgspec.json.encode(body)
             self._size_bytes += len(encoded) - len(entry.encoded)
             entry.encoded = encoded
             entry.call_id = text_at(body, "call_id") if body.get("type") == "function_call" else ""
@@ -143,7 +143,8 @@ class Ledger:
         """Drops an item's content, and keeps the fields needed to answer a request about it."""
         body, empty = entry.body, {"content": [], "arguments": "{}", "output": ""}
         names = {key: text_at(body, key)[:NAME_CHARS] for key in _NAMES if key in body}
-        encoded = orjson.dumps(names | {key: empty[key] for key in empty.keys() & body.keys()})
+        kept = names | {key: empty[key] for key in empty.keys() & body.keys()}
+        encoded = msgspec.json.encode(kept)
         self._size_bytes += len(encoded) - len(entry.encoded)
         entry.encoded, entry.is_clients, entry.is_lasting = encoded, False, False
 
