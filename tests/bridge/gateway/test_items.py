@@ -1,6 +1,7 @@
 """The client's items, across a change of session."""
 
 import json
+import tracemalloc
 
 import pytest
 
@@ -71,6 +72,16 @@ def test_ledger_is_bounded_and_keeps_the_system_messages(rig):
     rig.drop()
     rig.wait(0.2)
     assert "Speak French." in rig.session.context
+
+
+def test_small_item_takes_little_memory(rig):
+    """`sys.getsizeof`, which the benchmark uses, cannot see room that an encoder has reserved."""
+    tracemalloc.start()
+    for number in range(100):
+        rig.call._conversation.ledger.put({"id": f"item_{number}", "type": "message"}, 1)
+    held_bytes, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held_bytes / 100 < 1000
 
 
 def test_images_do_not_push_the_system_message_out(rig):
