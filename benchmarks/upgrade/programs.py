@@ -75,6 +75,12 @@ async def answers(login, token, sids, incident_ids):
     }
     # The changelog announces that a broken connection has a new label.
     shapes["metrics"] = {each.replace('"connect"', '"connection_lost"'): None for each in metrics}
+    # A rule's window can run empty during the upgrade. It then has a threshold and no value.
+    for each in shapes["rules"]["rules"]:
+        for tier in (line["tier"] for line in each["lines"] if line["value"] is None):
+            labels = f'rule="{each["rule"]}",tier="{tier}"}}'
+            empty = (name for name in metrics if "threshold" in name and name.endswith(labels))
+            shapes["metrics"] |= {name.replace("threshold", "value"): None for name in empty}
     # The made-up agents take no more calls, so their counters have to stand still.
     values["counters"] = {
         series: round(float(value), 3)
