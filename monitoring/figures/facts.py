@@ -230,11 +230,15 @@ def _sql_for(source: Source, *facts: Fact) -> str:
     rows = connection.ops.compose_sql(  # type: ignore[attr-defined]
         *source.rows().values(**selected).query.sql_with_params()
     )
-    pairs = ", ".join(f"(r.name_{number}, r.value_{number})" for number in range(len(facts)))
+    # Postgres would compile a list of VALUES again for each row, which takes longer than the rest.
+    pairs = ", ".join(
+        f"unnest(ARRAY[{', '.join(f'r.{part}_{number}' for number in range(len(facts)))}])"
+        for part in ("name", "value")
+    )
     # A sum of 0 need not be stored, but a largest value of 0 differs from no data.
     least = ">= 0" if any(fact.name.startswith(LARGEST) for fact in facts) else "> 0"
     return f"""
         SELECT r.at, {agent} AS agent, {sid} AS sid, f.name, f.value
-        FROM ({rows.replace("%", "%%")}) r {join}, LATERAL (VALUES {pairs}) f(name, value)
+        FROM ({rows.replace("%", "%%")}) r {join}, LATERAL (SELECT {pairs}) f(name, value)
         WHERE r.at >= %(since)s AND r.at < %(until)s AND f.value {least} AND f.name IS NOT NULL
     """

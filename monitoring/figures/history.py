@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from bridge.agents import reach
 from monitoring.figures import current, facts, rollups
 from monitoring.figures.definitions import FIGURES, HEARTBEATS, rolled_up_facts
 from monitoring.figures.facts import Sums
@@ -43,7 +44,8 @@ def read(span: timedelta, step: timedelta, agent: str | None, now: datetime) -> 
     since = rollups.floor(now, step) - (shown - 1) * step
     origin, until = since - behind * step, since + shown * step
     found = rollups.read(origin, until, step, agent)
-    if agent is not None:  # every agent shares the nodes
+    # Every agent shares the nodes, whose facts a limited reach does not have.
+    if agent is not None and not reach.current().is_limited:
         of_nodes = [fact for fact in rolled_up_facts() if fact.source is HEARTBEATS]
         for index, largest in rollups.read(origin, until, step, None, of_nodes).items():
             found[index].update(largest)
