@@ -65,7 +65,7 @@ def fill(calls, agents, now):
 
     tables = [model._meta.db_table for model in apps.get_app_config("monitoring").get_models()]
     with connection.cursor() as cursor:
-        cursor.execute(f"TRUNCATE {', '.join(tables)}")
+        cursor.execute(f"TRUNCATE {', '.join(tables)} CASCADE")
         Agent.objects.all().delete()
         history.fill(calls, DAYS, now, agents=agents)
         while not rollups.is_up_to_date(now):
