@@ -23,7 +23,7 @@ REPORT_LAG_BYTES = 750 * BYTES_PER_MS
 # Audio is examined in steps of at least this size, and each step overlaps the last by this much.
 STEP_BYTES = 300 * BYTES_PER_MS
 LONGEST_SUSPICION_SECONDS = 12.0  # if no race can start in this time, the sound counts as noise
-# After a false alarm, only louder sound raises another. This backoff doubles with each false alarm.
+# After noise, only louder sound raises an alarm. This backoff doubles with each false alarm.
 LOUDER_BY = 1.5
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 15.0, 240.0
 
@@ -59,6 +59,19 @@ class _UnreportedSound:
     mid_turn: bool  # the session reported the start of the speech, but not its end
 
 
+@dataclass(slots=True)
+class _Backoff:
+    until: float = 0.0
+    seconds: float = FIRST_BACKOFF_SECONDS
+
+    def begin(self, now: float) -> None:
+        self.until = now + self.seconds
+        self.seconds = min(2 * self.seconds, LONGEST_BACKOFF_SECONDS)
+
+    def end(self) -> None:
+        self.until = 0.0
+
+
 class DeafnessDetector:
     def __init__(self, settings: TurnSettings, dialogue: Listener, model: ModelLeg) -> None:
         self.suspected: SuspectedFault | None = None  # set while a rival is wanted
@@ -72,7 +85,9 @@ class DeafnessDetector:
         self._unreported: _UnreportedSound | None = None
         self._reported_to = self._examined_to = 0  # positions in the replay buffer
         self._noise_level = 0
-        self._backoff_until, self._backoff_seconds = 0.0, FIRST_BACKOFF_SECONDS
+        # These are apart, because noise on the line does not explain a turn that never ends, and
+        # such a turn does not make the caller's voice noise.
+        self._noise_backoff, self._mid_turn_backoff = _Backoff(), _Backoff()
 
     @property
     def has_unreported_sound(self) -> bool:
@@ -86,7 +101,8 @@ class DeafnessDetector:
 
     def end_backoff(self) -> None:
         """Makes the next unreported sound start a race, whatever the false alarms so far."""
-        self._backoff_until = 0.0
+        self._noise_backoff.end()
+        self._mid_turn_backoff.end()
 
     def receive(self, event: events.SpeechStarted | events.SpeechStopped) -> None:
         """Notes a report of speech from the session in use."""
@@ -125,10 +141,10 @@ class DeafnessDetector:
         self._examined_to = end
         if self._dialogue.caller_speaking:
             self._reported_to = end
-            if now >= self._backoff_until and self._turn_should_have_ended(now):
+            if now >= self._mid_turn_backoff.until and self._turn_should_have_ended(now):
                 self._suspect(buffer.needed_from, now, mid_turn=True)
             return
-        noise_level = self._noise_level * LOUDER_BY if now < self._backoff_until else 0
+        noise_level = self._noise_level * LOUDER_BY if now < self._noise_backoff.until else 0
         louder_than = max(noise_level, loudness.QUIET_LEVEL)
         offset = loudness.find_speech(buffer.between(start, end), louder_than)
         if offset is not None:
@@ -162,17 +178,19 @@ class DeafnessDetector:
             self.suspected = SuspectedFault(Failure(causes.DEAF), sound.since, proof)
         self.deadline = race.ends_at if race else sound.noticed_at + LONGEST_SUSPICION_SECONDS
         if now >= self.deadline:
-            self._back_off(race, now)
+            self._back_off(sound, race, now)
         elif not self.suspected and now < sound.noticed_at + UNSEEN_STALL_SECONDS:
             self.deadline = sound.noticed_at + UNSEEN_STALL_SECONDS  # in case no pong ever comes
 
-    def _back_off(self, race: Race[Any] | None, now: float) -> None:
-        """Concludes that the sound was noise, and ignores sound of that level for a while."""
+    def _back_off(self, sound: _UnreportedSound, race: Race[Any] | None, now: float) -> None:
+        """Concludes that the alarm was false, and ignores others like it for a while."""
         buffer = self._replay_buffer
         noise = race.excerpt if race else buffer.needed()
-        self._noise_level = max(loudness.levels(buffer.between(*noise)), default=0)
-        self._backoff_until = now + self._backoff_seconds
-        self._backoff_seconds = min(2 * self._backoff_seconds, LONGEST_BACKOFF_SECONDS)
+        if sound.mid_turn:
+            self._mid_turn_backoff.begin(now)
+        else:
+            self._noise_level = max(loudness.levels(buffer.between(*noise)), default=0)
+            self._noise_backoff.begin(now)
         self._reported_to = self._examined_to = noise.end
         self._clear()
 

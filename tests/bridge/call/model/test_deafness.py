@@ -137,3 +137,27 @@ def test_deafness_in_a_long_turn_is_dated_from_when_it_showed():
     assert rig.outages == []
     rig.provider(events.SpeechStopped(15_500))
     assert (rig.outages[0].recovery_seconds < 2, rig.speech_seconds(2)) == (True, 15)
+
+
+def test_noise_does_not_hide_a_turn_that_never_ends():
+    rig = Rig.greeted()
+    with_deaf_rivals(rig, 2, SPEECH)
+    with_deaf_rivals(rig, 4, SILENCE)
+    assert (rig.session, rig.open) == (2, {1})
+    rig.starts_speaking(session=1)
+    ended_at = ignored(rig)
+    assert (rig.open, rig.now - ended_at < 2.5) == ({1, 3}, True)
+
+
+def test_turn_whose_end_no_session_reports_does_not_make_the_callers_voice_noise():
+    rig = Rig.greeted()
+    rig.starts_speaking()
+    ignored(rig)
+    rig.session_ready()
+    rig.wait(2.6)
+    rig.provider(events.SpeechStopped(4000), session=1)
+    rig.answer(1, session=1)
+    rig.wait(2)
+    assert rig.open == {1}
+    ignored(rig)
+    assert len(rig.open) == 2
