@@ -1,4 +1,4 @@
-"""Runs every benchmark in turn, which takes about three hours, or those that are named.
+"""Runs every benchmark in turn, which takes about four hours, or those that are named.
 
 Options after a name are that benchmark's own, as `cost --help` shows. The exit status is 1 if one
 of them fails or misses a target.
