@@ -76,6 +76,8 @@ class RealtimeSocket(WSListener):
         # These are the parts so far of a fragmented text message.
         self._fragments: bytearray | None = None
         self.task = asyncio.create_task(self._run(model))
+        # The listener holds a whole call, with its audio, so an ended session lets go of it.
+        self.task.add_done_callback(lambda _: self.report_to(lambda _: None))
 
     def report_to(self, report: Callable[[SessionEvent], None]) -> None:
         """Sends later events to another listener. A call does this when it takes a spare."""
@@ -207,7 +209,6 @@ class RealtimeSocket(WSListener):
             if not self._closed:
                 raise
         finally:
-            self._report = lambda _: None  # The listener holds a whole call, with its audio.
             await self._close_transport()
 
     async def _connect(self, model: str) -> Failure | None:

@@ -56,6 +56,7 @@ class DigitMasker:
         """Restores saved hashes. If there are none although the caller may have keyed digits, every
         number is masked from now on."""
         self.hashes.update(hashes or ())
+        self._masked.cache_clear()
         self._masks_every_number = hashes is None and may_have_keyed
 
 
