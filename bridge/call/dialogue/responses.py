@@ -209,8 +209,7 @@ class Responses:
         active = self._state is ResponseState.ACTIVE
         if cancel and active:
             self._out.append(CancelResponse(self._session, self._current.id))
-        # A session that has reported a failure or a rate limit is not ignoring the caller.
-        self._timer.interrupt(not (self._failures or self._rate_limit.failure), now)
+        self._timer.interrupt(True, now)
         if active and self._current.answered:
             self._failures.clear()  # the retry was working until the caller interrupted it
             self._patience.note_complete_reply()

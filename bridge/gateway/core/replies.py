@@ -178,7 +178,7 @@ class Replies:
             self._timer.interrupt(False, now)
 
     def speech_started(self, is_new: bool, now: float) -> None:
-        self._timer.interrupt(not (self._failures or self._rate_limit.failure), now)
+        self._timer.interrupt(True, now)
         self.caller_speaking, self.caller_active_at = True, now
         self._hears_caller = True
         if is_new and self._settings.responds_by_itself:

@@ -71,6 +71,7 @@ class ReplyTimer:
         self._patience = patience
         self._limit_seconds = patience.limit_seconds
         self._reply_has_begun = False
+        self._has_retried = False  # in this wait
         self._interrupted_since: float | None = None
         self._interrupted_seconds = 0.0
 
@@ -79,7 +80,7 @@ class ReplyTimer:
         if self.since is None:
             left_seconds = max(self._limit_seconds - self._interrupted_seconds, FAIR_WAIT_SECONDS)
             self.since, self.overdue_at = now, now + left_seconds
-            self._reply_has_begun = False
+            self._reply_has_begun = self._has_retried = False
             self.expect_progress_from(now)
             if self._interrupted_seconds:
                 self.late_at = max(
@@ -99,7 +100,7 @@ class ReplyTimer:
 
     def allow_from(self, at: float) -> None:
         """Gives the session its full time again, counted from a retry at `at`."""
-        self.overdue_at = at + self._limit_seconds
+        self.overdue_at, self._has_retried = at + self._limit_seconds, True
 
     def audio_arrived(self, more_expected: bool, now: float) -> None:
         """Forgets the interrupted waits, and restarts the wait if the response has more to send."""
@@ -109,8 +110,12 @@ class ReplyTimer:
             self.since, self.overdue_at = now, now + self._limit_seconds
 
     def interrupt(self, counts: bool, now: float) -> None:
-        """Ends the wait without a reply. If it `counts`, and was long enough, it is added up."""
+        """Ends the wait without a reply. If it `counts`, and was long enough, it is added up.
+
+        A session that reported a failure or a rate limit in this wait was not ignoring the caller.
+        """
         since, self.since = self.since, None
+        counts = counts and not self._has_retried
         if counts and since is not None and now - since >= FAIR_WAIT_SECONDS:
             self._interrupted_since = self._interrupted_since or since
             self._interrupted_seconds += now - since

@@ -136,6 +136,16 @@ def test_lasting_rate_limit_ends_in_the_last_resort_when_the_budget_does():
     assert (rig.sounds, rig.record.cause, rig.session) == (["hold", "goodbye"], "rate_limited", 1)
 
 
+def test_session_that_goes_mute_after_a_rate_limit_is_replaced_although_the_caller_talks_on():
+    rig = Rig.greeted()
+    rig.caller_says("Hello?")
+    limited(rig, 4)
+    for _ in range(2):
+        rig.caller_says("Hello?")
+        rig.wait(5)
+    assert 1 not in rig.open
+
+
 def test_time_that_the_caller_talks_is_not_time_spent_on_a_rate_limit():
     rig = Rig.greeted()
     for seconds in (1, 25):
