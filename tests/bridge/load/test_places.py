@@ -86,4 +86,4 @@ async def test_full_node_passes_calls_on_gradually_and_refuses_quickly(peer_has_
         await asyncio.sleep(10)
         began_at = time.monotonic()
         assert not any(await node.offer(21, 0))
-    assert seconds <= time.monotonic() - began_at < seconds + 0.5
+    assert seconds <= round(time.monotonic() - began_at, 6) < seconds + 0.5
