@@ -39,12 +39,13 @@ async def receiver():
 
 @pytest.fixture
 async def restaurant(product, twilio):
-    """The agent has it as a tool. Nodes that start from now on know that at once."""
+    """The agent has it as a tool. One node knows that already, as do any that start later."""
     async with Restaurant() as restaurant:
         await product.shell(
             "Agent.objects.get().tools.create("
             f"name='book_table', description='Books a table.', url={restaurant.url!r})"
         )
+        await product.agents_reloaded()
         yield restaurant
 
 

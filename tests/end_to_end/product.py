@@ -22,6 +22,17 @@ PASSWORD, API_TOKEN = "a password for tests", "api-token"
 ACCOUNT_SID, AUTH_TOKEN, API_KEY = "AC" + "1" * 32, "twilio-token", "sk-test-key"
 LAST_RELEASE = "9c09e3b"
 CHECKOUT = Path(__file__).parents[2]
+_UNTIL_AGENTS_RELOADED = """
+import pathlib, time
+from bridge.agents.cache import AgentCache
+path, deadline = pathlib.Path({path!r}), time.monotonic() + 40
+stored, cached = AgentCache(path), AgentCache(path)
+stored.read_database()
+while cached.profiles != stored.profiles:
+    assert time.monotonic() < deadline, "No node has reloaded the agents."
+    time.sleep(0.1)
+    cached.read_cache()
+"""
 
 
 def unpack_last_release(folder):
@@ -141,6 +152,10 @@ class Product:
         status, output = await self.run("shell", "--verbosity=0", "-c", code)
         assert status == 0, output
         return output
+
+    async def agents_reloaded(self):
+        """Waits until one of the nodes has the agents as they now are in Postgres."""
+        await self.shell(_UNTIL_AGENTS_RELOADED.format(path=str(self.home / "agents.json")))
 
     async def fill(self, calls, days, agents=3):
         """Fills the database with made-up calls."""

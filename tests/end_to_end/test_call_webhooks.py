@@ -1,14 +1,11 @@
 """A call goes from Twilio to a CRM's receiver, through real processes."""
 
-import asyncio
-
 import pytest
 from standardwebhooks import Webhook
 
 from common.sending import signed
 from simulator import Answer, until
 from tests.end_to_end.test_call_to_page import greeted
-from tests.end_to_end.test_served import AGENT_RELOAD_SECONDS
 
 SECRET = signed.new_secret()
 
@@ -25,7 +22,7 @@ async def test_booking_reaches_both_kinds_of_webhook(
         "Tool.objects.update(keeps_arguments=True); CallWebhook.objects.create("
         f"name='CRM', url={receiver.url('crm')!r}, secret={SECRET!r}, with_transcripts=True)"
     )
-    await asyncio.sleep(AGENT_RELOAD_SECONDS)
+    await product.agents_reloaded()
     receiver.script("crm", 503)
     call = await greeted(twilio)
     (await realtime.session_for(call)).script(Answer(tool="book_table", arguments={"people": 8}))

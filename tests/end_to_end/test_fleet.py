@@ -1,6 +1,5 @@
 """Forty restaurants are run from the example file, in Japanese, from an empty state."""
 
-import asyncio
 import json
 import re
 from datetime import datetime
@@ -16,7 +15,6 @@ from yarl import URL
 from common.sending import signed
 from simulator import Answer, Restaurant, Twilio, until
 from tests.end_to_end.product import ACCOUNT_SID, API_KEY, AUTH_TOKEN, PASSWORD, free_port
-from tests.end_to_end.test_served import AGENT_RELOAD_SECONDS
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "restaurants.yaml"
 SECRETS = {"BOOKING_SECRET": "Bearer of-the-diary", "CRM_SECRET": signed.new_secret()}
@@ -58,7 +56,7 @@ async def test_from_the_example_file_to_a_crm_a_revert_and_a_team(
         env = SECRETS | {"CRM_URL": receiver.url("crm")}
         status, output = await product.run("config", "apply", "fleet.yaml", "--author=sato", **env)
         assert status == 0, output
-        await asyncio.sleep(AGENT_RELOAD_SECONDS)
+        await product.agents_reloaded()
 
     async def book(number):
         """Returns what the session was told, and what the CRM got."""
@@ -83,7 +81,7 @@ async def test_from_the_example_file_to_a_crm_a_revert_and_a_team(
         await apply(text)
         await notices_are_rendered(product)
         [notice] = realtime.answers
-        await asyncio.sleep(AGENT_RELOAD_SECONDS)
+        await product.agents_reloaded()
 
         days = {today()}
         session, sent = await book(GINZA)
@@ -109,7 +107,7 @@ async def test_from_the_example_file_to_a_crm_a_revert_and_a_team(
         await page.locator(f"a[href$='/{first}/revert/']").click()
         await page.locator(".versions [type=submit]").click()
         await expect(page.locator(".messagelist .success")).to_be_visible()
-        await asyncio.sleep(AGENT_RELOAD_SECONDS)
+        await product.agents_reloaded()
         session, own = await book(GINZA)
         assert POLITE in session.config["instructions"]
         assert own["agent_version"] == first + 2

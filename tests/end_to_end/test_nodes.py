@@ -170,12 +170,13 @@ async def test_rolling_restart_of_two_nodes_under_fifty_calls(product, twilio, r
         await call.wait_quiet()
         await call.hang_up()
         assert (call.streams >= 2, len(call.answers_heard), call.errors) == (True, 2, [])
-        assert PROMPTS.apology not in call.heard
 
     await asyncio.gather(*map(still_there, calls))
     health = await product.api_until("/api/health", lambda body: not body["active_calls"])
-    assert (health["calls"], health["disconnect_rate"]) == (50, 0)
     records = [await product.api(f"/api/calls/{call.sid}") for call in calls]
+    assert [outage for record in records for outage in record["outages"]] == []
+    assert not any(PROMPTS.apology in call.heard for call in calls)
+    assert (health["calls"], health["disconnect_rate"]) == (50, 0)
     assert {record["outcome"] for record in records} == {"completed"}
 
 

@@ -8,8 +8,6 @@ from simulator import Answer, until
 from tests.end_to_end.product import log_in
 from tests.end_to_end.test_call_to_page import greeted
 
-AGENT_RELOAD_SECONDS = 3
-
 
 def firing(receiver, audience, rule):
     """Returns the messages that tell an audience of a rule's incident."""
@@ -32,7 +30,6 @@ async def test_failing_bookings_page_on_call_and_the_overview_says_so(
         await call.hang_up()
         return await ended(product, call)
 
-    await asyncio.sleep(AGENT_RELOAD_SECONDS)
     await log_in(page, product.url)
     status = page.locator("#status")
     restaurant.status = 500
@@ -78,7 +75,7 @@ async def test_callers_left_with_nobody_are_unserved_and_listed_to_ring_back(
     page, product, twilio, realtime
 ):
     await product.shell("Agent.objects.update(transfer_number='+13125550100')")
-    await asyncio.sleep(AGENT_RELOAD_SECONDS)
+    await product.agents_reloaded()
     twilio.dial_status = "no-answer"
     transferred, ignored, served = [await greeted(twilio) for _ in range(3)]
     (await realtime.session_for(transferred)).script(Answer(0.5, tool="transfer_call"))
