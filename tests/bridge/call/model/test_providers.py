@@ -136,10 +136,13 @@ def test_lasting_rate_limit_ends_in_the_last_resort_when_the_budget_does():
     assert (rig.sounds, rig.record.cause, rig.session) == (["hold", "goodbye"], "rate_limited", 1)
 
 
-def test_session_that_goes_mute_after_a_rate_limit_is_replaced_although_the_caller_talks_on():
+@pytest.mark.parametrize(
+    "failure", [Failure("rate_limited", "", Remedy.WAIT, 4), Failure("server_error")]
+)
+def test_session_that_goes_mute_after_a_failure_is_replaced_although_the_caller_talks_on(failure):
     rig = Rig.greeted()
     rig.caller_says("Hello?")
-    limited(rig, 4)
+    rig.provider(events.ResponseDone("failed", failure))
     for _ in range(2):
         rig.caller_says("Hello?")
         rig.wait(5)
