@@ -3,7 +3,7 @@
 from bridge.agents import clips
 from bridge.call.events import Remedy
 from bridge.call.profile import Profile
-from bridge.causes import meaning
+from bridge.causes import NO_API_KEY, meaning
 from bridge.realtime.provider import Provider
 from bridge.realtime.standalone.probe import probe
 from steadyline.checks.result import Grade, Named, Result
@@ -12,12 +12,12 @@ from steadyline.checks.result import Grade, Named, Result
 async def check(provider: Provider, is_fallback: bool, profile: Profile) -> Result:
     """Probes one provider with one agent's settings, and grades the result."""
     subject = Named("Fallback of agent" if is_fallback else "Agent", profile.name)
-    if not provider.api_key:  # A fallback always has one.
-        advice = "Set it in .env or the environment, and restart."
-        return Result(Grade.FAIL, subject, "OPENAI_API_KEY is not set", advice)
     model = provider.model or profile.model
     probed = await probe(provider, profile, speech=clips.audio(profile.language).filler)
     if failure := probed.failure:
+        if failure.cause == NO_API_KEY:
+            advice = "Set it in .env or the environment, and restart."
+            return Result(Grade.FAIL, subject, failure.detail, advice)
         variables = (
             "the STEADYLINE_FALLBACK_ variables"
             if is_fallback
