@@ -74,11 +74,13 @@ class Reconnects:
         earlier = self._newest(call_key, stored or [])
         if earlier is None or not _may_go_on(earlier.call):
             return None
-        if earlier.call.cause == causes.CLIENT_CLOSED and not knows_caller:
-            # This could be the second caller under an id that never changes. A client that closes
-            # only to renew its session replays the history itself.
+        if knows_caller:
+            return earlier
+        # This could be the second caller under an id that never changes, so it gets no words. A
+        # client that closes only to renew its session replays the history itself.
+        if earlier.call.cause == causes.CLIENT_CLOSED:
             return SavedCall(earlier.call, SavedDialogue(begun=False))
-        return earlier
+        return SavedCall(earlier.call)
 
     def remember(self, runner: GatewayRunner) -> None:
         if runner.call_id:

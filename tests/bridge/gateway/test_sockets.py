@@ -335,22 +335,23 @@ WITH_ID = f"/gateway/Bookings/CA12/v1/realtime?model={PROFILE.model}"
 
 @pytest.mark.parametrize("nodes", [2])
 @pytest.mark.parametrize("node", [0, 1])
-@pytest.mark.parametrize("ending", ["breaks", "closes", "closes with a caller"])
+@pytest.mark.parametrize("ending", ["breaks", "closes"])
+@pytest.mark.parametrize("caller", ["", "+15550100", "client:user-42"])
 @pytest.mark.slow_but_first
-async def test_new_socket_with_a_known_id_is_the_same_call(gateway, bridge, node, ending):
+async def test_new_socket_with_a_known_id_is_the_same_call(gateway, bridge, node, ending, caller):
     bridge.realtime.script_transcripts("My name is Sato.")
-    caller = {"Steadyline-Caller": "+15550100"} if "caller" in ending else {}
-    async with gateway.client(WITH_ID, headers=caller) as client:
+    headers = {"Steadyline-Caller": caller} if caller else {}
+    async with gateway.client(WITH_ID, headers=headers) as client:
         await client.exchange()
         if ending == "breaks":
             client.socket._conn.transport.abort()
             await asyncio.sleep(10)
-    async with gateway.client(WITH_ID, node=node, headers=caller) as client:
+    async with gateway.client(WITH_ID, node=node, headers=headers) as client:
         await client.exchange()
         context = str(gateway.session.items)
-        # After a normal close, with no caller's number, this could be the next caller.
-        assert ("Sato" in context) == (ending != "closes" and not node)
-        assert ("The record was lost" in context) == (ending != "closes" and bool(node))
+        # Unless the caller is named, this could be the next one.
+        assert ("Sato" in context) == bool(caller and not node)
+        assert ("The record was lost" in context) == bool(node if caller else ending == "breaks")
         assert [(c.stream, c.caller_turns, c.outcome) for c in gateway.calls] == [(2, 2, "active")]
 
 
