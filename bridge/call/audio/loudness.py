@@ -24,6 +24,12 @@ def levels(audio: bytes) -> list[int]:
     return [audioop.rms(linear[at : at + size], 2) for at in range(0, len(linear) - size + 1, size)]
 
 
+def word_level(audio: bytes) -> int:
+    """Returns the highest level that lasts as long as a word in all, or 0 if none does."""
+    loudest = sorted(levels(audio), reverse=True)[SHORTEST_WORD_BYTES // WINDOW_BYTES - 1 :]
+    return loudest[0] if loudest else 0
+
+
 def find_speech(audio: bytes, louder_than: float = QUIET_LEVEL) -> int | None:
     """Returns the offset at which loud sound begins, or None if there is too little for a word."""
     if not has_sound(audio):

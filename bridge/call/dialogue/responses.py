@@ -209,7 +209,7 @@ class Responses:
         active = self._state is ResponseState.ACTIVE
         if cancel and active:
             self._out.append(CancelResponse(self._session, self._current.id))
-        self._timer.interrupt(True, now)
+        self._timer.interrupt(active, now)
         if active and self._current.answered:
             self._failures.clear()  # the retry was working until the caller interrupted it
             self._patience.note_complete_reply()

@@ -74,7 +74,7 @@ class Errors:
             if reply.is_recovering and failure.remedy is Remedy.ASK_AGAIN and not request.is_ours:
                 reply.retry(request, failure, now)
                 return True
-            reply.stop_unless_owed(now)
+            reply.stop_unless_owed()
         elif kind == requests.COMMIT and self._shows_deafness(request, failure):
             reply.session.unanswered.insert(0, request)
             reply.fail(Failure(causes.DEAF), request.sent_at)

@@ -115,7 +115,7 @@ class Replies:
 
     def ask(self, request: Request, now: float, after_seconds: float = 0.0) -> None:
         """Sends a request for a reply, or queues it if it or an earlier one has to wait."""
-        self._timer.start(now)
+        self._start_wait(now)
         if not (after_seconds or self.waiting):
             self.session.send(request, now)
             return
@@ -172,13 +172,13 @@ class Replies:
     def drop_ours(self) -> None:
         self.waiting = [request for request in self.waiting if not request.is_ours]
 
-    def stop_unless_owed(self, now: float) -> None:
+    def stop_unless_owed(self) -> None:
         """Ends the wait if no reply is under way or asked for any longer."""
         if not (self.active_id or self.waiting or self.asked):
-            self._timer.interrupt(False, now)
+            self._timer.stop()
 
     def speech_started(self, is_new: bool, now: float) -> None:
-        self._timer.interrupt(True, now)
+        self._timer.interrupt(bool(self.active_id), now)
         self.caller_speaking, self.caller_active_at = True, now
         self._hears_caller = True
         if is_new and self._settings.responds_by_itself:
@@ -190,7 +190,7 @@ class Replies:
         self.caller_speaking, self.caller_active_at = False, now
         by_itself = by_detection and self._settings.responds_by_itself
         if by_itself or self.active_id or self.waiting:
-            self._timer.start(now)
+            self._start_wait(now)
 
     def started(self, response_id: str, request: Request | None, now: float) -> None:
         self.active_id, self.has_spoken, self._has_answered = response_id, False, False
@@ -220,14 +220,14 @@ class Replies:
     def done(self, was_cancelled: bool, now: float) -> None:
         self.active_id = ""
         if was_cancelled and not self._has_answered:
-            self._timer.interrupt(False, now)
+            self._timer.stop()
         else:
             self._failures.clear()
             self._rate_limit.lifted()
             self._patience.note_complete_reply()
             self._timer.finish()
         if self.waiting or self.asked:
-            self._timer.start(now)
+            self._start_wait(now)
         elif not was_cancelled:
             self.is_recovering = False
 
@@ -243,3 +243,9 @@ class Replies:
         if self._can_ask and now >= self._ask_at:
             self.send_waiting(now)
         return None
+
+    def _start_wait(self, now: float) -> None:
+        """Starts timing the reply. The session is not blamed while we hold a retry back."""
+        self._timer.start(now)
+        if self.waiting and self._ask_at > now:
+            self._timer.allow_from(self._ask_at)

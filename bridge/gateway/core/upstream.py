@@ -86,7 +86,7 @@ class Upstream:
             reply.send_waiting(now)  # the client expects its response to begin, and then to end
         elif reply.is_recovering and (named or not reply.asked):
             reply.drop_ours()
-            reply.stop_unless_owed(now)
+            reply.stop_unless_owed()
             return
         assert reply is not None
         reply.session.send(request, now)
@@ -98,7 +98,7 @@ class Upstream:
             self._drop_our_request()
         elif any(request.is_ours for request in reply.waiting):
             reply.drop_ours()
-            reply.stop_unless_owed(now)
+            reply.stop_unless_owed()
 
     def _drop_our_request(self) -> None:
         held = self._conversation.held

@@ -140,6 +140,7 @@ class Rig:
         self.lifetime = 3600
         self.audio_format = audio_format
         self.streams = True  # the client sends silence while the caller says nothing
+        self.background = ulaw.SILENCE  # what that silence is made of
         self._break_when = None
         self._frames = {}
         identity = Identity(earlier.call.id if earlier else "GW1", "", "", START)
@@ -308,9 +309,9 @@ class Rig:
         self.do(self.call.on_session, wire.number, events.SessionEnded(failure, clean=False))
 
     def _frame(self, speaks):
-        if (key := (speaks, self.audio_format)) not in self._frames:
-            sound = ulaw.repeat(HUM if speaks else ulaw.SILENCE, STEP_SECONDS)
-            self._frames[key] = ulaw.encode(sound, self.audio_format)
+        sound = HUM if speaks else self.background
+        if (key := (sound, self.audio_format)) not in self._frames:
+            self._frames[key] = ulaw.encode(ulaw.repeat(sound, STEP_SECONDS), self.audio_format)
         return self._frames[key]
 
     def _carry_out(self, command):

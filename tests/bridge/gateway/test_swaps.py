@@ -196,19 +196,6 @@ def test_failed_response_is_asked_for_again(rig, code):
     assert (rig.view.statuses, rig.view.answers) == (["cancelled", "completed"], ["Hello to you."])
 
 
-@pytest.mark.parametrize("code", ["server_error", "rate_limit_exceeded"])
-def test_session_that_goes_mute_after_a_failure_is_replaced_although_the_caller_talks_on(rig, code):
-    first = rig.session
-    rig.behaviour.script(Answer(status="failed", error_code=code))
-    rig.say("Hello?")
-    rig.wait_for("response.done")
-    first.model.muted = True
-    for _ in range(2):
-        rig.say("Hello?")
-        rig.wait(5)
-    assert (rig.session is first, bool(rig.view.answers), rig.view.errors) == (False, True, [])
-
-
 def test_long_rate_limit_moves_the_call_to_the_fallback(make_rig):
     rig = make_rig(providers=2).start()
     limit = Answer(

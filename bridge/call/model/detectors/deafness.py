@@ -26,6 +26,10 @@ LONGEST_SUSPICION_SECONDS = 12.0  # if no race can start in this time, the sound
 # After noise, only louder sound raises an alarm. This backoff doubles with each false alarm.
 LOUDER_BY = 1.5
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 15.0, 240.0
+OPENING_BYTES = BYTES_PER_SECOND  # The caller's voice is measured over this much of a turn.
+# These are shares of that level. Below the first, sound in mid-turn counts as a pause. From the
+# second, noise is so loud that its backoff could hide the caller too.
+PAUSE_SHARE, HIDING_SHARE = 0.25, 0.5
 
 
 class TurnSettings(Protocol):
@@ -84,7 +88,9 @@ class DeafnessDetector:
         self._session: int | None = None  # the session that is listening to the caller
         self._unreported: _UnreportedSound | None = None
         self._reported_to = self._examined_to = 0  # positions in the replay buffer
-        self._noise_level = 0
+        self._noise_level = 0  # of the last sound that no session took for speech
+        self._voice_level = 0  # of the last turn, once there has been one
+        self._unmeasured_from: int | None = None  # the start of a turn that has yet to give it
         # These are apart, because noise on the line does not explain a turn that never ends, and
         # such a turn does not make the caller's voice noise.
         self._noise_backoff, self._mid_turn_backoff = _Backoff(), _Backoff()
@@ -108,9 +114,14 @@ class DeafnessDetector:
         """Notes a report of speech from the session in use."""
         if self._session is not None:
             self._clear()
-            if isinstance(event, events.SpeechStopped):
+            if isinstance(event, events.SpeechStarted):
+                self._unmeasured_from = self._replay_buffer.position(event.audio_start_ms)
+            else:
                 position = self._replay_buffer.position(event.audio_end_ms)
                 self._reported_to = max(self._reported_to, position)
+                self._mid_turn_backoff = _Backoff()
+                self._measure_voice()
+                self._forget_backoff_that_hides_voice()
 
     def follow_session(self) -> None:
         """Starts afresh if the session has changed, or is not being sent the caller's audio."""
@@ -152,12 +163,27 @@ class DeafnessDetector:
             self._suspect(max(padded, self._reported_to), now, mid_turn=False)
 
     def _turn_should_have_ended(self, now: float) -> bool:
-        """Returns whether the caller has been quiet for long enough to end a turn."""
+        """Returns whether the caller has been quiet for long enough to end a turn. Crackle and
+        hiss that are much softer than their voice count as quiet."""
         if (pause_ms := self._settings.turn_ends_within_ms) is None:
             return False
         seconds = pause_ms / 1000 + REPORT_LAG_BYTES / BYTES_PER_SECOND
-        is_due = now >= self._dialogue.caller_active_at + seconds
-        return is_due and not loudness.has_sound(self._replay_buffer.latest_audio(seconds))
+        if now < self._dialogue.caller_active_at + seconds:
+            return False
+        self._measure_voice()
+        louder_than = max(self._voice_level * PAUSE_SHARE, loudness.QUIET_LEVEL)
+        return loudness.find_speech(self._replay_buffer.latest_audio(seconds), louder_than) is None
+
+    def _measure_voice(self) -> None:
+        if (start := self._unmeasured_from) is not None:
+            opening = self._replay_buffer.between(start, start + OPENING_BYTES)
+            self._voice_level = loudness.word_level(opening) or self._voice_level
+            self._unmeasured_from = None
+
+    def _forget_backoff_that_hides_voice(self) -> None:
+        """Keeps noise that is nearly as loud as the caller from hiding a deaf session for long."""
+        if 0 < self._voice_level * HIDING_SHARE <= self._noise_level:
+            self._noise_backoff = _Backoff()
 
     def _suspect(self, position: int, now: float, mid_turn: bool) -> None:
         buffer = self._replay_buffer
@@ -190,6 +216,7 @@ class DeafnessDetector:
             self._mid_turn_backoff.begin(now)
         else:
             self._noise_level = max(loudness.levels(buffer.between(*noise)), default=0)
+            self._forget_backoff_that_hides_voice()
             self._noise_backoff.begin(now)
         self._reported_to = self._examined_to = noise.end
         self._clear()

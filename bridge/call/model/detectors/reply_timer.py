@@ -8,6 +8,8 @@ from bridge.call.events import Failure
 
 # If the caller interrupts a wait sooner than this, the model has not had a fair chance to reply.
 FAIR_WAIT_SECONDS = 2.0
+# A model begins its response before it thinks, so this is a fair chance to begin one.
+FAIR_START_SECONDS = 1.25
 # A reply is raced after this share of the agent's limit, but never before a fair wait.
 LATE_SHARE = 0.25
 # It also has to take this much longer than the slowest of the call's latest replies.
@@ -109,14 +111,18 @@ class ReplyTimer:
         if more_expected:
             self.since, self.overdue_at = now, now + self._limit_seconds
 
-    def interrupt(self, counts: bool, now: float) -> None:
-        """Ends the wait without a reply. If it `counts`, and was long enough, it is added up.
+    def stop(self) -> None:
+        """Ends the wait, because the reply is no longer wanted."""
+        self.since = None
+
+    def interrupt(self, has_response: bool, now: float) -> None:
+        """Ends the wait because the caller has broken in, and adds it up if it was a fair one.
 
         A session that reported a failure or a rate limit in this wait was not ignoring the caller.
         """
         since, self.since = self.since, None
-        counts = counts and not self._has_retried
-        if counts and since is not None and now - since >= FAIR_WAIT_SECONDS:
+        fair_seconds = FAIR_WAIT_SECONDS if has_response else FAIR_START_SECONDS
+        if since is not None and now - since >= fair_seconds and not self._has_retried:
             self._interrupted_since = self._interrupted_since or since
             self._interrupted_seconds += now - since
 

@@ -161,3 +161,48 @@ def test_turn_whose_end_no_session_reports_does_not_make_the_callers_voice_noise
     assert rig.open == {1}
     ignored(rig)
     assert len(rig.open) == 2
+
+
+def test_hiss_does_not_hide_a_turn_that_never_ends():
+    rig = Rig.greeted()
+    rig.starts_speaking()
+    rig.wait(0.6, SPEECH)
+    rig.wait(2.4, HISS)
+    assert rig.open == {1, 2}
+
+
+def test_caller_who_drops_their_voice_in_a_long_turn_keeps_their_session():
+    rig = Rig.greeted()
+    rig.starts_speaking()
+    rig.wait(1, SPEECH)
+    with_deaf_rivals(rig, 30, HISS)
+    assert (rig.session, rig.open, rig.outages, rig.sounds) == (3, {1}, [], [])
+    after_a_turn(rig).starts_speaking(session=1)
+    ended_at = ignored(rig)
+    assert (rig.open, rig.now - ended_at < 2.5) == ({1, 4}, True), "the next turn is watched again"
+
+
+def after_a_turn(rig):
+    rig.caller_says("A table, please.", session=1)
+    rig.answer(1, session=1)
+    rig.wait(2)
+    return rig
+
+
+def test_hiss_costs_a_talking_caller_no_more_sessions_than_a_silent_one():
+    rig = Rig.greeted(idle_after_seconds=6000)
+    for _ in range(30):
+        with_deaf_rivals(after_a_turn(rig), 15, HISS)
+    assert (rig.session - 1, rig.outages) == (6, [])
+
+
+@pytest.mark.parametrize(("is_heard_once_more", "seconds"), [(True, 2), (False, 17)])
+def test_noise_as_loud_as_the_caller_hides_them_only_briefly(is_heard_once_more, seconds):
+    rig = after_a_turn(Rig.greeted(idle_after_seconds=6000))
+    with_deaf_rivals(rig, 130, SPEECH)
+    with_deaf_rivals(rig, 5, SILENCE)
+    if is_heard_once_more:
+        after_a_turn(rig)
+    sessions = rig.session
+    with_deaf_rivals(rig, seconds, SPEECH)
+    assert rig.session > sessions

@@ -258,6 +258,17 @@ def test_caller_who_keeps_saying_hello_does_not_hide_a_mute_session():
     assert [(outage.cause, outage.result) for outage in rig.outages] == [("no_reply", "recovered")]
 
 
+@pytest.mark.parametrize(("begins_responses", "sessions"), [(False, 2), (True, 1)])
+def test_brief_waits_add_up_only_if_no_response_begins(begins_responses, sessions):
+    rig = Rig.greeted()
+    for turn in range(2):
+        rig.caller_says("Hello?", session=1)
+        if begins_responses:
+            rig.provider(events.ResponseStarted(f"thinking {turn}"))
+        rig.wait(1.4)
+    assert rig.session == sessions
+
+
 def test_caller_who_talks_with_short_pauses_is_no_outage():
     rig = Rig.greeted()
     for _ in range(30):
