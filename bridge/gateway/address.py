@@ -34,6 +34,7 @@ class Address:
     call_id: str
     model: str
     caller: str
+    knows_caller: bool  # `caller` could not be what another person's request gives
     # A digest of `Sec-WebSocket-Key`. It identifies a request that a proxy retries at another node.
     handshake: str
 
@@ -65,6 +66,16 @@ def read(scope: dict[str, Any]) -> Address:
         raise RefusedError(400, "invalid_model", "The value of ?model= is not a model's name.")
     scheme, _, key = headers.get(b"authorization", "").partition(" ")
     key = key.strip() if scheme.lower() == "bearer" else headers.get(b"api-key", "")
-    caller = parties.clean(headers.get(b"steadyline-caller", ""))
+    caller = headers.get(b"steadyline-caller", "")
     handshake = sha256(headers.get(b"sec-websocket-key", "").encode()).hexdigest()[:32]
-    return Address(key, agent_name, call_id, model, caller, handshake)
+    stored = parties.clean(caller)
+    return Address(key, agent_name, call_id, model, stored, _is_one_party(caller), handshake)
+
+
+def _is_one_party(caller: str) -> bool:
+    """Returns False for a caller who is withheld, is a program's word for nothing, or would lose
+    letters when stored."""
+    stored = parties.clean(caller)
+    name = parties.parse(stored.removeprefix("client:"))
+    is_whole = stored == re.sub(r"[ ()]", "", unquote(caller))
+    return is_whole and not (name.withheld or name.name in ("none", "null", "undefined"))

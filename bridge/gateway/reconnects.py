@@ -16,7 +16,6 @@ from bridge.gateway.core.conversation import SavedCall
 from bridge.gateway.keys import Grant
 from bridge.gateway.runner import GatewayRunner
 from bridge.records import CallRecord
-from bridge.twilio import parties
 from common.db import QueryThreads
 
 # For this long after a call has ended, a new socket with its id continues it. The shorter time
@@ -64,7 +63,7 @@ class Reconnects:
         if not address.call_id:
             return None
         stored = await self._find_stored(call_key)
-        knows_caller = not parties.parse(address.caller).withheld
+        knows_caller = address.knows_caller
         if not knows_caller and (stored is None or len(self._sids_of(call_key, stored)) > 1):
             return None
         for old in self._runners_of(call_key):

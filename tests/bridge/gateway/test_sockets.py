@@ -428,6 +428,27 @@ async def test_without_postgres_only_a_known_caller_gets_their_words(gateway, br
         assert ("Sato" in str(gateway.session.items)) == bool(caller)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "is_same"),
+    [
+        ("+1 (202) 555-0100", "+1 (202) 555-0100", True),
+        ("client:%E4%BD%90%E8%97%A41", "client:%E9%88%B4%E6%9C%A81", False),
+        ("x" * 80 + "1", "x" * 80 + "2", False),
+        *((each, each, False) for each in ("client:", "client:Anonymous", "None", "undefined")),
+    ],
+)
+async def test_words_are_passed_on_only_under_one_callers_name(
+    gateway, bridge, first, second, is_same
+):
+    bridge.realtime.script_transcripts("My name is Sato.")
+    async with gateway.client(WITH_ID, headers={"Steadyline-Caller": first}) as client:
+        await client.exchange()
+        client.socket._conn.transport.abort()
+    async with gateway.client(WITH_ID, headers={"Steadyline-Caller": second}) as client:
+        await client.exchange()
+        assert ("Sato" in str(gateway.session.items)) == is_same
+
+
 async def test_frozen_postgres_delays_a_call_by_half_a_second_at_most(gateway, bridge):
     never = asyncio.Event()
     bridge.runtime.gateway._reconnects._thread.run = lambda query: never.wait()
