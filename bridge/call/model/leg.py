@@ -66,6 +66,8 @@ class SuspectedFault:
     since: float
     proof: Proof
     may_be_slow: bool = False  # the session shows no fault, so losing the race is no outage
+    # For `SPEECH_END`, a position in the open turn. The rival also reports earlier turns' ends.
+    ends_after: int = 0
 
     @property
     def needs_reply(self) -> bool:

@@ -16,7 +16,7 @@ from bridge.call.audio.replay_buffer import Excerpt
 from bridge.call.events import Failure, Remedy
 from bridge.call.model.detectors.reply_timer import Patience
 from bridge.call.model.leg import ModelLeg, Proof, SuspectedFault
-from bridge.call.profile import WAIT_FOR_USER
+from bridge.call.profile import BYTES_PER_MS, WAIT_FOR_USER
 
 # How long a rival has to report the caller's speech, or to begin the reply that it is asked for.
 RACE_SECONDS = 2.5
@@ -69,9 +69,10 @@ class Race(Generic[A]):
                 # The provider cancels any response when it hears speech.
                 self.hears_speech, self.response_id = True, ""
                 self._prove(Proof.SPEECH_START)
-            case events.SpeechStopped():
+            case events.SpeechStopped(end_ms):
                 self.hears_speech = False
-                self._prove(Proof.SPEECH_END)
+                if self.excerpt.start + end_ms * BYTES_PER_MS > self.fault.ends_after:
+                    self._prove(Proof.SPEECH_END)
             case events.ResponseStarted(response_id):
                 self.response_id = response_id
             case (

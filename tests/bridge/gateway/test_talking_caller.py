@@ -1,8 +1,13 @@
 """A caller who keeps saying "hello?" neither hides a failed session nor costs a working one."""
 
+import audioop
+
 import pytest
 
-from simulator import Answer
+from simulator import Answer, ulaw
+from simulator.phone.handset import HUM
+
+SOFT_HUM = audioop.lin2ulaw(audioop.mul(audioop.ulaw2lin(HUM, 2), 2, 0.2), 2)
 
 
 def seconds_until_answered(rig, pause_seconds):
@@ -36,6 +41,21 @@ def test_session_that_goes_deaf_in_mid_turn_on_a_crackling_line_is_replaced(rig)
     rig.session.model.deaf = True
     assert seconds_until_answered(rig, 4) < 5
     assert rig.outages == [("deaf", "recovered")]
+
+
+@pytest.mark.parametrize("is_deaf", [False, True])
+def test_end_of_an_earlier_turn_proves_nothing_about_the_open_one(rig, is_deaf):
+    rig.behaviour.default_answer = Answer(0.6, delay_seconds=0.6)
+    rig.say("A table, please.")
+    rig.wait(0.7)
+    rig.say("For two.", 1)
+    rig.session.model.deaf = is_deaf
+    if not is_deaf:
+        rig.background = SOFT_HUM
+        rig.wait(20)
+        rig.background = ulaw.SILENCE
+    rig.wait(5)
+    assert (len(rig.view.answers), rig.outages) == (1, [("deaf", "recovered")] * is_deaf)
 
 
 @pytest.mark.parametrize("pauses", [[3] * 5, [0.3, 9]])

@@ -27,9 +27,10 @@ LONGEST_SUSPICION_SECONDS = 12.0  # if no race can start in this time, the sound
 LOUDER_BY = 1.5
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 15.0, 240.0
 OPENING_BYTES = BYTES_PER_SECOND  # The caller's voice is measured over this much of a turn.
-# These are shares of that level. Below the first, sound in mid-turn counts as a pause. From the
-# second, noise is so loud that its backoff could hide the caller too.
-PAUSE_SHARE, HIDING_SHARE = 0.25, 0.5
+PAUSE_SHARE = 0.25  # In mid-turn, sound below this share of the voice's level counts as a pause.
+HIDING_SHARE = 0.5  # The backoff after noise of this share of that level could hide the caller too.
+# Two sessions may differ by this much on where the same turn ends.
+SAME_END_BYTES = 300 * BYTES_PER_MS
 
 
 class TurnSettings(Protocol):
@@ -87,10 +88,11 @@ class DeafnessDetector:
         self._liveness = model.liveness
         self._session: int | None = None  # the session that is listening to the caller
         self._unreported: _UnreportedSound | None = None
-        self._reported_to = self._examined_to = 0  # positions in the replay buffer
+        # These are positions in the replay buffer.
+        self._reported_to = self._examined_to = self._last_turn_end = 0
         self._noise_level = 0  # of the last sound that no session took for speech
         self._voice_level = 0  # of the last turn, once there has been one
-        self._unmeasured_from: int | None = None  # the start of a turn that has yet to give it
+        self._unmeasured_from: int | None = None  # the start of a turn that is not measured yet
         # These are apart, because noise on the line does not explain a turn that never ends, and
         # such a turn does not make the caller's voice noise.
         self._noise_backoff, self._mid_turn_backoff = _Backoff(), _Backoff()
@@ -118,7 +120,7 @@ class DeafnessDetector:
                 self._unmeasured_from = self._replay_buffer.position(event.audio_start_ms)
             else:
                 position = self._replay_buffer.position(event.audio_end_ms)
-                self._reported_to = max(self._reported_to, position)
+                self._reported_to, self._last_turn_end = max(self._reported_to, position), position
                 self._mid_turn_backoff = _Backoff()
                 self._measure_voice()
                 self._forget_backoff_that_hides_voice()
@@ -130,6 +132,7 @@ class DeafnessDetector:
             self._clear()
             self._session = session
             self._reported_to = self._examined_to = self._replay_buffer.session_start
+            self._last_turn_end = self._replay_buffer.session_start
         if session is not None and not self._dialogue.is_listening:
             self._clear()
             self._reported_to = self._examined_to = self._replay_buffer.end
@@ -176,7 +179,8 @@ class DeafnessDetector:
 
     def _measure_voice(self) -> None:
         if (start := self._unmeasured_from) is not None:
-            opening = self._replay_buffer.between(start, start + OPENING_BYTES)
+            end = start + self._settings.prefix_padding_ms * BYTES_PER_MS + OPENING_BYTES
+            opening = self._replay_buffer.between(start, end)
             self._voice_level = loudness.word_level(opening) or self._voice_level
             self._unmeasured_from = None
 
@@ -201,7 +205,10 @@ class DeafnessDetector:
         # If the network has stalled, the session has not had the audio yet. A pong proves it has.
         if self._liveness.has_caught_up_with(sound.noticed_at, now):
             proof = Proof.SPEECH_END if sound.mid_turn else Proof.SPEECH_START
-            self.suspected = SuspectedFault(Failure(causes.DEAF), sound.since, proof)
+            after = self._last_turn_end + SAME_END_BYTES
+            self.suspected = SuspectedFault(
+                Failure(causes.DEAF), sound.since, proof, ends_after=after
+            )
         self.deadline = race.ends_at if race else sound.noticed_at + LONGEST_SUSPICION_SECONDS
         if now >= self.deadline:
             self._back_off(sound, race, now)

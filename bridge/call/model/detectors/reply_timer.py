@@ -8,7 +8,7 @@ from bridge.call.events import Failure
 
 # If the caller interrupts a wait sooner than this, the model has not had a fair chance to reply.
 FAIR_WAIT_SECONDS = 2.0
-# A model begins its response before it thinks, so this is a fair chance to begin one.
+# If no response has even begun, this is fair enough, because a model begins one before it thinks.
 FAIR_START_SECONDS = 1.25
 # A reply is raced after this share of the agent's limit, but never before a fair wait.
 LATE_SHARE = 0.25

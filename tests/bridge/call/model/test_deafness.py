@@ -189,6 +189,15 @@ def after_a_turn(rig):
     return rig
 
 
+def test_voice_is_measured_after_the_padding():
+    rig = Rig.greeted(prefix_padding_ms=1000)
+    rig.starts_speaking()
+    rig.wait(1, HISS)
+    rig.wait(0.6, SPEECH)
+    rig.wait(2.4, HISS)
+    assert rig.open == {1, 2}
+
+
 def test_hiss_costs_a_talking_caller_no_more_sessions_than_a_silent_one():
     rig = Rig.greeted(idle_after_seconds=6000)
     for _ in range(30):
