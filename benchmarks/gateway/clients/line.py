@@ -109,5 +109,7 @@ async def until_either_ends(*jobs):
     done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in running:
         task.cancel()
+    # An error that is not taken here would be logged at a collection, and so told to another line.
+    await asyncio.gather(*tasks, return_exceptions=True)
     for task in done:
         task.result()
