@@ -7,7 +7,6 @@ from simulator import until
 from tests.end_to_end.test_call_to_page import PROMPTS, greeted
 
 
-@pytest.mark.smoke
 async def test_mistakes_get_one_line_and_data_survives_kill_9(product, twilio, tmp_path):
     call = await greeted(twilio)
     await call.hang_up()

@@ -10,6 +10,7 @@ from steadyline.launcher import postgres, redis, sockets
 from steadyline.launcher.supervisor import Supervisor
 
 
+@pytest.mark.slow
 def test_embedded_extra_is_used_when_the_system_has_no_postgres_or_redis(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(postgres, "SYSTEM_FOLDERS", ())

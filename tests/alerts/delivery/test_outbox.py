@@ -98,6 +98,7 @@ async def test_page_that_is_held_up_until_the_trouble_is_over_wakes_nobody(
     assert why.endswith("the trouble was over before the page could be delivered.")
 
 
+@pytest.mark.slow
 async def test_twelve_destinations_that_hang_delay_no_other(receiver):
     def add():
         for number in range(12):

@@ -71,6 +71,7 @@ def test_window_stretches_no_further_than_it_needs_to():
     assert evaluate(2020) == {}
 
 
+@pytest.mark.slow
 def test_incident_rises_at_once_and_steps_down_after_its_hold():
     assert traffic(0, 300, 100, disrupted=15) == {"disconnect_rate": "ops"}
     add_calls(300, good=50, disrupted=50)

@@ -437,6 +437,7 @@ async def test_without_postgres_only_a_known_caller_gets_their_words(gateway, br
         *((each, each, False) for each in ("client:", "client:Anonymous", "None", "undefined")),
     ],
 )
+@pytest.mark.slow_but_first
 async def test_words_are_passed_on_only_under_one_callers_name(
     gateway, bridge, first, second, is_same
 ):

@@ -111,6 +111,7 @@ async def test_only_calls_that_may_go_on_are_rescued_whatever_their_nodes_clock_
 
 
 @pytest.mark.real_time
+@pytest.mark.slow
 async def test_transfer_that_postgres_never_heard_of_is_not_cut_short(
     bridge, services, monkeypatch
 ):

@@ -118,6 +118,7 @@ async def test_command_prints_a_line_for_each_call(demo, monkeypatch):
     assert [float(re.fullmatch(pattern, line)[2]) >= 0.3 for line in lines] == [True, True]
 
 
+@pytest.mark.slow
 async def test_command_calls_as_any_party(demo, monkeypatch):
     await run_command(monkeypatch, demo.url, "--from=client:kiosk", "--seconds=1")
     assert demo.relay.statuses[0]["From"] == "client:kiosk"
@@ -150,6 +151,7 @@ async def test_caller_hangs_up_when_the_client_leaves(demo):
 
 
 @pytest.mark.real_time
+@pytest.mark.slow
 async def test_process_waits_for_the_bridge_shows_messages_serves_rest_and_hangs_up_on_sigterm():
     listener = socket.create_server(("127.0.0.1", 0))
     origin = f"127.0.0.1:{listener.getsockname()[1]}"
