@@ -66,16 +66,15 @@ def read(scope: dict[str, Any]) -> Address:
         raise RefusedError(400, "invalid_model", "The value of ?model= is not a model's name.")
     scheme, _, key = headers.get(b"authorization", "").partition(" ")
     key = key.strip() if scheme.lower() == "bearer" else headers.get(b"api-key", "")
-    caller = headers.get(b"steadyline-caller", "")
+    given = headers.get(b"steadyline-caller", "")
+    caller = parties.clean(given)
     handshake = sha256(headers.get(b"sec-websocket-key", "").encode()).hexdigest()[:32]
-    stored = parties.clean(caller)
-    return Address(key, agent_name, call_id, model, stored, _is_one_party(caller), handshake)
+    return Address(key, agent_name, call_id, model, caller, _is_one_party(given, caller), handshake)
 
 
-def _is_one_party(caller: str) -> bool:
+def _is_one_party(given: str, stored: str) -> bool:
     """Returns False for a caller who is withheld, is a program's word for nothing, or would lose
     letters when stored."""
-    stored = parties.clean(caller)
-    name = parties.parse(stored.removeprefix("client:"))
-    is_whole = stored == re.sub(r"[ ()]", "", unquote(caller))
-    return is_whole and not (name.withheld or name.name in ("none", "null", "undefined"))
+    party = parties.parse(stored.removeprefix("client:"))
+    is_whole = stored == re.sub(r"[ ()]", "", unquote(given))
+    return is_whole and not (party.withheld or party.name in ("none", "null", "undefined"))
